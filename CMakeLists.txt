@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2" CACHE STRING "")
+project(ferrule VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FERRULE_TESTS "Build the C++ tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
+
+find_package(Threads REQUIRED)
+include(cmake/Layer.cmake)
+
+ferrule_layer(base)
+ferrule_layer(ir USES base)
+ferrule_layer(stablehlo USES ir)
+ferrule_layer(eval USES ir)
+ferrule_layer(passes USES ir eval)
+ferrule_layer(kernel USES base)
+ferrule_layer(runtime USES base)
+ferrule_layer(plan USES ir kernel)
+ferrule_layer(codegen USES plan kernel)
+ferrule_layer(compiler USES stablehlo passes runtime codegen)
+ferrule_layer(pjrt USES compiler)
+
+if(FERRULE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

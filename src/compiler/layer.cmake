@@ -1,0 +1,1 @@
+# The compiler layer has no third-party libraries.

@@ -1,0 +1,34 @@
+// All that generated code knows of the runtime. Objects embed no addresses: services come through the
+// context. Raise kAbiVersion with any change here, so that stored executables are refused.
+#pragma once
+
+#include <cstdint>
+
+namespace ferrule::abi {
+
+inline constexpr int kAbiVersion = 1;
+
+/// Why a program stopped.
+enum Status : int32_t { Ok = 0, CallFailed = 1, Interrupted = 2 };
+
+/// Runs the iterations from `begin` up to `end` of a kernel. It cannot fail.
+using Task = void (*)(void* const* buffers, int64_t begin, int64_t end);
+
+struct Context {
+  /// Covers [0, count) with calls of `task`, each of at least `grain` iterations where that many remain,
+  /// and returns when all have ended.
+  void (*parallel_for)(Context* context, Task task, void* const* buffers, int64_t count, int64_t grain);
+  /// Runs the program's library call `index` on its operands followed by its results.
+  Status (*call)(Context* context, int32_t index, void* const* buffers);
+  /// Marks the beginning or the end of a step. Only programs compiled for profiling call it.
+  void (*trace)(Context* context, int32_t step, int32_t is_end);
+  /// Loops poll this word, and stop with `Interrupted` once it differs from `interrupts_at_start`.
+  const int32_t* interrupts;
+  int32_t interrupts_at_start;
+};
+
+/// `buffers` holds the arguments, the results, the constants and then the arena. Arguments are aligned
+/// to their elements and the arena to 64 bytes. A result that takes over an argument has its address.
+using Entry = Status (*)(Context* context, void* const* buffers);
+
+}  // namespace ferrule::abi

@@ -1,0 +1,22 @@
+// Work that generated code hands to a library.
+#pragma once
+
+#include <memory>
+
+#include "base/call_spec.h"
+
+namespace ferrule::runtime {
+
+/// Made once, when an executable is loaded. Several threads may run it at once.
+class LibraryCall {
+ public:
+  virtual ~LibraryCall() = default;
+  /// `buffers` holds the operands and then the results, dense and row-major. Throws Error.
+  virtual void run(void* const* buffers) const = 0;
+};
+
+/// Null where the target is not one of Ferrule's own. Throws InvalidArgument where types or settings do
+/// not suit the target.
+std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec);
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,17 @@
+# Each folder of C++ tests is named after the layer it tests and becomes one program, NAME_test.
+# tests/NAME/test.cmake, where there is one, links further layers.
+find_package(GTest REQUIRED)
+
+foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler pjrt)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${layer}_test ${sources})
+  target_link_libraries(${layer}_test PRIVATE ferrule_${layer} GTest::gtest_main)
+  target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  # Test code is not optimised: it compiles in half the time, and the work is done in the layers.
+  target_compile_options(${layer}_test PRIVATE -O0)
+  add_test(NAME ${layer} COMMAND ${layer}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${layer}/test.cmake OPTIONAL)
+endforeach()
