@@ -1,0 +1,46 @@
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+
+using namespace ir;
+
+Region rewrite(Region region, const Rule& rule) {
+  Region result;
+  Builder builder(result);
+  const Values parameters = add_parameters(result, region.types(region.parameters()));
+  result.set_results(replay(std::move(region), builder, parameters, [&](Op op, Types types) {
+    for (Region& inner : op.regions) inner = rewrite(std::move(inner), rule);
+    if (Replacement replacement = rule(builder, op, types)) return std::move(*replacement);
+    return builder.append(std::move(op), std::move(types));
+  }));
+  return result;
+}
+
+Values replay(Region source, Builder& builder, const Values& arguments,
+              const std::function<Values(Op op, Types result_types)>& emit) {
+  Values renamed(source.value_count(), -1);
+  for (size_t i = 0; i < arguments.size(); ++i) renamed[source.parameters()[i]] = arguments[i];
+  for (Op& op : source.take_ops()) {
+    for (Value& operand : op.operands) operand = renamed[operand];
+    const Values old_results = std::move(op.results);
+    if (op.location) builder.set_location(op.location);
+    const Values results = emit(std::move(op), source.types(old_results));
+    ensure(results.size() == old_results.size(), "a replacement has as many results as the op");
+    for (size_t i = 0; i < results.size(); ++i) {
+      ensure(builder.region().type(results[i]) == source.type(old_results[i]),
+             "a replacement has the types of the op");
+      renamed[old_results[i]] = results[i];
+    }
+  }
+  Values results = source.results();
+  for (Value& result : results) result = renamed[result];
+  return results;
+}
+
+Values add_parameters(Region& region, const Types& types) {
+  Values parameters;
+  for (const Type& type : types) parameters.push_back(region.add_parameter(type));
+  return parameters;
+}
+
+}  // namespace ferrule::passes

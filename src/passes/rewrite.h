@@ -1,0 +1,31 @@
+// The shape of most passes: rebuild a region op by op, replacing some ops on the way.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace ferrule::passes {
+
+using Types = std::vector<Type>;
+/// The values that stand for an op's results, or nothing to keep the op.
+using Replacement = std::optional<ir::Values>;
+
+/// The op's operands are values of the builder's region, and its regions are already rewritten. Its result
+/// ids mean nothing. A rule that keeps the op may still change it.
+using Rule = std::function<Replacement(ir::Builder& builder, ir::Op& op, const Types& result_types)>;
+
+/// Offers `rule` every op, inner regions first. Ops that the rule builds are not offered again.
+ir::Region rewrite(ir::Region region, const Rule& rule);
+
+/// Rebuilds the ops of `source` alone, not those of inner regions: `emit` builds each one, given operands
+/// that are already values of the builder's region. Returns what stands for the results of `source`.
+ir::Values replay(ir::Region source, ir::Builder& builder, const ir::Values& arguments,
+                  const std::function<ir::Values(ir::Op op, Types result_types)>& emit);
+
+/// Gives `region` a parameter of each type.
+ir::Values add_parameters(ir::Region& region, const Types& types);
+
+}  // namespace ferrule::passes
