@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/options.h"
+#include "ir/graph.h"
+
+namespace ferrule::passes {
+
+/// Replaces with custom calls into the runtime, in nested regions too:
+///  - every sort, top_k and fft, and the custom calls ApproxTopK, Qr and
+///    ProductOfElementaryHouseholderReflectors;
+///  - unless Optimisation::Libraries is off, the dots, convolutions, Cholesky factorisations and triangular
+///    solves that a library runs faster than generated loops would.
+/// Takes a region without calls. Running it again changes nothing.
+ir::Region lower_to_library(ir::Region region, const Options& options);
+
+}  // namespace ferrule::passes
