@@ -112,8 +112,8 @@ struct Signal {
 /// One thread's unclaimed chunks, on a cache line of their own.
 struct alignas(64) Share {
   struct alignas(8) Range {
-    int32_t begin = 0;
-    int32_t end = 0;
+    int32_t begin;
+    int32_t end;
   };
   std::atomic<Range> chunks;
   /// Counts the loops that the thread has been invited to.
