@@ -45,12 +45,15 @@ enum class OpClass : uint8_t {
   X(Divide, "divide", Elementwise)                                                                           \
   X(Erf, "erf", Elementwise)                       /* real floats only */                                    \
   X(Exp, "exp", Elementwise)                                                                                 \
+  X(Exp2, "exp2", Elementwise)                                                                               \
   X(Expm1, "expm1", Elementwise)                                                                             \
   X(Floor, "floor", Elementwise)                                                                             \
+  X(Fma, "fma", Elementwise)                       /* a * b + c, rounded once; real floats only */           \
   X(Imag, "imag", Elementwise)                                                                               \
   X(IsFinite, "is_finite", Elementwise)                                                                      \
   X(Log, "log", Elementwise)                                                                                 \
   X(Log1p, "log1p", Elementwise)                                                                             \
+  X(Log2, "log2", Elementwise)                                                                               \
   X(Logistic, "logistic", Elementwise)                                                                       \
   X(Maximum, "maximum", Elementwise)                                                                         \
   X(Minimum, "minimum", Elementwise)                                                                         \
