@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/float_format.h"
+#include "ir/rules/rules.h"
 
 namespace ferrule::ir {
 namespace {
@@ -16,13 +17,6 @@ Tensor scalar_of_bits(ElementType element, uint64_t bits) {
   Tensor scalar(Type{element, {}});
   std::memcpy(scalar.data(), part.data(), part.type().bytes());
   return scalar;
-}
-
-ElementType result_element(Opcode opcode, ElementType first, ElementType last) {
-  if (opcode == Opcode::Abs || opcode == Opcode::Real || opcode == Opcode::Imag) return part_type(first);
-  if (opcode == Opcode::IsFinite) return ElementType::Bool;
-  if (opcode == Opcode::Complex) return first == ElementType::F64 ? ElementType::C128 : ElementType::C64;
-  return last;
 }
 
 /// Broadcasts the operands of rank 0 to the shape of the others, and returns that shape.
@@ -122,8 +116,8 @@ Value Builder::iota(Type type, int64_t dimension) {
 
 Value Builder::apply(Opcode opcode, Values operands) {
   Dims dims = match_shapes(*this, operands);
-  const ElementType element =
-      result_element(opcode, region_.type(operands.front()).element, region_.type(operands.back()).element);
+  const ElementType element = rules::result_element(opcode, region_.type(operands.front()).element,
+                                                    region_.type(operands.back()).element);
   return add(opcode, std::move(operands), {element, std::move(dims)});
 }
 

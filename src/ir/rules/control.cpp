@@ -1,0 +1,93 @@
+// Type rules of control flow and external ops.
+#include <charconv>
+
+#include "ir/rules/rules.h"
+
+namespace ferrule::ir::rules {
+namespace {
+
+const Type kToken{ElementType::Token, {}};
+
+void check_case(const Subject& op) {
+  require_equal("the index", op.operand(0), Type{ElementType::I32, {}});
+  require(op.region_count() > 0, "expected at least one branch");
+  std::vector<Type> captures = op.operands();
+  captures.erase(captures.begin());
+  const std::vector<Type> results = op.results();
+  for (int64_t i = 0; i < op.region_count(); ++i) op.require_region(i, captures, results);
+}
+
+void check_while(const Subject& op) {
+  op.require_counts(op.operand_count(), op.result_count(), 2);
+  for (int64_t i = 0; i < op.result_count(); ++i) op.require_result(op.operand(i), i);
+  const std::vector<Type> operands = op.operands();
+  op.require_region(0, operands, {{ElementType::Bool, {}}});
+  op.require_region(1, operands, op.results());
+}
+
+void check_layouts(const Subject& op, std::string_view name, const std::vector<Type>& types) {
+  if (!op.attributes().has(name)) return;
+  for (const auto& [key, value] : op.attributes().nested(name).entries()) {
+    size_t position = types.size();
+    std::from_chars(key.data(), key.data() + key.size(), position);
+    require(position < types.size() && cat(position) == key, "expected the keys of ", name,
+            " to be positions below ", types.size(), ", found '", key, "'");
+    const auto* order = std::get_if<Dims>(&value);
+    require(order && order->size() == types[position].dims.size(), "expected ", name,
+            " to order the axes of ", types[position]);
+    require_axes(name, *order, types[position].rank());
+  }
+}
+
+void check_custom_call(const Subject& op) {
+  const Attributes& attributes = op.attributes();
+  attributes.text("target");
+  op.flag("has_side_effect");
+  if (attributes.has("config")) attributes.nested("config");
+  if (attributes.has("opaque")) attributes.text("opaque");
+  check_layouts(op, "operand_layouts", op.operands());
+  check_layouts(op, "result_layouts", op.results());
+  if (!attributes.has("aliases")) return;
+  const Dims& aliases = op.sizes("aliases", op.result_count(), -1);
+  std::vector<bool> taken(op.operand_count());
+  for (int64_t i = 0; i < op.result_count(); ++i) {
+    const int64_t alias = aliases[i];
+    if (alias < 0) continue;
+    require(alias < op.operand_count() && !taken[alias], "expected aliases to be distinct operands, found ",
+            aliases);
+    taken[alias] = true;
+    op.require_result(op.operand(alias), i);
+  }
+}
+
+}  // namespace
+
+void check_control(const Subject& op) {
+  switch (op.opcode()) {
+    case Opcode::AfterAll:
+      op.require_counts(op.operand_count(), 1);
+      for (const Type& operand : op.operands()) require_equal("each operand", operand, kToken);
+      return op.require_result(kToken);
+    case Opcode::Barrier:
+      op.require_counts(op.operand_count(), op.operand_count());
+      return require_equal("the results", op.results(), op.operands());
+    case Opcode::Call:
+      op.attributes().text("callee");
+      if (op.attributes().has("composite")) op.attributes().text("composite");
+      return op.require_counts(op.operand_count(), op.result_count());
+    case Opcode::Case: return check_case(op);
+    case Opcode::While: return check_while(op);
+    default: fail(Code::Internal, "internal error: no type rule");
+  }
+}
+
+void check_external(const Subject& op) {
+  if (op.opcode() == Opcode::CustomCall) return check_custom_call(op);
+  op.attributes().integer("channel");
+  const bool sends = op.opcode() == Opcode::Send;
+  op.require_counts(sends ? op.operand_count() : 1, sends ? 1 : op.result_count());
+  require_equal("the last operand", op.operand(op.operand_count() - 1), kToken);
+  op.require_result(kToken, op.result_count() - 1);
+}
+
+}  // namespace ferrule::ir::rules
