@@ -3,6 +3,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2" CACHE STRING "")
 project(ferrule VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FERRULE_TESTS "Build the C++ tests" ON)
+set(FERRULE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,6 +15,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
+if(FERRULE_SANITIZE)
+  add_compile_options(-fsanitize=${FERRULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
+                      -O1 -gline-tables-only)
+  add_link_options(-fsanitize=${FERRULE_SANITIZE})
+endif()
 
 find_package(Threads REQUIRED)
 include(cmake/Layer.cmake)

@@ -2,6 +2,7 @@
 # tests/NAME/test.cmake, where there is one, links further layers.
 find_package(GTest REQUIRED)
 
+add_custom_target(ferrule_tests)
 foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler pjrt)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(NOT sources)
@@ -12,6 +13,7 @@ foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler
   target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   # Test code is not optimised: it compiles in half the time, and the work is done in the layers.
   target_compile_options(${layer}_test PRIVATE -O0)
+  add_dependencies(ferrule_tests ${layer}_test)
   add_test(NAME ${layer} COMMAND ${layer}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   include(${CMAKE_CURRENT_SOURCE_DIR}/${layer}/test.cmake OPTIONAL)
 endforeach()

@@ -1,0 +1,54 @@
+# Everything that Ferrule is built and tested with, from conda-forge and PyPI. ./dev and the build
+# backend read this file line by line: keep one package a line, and the "# group:" comments.
+name: ferrule
+channels: [conda-forge, nodefaults]
+dependencies:
+  # group: build
+  - clangxx=22.1.0
+  - compiler-rt=22.1.0
+  - lld=22.1.0
+  - sysroot_linux-64=2.28
+  - libstdcxx-devel_linux-64=15.3
+  - libgcc-devel_linux-64=15.3
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - patchelf=0.19
+  - llvmdev=22.1.0
+  - zlib=1.3
+  - zstd=1.5
+  - openblas=0.3.34=*pthreads*
+  - onednn=3.13.4=*threadpool*
+  - libhwy=1.4.0
+  # group: develop
+  - python=3.12
+  - pip
+  - clang-tools=22.1.0
+  - gtest=1.18
+  - shellcheck=0.11
+  - openjdk=25
+  - maven=3.9
+  - pip:
+      # group: pip
+      - jax==0.12.1
+      - jaxlib==0.12.1
+      - numpy==2.5.5
+      - scipy==1.18.1
+      - pytest==9.2.0
+      - ruff==0.17.8
+      - mypy==2.5.0
+      - matplotlib==3.11.2
+      - diffrax==0.7.2
+      - numpyro==0.22.0
+      - flax==0.12.12
+      - optax==0.2.9
+      - absl-py==2.5.1
+      - hypothesis==6.177.3
+
+# PyTorch needs the OpenMP builds of OpenBLAS and oneDNN, and Ferrule needs the others, so ./dev
+# installs it in a prefix of its own and puts that last on Python's path.
+pytorch:
+  # group: pytorch
+  - python=3.12
+  - pytorch=2.13.0=cpu_generic*
+  - onednn=*=omp*

@@ -1,0 +1,93 @@
+"""The PEP 517 backend behind `pip install`. It needs no compiler and no conda tool on the machine.
+
+The build group of environment.yml is installed into a temporary folder, unless FERRULE_ENV names an
+environment that ./dev has made.
+"""
+
+import asyncio
+import io
+import os
+import platform
+import re
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from package import DIST_INFO, ROOT, STEM, metadata, write_metadata, write_wheel
+
+SDIST = (
+    "cmake",
+    "python",
+    "src",
+    "tools",
+    "CMake*",
+    "LICENSE",
+    "README.md",
+    "environment.yml",
+    "pyproject.toml",
+)
+
+
+def build_packages() -> list[str]:
+    group = (ROOT / "environment.yml").read_text().split("# group: build\n")[1].split("# group:")[0]
+    return re.findall(r"^ +- (\S+)", group, re.MULTILINE)
+
+
+async def install_toolchain(prefix: Path) -> None:
+    import rattler
+
+    specs = [rattler.MatchSpec(spec) for spec in build_packages()]
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix)
+
+
+def compile_plugin(prefix: Path) -> Path:
+    environment = {
+        **os.environ,
+        "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "FERRULE_ENV": str(prefix),
+        "CCACHE_BASEDIR": str(ROOT),
+        "CCACHE_NOHASHDIR": "1",
+    }
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
+    for command in (
+        ["cmake", "--preset", "wheel", "--fresh"],
+        ["ninja", "-C", "build-wheel", "-j", jobs, "ferrule_pjrt_plugin"],
+    ):
+        subprocess.run(command, cwd=ROOT, env=environment, check=True)
+    return ROOT / "build-wheel" / "libferrule_pjrt.so"
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
+) -> str:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise SystemExit("Ferrule builds on Linux x86-64 only")
+    with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
+        if "FERRULE_ENV" in os.environ:
+            prefix = Path(os.environ["FERRULE_ENV"]).resolve()
+        else:
+            prefix = Path(scratch) / "env"
+            print("installing the compiler, LLVM and the other libraries", flush=True)
+            asyncio.run(install_toolchain(prefix))
+        return write_wheel(compile_plugin(prefix), prefix, Path(wheel_directory)).name
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:
+    write_metadata(Path(metadata_directory))
+    return DIST_INFO
+
+
+def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
+    def keep(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return None if entry.name.endswith("__pycache__") else entry
+
+    name, info = f"{STEM}.tar.gz", metadata()["METADATA"]
+    with tarfile.open(Path(sdist_directory) / name, "w:gz") as archive:
+        for path in sorted(path for pattern in SDIST for path in ROOT.glob(pattern)):
+            archive.add(path, f"{STEM}/{path.name}", filter=keep)
+        entry = tarfile.TarInfo(f"{STEM}/PKG-INFO")
+        entry.size = len(info)
+        archive.addfile(entry, io.BytesIO(info))
+    return name
