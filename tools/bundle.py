@@ -82,7 +82,8 @@ class Bundler:
         """The notices of the packages that `library` loads and of the `static` ones, by file name."""
         prefix = self.prefix.resolve()
         bundled = {str(path.relative_to(prefix)) for path in self.dependencies(library).values()}
-        notices, summary = {}, ["The wheel holds code from these conda-forge packages.", ""]
+        notices: dict[str, bytes] = {}
+        summary = ["The wheel holds code from these conda-forge packages.", ""]
         for path in sorted((prefix / "conda-meta").glob("*.json")):
             package = json.loads(path.read_text())
             if package["name"] not in static and bundled.isdisjoint(package["files"]):
