@@ -1,0 +1,433 @@
+// The structure of a program: functions, regions and tuples. Other ops go to their rules.
+#include "stablehlo/import/import.h"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "stablehlo/import/source_op.h"
+
+namespace ferrule::stablehlo {
+namespace {
+
+using ir::Opcode;
+using ir::Values;
+using syntax::Attribute;
+using SourceValues = std::vector<syntax::Value>;
+
+/// How an op is imported.
+enum class Form : uint8_t {
+  ByRule,
+  Constant,
+  /// Its results are its operands, grouped in another way or with another spelling of their types.
+  Identity,
+  TupleMember,
+  /// Runs its region once.
+  Inlined,
+  While,
+  Case,
+  If,
+  Call,
+  Composite,
+};
+
+struct Handler {
+  Form form = Form::ByRule;
+  Rule rule = nullptr;
+};
+
+std::unordered_map<std::string_view, Handler> make_handlers() {
+  std::unordered_map<std::string_view, Handler> handlers{
+      {"constant", {Form::Constant}},
+      {"chlo.constant", {Form::Constant}},
+      {"sdy.constant", {Form::Constant}},
+      {"tuple", {Form::Identity}},
+      {"async_done", {Form::Identity}},
+      {"builtin.unrealized_conversion_cast", {Form::Identity}},
+      {"sdy.propagation_barrier", {Form::Identity}},
+      {"sdy.reshard", {Form::Identity}},
+      {"sdy.sharding_constraint", {Form::Identity}},
+      {"sdy.sharding_group", {Form::Identity}},
+      {"sdy.all_reduce", {Form::Identity}},
+      {"sdy.replicated_to_unreduced", {Form::Identity}},
+      {"sdy.sharded_to_unreduced", {Form::Identity}},
+      {"get_tuple_element", {Form::TupleMember}},
+      {"async_start", {Form::Inlined}},
+      {"sdy.manual_computation", {Form::Inlined}},
+      {"sdy.named_computation", {Form::Inlined}},
+      {"while", {Form::While}},
+      {"case", {Form::Case}},
+      {"if", {Form::If}},
+      {"call", {Form::Call}},
+      {"composite", {Form::Composite}},
+  };
+  for (std::span<const NamedRule> rules : {tensor_rules(), expansion_rules(), external_rules()}) {
+    for (const auto& [name, rule] : rules) handlers[name] = {Form::ByRule, rule};
+  }
+  return handlers;
+}
+
+Handler find_handler(const OpReader& op) {
+  static const auto handlers = make_handlers();
+  if (const auto found = handlers.find(op.name()); found != handlers.end()) return found->second;
+  if (op.name().starts_with("check.expect_")) return {Form::ByRule, import_check};
+  if (op.name().starts_with("chlo."))
+    op.unsupported("this op is not supported; legalise CHLO to StableHLO first");
+  op.unsupported("this op is not supported");
+}
+
+/// A graph region under construction.
+struct Scope {
+  explicit Scope(ir::Location where) : location(std::move(where)) {}
+
+  ir::Region region;
+  ir::Builder builder{region};
+  /// The leaves of each source value.
+  std::unordered_map<syntax::Value, Values> bindings;
+  /// For ops that have none: that of the op or call that leads here.
+  ir::Location location;
+};
+
+class Importer {
+ public:
+  explicit Importer(const syntax::Program& program)
+      : program_(program), constants_(program.value_types.size()), budget_(program.input_size()) {}
+
+  ir::Module run() {
+    const syntax::Op& entry = index_functions();
+    const OpReader top(program_.module, nowhere_, budget_);
+    ir::Module module;
+    module.name = top.text_or("sym_name", "main");
+    require_function(entry, entry.location);
+    while (!pending_.empty()) {
+      const auto [function, caller] = std::move(pending_.front());
+      pending_.pop_front();
+      const OpReader reader(*function, caller, budget_);
+      module.functions.push_back({reader.text("sym_name"), function_body(*function, caller)});
+    }
+    // Last, so that an op that needs several devices is refused by its name.
+    for (std::string_view name : {"mhlo.num_partitions", "mhlo.num_replicas"}) {
+      const int64_t count = top.integer_or(name, 1);
+      if (count > 1) top.unsupported("several devices are not supported, and ", name, " is ", count);
+    }
+    describe_signature(entry, module);
+    ir::verify(module);
+    return module;
+  }
+
+ private:
+  struct Pending {
+    const syntax::Op* function;
+    ir::Location caller;
+  };
+
+  const syntax::Type& type_of(syntax::Value value) const { return *program_.value_types[value]; }
+
+  /// Returns the entry point.
+  const syntax::Op& index_functions() {
+    const syntax::Op* first_public = nullptr;
+    for (const syntax::Op& op : program_.module.regions[0].ops) {
+      if (op.name == "sdy.mesh") continue;
+      const OpReader function(op, nowhere_, budget_);
+      if (op.name != "func") function.unsupported("this op is not supported at the top of a module");
+      const std::string name = function.text("sym_name");
+      function.require(functions_.emplace(name, &op).second, "two functions are named '", name, "'");
+      if (!first_public && function.text_or("sym_visibility", "") != "private") first_public = &op;
+    }
+    if (const auto main = functions_.find("main"); main != functions_.end()) return *main->second;
+    if (!first_public) fail(Code::InvalidArgument, "the program has no function 'main', nor any public one");
+    return *first_public;
+  }
+
+  const syntax::Op& find_function(const OpReader& user, const std::string& name) const {
+    const auto found = functions_.find(name);
+    user.require(found != functions_.end(), "the program has no function '", name, "'");
+    return *found->second;
+  }
+
+  void require_function(const syntax::Op& function, const ir::Location& caller) {
+    if (required_.insert(&function).second) pending_.push_back({&function, caller});
+  }
+
+  ir::Region function_body(const syntax::Op& function, const ir::Location& caller) {
+    const OpReader reader(function, caller, budget_);
+    reader.require(function.regions.size() == 1 && !function.regions[0].ops.empty(), "the function '",
+                   reader.text("sym_name"), "' has no body");
+    Scope scope(reader.location());
+    ir::Region body = close_region(reader, function.regions[0], scope);
+    const Attribute* signature = function.find("function_type");
+    reader.require(signature && signature->kind == Attribute::Kind::Type, "expected a function_type");
+    std::vector<Type> declared;
+    for (const syntax::Type* result : signature->type->results) reader.flatten(*result, declared);
+    const std::vector<Type> found = body.types(body.results());
+    reader.require(found == declared, "expected the results to be ", declared, ", found ", found);
+    return body;
+  }
+
+  void describe_signature(const syntax::Op& entry, ir::Module& module) {
+    const OpReader function(entry, nowhere_, budget_);
+    const SourceValues& parameters = entry.regions[0].parameters;
+    const auto arguments = function.array("arg_attrs");
+    std::vector<Type> leaves;
+    for (size_t i = 0; i < std::min(arguments.size(), parameters.size()); ++i) {
+      const int first = static_cast<int>(leaves.size());
+      function.flatten(type_of(parameters[i]), leaves);
+      if (const Attribute* alias = arguments[i].value->find("tf.aliasing_output")) {
+        const int64_t result = function.to_integer(alias, "tf.aliasing_output");
+        function.require(result >= 0 && result < std::ssize(module.main().results()), "argument ", i,
+                         " is donated to result ", result, ", which does not exist");
+        module.donations.push_back({first, static_cast<int>(result)});
+      } else if (const Attribute* donor = arguments[i].value->find("jax.buffer_donor");
+                 donor && function.to_integer(donor, "jax.buffer_donor")) {
+        for (int leaf = first; leaf < std::ssize(leaves); ++leaf) module.donations.push_back({leaf});
+      }
+    }
+
+    const auto& result_types = entry.find("function_type")->type->results;
+    const auto results = function.array("res_attrs");
+    leaves.clear();
+    for (size_t i = 0; i < std::min(results.size(), result_types.size()); ++i) {
+      size_t leaf = leaves.size();
+      function.flatten(*result_types[i], leaves);
+      const Attribute* kind = results[i].value->find("mhlo.memory_kind");
+      if (!kind) continue;
+      module.result_memory_kinds.resize(module.main().results().size());
+      for (; leaf < leaves.size(); ++leaf)
+        module.result_memory_kinds[leaf] = function.to_text(kind, "mhlo.memory_kind");
+    }
+  }
+
+  /// Appends the leaves of a value. A constant is built in each region that uses it, and only there.
+  void look_up(const OpReader& user, syntax::Value value, Scope& scope, Values& leaves) {
+    auto found = scope.bindings.find(value);
+    if (found == scope.bindings.end()) {
+      user.require(constants_[value] != nullptr, "an operand is not defined before it");
+      const OpReader constant(*constants_[value], scope.location, budget_);
+      const Values built{build_constant(constant, scope.builder)};
+      check_results(constant, result_types(constant), built, scope);
+      found = scope.bindings.emplace(value, built).first;
+    }
+    budget_.spend(found->second.size());
+    leaves.insert(leaves.end(), found->second.begin(), found->second.end());
+  }
+
+  Values look_up(const OpReader& user, const SourceValues& values, Scope& scope) {
+    Values leaves;
+    leaves.reserve(values.size());
+    for (syntax::Value value : values) look_up(user, value, scope, leaves);
+    return leaves;
+  }
+
+  size_t leaf_count(const OpReader& op, const syntax::Type& type) const {
+    if (type.kind != syntax::Type::Kind::Tuple && type.kind != syntax::Type::Kind::Future) return 1;
+    std::vector<Type> leaves;
+    op.flatten(type, leaves);
+    return leaves.size();
+  }
+
+  /// Shares out `leaves` among `values`.
+  void bind(const OpReader& op, const SourceValues& values, const Values& leaves, Scope& scope) const {
+    auto next = leaves.begin();
+    for (syntax::Value value : values) {
+      const std::ptrdiff_t count = leaf_count(op, type_of(value));
+      op.require(count <= leaves.end() - next, "its operands, parameters and results do not correspond");
+      scope.bindings[value].assign(next, next + count);
+      next += count;
+    }
+    op.require(next == leaves.end(), "its operands, parameters and results do not correspond");
+  }
+
+  /// Imports a region's ops into `scope`, where its parameters are bound, and returns its results.
+  Values import_ops(const OpReader& owner, const syntax::Region& region, Scope& scope) {
+    const Nesting nesting(depth_);
+    owner.require(
+        !region.ops.empty() && (region.ops.back().name == "return" || region.ops.back().name == "sdy.return"),
+        "expected its region to end in a return");
+    for (size_t i = 0; i + 1 < region.ops.size(); ++i)
+      import_op(OpReader(region.ops[i], scope.location, budget_), scope);
+    return look_up(OpReader(region.ops.back(), scope.location, budget_), region.ops.back().operands, scope);
+  }
+
+  /// Builds `scope`'s region. Its parameters are those of the source, then the values captured from `outer`.
+  ir::Region close_region(const OpReader& owner, const syntax::Region& source, Scope& scope,
+                          const SourceValues& captures = {}, const Scope* outer = nullptr) {
+    std::vector<Type> types;
+    for (syntax::Value parameter : source.parameters) owner.flatten(type_of(parameter), types);
+    Values parameters;
+    for (Type& type : types) parameters.push_back(scope.region.add_parameter(std::move(type)));
+    bind(owner, source.parameters, parameters, scope);
+    for (syntax::Value capture : captures) {
+      Values& leaves = scope.bindings[capture];
+      for (ir::Value leaf : outer->bindings.at(capture)) {
+        budget_.spend(1 + outer->region.type(leaf).rank());
+        leaves.push_back(scope.region.add_parameter(outer->region.type(leaf)));
+      }
+    }
+    scope.region.set_results(import_ops(owner, source, scope));
+    return std::move(scope.region);
+  }
+
+  /// The values of `scope`, constants aside, that the regions of an op use.
+  SourceValues find_captures(const syntax::Op& op, const Scope& scope) const {
+    SourceValues captures;
+    if (op.regions.empty()) return captures;
+    std::vector<const syntax::Op*> owners{&op};
+    while (!owners.empty()) {
+      const syntax::Op& owner = *owners.back();
+      owners.pop_back();
+      for (const syntax::Region& region : owner.regions) {
+        for (const syntax::Op& inner : region.ops) {
+          if (!inner.regions.empty()) owners.push_back(&inner);
+          for (syntax::Value value : inner.operands) {
+            if (!constants_[value] && scope.bindings.contains(value)) captures.push_back(value);
+          }
+        }
+      }
+    }
+    std::ranges::sort(captures);
+    captures.erase(std::unique(captures.begin(), captures.end()), captures.end());
+    return captures;
+  }
+
+  /// Imports the regions of an op, and appends what they capture to its operands.
+  void import_regions(SourceOp& op, Scope& scope, bool may_capture) {
+    const SourceValues captures = find_captures(op.syntax(), scope);
+    if (!may_capture && !captures.empty()) {
+      op.unsupported("its region uses a value from outside, which is supported only for constants");
+    }
+    for (syntax::Value capture : captures) look_up(op, capture, scope, op.operands);
+    for (const syntax::Region& region : op.syntax().regions) {
+      Scope inner(op.location());
+      op.regions.push_back(close_region(op, region, inner, captures, &scope));
+    }
+  }
+
+  std::vector<Type> result_types(const OpReader& op) const {
+    std::vector<Type> types;
+    for (syntax::Value result : op.syntax().results) op.flatten(type_of(result), types);
+    return types;
+  }
+
+  static void check_results(const OpReader& op, const std::vector<Type>& declared, const Values& results,
+                            const Scope& scope) {
+    const auto type = [&](ir::Value value) -> const Type& { return scope.region.type(value); };
+    if (std::ranges::equal(declared, results, {}, {}, type)) return;
+    op.require(false, "expected the results to be ", scope.region.types(results), ", found ", declared);
+  }
+
+  void import_op(const OpReader& op, Scope& scope) {
+    const Handler handler = find_handler(op);
+    const syntax::Op& source = op.syntax();
+    budget_.spend(1);
+    if (handler.form == Form::Constant) {
+      op.require(source.results.size() == 1, "expected one result");
+      constants_[source.results[0]] = &source;
+      return;
+    }
+    scope.builder.set_location(op.location());
+    Values operands = look_up(op, source.operands, scope);
+    Values results;
+    // The first two may have builtin types, which are not read: sdy's ops work on those.
+    if (handler.form == Form::Identity) {
+      if (!source.results.empty()) results = std::move(operands);
+    } else if (handler.form == Form::Inlined) {
+      results = import_inlined(op, operands, scope);
+    } else {
+      SourceOp typed(op, program_, scope.builder);
+      typed.operands = std::move(operands);
+      typed.result_types = result_types(op);
+      results = import_typed(handler, typed, scope);
+      check_results(op, typed.result_types, results, scope);
+    }
+    bind(op, source.results, results, scope);
+  }
+
+  Values import_inlined(const OpReader& op, const Values& operands, Scope& scope) {
+    op.require(op.syntax().regions.size() == 1, "expected one region");
+    const syntax::Region& body = op.syntax().regions[0];
+    // A manual computation sees one shard of each value, which on one device is all of it.
+    const auto require_whole = [&](const SourceValues& inner, const SourceValues& outer) {
+      for (size_t i = 0; i < std::min(inner.size(), outer.size()); ++i) {
+        if (type_of(inner[i]).dims != type_of(outer[i]).dims)
+          op.unsupported("several devices are not supported");
+      }
+    };
+    if (op.name() == "sdy.manual_computation" && !body.ops.empty()) {
+      require_whole(body.parameters, op.syntax().operands);
+      require_whole(body.ops.back().operands, op.syntax().results);
+    }
+    // The region of an async_start may capture the operands instead.
+    if (!body.parameters.empty()) bind(op, body.parameters, operands, scope);
+    return import_ops(op, body, scope);
+  }
+
+  Values import_typed(const Handler& handler, SourceOp& op, Scope& scope) {
+    switch (handler.form) {
+      case Form::TupleMember: return import_tuple_member(op);
+      case Form::Call: return import_call(op, op.text("callee"), {});
+      case Form::Composite: return import_composite(op);
+      case Form::While: import_regions(op, scope, true); return op.emit(Opcode::While);
+      case Form::Case:
+        op.require_operands(1);
+        import_regions(op, scope, true);
+        return op.emit(Opcode::Case);
+      case Form::If:
+        op.require_operands(1);
+        op.require(op.operand_type(0) == Type{ElementType::Bool, {}} && op.syntax().regions.size() == 2,
+                   "expected a predicate of type i1[] and two branches");
+        op.operands[0] = op.builder.convert(op.operands[0], ElementType::I32);
+        import_regions(op, scope, true);
+        std::swap(op.regions[0], op.regions[1]);
+        return op.emit(Opcode::Case);
+      default: break;
+    }
+    import_regions(op, scope, false);
+    for (const syntax::Entry& name : op.array("called_computations")) {
+      const syntax::Op& function = find_function(op, op.to_text(name.value, "called_computations"));
+      op.regions.push_back(function_body(function, op.location()));
+    }
+    return handler.rule(op);
+  }
+
+  Values import_tuple_member(const SourceOp& op) const {
+    op.require(op.syntax().operands.size() == 1, "expected one operand");
+    const size_t first = op.leaf_offset(type_of(op.syntax().operands[0]), Dims{op.integer("index")});
+    op.require(first + op.result_types.size() <= op.operands.size(),
+               "the result is not a member of the tuple");
+    return {op.operands.begin() + first, op.operands.begin() + first + op.result_types.size()};
+  }
+
+  Values import_call(SourceOp& op, const std::string& callee, Attributes attributes) {
+    require_function(find_function(op, callee), op.location());
+    attributes.set("callee", callee);
+    return op.emit(Opcode::Call, std::move(attributes));
+  }
+
+  Values import_composite(SourceOp& op) {
+    const std::string name = op.text("name");
+    if (op.operands.size() == 1) {
+      const ElementType element = op.operand_type(0).element;
+      if (name == "chlo.erf" && is_float(element)) return op.emit(Opcode::Erf);
+      if (name == "chlo.top_k" && !is_complex(element)) return op.emit(Opcode::TopK);
+    }
+    return import_call(op, op.text("decomposition"),
+                       {{"composite", name}, {"arguments", op.dictionary("composite_attributes")}});
+  }
+
+  const syntax::Program& program_;
+  std::unordered_map<std::string, const syntax::Op*> functions_;
+  std::unordered_set<const syntax::Op*> required_;
+  std::deque<Pending> pending_;
+  /// For each source value, the constant that defines it, if that has been seen.
+  std::vector<const syntax::Op*> constants_;
+  const ir::Location nowhere_;
+  Budget budget_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+ir::Module import_program(const syntax::Program& program) { return Importer(program).run(); }
+
+}  // namespace ferrule::stablehlo
