@@ -32,10 +32,12 @@ Signature signature(Opcode opcode) {
     case Cbrt:
     case Cos:
     case Exp:
+    case Exp2:
     case Expm1:
     case Imag:
     case Log:
     case Log1p:
+    case Log2:
     case Logistic:
     case Real:
     case Rsqrt:
@@ -60,6 +62,7 @@ Signature signature(Opcode opcode) {
     case ShiftRightLogical: return {2, kIntegers};
     case Atan2: return {2, kInexact};
     case Complex: return {2, kFloats};
+    case Fma: return {3, kFloats};
     case Clamp:
     case Select: return {3, kData};
     default: fail(Code::Internal, "internal error: no type rule");
