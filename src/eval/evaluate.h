@@ -1,4 +1,5 @@
 // The reference evaluator: slow, plain, and the definition of what compiled code must compute.
+// Like compiled code, it treats denormals as the floating-point mode of the calling thread says.
 #pragma once
 
 #include <vector>
