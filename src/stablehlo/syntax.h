@@ -2,8 +2,8 @@
 //
 // It holds any well-formed program, with dynamic shapes, tuples, implicit captures and unknown ops. Its
 // vocabulary is VHLO's without the versions. Ops of StableHLO and `func` have bare names ("add", "call",
-// "return"), while others keep their dialect ("sdy.mesh"). Dimension numbers, channel handles and dot
-// algorithms are spread into separate attributes. An attribute that has a default may be absent.
+// "return"), while others keep their dialect ("sdy.mesh"). Dimension numbers and channel handles
+// are spread into separate attributes. An attribute that has a default may be absent.
 #pragma once
 
 #include <cstdint>

@@ -156,7 +156,18 @@ Values reduce_window(SourceOp& op) {
 }
 
 Values select_and_scatter(SourceOp& op) {
+  const Type narrow{op.operand_type(0).element, {}};
   for (size_t position : {0, 1, 2}) promote(op, position);
+  // The selection still works in the original type.
+  if (const Type wide{op.operand_type(0).element, {}}; wide != narrow) {
+    ir::Region& select = op.regions[0];
+    op.require(select.types(select.parameters()) == std::vector{narrow, narrow},
+               "expected a selection between two values of type ", narrow);
+    select = op.builder.make_region({wide, wide}, [&](ir::Builder& builder, const Values& pair) {
+      return builder.inline_region(
+          select, {builder.convert(pair[0], narrow.element), builder.convert(pair[1], narrow.element)});
+    });
+  }
   const size_t rank = op.operand_type(0).rank();
   Attributes attributes{{"window_dimensions", op.dims_or("window_dimensions", rank, 1)},
                         {"window_strides", op.dims_or("window_strides", rank, 1)}};
