@@ -1,0 +1,21 @@
+#include "runtime/host_transfer.h"
+
+namespace ferrule::runtime {
+
+bool is_host_transfer(const CallSpec& spec) {
+  return spec.target == "ferrule.send" || spec.target == "ferrule.recv";
+}
+
+void transfer(const CallSpec& spec, void* const* buffers, HostChannels& host) {
+  const int64_t channel = spec.config.integer("channel");
+  for (const Type& type : spec.operands) {
+    const auto* data = static_cast<const std::byte*>(*buffers++);
+    if (type.element != ElementType::Token) host.send(channel, std::span(data, type.bytes()));
+  }
+  for (const Type& type : spec.results) {
+    auto* data = static_cast<std::byte*>(*buffers++);
+    if (type.element != ElementType::Token) host.receive(channel, std::span(data, type.bytes()));
+  }
+}
+
+}  // namespace ferrule::runtime

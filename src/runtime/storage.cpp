@@ -1,0 +1,174 @@
+#include "runtime/storage.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "base/error.h"
+#include "base/type.h"
+
+namespace ferrule::runtime {
+namespace {
+
+/// Below this malloc recycles memory by itself.
+constexpr int64_t kSmallestMapping = int64_t{64} << 10;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+/// Arrays start at different offsets into their first page, or the streams of one kernel would all fall
+/// into the same cache sets.
+constexpr int64_t kColours = 8;
+constexpr int64_t kColourStep = 7 * kStorageAlignment;
+
+int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
+
+std::byte* align_up(void* address, int64_t step) {
+  return static_cast<std::byte*>(address) + (-reinterpret_cast<uintptr_t>(address) & (step - 1));
+}
+
+int64_t machine_bytes() {
+  static const int64_t bytes = [] {
+    struct sysinfo info{};
+    return sysinfo(&info) == 0 ? static_cast<int64_t>(info.totalram + info.totalswap) * info.mem_unit
+                               : int64_t{1} << 46;
+  }();
+  return bytes;
+}
+
+/// Eight sizes for each power of two, so that arrays of similar sizes share blocks.
+int64_t size_class(int64_t bytes) {
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t step = std::max<int64_t>(std::bit_floor<uint64_t>(bytes) / 8, page);
+  return round_up(bytes, step) + round_up(kColours * kColourStep, page);
+}
+
+/// Null on failure.
+void* map_pages(int64_t bytes) {
+  const int64_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* mapping = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  if (slack == 0) return mapping;
+  std::byte* block = align_up(mapping, kHugePage);
+  const int64_t head = block - static_cast<std::byte*>(mapping);
+  if (head > 0) munmap(mapping, head);
+  munmap(block + bytes, slack - head);
+  madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
+class BlockCache {
+ public:
+  /// Never destroyed: other threads may free arrays while the process exits.
+  static BlockCache& instance() {
+    static auto* cache = new BlockCache;
+    return *cache;
+  }
+
+  /// Prefers the block freed last, which is the likeliest to be in the processor's caches.
+  void* take(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::ranges::find(blocks_.rbegin(), blocks_.rend(), bytes, &Block::bytes);
+    if (found == blocks_.rend()) return nullptr;
+    void* address = found->address;
+    blocks_.erase(std::next(found).base());
+    bytes_ -= bytes;
+    return address;
+  }
+
+  void put(void* address, int64_t bytes) {
+    if (bytes > storage_cache_limit()) {
+      munmap(address, bytes);
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    while (blocks_.size() == kMostBlocks || bytes_ + bytes > storage_cache_limit()) drop_oldest();
+    blocks_.push_back({address, bytes});
+    bytes_ += bytes;
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    while (!blocks_.empty()) drop_oldest();
+  }
+
+  int64_t bytes() {
+    const std::lock_guard lock(mutex_);
+    return bytes_;
+  }
+
+ private:
+  struct Block {
+    void* address;
+    int64_t bytes;
+  };
+  static constexpr size_t kMostBlocks = 1024;
+
+  BlockCache() {
+    blocks_.reserve(kMostBlocks);
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  void drop_oldest() {
+    munmap(blocks_.front().address, blocks_.front().bytes);
+    bytes_ -= blocks_.front().bytes;
+    blocks_.erase(blocks_.begin());
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> blocks_;
+  int64_t bytes_ = 0;
+};
+
+[[noreturn]] void fail_to_allocate(int64_t bytes) {
+  fail(Code::ResourceExhausted, "out of memory: cannot allocate ", bytes, " bytes on a machine with ",
+       machine_bytes());
+}
+
+}  // namespace
+
+Storage::Storage(int64_t bytes) {
+  if (bytes < 0 || bytes > machine_bytes()) fail_to_allocate(bytes);
+  if (bytes < kSmallestMapping) {
+    // Several times faster than aligned_alloc, which bypasses malloc's per-thread cache.
+    block_ = std::malloc(bytes + kStorageAlignment);
+    if (!block_) fail_to_allocate(bytes);
+    data_ = align_up(block_, kStorageAlignment);
+    return;
+  }
+  BlockCache& cache = BlockCache::instance();
+  mapped_bytes_ = size_class(bytes);
+  block_ = cache.take(mapped_bytes_);
+  if (!block_) block_ = map_pages(mapped_bytes_);
+  if (!block_) {
+    cache.clear();
+    block_ = map_pages(mapped_bytes_);
+  }
+  if (!block_) fail_to_allocate(bytes);
+  static std::atomic<uint32_t> allocations = 0;
+  data_ = static_cast<std::byte*>(block_) + allocations++ % kColours * kColourStep;
+}
+
+Storage::Storage(const void* data, std::function<void()> release)
+    : data_(static_cast<std::byte*>(const_cast<void*>(data))), release_(std::move(release)) {}
+
+Storage::~Storage() {
+  if (release_) release_();
+  if (mapped_bytes_ > 0) {
+    BlockCache::instance().put(block_, mapped_bytes_);
+  } else {
+    std::free(block_);
+  }
+}
+
+int64_t cached_storage_bytes() { return BlockCache::instance().bytes(); }
+
+int64_t storage_cache_limit() { return std::min(machine_bytes() / 8, int64_t{2} << 30); }
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,39 @@
+// Memory for arrays and arenas.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+namespace ferrule::runtime {
+
+inline constexpr int64_t kStorageAlignment = 64;
+
+/// Large blocks that are freed go to a bounded cache, because touching fresh pages costs more than most
+/// kernels do.
+class Storage {
+ public:
+  /// Uninitialised, aligned to kStorageAlignment and never null. Throws ResourceExhausted.
+  explicit Storage(int64_t bytes);
+  /// Someone else's memory, which is only read. `release` runs on destruction.
+  Storage(const void* data, std::function<void()> release);
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  std::byte* data() const { return data_; }
+  bool is_borrowed() const { return block_ == nullptr; }
+
+ private:
+  std::byte* data_ = nullptr;
+  void* block_ = nullptr;
+  /// Zero where the block comes from malloc.
+  int64_t mapped_bytes_ = 0;
+  std::function<void()> release_;
+};
+
+/// The bytes in freed blocks that wait for reuse, and the most there can be.
+int64_t cached_storage_bytes();
+int64_t storage_cache_limit();
+
+}  // namespace ferrule::runtime

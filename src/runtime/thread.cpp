@@ -1,0 +1,50 @@
+#include "runtime/thread.h"
+
+#include <memory>
+#include <system_error>
+
+#include "runtime/event.h"
+
+namespace ferrule::runtime {
+
+Thread::Thread(const char* name, std::function<void()> body) {
+  constexpr size_t kStackBytes = size_t{256} << 20;
+  struct Start {
+    const char* name;
+    std::function<void()> body;
+  };
+  const auto root = [](void* argument) noexcept -> void* {
+    const std::unique_ptr<Start> start(static_cast<Start*>(argument));
+    pthread_setname_np(pthread_self(), start->name);
+    start->body();
+    return nullptr;
+  };
+  auto* start = new Start{name, std::move(body)};
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kStackBytes);
+  const int error = pthread_create(&handle_, &attributes, root, start);
+  pthread_attr_destroy(&attributes);
+  if (error != 0) {
+    delete start;
+    fail(Code::ResourceExhausted, "cannot start a thread: ", std::generic_category().message(error));
+  }
+}
+
+Thread::~Thread() {
+  if (pthread_equal(handle_, pthread_self())) {
+    pthread_detach(handle_);
+  } else {
+    pthread_join(handle_, nullptr);
+  }
+}
+
+void run_on_large_stack(const std::function<void()>& work) {
+  Outcome outcome;
+  {
+    const Thread thread("ferrule-compile", [&] { outcome = outcome_of(work); });
+  }
+  if (outcome) throw Error(*outcome);
+}
+
+}  // namespace ferrule::runtime
