@@ -1,0 +1,37 @@
+// The whole pipeline, from StableHLO to native code.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/options.h"
+#include "codegen/program.h"
+#include "compiler/cost.h"
+#include "ir/graph.h"
+
+namespace ferrule::compiler {
+
+/// Plain data: a program and what its callers must know of it.
+struct Compiled {
+  std::string name;
+  std::vector<Type> parameters;
+  std::vector<Type> results;
+  /// For each parameter, whether a call consumes its argument.
+  std::vector<bool> donated;
+  /// For each result, a kind of memory; empty means the default.
+  std::vector<std::string> result_memory_kinds;
+  bool has_effects = false;
+  Cost cost;
+  /// The StableHLO that this was compiled from; empty where that was a module.
+  std::string source;
+  codegen::Program program;
+};
+
+/// Compiles StableHLO bytecode or text. The work is done on a stack of its own, so the depth of the
+/// program does not depend on the caller's.
+Compiled compile(std::string_view stablehlo, const Options& options);
+/// The same for a verified module.
+Compiled compile(ir::Module module, const Options& options);
+
+}  // namespace ferrule::compiler

@@ -1,0 +1,147 @@
+#include "compiler/executable.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "compiler/profile.h"
+#include "runtime/event.h"
+#include "runtime/float_mode.h"
+#include "runtime/interrupt.h"
+#include "runtime/storage.h"
+#include "runtime/thread_pool.h"
+
+namespace ferrule::compiler {
+namespace {
+
+std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<CallSpec>& specs) {
+  std::vector<std::unique_ptr<runtime::LibraryCall>> calls;
+  for (const CallSpec& spec : specs) {
+    if (runtime::is_host_transfer(spec)) {
+      calls.emplace_back();
+      continue;
+    }
+    calls.push_back(runtime::make_library_call(spec));
+    if (!calls.back()) {
+      fail(Code::Unimplemented, spec.description, ": no handler is registered for the custom call target '",
+           spec.target, "' on the platform 'ferrule'");
+    }
+  }
+  return calls;
+}
+
+}  // namespace
+
+/// The services of one run. Nothing unwinds from them into generated code.
+struct Executable::Execution : abi::Context {
+  Execution(const Executable& executable, runtime::HostChannels* host)
+      : abi::Context{run_parallel, run_call, mark_step},
+        executable(executable),
+        host(host),
+        registration(executable.calls_host()) {
+    interrupts = registration.interrupted();
+    if (!executable.profile_file_.empty()) profile.emplace();
+  }
+
+  static void run_parallel(abi::Context* context, abi::Task task, void* const* buffers, int64_t count,
+                           int64_t grain) noexcept {
+    static_cast<Execution*>(context)->attempt([&] {
+      runtime::parallel_for(count, grain, [&](int64_t begin, int64_t end) { task(buffers, begin, end); });
+    });
+  }
+
+  static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers) noexcept {
+    auto& self = *static_cast<Execution*>(context);
+    self.attempt([&] {
+      if (const auto& call = self.executable.calls_[index]) return call->run(buffers);
+      const CallSpec& spec = self.executable.compiled_.program.calls[index];
+      if (!self.host) fail(Code::InvalidArgument, spec.description, ": the caller gave no host callbacks");
+      const runtime::ScopedFloatMode callers_mode(self.mode.previous());
+      runtime::transfer(spec, buffers, *self.host);
+    });
+    return self.failure ? abi::CallFailed : abi::Ok;
+  }
+
+  static void mark_step(abi::Context* context, int32_t step, int32_t is_end) noexcept {
+    auto& self = *static_cast<Execution*>(context);
+    if (self.profile && !self.failure) self.attempt([&] { self.profile->mark(step, is_end != 0); });
+  }
+
+  template <typename Work>
+  void attempt(const Work& work) noexcept {
+    try {
+      work();
+    } catch (...) {
+      if (!failure) failure = current_error();
+    }
+  }
+
+  const Executable& executable;
+  runtime::HostChannels* host;
+  runtime::Run registration;
+  runtime::ScopedFloatMode mode;
+  std::optional<Profile> profile;
+  runtime::Outcome failure;
+};
+
+Executable::Executable(Compiled compiled, const Options& options)
+    : compiled_(std::move(compiled)),
+      profile_file_(options.profile_file),
+      calls_(make_calls(compiled_.program.calls)),
+      calls_host_(std::ranges::any_of(compiled_.program.calls, runtime::is_host_transfer)),
+      code_(compiled_.program.objects) {
+  compiled_.program.result_aliases.resize(compiled_.results.size(), -1);
+}
+
+size_t Executable::buffer_count() const {
+  return compiled_.parameters.size() + compiled_.results.size() + compiled_.program.constants.size() + 1;
+}
+
+void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host) const {
+  const codegen::Program& program = compiled_.program;
+  const auto start = std::chrono::steady_clock::now();
+  const runtime::Storage arena(program.arena_bytes);
+  for (const Tensor& constant : program.constants) buffers.push_back(const_cast<std::byte*>(constant.data()));
+  buffers.push_back(arena.data());
+
+  Execution execution(*this, host);
+  const abi::Status status = code_.entry()(&execution, buffers.data());
+  last_duration_.store(std::chrono::steady_clock::now() - start, std::memory_order_relaxed);
+  if (execution.failure) throw Error(*execution.failure);
+  if (status != abi::Ok) fail(Code::Cancelled, compiled_.name, " was interrupted");
+  if (execution.profile) execution.profile->write(profile_file_, compiled_.name, program.step_names);
+}
+
+std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host) const {
+  check_argument_count(arguments.size());
+  std::vector<void*> buffers;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    check_argument(i, arguments[i].type());
+    buffers.push_back(const_cast<std::byte*>(arguments[i].data()));
+  }
+  std::vector<Tensor> results;
+  for (size_t i = 0; i < compiled_.results.size(); ++i) {
+    const int parameter = compiled_.program.result_aliases[i];
+    results.push_back(parameter < 0 ? Tensor(compiled_.results[i])
+                                    : Tensor(compiled_.results[i], arguments[parameter].data()));
+    buffers.push_back(results.back().data());
+    if (parameter >= 0) buffers[parameter] = results.back().data();
+  }
+  run(std::move(buffers), host);
+  return results;
+}
+
+void Executable::check_argument_count(size_t count) const {
+  if (count == compiled_.parameters.size()) return;
+  fail(Code::InvalidArgument, compiled_.name, " takes ", compiled_.parameters.size(), " arguments, but got ",
+       count);
+}
+
+void Executable::check_argument(size_t position, const Type& type) const {
+  const Type& expected = compiled_.parameters[position];
+  // Hosts pass an empty array for their first token.
+  if (type == expected || (expected.element == ElementType::Token && type.bytes() == 0)) return;
+  fail(Code::InvalidArgument, "argument ", position, " of ", compiled_.name, ": expected ", expected,
+       ", found ", type);
+}
+
+}  // namespace ferrule::compiler

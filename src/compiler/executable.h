@@ -1,0 +1,52 @@
+// A compiled program, loaded and ready to run.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "runtime/host_transfer.h"
+#include "runtime/library_call.h"
+
+namespace ferrule::compiler {
+
+/// Several threads may run it at once.
+class Executable {
+ public:
+  /// Throws Unimplemented where a custom call has a target that is neither Ferrule's nor registered.
+  Executable(Compiled compiled, const Options& options);
+
+  const Compiled& compiled() const { return compiled_; }
+  /// Whether the program sends to or receives from the host.
+  bool calls_host() const { return calls_host_; }
+  /// How long the last run took; the maximum before the first.
+  std::chrono::nanoseconds last_duration() const { return last_duration_.load(std::memory_order_relaxed); }
+
+  /// The length of the table that `run` makes of `buffers`; reserving it saves an allocation.
+  size_t buffer_count() const;
+  /// Runs on this thread. `buffers` holds the addresses of the arguments and then of the results; a result
+  /// that takes over an argument has that argument's address.
+  void run(std::vector<void*> buffers, runtime::HostChannels* host = nullptr) const;
+  /// Checks the arguments, and leaves them unchanged even where they are donated.
+  std::vector<Tensor> run(const std::vector<Tensor>& arguments, runtime::HostChannels* host = nullptr) const;
+
+  /// These throw InvalidArgument.
+  void check_argument_count(size_t count) const;
+  void check_argument(size_t position, const Type& type) const;
+
+ private:
+  struct Execution;
+
+  Compiled compiled_;
+  std::string profile_file_;
+  /// Null for a transfer to or from the host.
+  std::vector<std::unique_ptr<runtime::LibraryCall>> calls_;
+  bool calls_host_ = false;
+  codegen::LoadedCode code_;
+  mutable std::atomic<std::chrono::nanoseconds> last_duration_ = std::chrono::nanoseconds::max();
+};
+
+}  // namespace ferrule::compiler
