@@ -1,0 +1,150 @@
+// Clients, devices and memories.
+#include <numeric>
+
+#include "base/hash.h"
+#include "compiler/version.h"
+#include "pjrt/entry.h"
+#include "pjrt/handles.h"
+
+namespace ferrule::pjrt {
+namespace {
+
+constexpr int64_t kMostDevices = 4096;
+
+DeviceMemory& memory_of(Memory* memory) { return *static_cast<DeviceMemory*>(memory); }
+
+void* get_user_data(Memory* handle, const void* key) noexcept {
+  DeviceMemory& memory = memory_of(handle);
+  const std::lock_guard lock(memory.mutex);
+  const auto found = memory.user_data.find(key);
+  return found == memory.user_data.end() ? nullptr : found->second.get();
+}
+
+void set_user_data(Memory* handle, const void* key, void* data, void (*destroy)(void*)) noexcept {
+  // The ABI has no way to report a failure; the data is then destroyed and not stored.
+  runtime::outcome_of([&] {
+    std::shared_ptr<void> owned(data, destroy ? destroy : +[](void*) {});
+    DeviceMemory& memory = memory_of(handle);
+    const std::lock_guard lock(memory.mutex);
+    std::swap(memory.user_data[key], owned);
+  });
+}
+
+constexpr MemoryTable kMemoryTable{{sizeof(MemoryTable)}, sizeof(Memory), get_user_data, set_user_data};
+
+/// Hosts key their compile caches on this, so it covers all that changes the generated code.
+std::string describe_platform(const Options& options) {
+  const std::string settings =
+      cat(codegen::target_name(options), ' ', options.disabled, ' ', options.profile_file.empty());
+  return cat("Ferrule ", compiler::version(), " for ",
+             compiler::to_hex(hash_bytes(settings.data(), settings.size())));
+}
+
+int device_count_from(Span<NamedValue> options) {
+  int64_t count = 1;
+  for (const NamedValue& option : options) {
+    const std::string_view name = view(option.name);
+    if (name != "device_count" && name != "num_nodes") continue;
+    if (option.type != NamedValue::Type::Integer) fail(Code::InvalidArgument, name, " must be an integer");
+    if (name == "device_count") {
+      count = option.integer;
+    } else if (option.integer > 1) {
+      fail(Code::Unimplemented, "Ferrule runs in one process, but num_nodes is ", option.integer);
+    }
+  }
+  if (count < 1 || count > kMostDevices) {
+    fail(Code::InvalidArgument, "device_count must be from 1 to ", kMostDevices, ", but is ", count);
+  }
+  return static_cast<int>(count);
+}
+
+void define_device_functions(Api& api) {
+  define(api.description_id, [](auto& args) { args.result = args.self->id; });
+  define(api.description_process_index, [](auto& args) { args.result = 0; });
+  define(api.description_attributes, [](auto& args) { args.result = {}; });
+  define(api.description_kind, [](auto& args) { args.result = text("ferrule"); });
+  define(api.description_debug_string, [](auto& args) { args.result = text(args.self->debug_name); });
+  define(api.description_to_string, [](auto& args) { args.result = text(args.self->name); });
+
+  define(api.device_description, [](auto& args) { args.result = &args.self->description; });
+  define(api.device_is_addressable, [](auto& args) { args.result = true; });
+  define(api.device_local_hardware_id, [](auto& args) { args.result = args.self->description.id; });
+  define(api.device_addressable_memories, [](auto& args) { args.result = span(args.self->memory_handles); });
+  define(api.device_default_memory, [](auto& args) { args.result = args.self->memory_handles.front(); });
+  define(api.device_attributes, [](auto& args) { args.result = {.release = [](void*) {}}; });
+
+  const auto memory_name = [](auto& args) { args.result = text(memory_of(args.self).name); };
+  define(api.memory_debug_string, memory_name);
+  define(api.memory_to_string, memory_name);
+  define(api.memory_id, [](auto& args) { args.result = memory_of(args.self).id; });
+  define(api.memory_kind, [](auto& args) { args.result = text(kMemoryKinds[memory_of(args.self).kind_id]); });
+  define(api.memory_kind_id, [](auto& args) { args.result = memory_of(args.self).kind_id; });
+  define(api.memory_devices, [](auto& args) { args.result = {&memory_of(args.self).device, 1}; });
+}
+
+}  // namespace
+
+int memory_kind_id(std::string_view name) {
+  if (name.empty()) return 0;
+  const auto* found = std::ranges::find(kMemoryKinds, name);
+  if (found == kMemoryKinds.end()) {
+    fail(Code::InvalidArgument, "unknown memory kind '", name, "'; expected one of ", kMemoryKinds);
+  }
+  return static_cast<int>(found - kMemoryKinds.begin());
+}
+
+Device::Device(int id) : description{id, cat("FerruleDevice(id=", id, ')'), cat("ferrule:", id)} {
+  for (int kind_id = 0; kind_id < std::ssize(memories); ++kind_id) {
+    DeviceMemory& memory = memories[kind_id];
+    memory.table = &kMemoryTable;
+    memory.device = this;
+    memory.id = id * static_cast<int>(memories.size()) + kind_id;
+    memory.kind_id = kind_id;
+    memory.name = cat("FerruleMemory(device=", id, ", kind=", kMemoryKinds[kind_id], ')');
+    memory_handles.push_back(&memory);
+  }
+}
+
+Client::Client(int device_count) : platform_version(describe_platform(Options::from_environment())) {
+  for (int id = 0; id < device_count; ++id) {
+    Device& added = devices.emplace_back(id);
+    device_handles.push_back(&added);
+    memory_handles.insert(memory_handles.end(), added.memory_handles.begin(), added.memory_handles.end());
+  }
+}
+
+Device& Client::device(int64_t id) {
+  if (id < 0 || id >= std::ssize(devices)) {
+    fail(Code::InvalidArgument, "there is no device ", id, "; the client has ", devices.size());
+  }
+  return devices[id];
+}
+
+void define_client_functions(Api& api) {
+  define(api.client_create, [](auto& args) { args.result = new Client(device_count_from(args.options)); });
+  define_release(api.client_destroy);
+  define(api.client_platform_name, [](auto& args) { args.result = text("ferrule"); });
+  define(api.client_platform_version, [](auto& args) { args.result = text(args.self->platform_version); });
+  define(api.client_process_index, [](auto& args) { args.result = 0; });
+  define(api.client_update_process_info, [](auto&) {});
+
+  const auto devices = [](auto& args) { args.result = span(args.self->device_handles); };
+  define(api.client_devices, devices);
+  define(api.client_addressable_devices, devices);
+  const auto lookup = [](auto& args) { args.result = &args.self->device(args.key); };
+  define(api.client_lookup_device, lookup);
+  define(api.client_lookup_addressable_device, lookup);
+  define(api.client_addressable_memories, [](auto& args) { args.result = span(args.self->memory_handles); });
+  define(api.client_default_device_assignment, [](DefaultAssignmentArgs& args) {
+    const int64_t count = int64_t{args.replicas} * args.partitions;
+    if (args.replicas < 1 || args.partitions < 1 ||
+        count > std::min(args.capacity, args.self->devices.size())) {
+      fail(Code::InvalidArgument, "cannot assign ", args.replicas, " replicas of ", args.partitions,
+           " partitions to ", args.self->devices.size(), " devices in a list of ", args.capacity);
+    }
+    std::iota(args.device_ids, args.device_ids + count, 0);
+  });
+  define_device_functions(api);
+}
+
+}  // namespace ferrule::pjrt

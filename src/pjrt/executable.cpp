@@ -1,0 +1,178 @@
+// Compiling, storing and describing executables.
+#include "base/hash.h"
+#include "compiler/serialise.h"
+#include "compiler/version.h"
+#include "pjrt/compile_options.h"
+#include "pjrt/entry.h"
+#include "pjrt/handles.h"
+
+namespace ferrule::pjrt {
+namespace {
+
+constexpr std::string_view kProgramFormat = "mlir";
+
+Device& assigned_device(Client& client, std::string_view compile_options) {
+  const CompileOptions options = parse_compile_options(compile_options);
+  if (options.replicas > 1 || options.partitions > 1) {
+    fail(Code::Unimplemented, "Ferrule runs a program on one device, but this one asks for ",
+         options.replicas, " replicas of ", options.partitions, " partitions");
+  }
+  return client.device(options.device);
+}
+
+void compile(CompileArgs& args) {
+  const Program program = widen(required(args.program, "its program"));
+  if (view(program.format) != kProgramFormat) {
+    fail(Code::Unimplemented, "the program's format is '", view(program.format), "'; Ferrule reads '",
+         kProgramFormat, "'");
+  }
+  Device& device = assigned_device(*args.self, view(args.options));
+  const Options options = Options::from_environment();
+  compiler::Compiled compiled = compiler::compile(std::string_view(program.code, program.code_size), options);
+  args.result = new LoadedExecutable{
+      std::make_shared<ExecutableInfo>(std::move(compiled), options, std::string(view(args.options))),
+      &device};
+}
+
+void deserialise(DeserialiseArgs& args) {
+  const Options options = Options::from_environment();
+  auto [compiled, compile_options] = compiler::deserialise(view(args.bytes), options);
+  if (args.options.data && args.options.size > 0) compile_options = view(args.options);
+  Device& device = assigned_device(*args.self, compile_options);
+  args.result = new LoadedExecutable{
+      std::make_shared<ExecutableInfo>(std::move(compiled), options, std::move(compile_options)), &device};
+}
+
+/// Ferrule's own IR is in no format that a host reads, so this is the program as it came. The host asks
+/// twice: for the size, and then for the bytes.
+void optimised_program(Get<Executable, Program*>& args) {
+  Program& program = required(args.result, "its program");
+  widen(program);
+  const std::string& source = args.self->info->compiled().source;
+  if (program.code) {
+    if (program.code_size < source.size()) {
+      fail(Code::InvalidArgument, "the program needs ", source.size(), " bytes, but got ", program.code_size);
+    }
+    source.copy(program.code, source.size());
+  }
+  program.code_size = source.size();
+  program.format = text(kProgramFormat);
+}
+
+int64_t code_size(const compiler::Compiled& compiled) {
+  int64_t bytes = 0;
+  for (const std::string& object : compiled.program.objects) bytes += std::ssize(object);
+  return bytes;
+}
+
+void memory_stats(MemoryStatsArgs& args) {
+  const compiler::Compiled& compiled = args.self->info->compiled();
+  MemoryStatsArgs::Sizes sizes{.code = code_size(compiled), .temporary = compiled.program.arena_bytes};
+  for (const Type& type : compiled.parameters) sizes.arguments += type.bytes();
+  for (size_t i = 0; i < compiled.results.size(); ++i) {
+    sizes.outputs += compiled.results[i].bytes();
+    if (compiled.program.result_aliases[i] >= 0) sizes.aliased += compiled.results[i].bytes();
+  }
+  args.device = sizes;
+  args.host = {};
+  args.peak = sizes.arguments + sizes.outputs - sizes.aliased + sizes.temporary;
+  args.total = args.peak;
+  for (const Tensor& constant : compiled.program.constants) args.total += constant.type().bytes();
+}
+
+NamedValue cost_property(std::string_view name, double cost) {
+  NamedValue value{{sizeof value}, text(name), NamedValue::Type::Float};
+  value.real = static_cast<float>(cost);
+  value.size = 1;
+  return value;
+}
+
+void define_queries(Api& api) {
+  const auto one = [](auto& args) { args.result = 1; };
+  define(api.executable_replica_count, one);
+  define(api.executable_partition_count, one);
+  define(api.executable_name, [](auto& args) { args.result = text(args.self->info->compiled().name); });
+  const auto fingerprint = [](auto& args) { args.result = text(args.self->info->fingerprint); };
+  define(api.executable_fingerprint, fingerprint);
+  define(api.loaded_fingerprint, fingerprint);
+  define(api.executable_compile_options,
+         [](auto& args) { args.result = hand_over(args.self->info->compile_options); });
+  define(api.executable_optimised_program, [](auto& args) { optimised_program(args); });
+
+  define(api.executable_output_count, [](auto& args) { args.result = args.self->info->result_types.size(); });
+  define(api.executable_output_types,
+         [](auto& args) { args.result = span(args.self->info->result_elements); });
+  define(api.executable_output_dims, [](auto& args) {
+    const ExecutableInfo& info = *args.self->info;
+    args.result = {info.result_ranks.size(), info.result_dims.data(), info.result_ranks.data()};
+  });
+  define(api.executable_output_memory_kinds,
+         [](auto& args) { args.result = args.self->info->result_kinds.view(); });
+  define(api.executable_parameter_memory_kinds,
+         [](auto& args) { args.result = args.self->info->parameter_kinds.view(); });
+
+  define(api.executable_code_size, [](auto& args) { args.result = code_size(args.self->info->compiled()); });
+  define(api.executable_memory_stats, [](auto& args) { memory_stats(args); });
+  define(api.executable_cost_analysis,
+         [](auto& args) { args.result = {args.self->info->costs.size(), args.self->info->costs.data()}; });
+}
+
+}  // namespace
+
+void TextList::add(std::string_view text) {
+  data.push_back(text.data());
+  sizes.push_back(text.size());
+}
+
+ExecutableInfo::ExecutableInfo(compiler::Compiled program, const Options& options,
+                               std::string compile_options)
+    : executable(std::make_shared<compiler::Executable>(std::move(program), options)),
+      compile_options(std::move(compile_options)),
+      result_layouts(compiled().results),
+      parameter_layouts(compiled().parameters) {
+  const compiler::Compiled& loaded = compiled();
+  uint64_t hash = hash_bytes(loaded.source.data(), loaded.source.size());
+  for (const std::string& object : loaded.program.objects)
+    hash = hash_bytes(object.data(), object.size(), hash);
+  fingerprint = compiler::to_hex(hash);
+  costs = {cost_property("flops", loaded.cost.flops),
+           cost_property("transcendentals", loaded.cost.transcendentals),
+           cost_property("bytes accessed", loaded.cost.bytes_accessed)};
+
+  for (size_t i = 0; i < loaded.results.size(); ++i) {
+    const Type& type = loaded.results[i];
+    result_types.push_back(std::make_shared<Type>(type));
+    result_elements.push_back(buffer_type(type.element));
+    result_dims.insert(result_dims.end(), type.dims.begin(), type.dims.end());
+    result_ranks.push_back(type.dims.size());
+    result_kind_ids.push_back(memory_kind_id(loaded.result_memory_kinds[i]));
+    result_kinds.add(kMemoryKinds[result_kind_ids.back()]);
+  }
+  for (size_t i = 0; i < loaded.parameters.size(); ++i) parameter_kinds.add(kMemoryKinds[0]);
+}
+
+void define_executable_functions(Api& api) {
+  define(api.client_compile, [](auto& args) { compile(args); });
+  define(api.client_deserialise, [](auto& args) { deserialise(args); });
+  define(api.executable_serialise, [](auto& args) {
+    args.result =
+        hand_over(compiler::serialise(args.self->info->compiled(), args.self->info->compile_options));
+  });
+  define_release(api.executable_destroy);
+  define_queries(api);
+
+  define_release(api.loaded_destroy);
+  define(api.loaded_executable, [](auto& args) { args.result = new Executable{args.self->info}; });
+  define(api.loaded_delete, [](auto& args) { args.self->deleted = true; });
+  define(api.loaded_is_deleted, [](auto& args) { args.result = args.self->deleted; });
+  define(api.loaded_devices, [](auto& args) { args.result = {&args.self->device, 1}; });
+  define(api.loaded_logical_devices, [](auto& args) {
+    static constexpr LogicalDevice kOnlyDevice{0, 0};
+    args.result = {&kOnlyDevice, 1};
+  });
+  define(api.loaded_device_assignment, [](auto& args) {
+    args.result = hand_over(serialise_device_assignment(args.self->device->description.id));
+  });
+}
+
+}  // namespace ferrule::pjrt

@@ -1,0 +1,127 @@
+// What the C API's handles are in Ferrule. The host destroys a client after all that was made from it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "compiler/executable.h"
+#include "pjrt/api.h"
+#include "runtime/buffer.h"
+#include "runtime/device.h"
+
+namespace ferrule::pjrt {
+
+struct Event {
+  runtime::EventPtr event;
+};
+
+/// All are the machine's one memory; the first is the default.
+inline constexpr std::array<std::string_view, 3> kMemoryKinds = {"device", "pinned_host", "unpinned_host"};
+
+/// The position in kMemoryKinds; an empty name is the default. Throws InvalidArgument.
+int memory_kind_id(std::string_view name);
+
+struct DeviceMemory : Memory {
+  Device* device = nullptr;
+  int id = 0;
+  int kind_id = 0;
+  std::string name;
+  std::mutex mutex;
+  std::map<const void*, std::shared_ptr<void>> user_data;
+};
+
+struct DeviceDescription {
+  int id = 0;
+  std::string name;
+  std::string debug_name;
+};
+
+struct Device {
+  explicit Device(int id);
+
+  DeviceDescription description;
+  std::array<DeviceMemory, kMemoryKinds.size()> memories;
+  std::vector<Memory*> memory_handles;
+  runtime::Device worker;
+};
+
+struct Client {
+  explicit Client(int device_count);
+  /// Throws InvalidArgument.
+  Device& device(int64_t id);
+
+  std::string platform_version;
+  std::deque<Device> devices;
+  std::vector<Device*> device_handles;
+  std::vector<Memory*> memory_handles;
+};
+
+struct Buffer : runtime::Buffer {
+  Buffer(DeviceMemory& memory, std::shared_ptr<const Type> type, runtime::Contents contents)
+      : runtime::Buffer(std::move(type), std::move(contents)), memory(&memory) {}
+
+  DeviceMemory* memory;
+};
+
+/// Ferrule's only layout: row-major.
+struct Layout {
+  int64_t rank = 0;
+};
+
+/// The layouts of an executable's parameters or results.
+struct LayoutList {
+  explicit LayoutList(const std::vector<Type>& types);
+
+  std::vector<Layout> layouts;
+  std::vector<Layout*> handles;
+};
+
+/// A list of strings with static storage, in the API's form.
+struct TextList {
+  void add(std::string_view text);
+  Texts view() const { return {data.size(), data.data(), sizes.data()}; }
+
+  std::vector<const char*> data;
+  std::vector<size_t> sizes;
+};
+
+/// An executable, and the answers to the host's questions, which must live as long as its handles.
+struct ExecutableInfo {
+  ExecutableInfo(compiler::Compiled compiled, const Options& options, std::string compile_options);
+
+  const compiler::Compiled& compiled() const { return executable->compiled(); }
+
+  std::shared_ptr<const compiler::Executable> executable;
+  /// The host's serialised CompileOptionsProto.
+  std::string compile_options;
+  std::string fingerprint;
+  std::vector<NamedValue> costs;
+  /// Shared with result buffers, which must not keep the code alive.
+  std::vector<std::shared_ptr<const Type>> result_types;
+  std::vector<int> result_kind_ids;
+  std::vector<BufferType> result_elements;
+  Dims result_dims;
+  std::vector<size_t> result_ranks;
+  TextList result_kinds;
+  TextList parameter_kinds;
+  LayoutList result_layouts;
+  LayoutList parameter_layouts;
+};
+
+struct Executable {
+  std::shared_ptr<const ExecutableInfo> info;
+};
+
+struct LoadedExecutable {
+  std::shared_ptr<const ExecutableInfo> info;
+  Device* device = nullptr;
+  std::atomic<bool> deleted = false;
+};
+
+}  // namespace ferrule::pjrt
