@@ -1,0 +1,228 @@
+#include "runtime/cpu/fft_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "runtime/cpu/isa.h"
+
+namespace ferrule::runtime::cpu {
+namespace {
+
+/// The transform of `Radix` numbers, in place. V is T or a vector of it.
+template <int Radix, typename V, typename T>
+[[gnu::always_inline]] inline void butterfly(V* re, V* im, const std::complex<T>* roots) {
+  if constexpr (Radix == 2) {
+    const V r = re[0] - re[1];
+    const V i = im[0] - im[1];
+    re[0] += re[1], im[0] += im[1];
+    re[1] = r, im[1] = i;
+  } else if constexpr (Radix == 4) {
+    const V even_re = re[0] + re[2], even_im = im[0] + im[2], a_re = re[0] - re[2], a_im = im[0] - im[2];
+    const V odd_re = re[1] + re[3], odd_im = im[1] + im[3], b_re = re[1] - re[3], b_im = im[1] - im[3];
+    re[0] = even_re + odd_re, im[0] = even_im + odd_im;
+    re[1] = a_re + b_im, im[1] = a_im - b_re;
+    re[2] = even_re - odd_re, im[2] = even_im - odd_im;
+    re[3] = a_re - b_im, im[3] = a_im + b_re;
+  } else {
+    // Inputs k and Radix - k meet conjugate roots, so their sum takes the cosine and their difference the
+    // sine.
+    constexpr int kHalf = Radix / 2;
+    V sum_re[kHalf], sum_im[kHalf], difference_re[kHalf], difference_im[kHalf];
+    const V first_re = re[0], first_im = im[0];
+#pragma GCC unroll 8
+    for (int k = 1; k <= kHalf; ++k) {
+      sum_re[k - 1] = re[k] + re[Radix - k], difference_re[k - 1] = re[k] - re[Radix - k];
+      sum_im[k - 1] = im[k] + im[Radix - k], difference_im[k - 1] = im[k] - im[Radix - k];
+      re[0] += sum_re[k - 1], im[0] += sum_im[k - 1];
+    }
+#pragma GCC unroll 8
+    for (int j = 1; j <= kHalf; ++j) {
+      V a_re = first_re, a_im = first_im, b_re{}, b_im{};
+#pragma GCC unroll 8
+      for (int k = 1; k <= kHalf; ++k) {
+        const std::complex<T> root = roots[j * k % Radix];
+        a_re += root.real() * sum_re[k - 1], a_im += root.real() * sum_im[k - 1];
+        b_re -= root.imag() * difference_im[k - 1], b_im += root.imag() * difference_re[k - 1];
+      }
+      re[j] = a_re + b_re, im[j] = a_im + b_im;
+      re[Radix - j] = a_re - b_re, im[Radix - j] = a_im - b_im;
+    }
+  }
+}
+
+template <typename T, int Bytes, int Radix>
+struct StageKernel {
+  using Stage = typename FftPlan<T>::Stage;
+
+  [[gnu::always_inline]] static void run(const Stage* stage, Lines<T> from, Lines<T> to, int64_t stride) {
+    const int64_t count = stage->count;
+    const std::complex<T>* roots = stage->factors.data();
+    for (int64_t p = 0; p < count; ++p) {
+      const std::complex<T>* twiddles = p == 0 ? nullptr : roots + Radix + p * (Radix - 1);
+      const Lines<T> in{from.re + p * stride, from.im + p * stride};
+      const Lines<T> out{to.re + p * Radix * stride, to.im + p * Radix * stride};
+      int64_t q = 0;
+      if constexpr (Bytes > 16) q = sweep<Bytes>(in, count * stride, out, stride, q, roots, twiddles);
+      q = sweep<16>(in, count * stride, out, stride, q, roots, twiddles);
+      sweep<sizeof(T)>(in, count * stride, out, stride, q, roots, twiddles);
+    }
+  }
+
+  /// Does the butterflies from `q` on that fill vectors of `Width` bytes, and returns where it stopped.
+  template <int Width>
+  [[gnu::always_inline]] static int64_t sweep(Lines<T> in, int64_t gap, Lines<T> out, int64_t stride,
+                                              int64_t q, const std::complex<T>* roots,
+                                              const std::complex<T>* twiddles) {
+    using Vector = typename VectorOf<T, Width>::Type;
+    // The same with its natural alignment, which is all that survives as a template's argument.
+    typedef T Local __attribute__((vector_size(Width)));  // NOLINT(modernize-use-using)
+    constexpr int kLanes = Width / sizeof(T);
+    for (; q + kLanes <= stride; q += kLanes) {
+      Local re[Radix];
+      Local im[Radix];
+#pragma GCC unroll 16
+      for (int k = 0; k < Radix; ++k) {
+        re[k] = *reinterpret_cast<const Vector*>(in.re + k * gap + q);
+        im[k] = *reinterpret_cast<const Vector*>(in.im + k * gap + q);
+      }
+      butterfly<Radix>(re, im, roots);
+#pragma GCC unroll 16
+      for (int j = 0; j < Radix; ++j) {
+        if (j > 0 && twiddles) {
+          const std::complex<T> w = twiddles[j - 1];
+          const Local rotated = re[j] * w.real() - im[j] * w.imag();
+          im[j] = re[j] * w.imag() + im[j] * w.real();
+          re[j] = rotated;
+        }
+        *reinterpret_cast<Vector*>(out.re + j * stride + q) = re[j];
+        *reinterpret_cast<Vector*>(out.im + j * stride + q) = im[j];
+      }
+    }
+    return q;
+  }
+};
+
+/// Adds a stage for each time that `Radix` divides `length`, and returns what is left of it.
+template <typename T, int Radix>
+int64_t add_stages(int64_t length, std::vector<typename FftPlan<T>::Stage>& stages) {
+  for (; length % Radix == 0; length /= Radix) {
+    auto& stage = stages.emplace_back();
+    stage.radix = Radix;
+    stage.count = length / Radix;
+    // The transform is bound by memory, so vectors wider than AVX2's gain nothing.
+    stage.run = &Portable::entry<StageKernel<T, Portable::kVectorBytes, Radix>>;
+    if (host_isa() != Isa::Portable) stage.run = &Avx2::entry<StageKernel<T, Avx2::kVectorBytes, Radix>>;
+  }
+  return length;
+}
+
+template <typename T>
+void fill_factors(typename FftPlan<T>::Stage& stage) {
+  stage.factors.reserve(stage.radix + stage.count * (stage.radix - 1));
+  for (int j = 0; j < stage.radix; ++j) stage.factors.emplace_back(unit_root(j, stage.radix));
+  for (int64_t p = 0; p < stage.count; ++p) {
+    for (int j = 1; j < stage.radix; ++j)
+      stage.factors.emplace_back(unit_root(p * j, stage.count * stage.radix));
+  }
+}
+
+/// The least product of twos, threes and fives that is at least `least`.
+int64_t smooth_length(int64_t least) {
+  int64_t best = 2 * least;
+  for (int64_t fives = 1; fives < best; fives *= 5) {
+    for (int64_t odd = fives; odd < best; odd *= 3) {
+      int64_t length = odd;
+      while (length < least) length *= 2;
+      best = std::min(best, length);
+    }
+  }
+  return best;
+}
+
+template <typename T>
+void multiply(Lines<T> data, int64_t lines, const std::vector<std::complex<T>>& factors) {
+  for (size_t i = 0; i < factors.size(); ++i) {
+    const std::complex<T> w = factors[i];
+    T* __restrict re = data.re + i * lines;
+    T* __restrict im = data.im + i * lines;
+    for (int64_t l = 0; l < lines; ++l) {
+      const T rotated = re[l] * w.real() - im[l] * w.imag();
+      im[l] = re[l] * w.imag() + im[l] * w.real();
+      re[l] = rotated;
+    }
+  }
+}
+
+}  // namespace
+
+std::complex<double> unit_root(int64_t index, int64_t length) {
+  // Quarter turns are taken out exactly, which leaves a small angle and so a small error.
+  const int64_t quarters = (4 * index + length / 2) / length;
+  const double angle = std::numbers::pi / 2 * static_cast<double>(4 * index - quarters * length) / length;
+  const double c = std::cos(angle);
+  const double s = std::sin(angle);
+  const std::complex<double> turned[] = {{c, -s}, {-s, -c}, {-c, s}, {s, c}};
+  return turned[quarters % 4];
+}
+
+template <typename T>
+FftPlan<T>::FftPlan(int64_t length) : length_(length) {
+  int64_t rest = add_stages<T, 4>(length, stages_);
+  rest = add_stages<T, 2>(rest, stages_);
+  rest = add_stages<T, 3>(rest, stages_);
+  rest = add_stages<T, 5>(rest, stages_);
+  rest = add_stages<T, 7>(rest, stages_);
+  rest = add_stages<T, 11>(rest, stages_);
+  if (rest > 1) {
+    stages_.clear();
+    plan_bluestein();
+  }
+  for (Stage& stage : stages_) fill_factors<T>(stage);
+}
+
+/// As jk = (j^2 + k^2 - (k - j)^2) / 2, the transform is a convolution between two products with a chirp.
+template <typename T>
+void FftPlan<T>::plan_bluestein() {
+  const int64_t padded = smooth_length(2 * length_ - 1);
+  padded_ = std::make_unique<FftPlan>(padded);
+  std::vector<T> memory(4 * padded);
+  Lines<T> filter{&memory[0], &memory[padded]};
+  Lines<T> spare{&memory[2 * padded], &memory[3 * padded]};
+  for (int64_t i = 0, square = 0; i < length_; square = (square + 2 * i + 1) % (2 * length_), ++i) {
+    const std::complex<double> chirp = unit_root(square, 2 * length_);
+    chirp_.emplace_back(chirp);
+    filter.re[i] = filter.re[(padded - i) % padded] = chirp.real() / padded;
+    filter.im[i] = filter.im[(padded - i) % padded] = -chirp.imag() / padded;
+  }
+  padded_->forward(filter, spare, 1);
+  for (int64_t i = 0; i < padded; ++i) filter_.emplace_back(filter.re[i], filter.im[i]);
+}
+
+template <typename T>
+void FftPlan<T>::forward(Lines<T>& data, Lines<T>& spare, int64_t lines) const {
+  if (padded_) {
+    multiply(data, lines, chirp_);
+    std::fill(data.re + length_ * lines, data.re + capacity() * lines, 0);
+    std::fill(data.im + length_ * lines, data.im + capacity() * lines, 0);
+    padded_->forward(data, spare, lines);
+    multiply(data, lines, filter_);
+    data = data.exchanged();
+    padded_->forward(data, spare, lines);
+    data = data.exchanged();
+    multiply(data, lines, chirp_);
+    return;
+  }
+  int64_t stride = lines;
+  for (const Stage& stage : stages_) {
+    stage.run(&stage, data, spare, stride);
+    std::swap(data, spare);
+    stride *= stage.radix;
+  }
+}
+
+template class FftPlan<float>;
+template class FftPlan<double>;
+
+}  // namespace ferrule::runtime::cpu

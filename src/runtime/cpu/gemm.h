@@ -1,0 +1,60 @@
+// The matrix product, for any strides, on f32, f64, c64 and c128.
+//
+// The result is cut into tiles that threads compute independently. A tile copies a part of b that fits the
+// level-2 cache into panels, and streams the rows of a past them. How the sum is ordered depends on the
+// length of the sum alone, so results do not depend on the number of threads.
+#pragma once
+
+#include "base/element_type.h"
+#include "runtime/cpu/gemm_kernels.h"
+
+namespace ferrule::runtime::cpu {
+
+/// c[m, n] = a[m, k] * b[k, n]. Sizes are positive.
+struct GemmShape {
+  ElementType element = ElementType::F32;
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  Strides a;
+  Strides b;
+  Strides c;
+  Update update = Update::Assign;
+};
+
+class Gemm {
+ public:
+  /// Chooses tiles on the assumption that `batch` such products share the pool.
+  explicit Gemm(const GemmShape& shape, int64_t batch = 1, Isa isa = host_isa());
+
+  int64_t tile_count() const { return row_tiles_ * column_tiles_; }
+  /// An estimate.
+  double tile_cycles() const { return cycles(row_tiles_, column_tiles_); }
+  void run_tile(int64_t tile, const void* a, const void* b, void* c) const;
+  /// Runs all tiles on the pool.
+  void run(const void* a, const void* b, void* c) const;
+
+ private:
+  template <typename T>
+  class Tile;
+
+  void transpose();
+  void choose_tiles(int64_t batch);
+  double cycles(int64_t row_tiles, int64_t column_tiles) const;
+  bool packs_a() const { return shape_.a.column != 1; }
+  bool packs_b(int64_t rows) const;
+
+  GemmShape shape_;
+  Isa isa_;
+  /// Whether `shape_` describes the transposed product, which takes its operands the other way round.
+  bool transposed_ = false;
+  /// Elements in a vector, and columns in a panel.
+  int64_t lanes_ = 1;
+  int64_t panel_ = 1;
+  /// How much of the sum is done in one pass over a tile.
+  int64_t depth_ = 1;
+  int64_t row_tiles_ = 1;
+  int64_t column_tiles_ = 1;
+};
+
+}  // namespace ferrule::runtime::cpu
