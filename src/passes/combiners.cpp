@@ -1,0 +1,181 @@
+#include <algorithm>
+
+#include "eval/evaluate.h"
+#include "passes/passes.h"
+#include "passes/query.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+using namespace ir;
+
+/// Rebuilds a region with one scalar value for each element of each of its small arrays.
+class Flattener {
+ public:
+  /// For each of several arrays, its elements.
+  using Arrays = std::vector<Values>;
+
+  explicit Flattener(Region& target) : b_(target) {}
+
+  /// Nothing where an op has no scalar form.
+  std::optional<Arrays> flatten(const Region& source, const Arrays& arguments) {
+    Arrays elements(source.value_count());
+    const auto elements_of = [&](const Values& values) {
+      Arrays arrays;
+      for (Value value : values) arrays.push_back(elements[value]);
+      return arrays;
+    };
+    for (size_t i = 0; i < arguments.size(); ++i) elements[source.parameters()[i]] = arguments[i];
+    for (const Op& op : source.ops()) {
+      const auto too_large = [&](Value value) { return source.type(value).size() > kMaxElements; };
+      if (std::ranges::any_of(op.results, too_large)) return std::nullopt;
+      if (op.location) b_.set_location(op.location);
+      std::optional<Arrays> results = flatten(source, op, elements_of(op.operands));
+      if (!results) return std::nullopt;
+      for (size_t i = 0; i < results->size(); ++i) elements[op.results[i]] = std::move((*results)[i]);
+    }
+    return elements_of(source.results());
+  }
+
+ private:
+  static constexpr int64_t kMaxElements = 64;
+
+  std::optional<Arrays> flatten(const Region& source, const Op& op, const Arrays& operands) {
+    if (is_elementwise(op.opcode)) return Arrays{map(op, operands, source.type(op.result()))};
+    switch (op.opcode) {
+      case Opcode::Constant:
+      case Opcode::Iota: return Arrays{split(eval::evaluate(op, {}, source.types(op.results))[0])};
+      case Opcode::Broadcast:
+      case Opcode::Concatenate:
+      case Opcode::Pad:
+      case Opcode::Reshape:
+      case Opcode::Reverse:
+      case Opcode::Slice:
+      case Opcode::Transpose: return Arrays{move(source, op, operands)};
+      case Opcode::Barrier: return operands;
+      case Opcode::Case: return choose(op, operands);
+      case Opcode::Reduce:
+        if (source.type(op.result()).size() != 1) return std::nullopt;
+        return fold(op.regions[0], operands);
+      default: return std::nullopt;
+    }
+  }
+
+  Values map(const Op& op, const Arrays& operands, const Type& type) {
+    Values results;
+    for (int64_t i = 0; i < type.size(); ++i) {
+      Values scalars;
+      for (const Values& operand : operands) scalars.push_back(operand[i]);
+      results.push_back(b_.add(op.opcode, std::move(scalars), type.with_dims({}), op.attributes));
+    }
+    return results;
+  }
+
+  Values split(const Tensor& tensor) {
+    const Type scalar = tensor.type().with_dims({});
+    Values results;
+    for (int64_t i = 0; i < tensor.type().size(); ++i) {
+      results.push_back(b_.constant(Tensor(scalar, tensor.data() + i * scalar.bytes())));
+    }
+    return results;
+  }
+
+  /// Finds where elements go by running the op on their ids.
+  static Values move(const Region& source, const Op& op, const Arrays& operands) {
+    eval::Tensors ids;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      ids.emplace_back(source.type(op.operands[i]).with_element(ElementType::I32), operands[i].data());
+    }
+    const Tensor moved =
+        eval::evaluate(op, ids, {source.type(op.result()).with_element(ElementType::I32)})[0];
+    Values results;
+    for (int64_t i = 0; i < moved.type().size(); ++i) results.push_back(moved.integer(i));
+    return results;
+  }
+
+  std::optional<Arrays> choose(const Op& op, const Arrays& operands) {
+    const Value index = operands[0][0];
+    const Arrays captures(operands.begin() + 1, operands.end());
+    std::optional<Arrays> chosen = flatten(op.regions.back(), captures);
+    for (size_t branch = 0; chosen && branch + 1 < op.regions.size(); ++branch) {
+      const std::optional<Arrays> results = flatten(op.regions[branch], captures);
+      if (!results) return std::nullopt;
+      const Value taken = b_.compare("EQ", index, b_.full_integer(b_.type(index), branch));
+      for (size_t i = 0; i < results->size(); ++i) {
+        Values& elements = (*chosen)[i];
+        for (size_t j = 0; j < elements.size(); ++j)
+          elements[j] = b_.select(taken, (*results)[i][j], elements[j]);
+      }
+    }
+    return chosen;
+  }
+
+  std::optional<Arrays> fold(const Region& combiner, const Arrays& operands) {
+    const size_t count = operands.size() / 2;
+    std::optional<Arrays> totals = Arrays(operands.begin() + count, operands.end());
+    for (size_t position = 0; totals && position < operands[0].size(); ++position) {
+      for (size_t i = 0; i < count; ++i) totals->push_back({operands[i][position]});
+      totals = flatten(combiner, *totals);
+    }
+    return totals;
+  }
+
+  Builder b_;
+};
+
+void flatten(Region& region) {
+  if (is_scalar_region(region)) return;
+  Region flat;
+  Flattener::Arrays arguments;
+  for (Value parameter : region.parameters())
+    arguments.push_back({flat.add_parameter(region.type(parameter))});
+  const std::optional<Flattener::Arrays> arrays = Flattener(flat).flatten(region, arguments);
+  if (!arrays) return;
+  Values results;
+  for (const Values& elements : *arrays) results.push_back(elements[0]);
+  flat.set_results(std::move(results));
+  region = remove_dead_code(std::move(flat));
+}
+
+/// Converts every operand that the op's last region combines to that region's types.
+void promote_operands(Builder& b, Op& op) {
+  const Types types = op.regions.back().types(op.regions.back().results());
+  const size_t count = types.size();
+  const size_t first = op.opcode == Opcode::SelectAndScatter ? 1 : 0;
+  for (size_t i = 0; i < count; ++i) {
+    for (const size_t operand : {first + i, op.operands.size() - count + i}) {
+      op.operands[operand] = b.convert(op.operands[operand], types[i].element);
+    }
+  }
+}
+
+bool accumulates_narrow_floats(const Op& op, const Type& type) {
+  if (op.opcode != Opcode::Reduce && op.opcode != Opcode::ReduceWindow) return false;
+  const std::optional<Opcode> combiner = binary_combiner(op.regions[0]);
+  return (combiner == Opcode::Add || combiner == Opcode::Multiply) && is_float(type.element) &&
+         bit_width(type.element) < 32;
+}
+
+Replacement normalise(Builder& b, Op& op, const Types& types) {
+  if (class_of(op.opcode) != OpClass::Combining) return std::nullopt;
+  for (Region& region : op.regions) flatten(region);
+  if (op.opcode == Opcode::Sort) return std::nullopt;
+  if (!accumulates_narrow_floats(op, types[0])) {
+    promote_operands(b, op);
+    return std::nullopt;
+  }
+  const Type wide{ElementType::F32, {}};
+  const Opcode combiner = op.regions[0].ops()[0].opcode;
+  op.regions[0] = b.make_region(
+      {wide, wide}, [&](Builder& inner, const Values& pair) { return Values{inner.apply(combiner, pair)}; });
+  promote_operands(b, op);
+  return Values{
+      b.convert(b.append(std::move(op), {types[0].with_element(wide.element)})[0], types[0].element)};
+}
+
+}  // namespace
+
+Region normalise_combiners(Region region) { return rewrite(std::move(region), normalise); }
+
+}  // namespace ferrule::passes

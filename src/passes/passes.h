@@ -1,0 +1,52 @@
+// The passes that `lower_for_cpu` strings together. Each also works on nested regions. All but
+// `inline_calls` take a region without calls, and all but `remove_dead_code` may leave dead ops behind.
+#pragma once
+
+#include "base/options.h"
+#include "ir/graph.h"
+
+namespace ferrule::passes {
+
+/// The entry point with every call replaced by its callee. Throws ResourceExhausted, before doing any work,
+/// where the result would be too large or too deep.
+ir::Region inline_calls(const ir::Module& module);
+
+/// Also removes the carried values, invariants, captures and variadic operands that nothing needs.
+ir::Region remove_dead_code(ir::Region region);
+
+/// Afterwards only control flow and external ops use arrays without elements, and only they and constants
+/// make them.
+ir::Region remove_empty_arrays(ir::Region region);
+
+ir::Region remove_barriers(ir::Region region);
+
+/// Makes the regions of combining ops scalar and elementwise where possible, and moves the promotion of
+/// their operands outside. Sums and products of narrow floats accumulate in f32.
+ir::Region normalise_combiners(ir::Region region);
+
+/// Value numbering, constant folding, algebraic identities and range analysis, in one forward sweep.
+ir::Region simplify(ir::Region region, const Options& options);
+
+/// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants.
+ir::Region unroll_loops(ir::Region region);
+
+/// Moves work that is the same in every iteration in front of its loop.
+ir::Region hoist_invariants(ir::Region region);
+
+/// Gives each `rng` a source of fresh bits, which is an effect, so that no pass merges or moves two of them.
+ir::Region expand_rng(ir::Region region);
+
+/// Replaces convolutions with dots over windows.
+ir::Region expand_convolutions(ir::Region region);
+
+/// Replaces what the back end does not know, convolutions and the ops of `lower_to_library` aside, with
+/// what it does. Takes normalised combiners and no empty arrays.
+ir::Region decompose(ir::Region region);
+
+/// Replaces each reduce and scatter whose region is not scalar and elementwise with a sequential loop.
+ir::Region serialise_combiners(ir::Region region);
+
+/// Makes two stages of each reduction with few results and many inputs. The split depends on shapes alone.
+ir::Region split_reductions(ir::Region region);
+
+}  // namespace ferrule::passes

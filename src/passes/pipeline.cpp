@@ -1,0 +1,59 @@
+#include "passes/pipeline.h"
+
+#include "ir/text.h"
+#include "passes/library/lower_to_library.h"
+#include "passes/passes.h"
+#include "passes/query.h"
+
+namespace ferrule::passes {
+
+using namespace ir;
+
+Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
+  Region region = inline_calls(module);
+  module = {};
+  dump.stage("inline-calls", [&] { return print(region); });
+
+  const auto run = [&](std::string_view name, const auto& pass) {
+    region = pass(std::move(region));
+    dump.stage(name, [&] { return print(region); });
+  };
+  const auto has = [&](Opcode opcode) {
+    return any_op(region, [&](const Op& op) { return op.opcode == opcode; });
+  };
+  const auto clean_up = [&] {
+    if (!options.enabled(Optimisation::Simplify)) return run("remove-dead-code", remove_dead_code);
+    run("simplify", [&](Region input) { return remove_dead_code(simplify(std::move(input), options)); });
+  };
+  const auto use_libraries = [&](Region input) { return lower_to_library(std::move(input), options); };
+
+  if (has_empty_arrays(region)) run("remove-empty-arrays", remove_empty_arrays);
+  if (has(Opcode::Rng)) run("expand-rng", expand_rng);
+  run("normalise-combiners", normalise_combiners);
+  clean_up();
+
+  if (has(Opcode::While)) {
+    if (options.enabled(Optimisation::UnrollLoops)) run("unroll-loops", unroll_loops);
+    if (options.enabled(Optimisation::HoistInvariants)) run("hoist-invariants", hoist_invariants);
+    clean_up();
+  }
+
+  run("lower-to-library", use_libraries);
+  if (has(Opcode::Convolution)) {
+    run("expand-convolutions", expand_convolutions);
+    run("lower-to-library", use_libraries);
+  }
+  run("decompose", decompose);
+  if (any_op(region, has_general_combiner)) run("serialise-combiners", serialise_combiners);
+  if (has_empty_arrays(region)) run("remove-empty-arrays", remove_empty_arrays);
+  if (options.enabled(Optimisation::SplitReductions)) run("split-reductions", split_reductions);
+  clean_up();
+
+  if (has(Opcode::Barrier)) {
+    run("remove-barriers", remove_barriers);
+    run("remove-dead-code", remove_dead_code);
+  }
+  return region;
+}
+
+}  // namespace ferrule::passes

@@ -1,0 +1,37 @@
+// Questions that several passes ask about ops and values.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace ferrule::passes {
+
+/// These two look into nested regions as well.
+bool any_op(const ir::Region& region, const std::function<bool(const ir::Op&)>& predicate);
+bool has_empty_arrays(const ir::Region& region);
+
+/// The one element of a constant of size 1 or of a broadcast of one; otherwise null.
+const Tensor* splat_of(const ir::Region& region, ir::Value value);
+/// The same as a real number. Integers of more than 53 bits are rounded.
+std::optional<double> number_of(const ir::Region& region, ir::Value value);
+
+/// Whether a region holds only scalar constants and elementwise ops on scalars.
+bool is_scalar_region(const ir::Region& region);
+/// Whether the op is a reduce or a scatter whose region is not such a one.
+bool has_general_combiner(const ir::Op& op);
+/// The opcode of a region that only applies one binary op to its two parameters, in either order.
+std::optional<ir::Opcode> binary_combiner(const ir::Region& region);
+
+/// values[begin], ..., values[begin + count - 1].
+ir::Values subrange(const ir::Values& values, size_t begin, size_t count);
+ir::Values join(ir::Values front, const ir::Values& back);
+using ferrule::join;
+
+/// The position of a value in a list, or the list's length where it is absent.
+int64_t index_of(const Dims& list, int64_t value);
+/// The permutation that undoes another.
+Dims inverse(const Dims& permutation);
+
+}  // namespace ferrule::passes

@@ -1,0 +1,103 @@
+#include <algorithm>
+
+#include "eval/evaluate.h"
+#include "passes/passes.h"
+#include "passes/query.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+using namespace ir;
+
+/// With more results than this, the results alone give every thread work.
+constexpr int64_t kMaxResults = 1024;
+/// A chunk covers about this many neighbouring elements, and at least kMinChunk inputs of each result.
+constexpr int64_t kChunkElements = 8192;
+constexpr int64_t kMinChunk = 128;
+constexpr int64_t kMinChunks = 8;
+
+/// Values from which each chunk may start without changing the result: the inits where they are idempotent,
+/// and otherwise the identity of the combiner, if it has a known one.
+std::optional<Values> chunk_inits(Builder& b, const Region& combiner, const Values& inits) {
+  eval::Tensors constants;
+  for (Value init : inits) {
+    if (const Tensor* constant = splat_of(b.region(), init)) constants.push_back(*constant);
+  }
+  const Type type = b.type(inits[0]);
+  switch (binary_combiner(combiner).value_or(Opcode::Constant)) {
+    case Opcode::Add: return Values{b.full(type, -0.0)};
+    case Opcode::Xor: return Values{b.full(type, 0)};
+    case Opcode::Multiply: return Values{b.full(type, 1)};
+    case Opcode::And:
+    case Opcode::Maximum:
+    case Opcode::Minimum:
+    case Opcode::Or: return inits;
+    default: break;
+  }
+  if (constants.size() != inits.size()) return std::nullopt;
+  eval::Tensors twice = constants;
+  twice.insert(twice.end(), constants.begin(), constants.end());
+  if (eval::evaluate(combiner, twice) != constants) return std::nullopt;
+  return inits;
+}
+
+/// A divisor of `extent` near `wanted` if there is one, which spares the remainder a loop of its own.
+int64_t chunk_length(int64_t extent, int64_t wanted) {
+  if (wanted >= extent) return extent;
+  for (int64_t length = wanted; length <= std::min(2 * wanted, extent); ++length) {
+    if (extent % length == 0) return length;
+  }
+  for (int64_t length = wanted; 4 * length >= wanted && length > 0; --length) {
+    if (extent % length == 0) return length;
+  }
+  return wanted;
+}
+
+Replacement split(Builder& b, Op& op, const Types& types) {
+  if (op.opcode != Opcode::Reduce) return std::nullopt;
+  const Dims dims = b.type(op.operands[0]).dims;
+  const Dims axes = op.attributes.dims("dimensions");
+  if (axes.empty() || types[0].size() > kMaxResults) return std::nullopt;
+  int64_t interleaved = 1;
+  for (int64_t axis : other_axes(dims.size(), axes)) interleaved *= axis > axes[0] ? dims[axis] : 1;
+  int64_t wanted = std::max(kChunkElements / interleaved, kMinChunk);
+  if (product(pick(dims, axes)) < kMinChunks * wanted) return std::nullopt;
+
+  const size_t count = types.size();
+  const Region& combiner = op.regions[0];
+  const std::optional<Values> inits = chunk_inits(b, combiner, subrange(op.operands, count, count));
+  if (!inits) return std::nullopt;
+
+  // A chunk is all of the reduced axes after axes[cut], and `length` steps along that one.
+  size_t cut = axes.size() - 1;
+  for (; dims[axes[cut]] < wanted && cut > 0; --cut) wanted = ceil_div(wanted, dims[axes[cut]]);
+  const int64_t axis = axes[cut];
+  const int64_t length = chunk_length(dims[axis], wanted);
+  Dims within_chunk(axes.begin() + cut, axes.end());
+  for (int64_t& inner : within_chunk) ++inner;
+  const auto reduce_chunks = [&](int64_t start, int64_t chunks, int64_t steps) {
+    Dims chunked = dims;
+    chunked[axis] = steps;
+    chunked.insert(chunked.begin() + axis, chunks);
+    Values inputs;
+    for (size_t i = 0; i < count; ++i) {
+      inputs.push_back(b.reshape(b.slice_axis(op.operands[i], axis, start, chunks * steps), chunked));
+    }
+    return b.reduce(inputs, *inits, within_chunk, combiner);
+  };
+  Values partial = reduce_chunks(0, dims[axis] / length, length);
+  if (const int64_t left = dims[axis] % length; left > 0) {
+    const Values rest = reduce_chunks(dims[axis] - left, 1, left);
+    for (size_t i = 0; i < count; ++i) partial[i] = b.concatenate({partial[i], rest[i]}, axis);
+  }
+  std::ranges::copy(partial, op.operands.begin());
+  op.attributes.set("dimensions", Dims(axes.begin(), axes.begin() + cut + 1));
+  return split(b, op, types);
+}
+
+}  // namespace
+
+Region split_reductions(Region region) { return rewrite(std::move(region), split); }
+
+}  // namespace ferrule::passes
