@@ -16,7 +16,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 STEM = f"{PROJECT['name']}-{PROJECT['version']}"
 DIST_INFO = f"{STEM}.dist-info"
 TAG = "py3-none-manylinux_{}_{}_x86_64".format(*NEWEST_GLIBC)
-STATIC_PACKAGES = ("llvmdev",)
+STATIC_PACKAGES = ("llvmdev", "openblas")
 LARGEST_WHEEL = 70_000_000
 
 
