@@ -1,3 +1,5 @@
+#include "passes/combiners.h"
+
 #include <algorithm>
 
 #include "eval/evaluate.h"
@@ -175,6 +177,29 @@ Replacement normalise(Builder& b, Op& op, const Types& types) {
 }
 
 }  // namespace
+
+std::optional<Values> neutral_inits(Builder& b, const Region& combiner, const Values& inits) {
+  eval::Tensors constants;
+  for (Value init : inits) {
+    if (const Tensor* constant = splat_of(b.region(), init)) constants.push_back(*constant);
+  }
+  const Type type = b.type(inits[0]);
+  switch (binary_combiner(combiner).value_or(Opcode::Constant)) {
+    case Opcode::Add: return Values{b.full(type, -0.0)};
+    case Opcode::Xor: return Values{b.full(type, 0)};
+    case Opcode::Multiply: return Values{b.full(type, 1)};
+    case Opcode::And:
+    case Opcode::Maximum:
+    case Opcode::Minimum:
+    case Opcode::Or: return inits;
+    default: break;
+  }
+  if (constants.size() != inits.size() || !is_scalar_region(combiner)) return std::nullopt;
+  eval::Tensors twice = constants;
+  twice.insert(twice.end(), constants.begin(), constants.end());
+  if (eval::evaluate(combiner, twice) != constants) return std::nullopt;
+  return inits;
+}
 
 Region normalise_combiners(Region region) { return rewrite(std::move(region), normalise); }
 

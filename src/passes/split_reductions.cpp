@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "eval/evaluate.h"
+#include "passes/combiners.h"
 #include "passes/passes.h"
 #include "passes/query.h"
 #include "passes/rewrite.h"
@@ -16,31 +16,6 @@ constexpr int64_t kMaxResults = 1024;
 constexpr int64_t kChunkElements = 8192;
 constexpr int64_t kMinChunk = 128;
 constexpr int64_t kMinChunks = 8;
-
-/// Values from which each chunk may start without changing the result: the inits where they are idempotent,
-/// and otherwise the identity of the combiner, if it has a known one.
-std::optional<Values> chunk_inits(Builder& b, const Region& combiner, const Values& inits) {
-  eval::Tensors constants;
-  for (Value init : inits) {
-    if (const Tensor* constant = splat_of(b.region(), init)) constants.push_back(*constant);
-  }
-  const Type type = b.type(inits[0]);
-  switch (binary_combiner(combiner).value_or(Opcode::Constant)) {
-    case Opcode::Add: return Values{b.full(type, -0.0)};
-    case Opcode::Xor: return Values{b.full(type, 0)};
-    case Opcode::Multiply: return Values{b.full(type, 1)};
-    case Opcode::And:
-    case Opcode::Maximum:
-    case Opcode::Minimum:
-    case Opcode::Or: return inits;
-    default: break;
-  }
-  if (constants.size() != inits.size()) return std::nullopt;
-  eval::Tensors twice = constants;
-  twice.insert(twice.end(), constants.begin(), constants.end());
-  if (eval::evaluate(combiner, twice) != constants) return std::nullopt;
-  return inits;
-}
 
 /// A divisor of `extent` near `wanted` if there is one, which spares the remainder a loop of its own.
 int64_t chunk_length(int64_t extent, int64_t wanted) {
@@ -66,7 +41,7 @@ Replacement split(Builder& b, Op& op, const Types& types) {
 
   const size_t count = types.size();
   const Region& combiner = op.regions[0];
-  const std::optional<Values> inits = chunk_inits(b, combiner, subrange(op.operands, count, count));
+  const std::optional<Values> inits = neutral_inits(b, combiner, subrange(op.operands, count, count));
   if (!inits) return std::nullopt;
 
   // A chunk is all of the reduced axes after axes[cut], and `length` steps along that one.

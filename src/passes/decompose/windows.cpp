@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "passes/combiners.h"
 #include "passes/decompose/decompose.h"
 #include "passes/query.h"
 
@@ -101,10 +102,11 @@ Values decompose_reduce_window(Builder& b, const Op& op, const Types& types) {
   Dims interior = attributes.dims("base_dilations");
   for (int64_t& holes : interior) --holes;
   const Values inits = subrange(op.operands, count, count);
+  const Values padding = neutral_inits(b, op.regions[0], inits).value_or(inits);
   Values windows;
   for (size_t i = 0; i < count; ++i) {
     const Value padded =
-        b.pad(op.operands[i], inits[i], attributes.dims("low"), attributes.dims("high"), interior);
+        b.pad(op.operands[i], padding[i], attributes.dims("low"), attributes.dims("high"), interior);
     windows.push_back(b.window(padded, attributes.dims("window_dimensions"),
                                attributes.dims("window_strides"), attributes.dims("window_dilations")));
   }
