@@ -1,0 +1,227 @@
+// Dots become strided matrix products, which read through transposes and slices without a copy.
+#include <algorithm>
+
+#include "passes/library/lowerings.h"
+
+namespace ferrule::passes::library {
+namespace {
+
+using namespace ir;
+
+/// An array as a strided part of the dense value `base`.
+struct View {
+  Value base = 0;
+  int64_t offset = 0;
+  Dims strides;
+};
+
+/// The strides of the same elements under other dimensions, unless that would merge axes that lie apart.
+std::optional<Dims> reshaped_strides(const Dims& dims, const Dims& strides, const Dims& new_dims) {
+  Dims result(new_dims.size());
+  int64_t axis = dims.size();
+  // A run of `room` evenly spaced elements that no new axis has taken yet.
+  int64_t room = 1;
+  int64_t stride = 1;
+  for (int64_t i = new_dims.size() - 1; i >= 0; --i) {
+    while (room % new_dims[i] != 0) {
+      if (dims[--axis] == 1) continue;
+      if (room == 1) stride = strides[axis];
+      if (strides[axis] != stride * room) return std::nullopt;
+      room *= dims[axis];
+    }
+    result[i] = stride;
+    stride *= new_dims[i];
+    room /= new_dims[i];
+  }
+  return result;
+}
+
+View dense_view(const Region& region, Value value) { return {value, 0, strides_of(region.type(value).dims)}; }
+
+/// Looks through at most `depth` ops that only move data.
+View deep_view(const Region& region, Value value, int depth = 6) {
+  const Op* op = region.producer(value);
+  if (!op || depth == 0 || op->operands.size() != 1 || class_of(op->opcode) != OpClass::Movement) {
+    return dense_view(region, value);
+  }
+  View view = deep_view(region, op->operands[0], depth - 1);
+  const Dims& from = region.type(op->operands[0]).dims;
+  const Dims& dims = region.type(value).dims;
+  const Op* source = region.producer(view.base);
+  std::optional<Dims> strides;
+  if (op->opcode == Opcode::Transpose) {
+    strides = pick(view.strides, op->attributes.dims("permutation"));
+  } else if (op->opcode == Opcode::Reshape) {
+    strides = reshaped_strides(from, view.strides, dims);
+  } else if (op->opcode == Opcode::Broadcast) {
+    strides.emplace(dims.size());
+    for (size_t axis = 0; axis < from.size(); ++axis) {
+      if (from[axis] > 1) (*strides)[op->attributes.dims("dimensions")[axis]] = view.strides[axis];
+    }
+  } else if (op->opcode == Opcode::Slice && (!source || source->opcode == Opcode::CustomCall)) {
+    // Any other source might never be stored whole, were it not for this view.
+    strides = view.strides;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      view.offset += op->attributes.dims("starts")[axis] * view.strides[axis];
+      if (dims[axis] > 1) (*strides)[axis] *= op->attributes.dims("strides")[axis];
+    }
+  }
+  return strides ? View{view.base, view.offset, *strides} : dense_view(region, value);
+}
+
+/// How many of the last axes are evenly spaced, and so act as one, under both sets of strides.
+size_t merging_axes(const Dims& sizes, const Dims& strides, const Dims& other_strides) {
+  size_t first = sizes.size() - 1;
+  while (first > 0 && strides[first - 1] == strides[first] * sizes[first] &&
+         other_strides[first - 1] == other_strides[first] * sizes[first]) {
+    --first;
+  }
+  return sizes.size() - first;
+}
+
+/// Free axes that do not merge become batch axes, if that leaves matrices of a decent size.
+bool merges_enough(const Dims& sizes, const Dims& strides, const Dims& other_strides) {
+  const size_t count = merging_axes(sizes, strides, other_strides);
+  return count == sizes.size() || product({sizes.end() - count, sizes.end()}) >= 64;
+}
+
+/// One operand, with its axes that are longer than 1 by role.
+struct Side {
+  Value value = 0;
+  Dims dims;
+  Dims batch;
+  Dims free;
+  Dims contracting;
+  /// Where its free axes are in the result.
+  Dims result_axes;
+  View view;
+
+  Side(const Region& region, const Op& op, int operand, int64_t first_result_axis)
+      : value(op.operands[operand]),
+        dims(region.type(value).dims),
+        batch(op.attributes.dims(operand == 0 ? "lhs_batch" : "rhs_batch")),
+        contracting(op.attributes.dims(operand == 0 ? "lhs_contracting" : "rhs_contracting")) {
+    for (const int64_t axis : other_axes(dims.size(), join(batch, contracting))) {
+      if (dims[axis] > 1) {
+        free.push_back(axis);
+        result_axes.push_back(first_result_axis);
+      }
+      ++first_result_axis;
+    }
+    std::erase_if(contracting, [&](int64_t axis) { return dims[axis] == 1; });
+  }
+
+  Dims free_sizes() const { return pick(dims, free); }
+
+  bool suits(const Dims& strides, const Dims& result_strides) const {
+    const Dims summed = pick(strides, contracting);
+    return merging_axes(pick(dims, contracting), summed, summed) == contracting.size() &&
+           merges_enough(free_sizes(), pick(strides, free), pick(result_strides, result_axes)) &&
+           (summed.back() == 1 || strides[free.back()] == 1);
+  }
+
+  /// Copies the operand only where its layout leaves no choice. `inner` is then the axes that come last.
+  void choose_view(Builder& builder, ElementType element, const Dims& result_strides, const Dims& inner) {
+    value = builder.convert(value, element);
+    view = deep_view(builder.region(), value);
+    if (suits(view.strides, result_strides)) return;
+    view = dense_view(builder.region(), value);
+    if (suits(view.strides, result_strides)) return;
+    const Dims permutation = join(other_axes(dims.size(), inner), inner);
+    const Dims strides = strides_of(pick(dims, permutation));
+    view.base = builder.transpose(value, permutation);
+    for (size_t i = 0; i < permutation.size(); ++i) view.strides[permutation[i]] = strides[i];
+  }
+};
+
+/// Generated loops win on small matrices, and where an element takes part in only a few products.
+bool worth_a_call(int64_t m, int64_t n, int64_t k) {
+  Dims sorted{m, n, k};
+  std::ranges::sort(sorted);
+  return sorted[0] > 1 && k > 2 && sorted[1] > 8 && static_cast<double>(m) * n * k > 16 * 16 * 16;
+}
+
+/// The strides of an array of `dims` that is stored with its long axes in this order.
+Dims strides_in_order(const Dims& dims, const Dims& order) {
+  const Dims ordered = strides_of(pick(dims, order));
+  Dims strides(dims.size());
+  for (size_t i = 0; i < order.size(); ++i) strides[order[i]] = ordered[i];
+  return strides;
+}
+
+Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result_strides) {
+  Dims sizes;
+  Dims a;
+  Dims b;
+  Dims c;
+  const auto add_batch_axis = [&](int64_t size, int64_t a_stride, int64_t b_stride, int64_t c_stride) {
+    if (size == 1) return;
+    sizes.push_back(size);
+    a.push_back(a_stride);
+    b.push_back(b_stride);
+    c.push_back(c_stride);
+  };
+  for (size_t i = 0; i < lhs.batch.size(); ++i) {
+    add_batch_axis(lhs.dims[lhs.batch[i]], lhs.view.strides[lhs.batch[i]], rhs.view.strides[rhs.batch[i]],
+                   result_strides[i]);
+  }
+  Dims matrix_sizes;
+  for (const Side* side : {&lhs, &rhs}) {
+    const Dims free = side->free_sizes();
+    const Dims own = pick(side->view.strides, side->free);
+    const Dims written = pick(result_strides, side->result_axes);
+    const size_t outer = free.size() - merging_axes(free, own, written);
+    for (size_t i = 0; i < outer; ++i)
+      add_batch_axis(free[i], side == &lhs ? own[i] : 0, side == &rhs ? own[i] : 0, written[i]);
+    matrix_sizes.push_back(product({free.begin() + outer, free.end()}));
+  }
+  matrix_sizes.push_back(product(pick(lhs.dims, lhs.contracting)));
+  return {{"sizes", join(sizes, matrix_sizes)},
+          {"a_offset", lhs.view.offset},
+          {"a_strides", join(a, pick(lhs.view.strides, {lhs.free.back(), lhs.contracting.back()}))},
+          {"b_offset", rhs.view.offset},
+          {"b_strides", join(b, pick(rhs.view.strides, {rhs.contracting.back(), rhs.free.back()}))},
+          {"c_strides", join(c, pick(result_strides, {lhs.result_axes.back(), rhs.result_axes.back()}))}};
+}
+
+}  // namespace
+
+std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order) {
+  ElementType element = computed_as(type.element);
+  if ((!is_float(element) && !is_complex(element)) || type.size() == 0) return std::nullopt;
+  Side lhs(builder.region(), op, 0, op.attributes.dims("lhs_batch").size());
+  Side rhs(builder.region(), op, 1, lhs.dims.size() - op.attributes.dims("lhs_contracting").size());
+  if (!worth_a_call(product(lhs.free_sizes()), product(rhs.free_sizes()),
+                    product(pick(lhs.dims, lhs.contracting)))) {
+    return std::nullopt;
+  }
+  for (const Type& operand : builder.region().types(op.operands)) {
+    if (is_complex(operand.element) && !is_complex(element)) return std::nullopt;
+    if (part_type(operand.element) == ElementType::F64)
+      element = is_complex(element) ? ElementType::C128 : ElementType::F64;
+  }
+
+  Dims natural = order;
+  std::ranges::sort(natural);
+  Dims result_strides = strides_in_order(type.dims, order);
+  const auto writes_well = [&](const Side& side) {
+    const Dims written = pick(result_strides, side.result_axes);
+    return merges_enough(side.free_sizes(), written, written);
+  };
+  const bool reorders = order != natural && writes_well(lhs) && writes_well(rhs) &&
+                        (order.back() == lhs.result_axes.back() || order.back() == rhs.result_axes.back());
+  if (!reorders) result_strides = strides_in_order(type.dims, natural);
+
+  lhs.choose_view(builder, element, result_strides, join(lhs.free, lhs.contracting));
+  rhs.choose_view(builder, element, result_strides, join(rhs.contracting, rhs.free));
+  const Type stored{element, reorders ? pick(type.dims, order) : type.dims};
+  const Value call = builder.custom_call("ferrule.matmul", {lhs.view.base, rhs.view.base}, {stored},
+                                         describe_product(lhs, rhs, result_strides))[0];
+  const Value converted = builder.convert(call, type.element);
+  if (!reorders) return Product{converted};
+  Dims back = sequence(0, order.size());
+  std::ranges::sort(back, {}, [&](int64_t axis) { return order[axis]; });
+  return Product{builder.reshape(builder.transpose(converted, back), type.dims), converted};
+}
+
+}  // namespace ferrule::passes::library

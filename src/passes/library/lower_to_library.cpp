@@ -1,0 +1,115 @@
+#include "passes/library/lower_to_library.h"
+
+#include <map>
+
+#include "passes/library/lowerings.h"
+
+namespace ferrule::passes {
+namespace {
+
+using namespace ir;
+using namespace library;
+
+Dims long_axes(const Dims& dims) {
+  Dims axes = sequence(0, dims.size());
+  std::erase_if(axes, [&](int64_t axis) { return dims[axis] == 1; });
+  return axes;
+}
+
+/// The transposes that follow a dot, which a library can do for nothing as it writes the product.
+struct Reordering {
+  Dims order;
+  /// The position of the last of them, or the dot's own.
+  int last = 0;
+};
+
+/// For each dot, by its position.
+std::map<int, Reordering> find_reorderings(const Region& region) {
+  constexpr int kUnused = -1;
+  constexpr int kShared = -2;
+  std::vector<int> user(region.value_count(), kUnused);
+  const std::vector<Op>& ops = region.ops();
+  for (int position = 0; position < ops.size(); ++position) {
+    for (const Value operand : ops[position].operands)
+      user[operand] = user[operand] == kUnused ? position : kShared;
+  }
+  for (const Value result : region.results()) user[result] = kShared;
+
+  std::map<int, Reordering> reorderings;
+  for (int position = 0; position < ops.size(); ++position) {
+    if (ops[position].opcode != Opcode::Dot) continue;
+    Value value = ops[position].result();
+    Reordering reordering{long_axes(region.type(value).dims), position};
+    for (; user[value] >= 0; value = ops[user[value]].result()) {
+      const Op& next = ops[user[value]];
+      const Dims& dims = region.type(value).dims;
+      const Dims axes = long_axes(dims);
+      if (next.opcode == Opcode::Transpose) {
+        Dims origins(dims.size(), -1);
+        for (size_t i = 0; i < axes.size(); ++i) origins[axes[i]] = reordering.order[i];
+        reordering = {pick(origins, next.attributes.dims("permutation")), user[value]};
+        std::erase(reordering.order, -1);
+        continue;
+      }
+      if (next.opcode != Opcode::Reshape) break;
+      const Dims& reshaped = region.type(next.result()).dims;
+      if (pick(reshaped, long_axes(reshaped)) != pick(dims, axes)) break;
+    }
+    reorderings[position] = reordering;
+  }
+  return reorderings;
+}
+
+Replacement lower_always(Builder& builder, const Op& op, const Types& types) {
+  if (op.opcode == Opcode::Sort) return lower_sort(builder, op);
+  if (op.opcode == Opcode::TopK) return lower_top_k(builder, op, types);
+  if (op.opcode == Opcode::Fft) return builder.custom_call("ferrule.fft", op.operands, types, op.attributes);
+  if (op.opcode != Opcode::CustomCall) return std::nullopt;
+  const std::string& target = op.attributes.text("target");
+  if (target == "ApproxTopK") return lower_approximate_top_k(builder, op, types);
+  if (target == "Qr") return lower_qr(builder, op, types);
+  if (target == "ProductOfElementaryHouseholderReflectors")
+    return lower_householder_product(builder, op, types);
+  return std::nullopt;
+}
+
+Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types) {
+  if (op.opcode == Opcode::Convolution) return lower_convolution(builder, op, types[0]);
+  if (op.opcode == Opcode::Cholesky) return lower_cholesky(builder, op, types[0]);
+  if (op.opcode == Opcode::TriangularSolve) return lower_triangular_solve(builder, op, types[0]);
+  return std::nullopt;
+}
+
+}  // namespace
+
+Region lower_to_library(Region region, const Options& options) {
+  const bool libraries = options.enabled(Optimisation::Libraries);
+  const std::map<int, Reordering> reorderings = find_reorderings(region);
+  // By the position of the transpose whose result they already are.
+  std::map<int, Value> reordered_products;
+  Region result;
+  Builder builder(result);
+  const Values parameters = add_parameters(result, region.types(region.parameters()));
+  int position = -1;
+  result.set_results(replay(std::move(region), builder, parameters, [&](Op op, Types types) -> Values {
+    if (const auto found = reordered_products.find(++position); found != reordered_products.end()) {
+      return {builder.reshape(found->second, types[0].dims)};
+    }
+    if (class_of(op.opcode) == OpClass::Control) {
+      for (Region& inner : op.regions) inner = lower_to_library(std::move(inner), options);
+    }
+    if (libraries && op.opcode == Opcode::Dot) {
+      const Reordering& reordering = reorderings.at(position);
+      if (const std::optional<Product> product = lower_dot(builder, op, types[0], reordering.order)) {
+        if (product->reordered) reordered_products[reordering.last] = *product->reordered;
+        return {product->result};
+      }
+    }
+    Replacement replacement = lower_always(builder, op, types);
+    if (!replacement && libraries) replacement = lower_if_faster(builder, op, types);
+    return replacement ? *replacement : builder.append(std::move(op), std::move(types));
+  }));
+  return result;
+}
+
+}  // namespace ferrule::passes

@@ -1,0 +1,36 @@
+// The parts of `lower_to_library`. Each takes an op whose operands are values of the builder's region.
+// src/runtime/cpu/calls.h describes the calls that they make.
+#pragma once
+
+#include <optional>
+
+#include "passes/rewrite.h"
+
+namespace ferrule::passes::library {
+
+/// The type in which a library computes a result of this type: floats narrower than 32 bits are widened.
+constexpr ElementType computed_as(ElementType element) {
+  return is_float(element) && bit_width(element) < 32 ? ElementType::F32 : element;
+}
+
+struct Product {
+  ir::Value result;
+  /// The same with its axes in the order that was asked for, and without those of size 1.
+  std::optional<ir::Value> reordered;
+};
+
+/// `order` lists the result's axes that are longer than 1, in the order in which its user wants them. Gives
+/// nothing where generated loops are better, as do the next three.
+std::optional<Product> lower_dot(ir::Builder& builder, const ir::Op& op, const Type& type, const Dims& order);
+Replacement lower_convolution(ir::Builder& builder, const ir::Op& op, const Type& type);
+Replacement lower_cholesky(ir::Builder& builder, const ir::Op& op, const Type& type);
+Replacement lower_triangular_solve(ir::Builder& builder, const ir::Op& op, const Type& type);
+
+ir::Values lower_qr(ir::Builder& builder, const ir::Op& op, const Types& types);
+ir::Values lower_householder_product(ir::Builder& builder, const ir::Op& op, const Types& types);
+
+ir::Values lower_sort(ir::Builder& builder, const ir::Op& op);
+ir::Values lower_top_k(ir::Builder& builder, const ir::Op& op, const Types& types);
+ir::Values lower_approximate_top_k(ir::Builder& builder, const ir::Op& op, const Types& types);
+
+}  // namespace ferrule::passes::library
