@@ -97,9 +97,11 @@ void convert_element(ElementType from, const std::byte* source, ElementType to, 
   } else if (is_float(from) || is_complex(from) || part_type(to) == ElementType::F64) {
     store_complex(to, target, load_complex(from, source));
   } else if (const int64_t value = load_integer(from, source); is_float(part_type(to))) {
-    store_real(
-        to, target,
-        is_signed(from) ? static_cast<float>(value) : static_cast<float>(static_cast<uint64_t>(value)));
+    // Bits that a double cannot hold leave a sticky bit, so that the result is rounded once.
+    const bool negative = is_signed(from) && value < 0;
+    uint64_t magnitude = negative ? -static_cast<uint64_t>(value) : value;
+    if (magnitude >> 53 != 0) magnitude = (magnitude | ((magnitude & 0x7ff) + 0x7ff)) >> 11 << 11;
+    store_real(to, target, negative ? -static_cast<double>(magnitude) : static_cast<double>(magnitude));
   } else {
     store_bits(to, target, to == ElementType::Bool ? value != 0 : value);
   }
@@ -110,7 +112,9 @@ uint64_t total_order_key(ElementType type, const std::byte* data) {
   if (is_signed(type)) return bits ^ uint64_t{1} << (bit_width(type) - 1);
   if (!is_float(type)) return bits;
   const FloatFormat& format = float_format(type);
-  if (format.non_finite == NonFinite::NanIsNegativeZero && bits == format.nan_bits()) return 0;
+  if (format.non_finite == NonFinite::NanIsNegativeZero && (bits & format.sign_mask()) != 0) {
+    return -bits & format.magnitude_mask();  // The NaN comes first.
+  }
   return bits & format.sign_mask() ? ~bits & format.magnitude_mask() : bits | format.sign_mask();
 }
 

@@ -1,5 +1,6 @@
 #include "plan/elementwise.h"
 
+#include "base/float_format.h"
 #include "kernel/bits.h"
 #include "plan/elementwise/kinds.h"
 
@@ -89,14 +90,17 @@ Element lower_elementwise(kernel::Dag& dag, const ir::Region& region, const ir::
       };
       return {choose(&Element::real), is_complex(to) ? choose(&Element::imag) : kernel::kNoNode};
     }
-    case Opcode::Abs:
-    case Opcode::Negate:
-      // Only the sign bit changes, so there is nothing to round.
-      if (from == ElementType::BF16 || from == ElementType::F16) {
-        return {(op.opcode == Opcode::Abs ? first & 0x7fff : first ^ 0x8000).id()};
-      }
-      break;
+    case Opcode::Compare:
+      if (!is_float(from) || !op.attributes.flag("total_order")) break;
+      return {lower_compare(op, total_order_key(first, from), total_order_key({dag, operands[1].real}, from))
+                  .id()};
     default: break;
+  }
+  if (is_float(from) && bit_width(from) < 32 && float_format(from).has_infinity()) {
+    // These need neither widening nor rounding.
+    if (op.opcode == Opcode::Abs) return {(first & float_format(from).magnitude_mask()).id()};
+    if (op.opcode == Opcode::Negate) return {(first ^ float_format(from).sign_mask()).id()};
+    if (op.opcode == Opcode::ReducePrecision) return {reduce_precision(op, first, from).id()};
   }
   if (is_complex(from)) {
     std::vector<Complex> values;

@@ -99,14 +99,19 @@ Complex operator*(Complex a, Complex b) {
 
 Complex operator/(Complex a, Complex b) {
   // Smith's method, after turning both by a right angle where that makes the divisor's real part larger.
-  const Expr is_huge = at_least(larger_part(a), larger_part(b)) > a.real.pick(0x1p126, 0x1p1022);
-  const Expr scale = select(is_huge, 0.5, a.real.constant(1));
+  // Each is scaled just enough that no sum overflows and no product that matters is flushed.
+  const auto scale = [](Complex z) {
+    const Expr size = larger_part(z);
+    const Expr up = select(size < size.pick(0x1p-60, 0x1p-500), size.pick(0x1p48, 0x1p200), size.constant(1));
+    return select(size > size.pick(0x1p126, 0x1p1022), 0.5, up);
+  };
   const Expr turn = abs(b.real) < abs(b.imag);
-  const Complex n = scaled(select(turn, {a.imag, -a.real}, a), scale);
-  const Complex d = scaled(select(turn, {b.imag, -b.real}, b), scale);
+  const Complex n = scaled(select(turn, {a.imag, -a.real}, a), scale(a));
+  const Complex d = scaled(select(turn, {b.imag, -b.real}, b), scale(b));
   const Expr ratio = d.imag / d.real;
   const Expr divisor = d.real + d.imag * ratio;
-  const Complex quotient{(n.real + n.imag * ratio) / divisor, (n.imag - n.real * ratio) / divisor};
+  const Complex quotient =
+      scaled({(n.real + n.imag * ratio) / divisor, (n.imag - n.real * ratio) / divisor}, scale(b) / scale(a));
 
   // As in C, infinities and zeros give a limit where that formula gives two NaNs.
   const auto direction = [](Complex z) {

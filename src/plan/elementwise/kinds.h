@@ -23,6 +23,11 @@ Expr lower_integer(const ir::Op& op, ElementType type, const std::vector<Expr>& 
 Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& operands);
 Element lower_complex(const ir::Op& op, const std::vector<Complex>& operands);
 
+/// A signed integer that orders stored floats as IEEE 754's totalOrder does.
+Expr total_order_key(Expr stored, ElementType type);
+/// Works on the stored bits of a float type that has infinities.
+Expr reduce_precision(const ir::Op& op, Expr stored, ElementType type);
+
 /// The result of a compare op, in which `less` and `less_or_equal` order the operands.
 Expr lower_compare(const ir::Op& op, Expr a, Expr b, kernel::Op less = kernel::Op::Lt,
                    kernel::Op less_or_equal = kernel::Op::Le);

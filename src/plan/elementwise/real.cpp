@@ -1,40 +1,44 @@
 #include "kernel/math/real.h"
 
-#include <cmath>
-
 #include "base/float_format.h"
 #include "kernel/bits.h"
 #include "plan/elementwise/kinds.h"
 
 namespace ferrule::plan {
-namespace {
 
 using ir::Opcode;
 using kernel::low_bits;
 using kernel::Op;
-using kernel::math::kInfinity;
 
-/// A signed integer that orders floats as IEEE 754's totalOrder does.
-Expr total_order_key(Expr x) { return x.bits() ^ (apply(Op::AShr, x.bits(), bit_width(x.type()) - 1) >> 1); }
-
-/// Rounds to nearest even, then sends what lies outside the normal range to zero or to infinity.
-Expr reduce_precision(Expr x, const FloatFormat& format, int64_t exponent_bits, int64_t mantissa_bits) {
-  Expr result = x;
-  if (mantissa_bits < format.mantissa_bits) {
-    const int dropped = x.mantissa_bits() - static_cast<int>(mantissa_bits);
-    result =
-        ((x.bits() + low_bits(dropped - 1) + (x.bits() >> dropped & 1)) & ~low_bits(dropped)).as(x.type());
-  }
-  if (exponent_bits < format.exponent_bits) {
-    const int bias = (1 << (exponent_bits - 1)) - 1;
-    const Expr overflows = abs(result) >= std::ldexp(1, bias + 1);
-    const Expr underflows = abs(result) < std::ldexp(1, 1 - bias);
-    result = copy_sign(select(overflows, kInfinity, select(underflows, 0, result)), x);
-  }
-  return select(is_nan(x), x, result);
+Expr total_order_key(Expr stored, ElementType type) {
+  const FloatFormat& format = float_format(type);
+  // The sign moves to the top, and a negative number has its other bits flipped.
+  const Expr bits = stored.bits() << (bit_width(stored.type()) - bit_width(type));
+  const int top = bit_width(bits.type()) - 1;
+  if (!format.has_sign) return bits ^ kernel::sign_bit(bits.type());
+  const Expr negative = apply(Op::AShr, bits, top);
+  const Expr key = bits ^ (negative >> 1);
+  if (format.non_finite != NonFinite::NanIsNegativeZero) return key;
+  return select(bits == format.nan_bits(), bits, key - negative);
 }
 
-}  // namespace
+Expr reduce_precision(const ir::Op& op, Expr stored, ElementType type) {
+  const FloatFormat& format = float_format(type);
+  const Expr original = stored.bits() & format.magnitude_mask();
+  Expr magnitude = original;
+  if (const int64_t dropped = format.mantissa_bits - op.attributes.integer("mantissa_bits"); dropped > 0) {
+    magnitude = (magnitude + low_bits(dropped - 1) + (magnitude >> dropped & 1)) & ~low_bits(dropped);
+  }
+  if (const int64_t exponent_bits = op.attributes.integer("exponent_bits");
+      exponent_bits < format.exponent_bits) {
+    const int highest = (1 << (exponent_bits - 1)) - 1;
+    const Expr exponent = magnitude >> format.mantissa_bits;
+    magnitude = select(exponent > format.bias + highest, format.overflow_bits(),
+                       select(exponent <= format.bias - highest, 0, magnitude));
+  }
+  const Expr result = (magnitude | (stored.bits() & format.sign_mask())).as(stored.type());
+  return select(original > format.overflow_bits(), stored, result);
+}
 
 Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& operands) {
   const Expr a = operands.front();
@@ -46,9 +50,7 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Cbrt: return cbrt(a);
     case Opcode::Ceil: return apply(Op::Ceil, a);
     case Opcode::Clamp: return apply(Op::Min, apply(Op::Max, operands[1], a), b);
-    case Opcode::Compare:
-      if (op.attributes.flag("total_order")) return lower_compare(op, total_order_key(a), total_order_key(b));
-      return lower_compare(op, a, b);
+    case Opcode::Compare: return lower_compare(op, a, b);
     case Opcode::Cos: return cos(a);
     case Opcode::Divide: return a / b;
     case Opcode::Erf: return erf(a);
@@ -67,9 +69,7 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Multiply: return a * b;
     case Opcode::Negate: return -a;
     case Opcode::Power: return pow(a, b);
-    case Opcode::ReducePrecision:
-      return reduce_precision(a, float_format(type), op.attributes.integer("exponent_bits"),
-                              op.attributes.integer("mantissa_bits"));
+    case Opcode::ReducePrecision: return reduce_precision(op, a, a.pick(ElementType::F32, ElementType::F64));
     case Opcode::Remainder: return remainder(a, b);
     case Opcode::RoundAway: return round_away(a);
     case Opcode::RoundEven: return apply(Op::RoundEven, a);

@@ -1,0 +1,38 @@
+// Computes the nodes of a Dag as generated code does: for its target, and with denormals flushed.
+#pragma once
+
+#include <vector>
+
+#include "kernel/bits.h"
+#include "kernel/dag.h"
+#include "runtime/float_mode.h"
+
+namespace ferrule::kernel {
+
+/// With and without the instructions that formulas depend on.
+inline constexpr Target kTestTargets[] = {{}, {.vector_bytes = 64, .has_fma = true, .converts_half = true}};
+
+/// The bits of every node.
+inline std::vector<uint64_t> interpret(const Dag& dag, const std::vector<uint64_t>& parameters) {
+  const runtime::ScopedFloatMode flush;
+  std::vector<uint64_t> result(dag.size());
+  // Raw pointers, because this loop dominates tests that are compiled without optimisation.
+  uint64_t* values = result.data();
+  const Node* nodes = &dag[0];
+  std::array<uint64_t, 4> operands{};
+  uint64_t* operand_values = operands.data();
+  for (int id = 0, size = dag.size(); id < size; ++id) {
+    Node node = nodes[id];
+    if (node.op == Op::Parameter || node.op == Op::Constant) {
+      values[id] = node.op == Op::Constant ? node.payload : parameters[node.payload];
+      continue;
+    }
+    if (node.op == Op::MulAdd && dag.target().has_fma) node.op = Op::Fma;
+    const NodeId* ids = node.operands.data();
+    for (int i = 0; i < 4 && ids[i] != kNoNode; ++i) operand_values[i] = values[ids[i]];
+    values[id] = evaluate(node, nodes[ids[0]].type, operands);
+  }
+  return result;
+}
+
+}  // namespace ferrule::kernel
