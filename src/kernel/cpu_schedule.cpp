@@ -1,0 +1,128 @@
+#include "kernel/cpu_schedule.h"
+
+#include <algorithm>
+
+namespace ferrule::kernel {
+namespace {
+
+constexpr int kMaxLanes = 64;
+/// Enough trips for an even split among the threads of a small machine.
+constexpr int64_t kAmpleTasks = 16;
+constexpr int kMaxCandidates = 4;
+
+/// What varies along an axis.
+struct Body {
+  int cost = 0;
+  int widest_bytes = 1;
+  int accumulators = 0;
+};
+
+Body body_along(const Kernel& kernel, int nest, int axis) {
+  Body body;
+  for (NodeId id = 0; id < kernel.dag.size(); ++id) {
+    const Node& node = kernel.dag[id];
+    const bool folds_here =
+        node.op == Op::Fold && nest > 0 && kernel.folds()[kernel.fold_of(id)].nest == nest;
+    if (!folds_here && (kernel.dependence(id).axes & axis_bit(axis)) == 0) continue;
+    body.cost += std::min(info(node.op).cost, 2);
+    body.widest_bytes = std::max(body.widest_bytes, byte_width(node.type));
+    body.accumulators += node.op == Op::Fold;
+  }
+  if (nest > 0) return body;
+  for (const Store& store : kernel.stores) {
+    body.widest_bytes = std::max(body.widest_bytes, byte_width(kernel.dag.type(store.value)));
+  }
+  return body;
+}
+
+double point_count(const Nest& nest) {
+  double count = 1;
+  for (const Loop& loop : nest) count *= loop.extent;
+  return count;
+}
+
+/// Several registers side by side hide the latency of accumulators and of long chains.
+CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
+  const Loop& loop = kernel.nests[nest][position];
+  const Body body = body_along(kernel, nest, loop.axis);
+  const int native = std::min(kernel.dag.target().vector_bytes / body.widest_bytes, kMaxLanes);
+  int registers = body.cost <= 24 ? 4 : 2;
+  if (body.accumulators > 0) registers = std::clamp(8 / body.accumulators, 1, registers);
+  registers = std::min(registers, kMaxLanes / native);
+  if (loop.extent <= native * registers) return {position, static_cast<int>(loop.extent)};
+  if (body.accumulators == 0) registers = std::min(registers, point_count(kernel.nests[0]) >= 4096 ? 2 : 1);
+  const auto overlaps_much = [&](int lanes) {
+    return ceil_div(loop.extent, lanes) * lanes > 1.1 * loop.extent;
+  };
+  while (registers > 1 && overlaps_much(native * registers)) registers /= 2;
+  return {position, native * registers};
+}
+
+/// The outermost loop with ample trips, else the longest. Every task runs all that is outside its loop,
+/// so no fold may be there.
+int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
+  const Nest& nest = kernel.nests[0];
+  AxisSet folded = 0;
+  for (size_t i = 1; i < kernel.nests.size(); ++i) folded |= axes_of(kernel.nests[i]);
+  int best = -1;
+  int64_t best_trips = 1;
+  AxisSet inside = axes_of(nest);
+  for (int i = 0; i < nest.size() && best_trips < kAmpleTasks; inside &= ~axis_bit(nest[i++].axis)) {
+    for (size_t fold = 0; best >= 0 && fold < kernel.folds().size(); ++fold) {
+      if ((kernel.dependence(kernel.results_of(fold)[0]).axes & (inside | folded)) == 0) return best;
+    }
+    const int64_t trips =
+        ceil_div(nest[i].extent, schedule.vectors[0].loop == i ? schedule.vectors[0].lanes : 1);
+    if (!nest[i].may_split || trips <= best_trips) continue;
+    best = i;
+    best_trips = trips;
+  }
+  return best;
+}
+
+}  // namespace
+
+Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options) {
+  const auto build = [&](CpuSchedule schedule) {
+    Routine routine = widen(kernel, schedule);
+    const Estimate cost = estimate(routine, kernel.dag.target());
+    return Scheduled{std::move(schedule), std::move(routine), cost};
+  };
+  const bool vectorises = options.enabled(Optimisation::Vectorise);
+  CpuSchedule first{.vectors = std::vector<CpuSchedule::Vector>(kernel.nests.size()),
+                    .unroll_size = is_hot ? 64.0 : 0.0};
+  for (size_t nest = 0; vectorises && nest < kernel.nests.size(); ++nest) {
+    for (int i = kernel.nests[nest].size(); i-- > 0 && first.vectors[nest].loop < 0;) {
+      if (kernel.nests[nest][i].may_vectorise) first.vectors[nest] = choose_lanes(kernel, nest, i);
+    }
+  }
+  Scheduled best = build(first);
+
+  const auto is_irregular = [](const Instruction& instruction) {
+    return instruction.kind == Instruction::Gather || instruction.kind == Instruction::Scatter;
+  };
+  const bool is_plain = kernel.folds().empty() && std::ranges::none_of(best.routine.code, is_irregular) &&
+                        (kernel.nests[0].size() <= 1 || first.vectors[0].lanes >= 8);
+  if (vectorises && !is_plain && (is_hot || best.estimate.work > 2000)) {
+    for (size_t nest = 0; nest < kernel.nests.size(); ++nest) {
+      const int count = kernel.nests[nest].size();
+      const auto consider = [&](CpuSchedule::Vector vector) {
+        if (vector.loop == first.vectors[nest].loop) return;
+        CpuSchedule other = best.schedule;
+        other.vectors[nest] = vector;
+        if (Scheduled built = build(std::move(other)); built.estimate.work < 0.9 * best.estimate.work)
+          best = std::move(built);
+      };
+      consider({});
+      for (int i = count; i-- > std::max(count - kMaxCandidates, 0);) {
+        if (kernel.nests[nest][i].may_vectorise) consider(choose_lanes(kernel, nest, i));
+      }
+    }
+  }
+  if (best.estimate.work < 2 * kTaskWork || !options.enabled(Optimisation::Threads)) return best;
+  best.schedule.task_loop = choose_task_loop(kernel, best.schedule);
+  best.schedule.unroll_size = 32;
+  return build(best.schedule);
+}
+
+}  // namespace ferrule::kernel

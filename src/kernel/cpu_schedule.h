@@ -1,0 +1,22 @@
+// Chooses vectors, unrolling and the split among threads, from a few candidates by estimated run time.
+#pragma once
+
+#include "base/options.h"
+#include "kernel/widen.h"
+
+namespace ferrule::kernel {
+
+struct Scheduled {
+  CpuSchedule schedule;
+  Routine routine;
+  Estimate estimate;
+};
+
+/// Less work than this is not worth handing to another thread.
+inline constexpr double kTaskWork = 20'000;
+
+/// `is_hot` says that the kernel runs inside a loop of the program. Nothing here depends on the number
+/// of threads, and so no result does.
+Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options);
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,80 @@
+// A scheduled kernel: a flat list of SSA instructions with explicit vectors and properly nested loops.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "kernel/scalar.h"
+
+namespace ferrule::kernel {
+
+// Operands are positions in the list, or -1 where an optional one is absent. Offsets count elements of
+// the instruction's type; `offset` is a single I64. Loads give zero in lanes whose mask is false.
+//
+// X(enumerator)
+// clang-format off
+#define FERRULE_INSTRUCTIONS(X)                                                                              \
+  X(Compute)      /* `op`, on operands that all have the result's lanes. A Constant is the same in each */   \
+  X(Ramp)         /* lane i holds i * payload */                                                             \
+  X(Splat)        /* (scalar) */                                                                             \
+  X(Shuffle)      /* (vector): lane i takes lane pattern[i] */                                               \
+  X(Concat)       /* (vector, vector) */                                                                     \
+  X(Load)         /* (offset, mask?) from buffer `payload` */                                                \
+  X(Gather)       /* (offset, mask?, further offset of each lane) */                                         \
+  X(Store)        /* (offset, mask?, -, value) */                                                            \
+  X(Scatter)      /* (offset, mask?, further offset of each lane, value) */                                  \
+  X(Loop)         /* `payload` trips, at least one; its value is the I64 counter */                          \
+  X(UnrolledLoop)                                                                                            \
+  X(TaskLoop)     /* each call of the routine runs the part of the trips that it is given */                 \
+  X(Carry)        /* (loop, first value, next value), right after its loop or another carry */               \
+  X(End)          /* (loop). Values made in the last trip stay visible */
+// clang-format on
+
+struct Instruction {
+  enum Kind : uint8_t {
+#define X(id) id,
+    FERRULE_INSTRUCTIONS(X)
+#undef X
+  };
+
+  Kind kind = Compute;
+  Op op = Op::Constant;
+  Scalar type = Scalar::I64;
+  /// One lane is a scalar.
+  int lanes = 1;
+  std::array<int, 4> operands{-1, -1, -1, -1};
+  int64_t payload = 0;
+  std::vector<int> pattern;
+
+  bool is_loop() const { return kind == Loop || kind == UnrolledLoop || kind == TaskLoop; }
+  bool operator==(const Instruction&) const = default;
+};
+
+struct Routine {
+  std::vector<Instruction> code;
+
+  /// The trips of the task loop, or 0 where there is none.
+  int64_t task_count() const;
+  bool operator==(const Routine&) const = default;
+};
+
+struct RoutineHash {
+  size_t operator()(const Instruction& instruction) const;
+  size_t operator()(const Routine& routine) const;
+};
+
+struct Estimate {
+  /// Machine instructions of code.
+  double size = 0;
+  /// Additions' worth of run time: about two for each cycle.
+  double work = 0;
+};
+
+Estimate estimate(const Routine& routine, const Target& target);
+/// How many machine registers the instruction's value takes.
+int register_count(const Instruction& instruction, const Target& target);
+
+std::string to_string(const Routine& routine);
+
+}  // namespace ferrule::kernel

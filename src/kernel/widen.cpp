@@ -1,0 +1,458 @@
+#include "kernel/widen.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <iterator>
+
+#include "kernel/routine_builder.h"
+
+namespace ferrule::kernel {
+namespace {
+
+/// Up to this stride, loading everything between the lanes and shuffling beats a gather.
+constexpr int64_t kMaxShuffledStride = 4;
+
+using Ids = std::vector<int>;
+
+class Widener {
+ public:
+  Widener(const Kernel& kernel, const CpuSchedule& schedule)
+      : kernel_(kernel), schedule_(schedule), out_(kernel.dag.target()), scopes_(1) {}
+
+  Routine run() {
+    const Nest& nest = kernel_.nests[0];
+    const auto scan = std::ranges::find(kernel_.folds(), Fold::kScan, &Fold::nest);
+    const bool scans = scan != kernel_.folds().end();
+    for (int i = 0; i + scans < nest.size(); ++i) open(0, i, true);
+    if (scans) {
+      const Ids inits = values(scan->inits, vector_lanes());
+      open(0, nest.size() - 1, false);
+      const Ids next = step(*scan, carry(inits));
+      remember(scan - kernel_.folds().begin(), next);
+      store_all();
+      close(next);
+    } else {
+      store_all();
+    }
+    while (scopes_.size() > 1) close({});
+    return out_.finish();
+  }
+
+ private:
+  /// An open loop, and the nodes that depend on it but on none inside it.
+  struct Scope {
+    int axis = -1;
+    int lanes = 1;
+    int counter = -1;
+    /// The axis's value in the first lane.
+    int first = -1;
+    /// Where the last vector overlaps: how many leading lanes an earlier trip has covered.
+    int repeated = -1;
+    std::unordered_map<NodeId, int> values;
+  };
+
+  /// An index along the vectorised axis: uniform + step * lane + varying.
+  struct Parts {
+    int uniform = -1;
+    int64_t step = 0;
+    int varying = -1;
+  };
+
+  // Loops.
+
+  void open(int nest, int position, bool may_vectorise) {
+    const Loop& loop = kernel_.nests[nest][position];
+    const CpuSchedule::Vector& vector = schedule_.vectors[nest];
+    Scope scope{.axis = loop.axis, .lanes = may_vectorise && vector.loop == position ? vector.lanes : 1};
+    scope.counter =
+        out_.open_loop(ceil_div(loop.extent, scope.lanes), nest == 0 && position == schedule_.task_loop);
+    scope.first = out_.scaled(scope.counter, scope.lanes);
+    if (loop.extent % scope.lanes != 0) {
+      const int unclamped = scope.first;
+      scope.first = out_.binary(Op::UMin, unclamped, out_.constant(Scalar::I64, loop.extent - scope.lanes));
+      scope.repeated = out_.binary(Op::Sub, unclamped, scope.first);
+    }
+    scopes_.push_back(std::move(scope));
+  }
+
+  Ids close(const Ids& next) {
+    scopes_.pop_back();
+    return out_.close_loop(next, schedule_.unroll_size);
+  }
+
+  Ids carry(Ids state) {
+    for (int& value : state) value = out_.add_carry(value);
+    return state;
+  }
+
+  const Scope* vector_scope() const {
+    const auto found = std::ranges::find_if(scopes_, [](const Scope& scope) { return scope.lanes > 1; });
+    return found == scopes_.end() ? nullptr : &*found;
+  }
+
+  int vector_lanes() const { return vector_scope() ? vector_scope()->lanes : 1; }
+  bool varies(AxisSet axes) const { return vector_scope() && (axes & axis_bit(vector_scope()->axis)) != 0; }
+
+  /// The innermost scope among these axes.
+  int depth_of(AxisSet axes) const {
+    int depth = static_cast<int>(scopes_.size()) - 1;
+    while (depth > 0 && (axes & axis_bit(scopes_[depth].axis)) == 0) --depth;
+    return depth;
+  }
+
+  /// The lanes that no earlier trip has covered, or -1 where that is always all of them.
+  int fresh_lanes() {
+    const Scope* scope = vector_scope();
+    if (!scope || scope->repeated < 0) return -1;
+    const int lane = out_.ramp(Scalar::I32, scope->lanes, 1);
+    return out_.compute(Op::Le, Scalar::Bool, {out_.resized(scope->repeated, Scalar::I32), lane, -1, -1});
+  }
+
+  // Values.
+
+  int value(NodeId id) {
+    const int depth = depth_of(kernel_.dependence(id).axes);
+    if (const auto known = scopes_[depth].values.find(id); known != scopes_[depth].values.end())
+      return known->second;
+    const Node& node = kernel_.dag[id];
+    int made = -1;
+    if (node.op == Op::Fold) {
+      fold_at(depth, kernel_.fold_of(id));
+      return scopes_[depth].values.at(id);
+    }
+    if (node.op == Op::Index) {
+      made = index_value(kernel_.index_of(id), node.type);
+    } else if (node.op == Op::Load) {
+      made = load(kernel_.access_of(id));
+    } else {
+      made = compute(node, [&](NodeId operand) { return value(operand); });
+    }
+    return scopes_[depth].values[id] = made;
+  }
+
+  template <typename Operand>
+  int compute(const Node& node, const Operand& operand) {
+    std::array<int, 4> operands{-1, -1, -1, -1};
+    for (int i = 0; i < info(node.op).operand_count; ++i) operands[i] = operand(node.operands[i]);
+    return out_.compute(node.op, node.type, operands, static_cast<int64_t>(node.payload));
+  }
+
+  Ids values(const std::vector<NodeId>& nodes, int lanes) {
+    Ids made;
+    for (NodeId node : nodes) made.push_back(out_.splat(value(node), lanes));
+    return made;
+  }
+
+  // Indices.
+
+  Scalar type_for(const Index& index) const {
+    return kernel_.indexer.fits_32_bits(index) ? Scalar::I32 : Scalar::I64;
+  }
+
+  /// For an axis, its first lane.
+  int atom_value(const Atom& atom, Scalar type) {
+    if (atom.kind == Atom::Opaque) return out_.resized(value(atom.number), type);
+    if (atom.kind == Atom::Axis) {
+      const int depth = depth_of(atom.axes);
+      return depth == 0 ? out_.constant(type, 0) : out_.resized(scopes_[depth].first, type);
+    }
+    const int64_t shift =
+        std::max<int64_t>(-floor_div(kernel_.indexer.range(atom.inner).low, atom.number), 0);
+    const Index positive = atom.inner + shift * atom.number;
+    const Scalar inner_type = atom.number < (1 << 30) ? type_for(positive) : Scalar::I64;
+    const bool divides = atom.kind == Atom::Quotient;
+    const int result = out_.binary(divides ? Op::UDiv : Op::URem, index_value(positive, inner_type),
+                                   out_.constant(inner_type, atom.number));
+    return out_.sum(out_.resized(result, type), out_.constant(type, divides ? -shift : 0));
+  }
+
+  /// Adds outer terms first, so that partial sums leave the inner loops.
+  int total(Ids terms, Scalar type) {
+    std::ranges::stable_sort(terms, {}, [&](int term) { return out_.depth_of(term); });
+    int sum = out_.constant(type, 0);
+    for (int term : terms) sum = out_.sum(sum, term);
+    return sum;
+  }
+
+  Parts take_apart(const Index& index, Scalar uniform_type, Scalar varying_type) {
+    Parts parts;
+    Ids uniform;
+    Ids varying;
+    for (const auto& [id, scale] : index.terms) {
+      const Atom& atom = kernel_.indexer.atom(id);
+      if (varies(atom.axes) && atom.kind != Atom::Axis) {
+        varying.push_back(out_.scaled(atom_value(atom, varying_type), scale));
+        continue;
+      }
+      if (varies(atom.axes)) parts.step = scale;
+      uniform.push_back(out_.scaled(atom_value(atom, uniform_type), scale));
+    }
+    parts.uniform = out_.sum(total(uniform, uniform_type), out_.constant(uniform_type, index.constant));
+    if (!varying.empty()) parts.varying = out_.splat(total(varying, varying_type), vector_lanes());
+    return parts;
+  }
+
+  /// step * lane + varying, or -1 where that is zero.
+  int lane_offsets(const Parts& parts, Scalar type) {
+    if (parts.step == 0) return parts.varying;
+    const int ramp = out_.ramp(type, vector_lanes(), parts.step);
+    return parts.varying < 0 ? ramp : out_.sum(ramp, parts.varying);
+  }
+
+  int index_value(const Index& index, Scalar type) {
+    const Parts parts = take_apart(index, type, type);
+    const int lanes = lane_offsets(parts, type);
+    return lanes < 0 ? parts.uniform : out_.sum(lanes, parts.uniform);
+  }
+
+  // Memory.
+
+  int moved(int offset, int64_t by) { return out_.sum(offset, out_.constant(Scalar::I64, by)); }
+
+  int load(const Access& access) {
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    const Range range = kernel_.indexer.range(access.offset);
+    const Scalar index_type = buffer.size < (1 << 30) ? type_for(access.offset) : Scalar::I64;
+    const Parts parts = take_apart(access.offset, Scalar::I64, index_type);
+    const int lanes = parts.step == 0 && parts.varying < 0 ? 1 : vector_lanes();
+    int mask = -1;
+    if (!range.within(0, buffer.size)) {
+      mask = out_.compute(
+          Op::ULt, Scalar::Bool,
+          {index_value(access.offset, index_type), out_.constant(index_type, buffer.size), -1, -1});
+    }
+    const auto read = [&](Instruction::Kind kind, int count, int offset, int offsets = -1) {
+      Instruction instruction{.kind = kind,
+                              .type = buffer.type,
+                              .lanes = count,
+                              .operands = {offset, mask, offsets, -1},
+                              .payload = access.buffer};
+      return buffer.is_output ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
+    };
+    const int64_t step = parts.step;
+    if (parts.varying < 0 && (step == 0 || step == 1)) return read(Instruction::Load, lanes, parts.uniform);
+    if (parts.varying >= 0 || mask >= 0 || std::abs(step) > kMaxShuffledStride) {
+      return read(Instruction::Gather, lanes, parts.uniform, lane_offsets(parts, index_type));
+    }
+    // Whole groups of `step` elements where possible, so that the loads of a group's members are one.
+    const int64_t member = step > 0 ? floor_mod(access.offset.constant, step) : 0;
+    if (step > 0 && range.low >= member && range.high - member + step <= buffer.size) {
+      const int start = take_apart(access.offset + -member, Scalar::I64, index_type).uniform;
+      return out_.pick_lanes(read(Instruction::Load, lanes * step, start), lanes, member, step);
+    }
+    const int64_t before = step < 0 ? (lanes - 1) * -step : 0;
+    const int span = read(Instruction::Load, (lanes - 1) * std::abs(step) + 1, moved(parts.uniform, -before));
+    return out_.pick_lanes(span, lanes, before, step);
+  }
+
+  void store_all() {
+    const std::vector<Store>& stores = kernel_.stores;
+    Ids stored;
+    for (const Store& store : stores) stored.push_back(value(store.value));
+    std::vector<Parts> addresses;
+    for (const Store& store : stores) {
+      addresses.push_back(take_apart(store.access.offset, Scalar::I64, type_for(store.access.offset)));
+    }
+    const bool ordered = !std::ranges::all_of(kernel_.nests[0], &Loop::may_split);
+    const int fresh = schedule_.overwrites_input ? fresh_lanes() : -1;
+    for (size_t i = 0; i < stores.size();) {
+      const Access& access = stores[i].access;
+      const Parts& address = addresses[i];
+      const int lanes = address.step == 0 && address.varying < 0 ? 1 : vector_lanes();
+      // Consecutive stores that fill the gaps between each other's lanes become one.
+      int members = 1;
+      while (lanes > 1 && members < address.step && i + members < stores.size() &&
+             stores[i + members].access == Access{access.buffer, access.offset + members}) {
+        ++members;
+      }
+      const bool contiguous = address.varying < 0 && (lanes == 1 || members == address.step);
+      if (!contiguous) members = 1;
+      int data = out_.splat(stored[i], lanes);
+      int mask = lanes > 1 ? fresh : -1;
+      if (members > 1) {
+        std::vector<int> data_pattern;
+        std::vector<int> mask_pattern;
+        for (int k = 0; k < lanes * members; ++k) {
+          data_pattern.push_back(k % members * lanes + k / members);
+          mask_pattern.push_back(k / members);
+        }
+        for (int k = 1; k < members; ++k) data = out_.concat(data, out_.splat(stored[i + k], lanes));
+        data = out_.shuffle(data, data_pattern);
+        if (mask >= 0) mask = out_.shuffle(mask, mask_pattern);
+      }
+      Instruction instruction{
+          .kind = contiguous ? Instruction::Store : Instruction::Scatter,
+          .type = out_[data].type,
+          .lanes = lanes * members,
+          .operands = {address.uniform, mask,
+                       contiguous ? -1 : lane_offsets(address, type_for(access.offset)), data},
+          .payload = access.buffer};
+      ordered ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
+      i += members;
+    }
+  }
+
+  // Folds.
+
+  void remember(int fold, const Ids& results) {
+    for (size_t i = 0; i < results.size(); ++i)
+      scopes_.back().values[kernel_.results_of(fold)[i]] = results[i];
+  }
+
+  Ids combine(const Fold& fold, const Ids& state, const Ids& inputs) {
+    std::unordered_map<NodeId, int> made;
+    const auto instantiate = [&](const auto& self, NodeId id) -> int {
+      const Node& node = kernel_.dag[id];
+      if (node.op == Op::Parameter)
+        return node.payload < state.size() ? state[node.payload] : inputs[node.payload - state.size()];
+      if (const auto known = made.find(id); known != made.end()) return known->second;
+      const int result = compute(node, [&](NodeId operand) { return self(self, operand); });
+      return made[id] = result;
+    };
+    Ids next;
+    for (NodeId node : fold.combiner)
+      next.push_back(out_.splat(instantiate(instantiate, node), out_[state[0]].lanes));
+    return next;
+  }
+
+  /// The one operation that a combiner applies to its two parameters, or Op::Fold where it does more.
+  Op sole_operation(const Fold& fold) const {
+    const Node& node = kernel_.dag[fold.combiner[0]];
+    const auto is_parameter = [&](int i) { return kernel_.dag[node.operands[i]].op == Op::Parameter; };
+    const bool is_sole = fold.combiner.size() == 1 && info(node.op).operand_count == 2 && is_parameter(0) &&
+                         is_parameter(1) && node.operands[0] != node.operands[1];
+    return is_sole ? node.op : Op::Fold;
+  }
+
+  Ids step(const Fold& fold, const Ids& state) {
+    const Node& input = kernel_.dag[fold.inputs[0]];
+    if (fold.may_contract && is_float(input.type) && input.op == Op::Mul && sole_operation(fold) == Op::Add) {
+      return {out_.compute(Op::MulAdd, input.type,
+                           {value(input.operands[0]), value(input.operands[1]), state[0], -1})};
+    }
+    return combine(fold, state, values(fold.inputs, out_[state[0]].lanes));
+  }
+
+  /// A state for each lane that leaves the result unchanged, or nothing where none is known.
+  Ids neutral_state(const Fold& fold) {
+    const Scalar type = kernel_.dag.type(fold.inits[0]);
+    const Op op = sole_operation(fold);
+    if (op == Op::Add || op == Op::Xor) {
+      return {out_.constant(type, is_float(type) ? uint64_t{1} << (bit_width(type) - 1) : 0)};
+    }
+    constexpr Op kIdempotent[] = {Op::Min, Op::Max, Op::SMin, Op::SMax, Op::UMin, Op::UMax, Op::And, Op::Or};
+    return std::ranges::count(kIdempotent, op) > 0 ? values(fold.inits, 1) : Ids{};
+  }
+
+  Ids combine_lanes(const Fold& fold, Ids state) {
+    const auto part = [&](int count, int first) {
+      Ids picked;
+      for (int value : state) picked.push_back(out_.pick_lanes(value, count, first));
+      return picked;
+    };
+    const int lanes = out_[state[0]].lanes;
+    if (lanes == 1) return state;
+    const int half = static_cast<int>(std::bit_ceil(static_cast<unsigned>(lanes))) / 2;
+    const Ids low = part(half, 0);
+    const Ids high = part(lanes - half, half);
+    if (lanes == 2 * half) return combine_lanes(fold, combine(fold, low, high));
+    const Ids low_total = combine_lanes(fold, low);
+    return combine(fold, low_total, combine_lanes(fold, high));
+  }
+
+  /// The folds that can run in one loop with `fold`, at the innermost scope.
+  Ids siblings(int fold) const {
+    const auto dependence = [&](int of) { return kernel_.dependence(kernel_.results_of(of)[0]); };
+    AxisSet bound = 0;
+    for (size_t i = 1; i < scopes_.size(); ++i) bound |= axis_bit(scopes_[i].axis);
+    AxisSet unbound = 0;
+    for (const Nest& nest : kernel_.nests) unbound |= axes_of(nest) & ~bound;
+    Ids found;
+    for (int other = 0; other < kernel_.folds().size(); ++other) {
+      if (kernel_.folds()[other].nest == kernel_.folds()[fold].nest &&
+          dependence(other).stage == dependence(fold).stage && (dependence(other).axes & unbound) == 0 &&
+          depth_of(dependence(other).axes) + 1 == scopes_.size()) {
+        found.push_back(other);
+      }
+    }
+    return found;
+  }
+
+  /// Runs a fold ahead of the scopes deeper than `depth`.
+  void fold_at(int depth, int fold) {
+    std::vector<Scope> deeper(std::make_move_iterator(scopes_.begin() + depth + 1),
+                              std::make_move_iterator(scopes_.end()));
+    scopes_.resize(depth + 1);
+    auto levels = out_.suspend(depth);
+    run_folds(siblings(fold));
+    out_.resume(std::move(levels));
+    std::ranges::move(deeper, std::back_inserter(scopes_));
+  }
+
+  void run_folds(const Ids& ids) {
+    const int nest = kernel_.folds()[ids[0]].nest;
+    const Nest& loops = kernel_.nests[nest];
+    const CpuSchedule::Vector& vector = schedule_.vectors[nest];
+    const bool across_lanes = !vector_scope() && vector.loop >= 0;
+    const bool one_trip = across_lanes && loops.size() == 1 && vector.lanes == loops[0].extent;
+
+    Ids state;
+    std::vector<bool> starts_from_input;
+    for (int id : ids) {
+      const Fold& fold = kernel_.folds()[id];
+      Ids first = across_lanes && !one_trip ? neutral_state(fold) : Ids{};
+      starts_from_input.push_back(across_lanes && first.empty());
+      if (first.empty()) first = values(fold.inits, 1);
+      const bool is_varying = varies(kernel_.dependence(kernel_.results_of(id)[0]).axes);
+      for (int value : first)
+        state.push_back(out_.splat(value, across_lanes ? vector.lanes : is_varying ? vector_lanes() : 1));
+    }
+    int counters = out_.constant(Scalar::I64, 0);
+    for (size_t i = 0; i < loops.size(); ++i) {
+      open(nest, i, across_lanes);
+      state = carry(state);
+      counters = out_.sum(counters, scopes_.back().counter);
+    }
+    const int fresh = across_lanes ? fresh_lanes() : -1;
+    auto slot = state.begin();
+    for (size_t k = 0; k < ids.size(); ++k) {
+      const Fold& fold = kernel_.folds()[ids[k]];
+      const Ids before(slot, slot + fold.inputs.size());
+      const Ids inputs = starts_from_input[k] ? values(fold.inputs, vector.lanes) : Ids{};
+      const Ids after = one_trip ? inputs : step(fold, before);
+      for (size_t i = 0; i < after.size(); ++i, ++slot) {
+        *slot = fresh < 0 ? after[i] : out_.select(fresh, after[i], before[i]);
+        if (!starts_from_input[k] || one_trip) continue;
+        const int is_first =
+            out_.compute(Op::Eq, Scalar::Bool, {counters, out_.constant(Scalar::I64, 0), -1, -1});
+        *slot = out_.select(is_first, inputs[i], *slot);
+      }
+    }
+    for (size_t i = 0; i < loops.size(); ++i) state = close(state);
+
+    slot = state.begin();
+    for (int id : ids) {
+      const Fold& fold = kernel_.folds()[id];
+      Ids result(slot, slot + fold.inputs.size());
+      slot += result.size();
+      if (across_lanes) {
+        const Ids inits = values(fold.inits, 1);
+        result = combine(fold, inits, combine_lanes(fold, result));
+      }
+      remember(id, result);
+    }
+  }
+
+  const Kernel& kernel_;
+  const CpuSchedule& schedule_;
+  RoutineBuilder out_;
+  /// The first is the code outside all loops.
+  std::vector<Scope> scopes_;
+};
+
+}  // namespace
+
+Routine widen(const Kernel& kernel, const CpuSchedule& schedule) { return Widener(kernel, schedule).run(); }
+
+}  // namespace ferrule::kernel

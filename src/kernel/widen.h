@@ -1,0 +1,31 @@
+// Turns a kernel and a CPU schedule into a routine. Along the vectorised axis each value is the same in
+// all lanes, steps evenly, or varies, which gives scalars, vector loads or gathers.
+#pragma once
+
+#include "kernel/kernel.h"
+#include "kernel/routine.h"
+
+namespace ferrule::kernel {
+
+struct CpuSchedule {
+  /// Which loop of a nest runs in vectors. A nest inside a vectorised loop ignores its own choice.
+  struct Vector {
+    int loop = -1;
+    /// At most the loop's extent. Where it does not divide the extent, the last vector overlaps the one
+    /// before it, so no access needs a mask to stay in bounds and there is no second copy of the body.
+    int lanes = 1;
+  };
+
+  /// One for each nest of the kernel.
+  std::vector<Vector> vectors;
+  /// The outer loop that is split among threads, or -1.
+  int task_loop = -1;
+  /// Loops of up to this many instructions in all are unrolled.
+  double unroll_size = 0;
+  /// Set where an output shares memory with an input, so that no element may be computed twice.
+  bool overwrites_input = false;
+};
+
+Routine widen(const Kernel& kernel, const CpuSchedule& schedule);
+
+}  // namespace ferrule::kernel
