@@ -1,0 +1,63 @@
+// Fusion groups: the ops that become one kernel.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ferrule::plan {
+
+/// A loop nest that stores some values, computing whatever they need that is not stored elsewhere.
+struct Group {
+  enum Kind : uint8_t {
+    /// Stores `outputs` whole.
+    Map,
+    /// Stores one operand of a concatenate into its place.
+    Piece,
+    /// These write into the memory of their op's operands.
+    Update,
+    Scatter,
+    Scan,
+  };
+
+  Kind kind = Map;
+  /// The position of the op that the group was made for. Groups run in the order of these.
+  int root = 0;
+  /// For a Piece, the operand.
+  int piece = 0;
+  /// A Map's outputs each have the size of the domain, or of some leading dimensions of it.
+  ir::Values outputs;
+};
+
+/// A dimension of the array that a group loops over.
+struct DomainLoop {
+  int64_t dim = 0;
+  bool may_split = true;
+  bool may_vectorise = true;
+};
+
+struct Domain {
+  Dims dims;
+  /// Outermost first.
+  std::vector<DomainLoop> loops;
+};
+
+Domain domain_of(const ir::Region& region, const Group& group);
+
+/// Axes up to this long may be unrolled, so that what they share is computed once.
+inline constexpr int64_t kUnrolledExtent = 4;
+
+struct Fusion {
+  static constexpr int kComputed = -1;
+  static constexpr int kInMemory = -2;
+
+  /// In the order in which they run.
+  std::vector<Group> groups;
+  /// For each op: kComputed where every group that needs its result computes it; kInMemory where every
+  /// group loads it; else the root of the one group that computes it, while the others load it.
+  std::vector<int> computed_by;
+  /// For each value, how many operands and region results name it.
+  std::vector<int> use_counts;
+};
+
+}  // namespace ferrule::plan

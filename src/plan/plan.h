@@ -1,0 +1,82 @@
+// The plan: a tree of steps over assigned buffers. Mutation first appears here.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/call_spec.h"
+#include "base/options.h"
+#include "ir/graph.h"
+#include "kernel/routine.h"
+
+namespace ferrule::plan {
+
+using BufferId = int;
+
+struct Buffer {
+  enum Space : uint8_t { Argument, Result, Constant, Arena };
+
+  Space space = Arena;
+  int64_t bytes = 0;
+  /// The position among the arguments, results or constants, or the offset in the arena.
+  int64_t index = 0;
+  /// For a buffer that trades places with another, the arena buffer that holds its address; else -1.
+  BufferId address_cell = -1;
+};
+
+struct Step;
+using Steps = std::vector<Step>;
+
+struct Step {
+  enum Kind : uint8_t {
+    /// Runs kernel `index` on `buffers`.
+    Launch,
+    /// Makes library call `index` on `buffers`.
+    Call,
+    /// From buffers[0] to buffers[1].
+    Copy,
+    /// Runs bodies[0], stops unless buffers[0] holds true, runs bodies[1], and repeats. The other buffers
+    /// are pairs of a carried value's and a spare one, which trade addresses after each trip. At the end
+    /// each has its own address again, and the first of a pair has the value.
+    While,
+    /// Runs the body that the i32 in buffers[0] names, or else the last.
+    Case,
+  };
+
+  Kind kind = Launch;
+  int index = 0;
+  std::vector<BufferId> buffers;
+  std::vector<Steps> bodies;
+  /// The op that the step is for and its source line, for dumps and profiles.
+  std::string name;
+};
+
+struct Kernel {
+  kernel::Routine routine;
+  kernel::Estimate estimate;
+};
+
+struct Plan {
+  int argument_count = 0;
+  /// For each result, the argument whose buffer it takes over, or -1.
+  std::vector<int> result_aliases;
+  std::vector<Tensor> constants;
+  int64_t arena_bytes = 0;
+  std::vector<Buffer> buffers;
+  /// All different.
+  std::vector<Kernel> kernels;
+  std::vector<CallSpec> calls;
+  Steps steps;
+};
+
+/// Takes a region that `passes::lower_for_cpu` made.
+Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
+               const Options& options);
+
+/// Gives each arena buffer an offset, sharing memory among those that are not live together.
+void assign_offsets(Plan& plan);
+
+/// Copies inside loops are marked, as each is a cost in every trip.
+std::string to_string(const Plan& plan);
+
+}  // namespace ferrule::plan

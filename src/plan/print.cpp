@@ -1,0 +1,47 @@
+#include "plan/plan.h"
+
+namespace ferrule::plan {
+namespace {
+
+std::string buffer_name(const Plan& plan, BufferId id) {
+  constexpr const char* kPrefixes[] = {"arg", "result", "const", "t"};
+  const Buffer& buffer = plan.buffers[id];
+  return cat(kPrefixes[buffer.space], buffer.space == Buffer::Arena ? id : buffer.index);
+}
+
+void print_steps(const Plan& plan, const Steps& steps, int depth, bool in_loop, std::string& text) {
+  constexpr const char* kKinds[] = {"launch", "call", "copy", "while", "case"};
+  const std::string indent(2 * depth, ' ');
+  for (const Step& step : steps) {
+    text += indent + kKinds[step.kind];
+    if (step.kind == Step::Launch) text += cat(" kernel", step.index);
+    if (step.kind == Step::Call) text += cat(' ', plan.calls[step.index].target);
+    for (BufferId buffer : step.buffers) text += cat(' ', buffer_name(plan, buffer));
+    if (step.kind == Step::Copy) {
+      text +=
+          cat("  // ", plan.buffers[step.buffers[0]].bytes, " bytes", in_loop ? " in every trip\n" : "\n");
+    } else {
+      text += cat("  // ", step.name, '\n');
+    }
+    for (const Steps& body : step.bodies) {
+      text += indent + "{\n";
+      print_steps(plan, body, depth + 1, in_loop || step.kind == Step::While, text);
+      text += indent + "}\n";
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_string(const Plan& plan) {
+  std::string text = cat("arena of ", plan.arena_bytes, " bytes\n");
+  print_steps(plan, plan.steps, 0, false, text);
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const auto& [routine, estimate] = plan.kernels[i];
+    text += cat("\nkernel", i, ": size ", static_cast<int64_t>(estimate.size), ", work ",
+                static_cast<int64_t>(estimate.work), '\n', routine);
+  }
+  return text;
+}
+
+}  // namespace ferrule::plan
