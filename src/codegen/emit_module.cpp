@@ -1,0 +1,291 @@
+#include "codegen/emit_module.h"
+
+#include <llvm/IR/Module.h>
+
+#include <cmath>
+#include <cstddef>
+
+#include "codegen/emit_routine.h"
+#include "codegen/symbols.h"
+#include "kernel/cpu_schedule.h"
+#include "runtime/abi.h"
+
+namespace ferrule::codegen {
+namespace {
+
+using llvm::Value;
+using plan::BufferId;
+using plan::Step;
+
+llvm::Function* declare(llvm::Module& module, const std::string& name, llvm::Type* result,
+                        llvm::ArrayRef<llvm::Type*> parameters) {
+  return llvm::cast<llvm::Function>(
+      module.getOrInsertFunction(name, llvm::FunctionType::get(result, parameters, false)).getCallee());
+}
+
+/// These two have the types abi::Task and abi::Entry.
+llvm::Function* declare_kernel(llvm::Module& module, Builder& b, int kernel) {
+  return declare(module, kernel_symbol(kernel), b.getVoidTy(),
+                 {b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty()});
+}
+
+llvm::Function* declare_part(llvm::Module& module, Builder& b, int part) {
+  return declare(module, part_symbol(part), b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy()});
+}
+
+Value* offset_by(Builder& b, Value* pointer, int64_t bytes) {
+  return b.CreateConstInBoundsGEP1_64(b.getInt8Ty(), pointer, bytes);
+}
+
+/// Loads something that does not change while the function runs.
+Value* load_fixed(Builder& b, llvm::Type* type, Value* base, int64_t offset) {
+  llvm::LoadInst* load = b.CreateLoad(type, offset_by(b, base, offset));
+  load->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(b.getContext(), {}));
+  return load;
+}
+
+void emit_kernel(llvm::Module& module, const plan::Plan& plan, int kernel) {
+  Builder b(module.getContext());
+  llvm::Function* function = declare_kernel(module, b, kernel);
+  b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", function));
+  const auto address = [&](int buffer) {
+    return b.CreateLoad(b.getPtrTy(), offset_by(b, function->getArg(0), buffer * sizeof(void*)));
+  };
+  emit_routine(b, plan.kernels[kernel].routine, address, function->getArg(1), function->getArg(2));
+  b.CreateRetVoid();
+}
+
+class PartEmitter {
+ public:
+  PartEmitter(llvm::Module& module, const plan::Plan& plan, const Layout& layout, const TracedSteps& traced,
+              int part)
+      : module_(module),
+        plan_(plan),
+        layout_(layout),
+        traced_(traced),
+        part_(part),
+        b_(module.getContext()) {}
+
+  void run() {
+    const Part& part = layout_.parts[part_];
+    llvm::Function* function = declare_part(module_, b_, part_);
+    context_ = function->getArg(0);
+    table_ = function->getArg(1);
+    b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", function));
+    arena_ = table_entry(plan_.argument_count + plan_.result_aliases.size() + plan_.constants.size());
+    for (BufferId id = 0; part_ == 0 && id < plan_.buffers.size(); ++id) {
+      if (plan_.buffers[id].address_cell >= 0) b_.CreateStore(home(id), cell(id));
+    }
+    for (const Local& local : part.locals) {
+      locals_[local.buffer] = add_local(b_, bytes(local.buffer));
+      if (local.copies_in) copy(home(local.buffer), locals_[local.buffer], bytes(local.buffer));
+    }
+    emit_steps(part.steps, part.in_loop);
+    for (const Local& local : part.locals) {
+      if (local.copies_out) copy(locals_[local.buffer], home(local.buffer), bytes(local.buffer));
+    }
+    b_.CreateRet(b_.getInt32(abi::Ok));
+  }
+
+ private:
+  // Addresses.
+
+  int64_t bytes(BufferId id) const { return plan_.buffers[id].bytes; }
+  Value* table_entry(int64_t position) {
+    return load_fixed(b_, b_.getPtrTy(), table_, position * sizeof(void*));
+  }
+  Value* cell(BufferId id) { return home(plan_.buffers[id].address_cell); }
+
+  Value* home(BufferId id) {
+    const plan::Buffer& buffer = plan_.buffers[id];
+    switch (buffer.space) {
+      case plan::Buffer::Argument: return table_entry(buffer.index);
+      case plan::Buffer::Result: return table_entry(plan_.argument_count + buffer.index);
+      case plan::Buffer::Constant:
+        return table_entry(plan_.argument_count + plan_.result_aliases.size() + buffer.index);
+      case plan::Buffer::Arena: break;
+    }
+    return offset_by(b_, arena_, buffer.index);
+  }
+
+  Value* address(BufferId id) {
+    if (const auto local = locals_.find(id); local != locals_.end()) return local->second;
+    return plan_.buffers[id].address_cell < 0 ? home(id) : b_.CreateLoad(b_.getPtrTy(), cell(id));
+  }
+
+  /// An array of the step's addresses. All steps of the function use the same one.
+  Value* address_list(const Step& step) {
+    if (!list_) list_ = add_local(b_, sizeof(void*));
+    list_length_ = std::max(list_length_, step.buffers.size());
+    list_->setAllocatedType(llvm::ArrayType::get(b_.getPtrTy(), list_length_));
+    for (size_t i = 0; i < step.buffers.size(); ++i)
+      b_.CreateStore(address(step.buffers[i]), offset_by(b_, list_, i * sizeof(void*)));
+    return list_;
+  }
+
+  void copy(Value* from, Value* to, int64_t size) {
+    b_.CreateMemCpy(to, llvm::Align(1), from, llvm::Align(1), size);
+  }
+
+  // Calls.
+
+  Value* call_service(size_t field, llvm::Type* result, std::vector<Value*> arguments) {
+    arguments.insert(arguments.begin(), context_);
+    std::vector<llvm::Type*> types;
+    for (Value* argument : arguments) types.push_back(argument->getType());
+    return b_.CreateCall(llvm::FunctionType::get(result, types, false),
+                         load_fixed(b_, b_.getPtrTy(), context_, field), arguments);
+  }
+
+  void return_if(Value* condition, Value* status) {
+    llvm::BasicBlock* next = add_block(b_);
+    if (!status_) {
+      Builder exit(add_block(b_));
+      exit.CreateRet(status_ = exit.CreatePHI(b_.getInt32Ty(), 2));
+    }
+    status_->addIncoming(status, b_.GetInsertBlock());
+    b_.CreateCondBr(condition, status_->getParent(), next);
+    b_.SetInsertPoint(next);
+  }
+
+  void check(Value* status) { return_if(b_.CreateIsNotNull(status), status); }
+
+  void trace(const Step& step, bool is_end) {
+    const auto number = traced_.find(&step);
+    if (number == traced_.end()) return;
+    call_service(offsetof(abi::Context, trace), b_.getVoidTy(),
+                 {b_.getInt32(number->second), b_.getInt32(is_end)});
+  }
+
+  // Steps.
+
+  void emit_steps(std::span<const Step> steps, bool in_loop) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (const int callee = layout_.callee_at(steps[i], part_); callee >= 0) {
+        check(b_.CreateCall(declare_part(module_, b_, callee), {context_, table_}));
+        i += layout_.parts[callee].steps.size() - 1;
+        continue;
+      }
+      trace(steps[i], false);
+      emit_step(steps[i], in_loop);
+      trace(steps[i], true);
+    }
+  }
+
+  void emit_step(const Step& step, bool in_loop) {
+    switch (step.kind) {
+      case Step::Launch: return emit_launch(step, in_loop);
+      case Step::Call:
+        return check(call_service(offsetof(abi::Context, call), b_.getInt32Ty(),
+                                  {b_.getInt32(step.index), address_list(step)}));
+      case Step::Copy: {
+        Value* from = address(step.buffers[0]);
+        return copy(from, address(step.buffers[1]), bytes(step.buffers[0]));
+      }
+      case Step::While: return emit_while(step);
+      case Step::Case: return emit_case(step, in_loop);
+    }
+  }
+
+  void emit_launch(const Step& step, bool in_loop) {
+    const auto& [routine, estimate] = plan_.kernels[step.index];
+    if (in_loop && layout_.is_inlined[step.index]) {
+      return emit_routine(
+          b_, routine, [&](int buffer) { return address(step.buffers[buffer]); }, nullptr, nullptr);
+    }
+    llvm::Function* kernel = declare_kernel(module_, b_, step.index);
+    const int64_t count = routine.task_count();
+    if (count == 0) {
+      b_.CreateCall(kernel, {address_list(step), b_.getInt64(0), b_.getInt64(0)});
+      return;
+    }
+    const auto grain = static_cast<int64_t>(
+        std::ceil(count * kernel::kTaskWork / std::max(estimate.work, kernel::kTaskWork)));
+    call_service(offsetof(abi::Context, parallel_for), b_.getVoidTy(),
+                 {kernel, address_list(step), b_.getInt64(count), b_.getInt64(grain)});
+  }
+
+  void swap_addresses(BufferId a, BufferId b) {
+    Value* first = address(a);
+    b_.CreateStore(address(b), cell(a));
+    b_.CreateStore(first, cell(b));
+  }
+
+  void emit_while(const Step& step) {
+    const std::vector<BufferId>& buffers = step.buffers;
+    std::vector<Value*> homes;
+    for (size_t i = 1; i < buffers.size(); i += 2) homes.push_back(address(buffers[i]));
+    Value* interrupts = load_fixed(b_, b_.getPtrTy(), context_, offsetof(abi::Context, interrupts));
+    Value* at_start = load_fixed(b_, b_.getInt32Ty(), context_, offsetof(abi::Context, interrupts_at_start));
+    llvm::BasicBlock* head = add_block(b_);
+    b_.CreateBr(head);
+    b_.SetInsertPoint(head);
+    emit_steps(step.bodies[0], true);
+    llvm::BasicBlock* body = add_block(b_);
+    llvm::BasicBlock* after = add_block(b_);
+    b_.CreateCondBr(b_.CreateIsNotNull(b_.CreateLoad(b_.getInt8Ty(), address(buffers[0]))), body, after);
+
+    b_.SetInsertPoint(body);
+    return_if(b_.CreateICmpNE(b_.CreateLoad(b_.getInt32Ty(), interrupts, true), at_start),
+              b_.getInt32(abi::Interrupted));
+    emit_steps(step.bodies[1], true);
+    for (size_t i = 1; i < buffers.size(); i += 2) swap_addresses(buffers[i], buffers[i + 1]);
+    b_.CreateBr(head);
+
+    b_.SetInsertPoint(after);
+    for (size_t i = 1; i < buffers.size(); i += 2) {
+      llvm::BasicBlock* away = add_block(b_);
+      llvm::BasicBlock* next = add_block(b_);
+      b_.CreateCondBr(b_.CreateICmpEQ(address(buffers[i]), homes[i / 2]), next, away);
+      b_.SetInsertPoint(away);
+      copy(address(buffers[i]), homes[i / 2], bytes(buffers[i]));
+      swap_addresses(buffers[i], buffers[i + 1]);
+      b_.CreateBr(next);
+      b_.SetInsertPoint(next);
+    }
+  }
+
+  void emit_case(const Step& step, bool in_loop) {
+    Value* index = b_.CreateAlignedLoad(b_.getInt32Ty(), address(step.buffers[0]), llvm::Align(4));
+    llvm::BasicBlock* last = add_block(b_);
+    llvm::BasicBlock* after = add_block(b_);
+    llvm::SwitchInst* choice = b_.CreateSwitch(index, last);
+    for (size_t i = 0; i < step.bodies.size(); ++i) {
+      llvm::BasicBlock* branch = i + 1 == step.bodies.size() ? last : add_block(b_);
+      if (branch != last) choice->addCase(b_.getInt32(i), branch);
+      b_.SetInsertPoint(branch);
+      emit_steps(step.bodies[i], in_loop);
+      b_.CreateBr(after);
+    }
+    b_.SetInsertPoint(after);
+  }
+
+  llvm::Module& module_;
+  const plan::Plan& plan_;
+  const Layout& layout_;
+  const TracedSteps& traced_;
+  const int part_;
+  Builder b_;
+  Value* context_ = nullptr;
+  Value* table_ = nullptr;
+  Value* arena_ = nullptr;
+  llvm::AllocaInst* list_ = nullptr;
+  size_t list_length_ = 1;
+  /// What the one exit for failures returns.
+  llvm::PHINode* status_ = nullptr;
+  std::unordered_map<BufferId, Value*> locals_;
+};
+
+}  // namespace
+
+std::string emit_module(const plan::Plan& plan, const Layout& layout, const TracedSteps& traced,
+                        const ModuleContents& contents, const Machine& machine, std::string* listing) {
+  llvm::LLVMContext context;
+  llvm::Module module("ferrule", context);
+  prepare_module(module, machine);
+  for (int kernel : contents.kernels) emit_kernel(module, plan, kernel);
+  for (int part : contents.parts) PartEmitter(module, plan, layout, traced, part).run();
+  return compile_module(module, machine, contents.effort, listing);
+}
+
+}  // namespace ferrule::codegen

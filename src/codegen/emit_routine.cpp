@@ -1,0 +1,321 @@
+#include "codegen/emit_routine.h"
+
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/error.h"
+#include "codegen/symbols.h"
+
+namespace ferrule::codegen {
+namespace {
+
+using kernel::Instruction;
+using kernel::Op;
+using kernel::Scalar;
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+class RoutineEmitter {
+ public:
+  RoutineEmitter(Builder& builder, const kernel::Routine& routine, const std::function<Value*(int)>& address,
+                 Value* begin, Value* end)
+      : b_(builder), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
+    for (const Instruction& instruction : code_) {
+      if (instruction.kind < Instruction::Load || instruction.kind > Instruction::Scatter) continue;
+      addresses_.resize(std::max<size_t>(addresses_.size(), instruction.payload + 1));
+      if (!addresses_[instruction.payload]) addresses_[instruction.payload] = address(instruction.payload);
+    }
+  }
+
+  /// Emits up to the end of the enclosing loop, and returns the position of that end.
+  size_t emit_from(size_t position) {
+    for (; position < code_.size() && code_[position].kind != Instruction::End; ++position) {
+      if (code_[position].is_loop()) {
+        position = emit_loop(position);
+      } else {
+        values_[position] = emit(code_[position]);
+      }
+    }
+    return position;
+  }
+
+ private:
+  llvm::Type* widened(llvm::Type* scalar, int lanes) const {
+    return lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
+  }
+
+  llvm::Type* type_of(Scalar type, int lanes) const {
+    if (is_float(type)) return widened(type == Scalar::F32 ? b_.getFloatTy() : b_.getDoubleTy(), lanes);
+    return widened(b_.getIntNTy(bit_width(type)), lanes);
+  }
+
+  Value* operand(const Instruction& instruction, int i) const {
+    return instruction.operands[i] < 0 ? nullptr : values_[instruction.operands[i]];
+  }
+
+  size_t emit_loop(size_t loop) {
+    size_t body = loop + 1;
+    while (code_[body].kind == Instruction::Carry) ++body;
+    const auto carried = [&](int which) {
+      std::vector<Value*> state;
+      for (size_t carry = loop + 1; carry < body; ++carry) state.push_back(operand(code_[carry], which));
+      return state;
+    };
+    size_t end = 0;
+    if (code_[loop].kind == Instruction::UnrolledLoop) {
+      for (int64_t trip = 0; trip < code_[loop].payload; ++trip) {
+        values_[loop] = b_.getInt64(trip);
+        std::ranges::copy(carried(trip == 0 ? 1 : 2), values_.begin() + loop + 1);
+        end = emit_from(body);
+      }
+      return end;
+    }
+    const bool is_task = code_[loop].kind == Instruction::TaskLoop;
+    llvm::BasicBlock* before = b_.GetInsertBlock();
+    llvm::BasicBlock* head = add_block(b_);
+    b_.CreateBr(head);
+    b_.SetInsertPoint(head);
+    std::vector<Value*> state = carried(1);
+    state.insert(state.begin(), is_task ? begin_ : b_.getInt64(0));
+    std::vector<llvm::PHINode*> phis;
+    for (Value* first : state) {
+      llvm::PHINode* phi = b_.CreatePHI(first->getType(), 2);
+      phi->addIncoming(first, before);
+      values_[loop + phis.size()] = phi;
+      phis.push_back(phi);
+    }
+    end = emit_from(body);
+    state = carried(2);
+    state.insert(state.begin(), b_.CreateAdd(phis[0], b_.getInt64(1), "", true, true));
+    for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(state[i], b_.GetInsertBlock());
+    llvm::BasicBlock* after = add_block(b_);
+    b_.CreateCondBr(b_.CreateICmpNE(state[0], is_task ? end_ : b_.getInt64(code_[loop].payload)), head,
+                    after);
+    b_.SetInsertPoint(after);
+    return end;
+  }
+
+  Value* emit(const Instruction& instruction) {
+    Value* first = operand(instruction, 0);
+    switch (instruction.kind) {
+      case Instruction::Compute: return compute(instruction);
+      case Instruction::Ramp: {
+        std::vector<llvm::Constant*> lanes;
+        for (int64_t i = 0; i < instruction.lanes; ++i)
+          lanes.push_back(integer(instruction.type, i * instruction.payload));
+        return llvm::ConstantVector::get(lanes);
+      }
+      case Instruction::Splat: return b_.CreateVectorSplat(instruction.lanes, first);
+      case Instruction::Shuffle:
+        if (instruction.lanes == 1) return b_.CreateExtractElement(first, instruction.pattern[0]);
+        return b_.CreateShuffleVector(first, instruction.pattern);
+      case Instruction::Concat: return concat(instruction);
+      case Instruction::Load:
+      case Instruction::Gather:
+      case Instruction::Store:
+      case Instruction::Scatter: return access(instruction);
+      case Instruction::Loop:
+      case Instruction::UnrolledLoop:
+      case Instruction::TaskLoop:
+      case Instruction::Carry:
+      case Instruction::End: break;
+    }
+    fail(Code::Internal, "internal error: a routine's loops are not properly nested");
+  }
+
+  llvm::Constant* integer(Scalar type, uint64_t bits) const {
+    return b_.getInt(llvm::APInt(bit_width(type), bits, false, true));
+  }
+
+  /// The first operand is at least as long as the second.
+  Value* concat(const Instruction& instruction) {
+    std::vector<int> pattern(instruction.lanes);
+    std::iota(pattern.begin(), pattern.end(), 0);
+    std::vector<int> lengthened(code_[instruction.operands[0]].lanes, llvm::PoisonMaskElem);
+    std::iota(lengthened.begin(), lengthened.begin() + code_[instruction.operands[1]].lanes, 0);
+    return b_.CreateShuffleVector(operand(instruction, 0),
+                                  b_.CreateShuffleVector(operand(instruction, 1), lengthened), pattern);
+  }
+
+  Value* access(const Instruction& instruction) {
+    const bool is_bool = instruction.type == Scalar::Bool;
+    llvm::Type* element = type_of(is_bool ? Scalar::I8 : instruction.type, 1);
+    llvm::Type* type = widened(element, instruction.lanes);
+    const llvm::Align alignment(byte_width(instruction.type));
+    Value* offset = operand(instruction, 0);
+    Value* mask = operand(instruction, 1);
+    const bool is_guarded_scalar = mask && instruction.lanes == 1;
+    if (is_guarded_scalar) offset = b_.CreateSelect(mask, offset, b_.getInt64(0));
+    Value* pointer = b_.CreateGEP(element, addresses_[instruction.payload], offset);
+    Value* lane_offsets = operand(instruction, 2);
+    if (lane_offsets) pointer = b_.CreateGEP(element, pointer, lane_offsets);
+
+    if (Value* data = operand(instruction, 3)) {
+      if (is_bool) data = b_.CreateZExt(data, type);
+      if (lane_offsets) return b_.CreateMaskedScatter(data, pointer, alignment, mask);
+      if (mask) return b_.CreateMaskedStore(data, pointer, alignment, mask);
+      return b_.CreateAlignedStore(data, pointer, alignment);
+    }
+    Value* zero = llvm::Constant::getNullValue(type);
+    Value* data = nullptr;
+    if (lane_offsets) {
+      data = b_.CreateMaskedGather(type, pointer, alignment, mask, zero);
+    } else if (mask && !is_guarded_scalar) {
+      data = b_.CreateMaskedLoad(type, pointer, alignment, mask, zero);
+    } else {
+      data = b_.CreateAlignedLoad(type, pointer, alignment);
+      if (mask) data = b_.CreateSelect(mask, data, zero);
+    }
+    return is_bool ? b_.CreateICmpNE(data, zero) : data;
+  }
+
+  Value* call_libm(const Instruction& instruction) {
+    Value* needed = operand(instruction, 0);
+    Value* otherwise = operand(instruction, 3);
+    llvm::BasicBlock* before = b_.GetInsertBlock();
+    llvm::BasicBlock* rare = add_block(b_);
+    llvm::BasicBlock* after = add_block(b_);
+    Value* any = b_.CreateIsNotNull(b_.CreateBitCast(needed, b_.getIntNTy(instruction.lanes)));
+    llvm::Metadata* weights[] = {llvm::MDString::get(b_.getContext(), "branch_weights"),
+                                 llvm::ConstantAsMetadata::get(b_.getInt32(1)),
+                                 llvm::ConstantAsMetadata::get(b_.getInt32(10000))};
+    b_.CreateCondBr(any, rare, after, llvm::MDNode::get(b_.getContext(), weights));
+
+    b_.SetInsertPoint(rare);
+    std::vector<Value*> arguments{b_.getInt32(instruction.payload)};
+    for (int i = 0; i < 4; ++i) {
+      Value* data =
+          i == 0 ? b_.CreateZExt(needed, type_of(Scalar::I8, instruction.lanes)) : operand(instruction, i);
+      b_.CreateAlignedStore(data, arguments.emplace_back(add_local(b_, 8 * instruction.lanes)),
+                            llvm::Align(8));
+    }
+    arguments.push_back(b_.getInt32(instruction.lanes));
+    std::vector<llvm::Type*> types;
+    for (Value* argument : arguments) types.push_back(argument->getType());
+    const char* name = instruction.type == Scalar::F32 ? kLibmF32Symbol : kLibmF64Symbol;
+    b_.CreateCall(
+        before->getModule()->getOrInsertFunction(name, llvm::FunctionType::get(b_.getVoidTy(), types, false)),
+        arguments);
+    Value* computed = b_.CreateAlignedLoad(otherwise->getType(), arguments[4], llvm::Align(8));
+    b_.CreateBr(after);
+
+    b_.SetInsertPoint(after);
+    llvm::PHINode* result = b_.CreatePHI(otherwise->getType(), 2);
+    result->addIncoming(otherwise, before);
+    result->addIncoming(computed, rare);
+    return result;
+  }
+
+  Value* compute(const Instruction& instruction) {
+    llvm::Type* type = type_of(instruction.type, instruction.lanes);
+    Value* x = operand(instruction, 0);
+    Value* y = operand(instruction, 1);
+    Value* z = operand(instruction, 2);
+    const bool real = x && x->getType()->isFPOrFPVectorTy();
+    const auto call = [&](intrinsic::ID id, llvm::ArrayRef<Value*> arguments) {
+      return b_.CreateIntrinsic(id, {type}, arguments);
+    };
+    // LLVM's poison would spread to all users, where Ferrule's unspecified values are harmless.
+    const auto shifted = [&](Value* result) {
+      return llvm::isa<llvm::Constant>(y) && !llvm::isa<llvm::Constant>(result) ? result
+                                                                                : b_.CreateFreeze(result);
+    };
+    switch (instruction.op) {
+      case Op::Add: return real ? b_.CreateFAdd(x, y) : b_.CreateAdd(x, y);
+      case Op::Sub: return real ? b_.CreateFSub(x, y) : b_.CreateSub(x, y);
+      case Op::Mul: return real ? b_.CreateFMul(x, y) : b_.CreateMul(x, y);
+      case Op::Neg: return real ? b_.CreateFNeg(x) : b_.CreateNeg(x);
+      case Op::Abs: return real ? call(intrinsic::fabs, {x}) : call(intrinsic::abs, {x, b_.getFalse()});
+      case Op::Div: return b_.CreateFDiv(x, y);
+      case Op::Sqrt: return call(intrinsic::sqrt, {x});
+      case Op::Floor: return call(intrinsic::floor, {x});
+      case Op::Ceil: return call(intrinsic::ceil, {x});
+      case Op::Trunc: return call(intrinsic::trunc, {x});
+      case Op::RoundEven: return call(intrinsic::roundeven, {x});
+      case Op::CopySign: return call(intrinsic::copysign, {x, y});
+      case Op::Fma: return call(intrinsic::fma, {x, y, z});
+      case Op::MulAdd: return call(intrinsic::fmuladd, {x, y, z});
+      case Op::Min: return call(intrinsic::minimum, {x, y});
+      case Op::Max: return call(intrinsic::maximum, {x, y});
+      case Op::SMin: return call(intrinsic::smin, {x, y});
+      case Op::SMax: return call(intrinsic::smax, {x, y});
+      case Op::UMin: return call(intrinsic::umin, {x, y});
+      case Op::UMax: return call(intrinsic::umax, {x, y});
+      case Op::SDiv: return b_.CreateSDiv(x, y);
+      case Op::UDiv: return b_.CreateUDiv(x, y);
+      case Op::SRem: return b_.CreateSRem(x, y);
+      case Op::URem: return b_.CreateURem(x, y);
+      case Op::And: return b_.CreateAnd(x, y);
+      case Op::Or: return b_.CreateOr(x, y);
+      case Op::Xor: return b_.CreateXor(x, y);
+      case Op::Not: return b_.CreateNot(x);
+      case Op::Shl: return shifted(b_.CreateShl(x, y));
+      case Op::LShr: return shifted(b_.CreateLShr(x, y));
+      case Op::AShr: return shifted(b_.CreateAShr(x, y));
+      case Op::Clz: return call(intrinsic::ctlz, {x, b_.getFalse()});
+      case Op::Popcnt: return call(intrinsic::ctpop, {x});
+      case Op::Eq: return real ? b_.CreateFCmpOEQ(x, y) : b_.CreateICmpEQ(x, y);
+      case Op::Ne: return real ? b_.CreateFCmpUNE(x, y) : b_.CreateICmpNE(x, y);
+      case Op::Lt: return real ? b_.CreateFCmpOLT(x, y) : b_.CreateICmpSLT(x, y);
+      case Op::Le: return real ? b_.CreateFCmpOLE(x, y) : b_.CreateICmpSLE(x, y);
+      case Op::ULt: return b_.CreateICmpULT(x, y);
+      case Op::ULe: return b_.CreateICmpULE(x, y);
+      case Op::Select: return b_.CreateSelect(x, y, z);
+      case Op::ZeroExtend: return b_.CreateZExt(x, type);
+      case Op::SignExtend: return b_.CreateSExt(x, type);
+      case Op::Truncate: return b_.CreateTrunc(x, type);
+      case Op::Bitcast: return b_.CreateBitCast(x, type);
+      case Op::FloatCast: return b_.CreateFPCast(x, type);
+      case Op::SignedToFloat: return b_.CreateSIToFP(x, type);
+      case Op::UnsignedToFloat: return b_.CreateUIToFP(x, type);
+      case Op::FloatToSigned: return b_.CreateFreeze(b_.CreateFPToSI(x, type));
+      case Op::FloatToUnsigned: return b_.CreateFreeze(b_.CreateFPToUI(x, type));
+      case Op::HalfToFloat:
+        return b_.CreateFPExt(b_.CreateBitCast(x, widened(b_.getHalfTy(), instruction.lanes)), type);
+      case Op::FloatToHalf:
+        return b_.CreateBitCast(b_.CreateFPTrunc(x, widened(b_.getHalfTy(), instruction.lanes)), type);
+      case Op::Libm: return call_libm(instruction);
+      case Op::Constant: {
+        Value* scalar =
+            b_.CreateBitCast(integer(instruction.type, instruction.payload), type->getScalarType());
+        return instruction.lanes == 1 ? scalar : b_.CreateVectorSplat(instruction.lanes, scalar);
+      }
+      case Op::Parameter:
+      case Op::Index:
+      case Op::Load:
+      case Op::Fold: break;
+    }
+    fail(Code::Internal, "internal error: a routine holds an unscheduled node");
+  }
+
+  Builder& b_;
+  const std::vector<Instruction>& code_;
+  std::vector<Value*> values_;
+  std::vector<Value*> addresses_;
+  Value* begin_;
+  Value* end_;
+};
+
+}  // namespace
+
+void emit_routine(Builder& builder, const kernel::Routine& routine, const std::function<Value*(int)>& address,
+                  Value* begin, Value* end) {
+  RoutineEmitter(builder, routine, address, begin, end).emit_from(0);
+}
+
+llvm::AllocaInst* add_local(Builder& builder, int64_t bytes) {
+  llvm::BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
+  llvm::AllocaInst* local =
+      Builder(&entry, entry.begin()).CreateAlloca(llvm::ArrayType::get(builder.getInt8Ty(), bytes));
+  local->setAlignment(llvm::Align(std::bit_floor(std::clamp<uint64_t>(bytes, 8, 64))));
+  return local;
+}
+
+llvm::BasicBlock* add_block(Builder& builder) {
+  return llvm::BasicBlock::Create(builder.getContext(), "", builder.GetInsertBlock()->getParent());
+}
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,23 @@
+// Translates a routine to LLVM IR, one instruction at a time.
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <functional>
+
+#include "kernel/routine.h"
+
+namespace ferrule::codegen {
+
+using Builder = llvm::IRBuilder<>;
+
+/// Emits at the builder's position. `address` gives each buffer's; `begin` and `end` are the trips of the
+/// task loop, and may be null where there is none.
+void emit_routine(Builder& builder, const kernel::Routine& routine,
+                  const std::function<llvm::Value*(int)>& address, llvm::Value* begin, llvm::Value* end);
+
+/// Stack memory that lasts as long as the current function.
+llvm::AllocaInst* add_local(Builder& builder, int64_t bytes);
+llvm::BasicBlock* add_block(Builder& builder);
+
+}  // namespace ferrule::codegen

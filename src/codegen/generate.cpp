@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "codegen/emit_module.h"
+#include "codegen/program.h"
+
+namespace ferrule::codegen {
+namespace {
+
+/// Optimising takes about a millisecond, which a kernel that runs once for less work cannot win back.
+constexpr double kQuickWork = 4000;
+/// Each module has a fixed cost, so there is one for every so many instructions.
+constexpr double kModuleSize = 250;
+constexpr int kMaxModules = 16;
+/// What a function costs LLVM beyond its instructions.
+constexpr double kFunctionSize = 25;
+
+/// The largest come first, so that threads that take them in order end together.
+std::vector<ModuleContents> group_into_modules(const plan::Plan& plan, const Layout& layout,
+                                               const Options& options) {
+  struct Function {
+    double size;
+    bool is_part;
+    int index;
+  };
+  std::vector<Function> functions[2];
+  const auto add = [&](bool is_worth_it, Function function) {
+    function.size += kFunctionSize;
+    functions[is_worth_it && options.enabled(Optimisation::LlvmPasses)].push_back(function);
+  };
+  for (int i = 0; i < layout.parts.size(); ++i) add(layout.parts[i].is_hot, {layout.parts[i].size, true, i});
+  for (int i = 0; i < plan.kernels.size(); ++i) {
+    const kernel::Estimate& estimate = plan.kernels[i].estimate;
+    if (layout.is_called[i])
+      add(layout.is_called_in_loop[i] || estimate.work > kQuickWork, {estimate.size, false, i});
+  }
+  std::vector<ModuleContents> modules;
+  for (const Effort effort : {Effort::Full, Effort::Quick}) {
+    std::vector<Function>& some = functions[effort == Effort::Full];
+    std::ranges::stable_sort(some, std::greater{}, &Function::size);
+    double total = 0;
+    for (const Function& function : some) total += function.size;
+    const double wanted = total / kModuleSize / (effort == Effort::Quick ? 4 : 1);
+    std::vector<double> sizes(std::min<size_t>(std::clamp<double>(wanted, 1, kMaxModules), some.size()));
+    const size_t first = modules.size();
+    modules.resize(first + sizes.size(), {effort});
+    for (const Function& function : some) {
+      const auto smallest = std::ranges::min_element(sizes);
+      *smallest += function.size;
+      ModuleContents& module = modules[first + (smallest - sizes.begin())];
+      (function.is_part ? module.parts : module.kernels).push_back(function.index);
+    }
+  }
+  return modules;
+}
+
+/// Inlined kernels take less time than reading a clock, so they count towards their loop.
+void number_steps(const plan::Steps& steps, const Layout& layout, int loop_depth, TracedSteps& traced,
+                  std::vector<std::string>& names) {
+  for (const plan::Step& step : steps) {
+    const bool is_call =
+        step.kind == plan::Step::Call || (step.kind == plan::Step::Launch && !layout.is_inlined[step.index]);
+    if (loop_depth == 0 || is_call) {
+      traced[&step] = static_cast<int>(names.size());
+      names.push_back(step.kind == plan::Step::Launch ? cat("kernel", step.index, ' ', step.name)
+                                                      : step.name);
+    }
+    for (const plan::Steps& body : step.bodies)
+      number_steps(body, layout, loop_depth + (step.kind == plan::Step::While), traced, names);
+  }
+}
+
+}  // namespace
+
+std::string target_name(const Options& options) {
+  const Machine& machine = select_machine(options);
+  return cat(machine.cpu, ' ', machine.features);
+}
+
+Program generate(const ir::Region& main, const std::vector<ir::Donation>& donations, const Options& options,
+                 Dump& dump, const JobRunner& run_jobs) {
+  const Machine& machine = select_machine(options);
+  plan::Plan plan = plan::make_plan(main, donations, machine.target, options);
+  dump.stage("plan", [&] { return to_string(plan); });
+
+  Program program{
+      .target = target_name(options), .arena_bytes = plan.arena_bytes, .result_aliases = plan.result_aliases};
+  const Layout layout = lay_out(plan, options);
+  TracedSteps traced;
+  if (!options.profile_file.empty()) number_steps(plan.steps, layout, 0, traced, program.step_names);
+  const std::vector<ModuleContents> modules = group_into_modules(plan, layout, options);
+  std::vector<std::string> listings(modules.size());
+  program.objects.resize(modules.size());
+  run_jobs(static_cast<int>(modules.size()), [&](int i) {
+    program.objects[i] =
+        emit_module(plan, layout, traced, modules[i], machine, dump.enabled() ? &listings[i] : nullptr);
+  });
+  dump.stage("llvm", [&] {
+    std::string text;
+    for (const std::string& listing : listings) text += listing;
+    return text;
+  });
+  program.constants = std::move(plan.constants);
+  program.calls = std::move(plan.calls);
+  return program;
+}
+
+}  // namespace ferrule::codegen
