@@ -15,6 +15,7 @@ namespace ferrule {
   X(FoldConstants, "fold-constants")     \
   X(HoistInvariants, "hoist-invariants") \
   X(UnrollLoops, "unroll-loops")         \
+  X(UnrollAxes, "unroll-axes")           \
   X(SplitReductions, "split-reductions") \
   X(Libraries, "libraries")              \
   X(Fusion, "fusion")                    \
