@@ -63,7 +63,7 @@ class Gemm::Tile {
     for (int64_t done = 0; done < shape_.k; done += gemm_.depth_) {
       Block<T> block{};
       block.depth = std::min(gemm_.depth_, shape_.k - done) * parts_;
-      block.update = done > 0 && shape_.update == Update::Assign ? Update::Add : shape_.update;
+      block.accumulates = done > 0;
       block.b = b + done * shape_.b.row * parts_;
       block.b_stride = shape_.b.row;
       if (packs_b) {
@@ -141,15 +141,13 @@ class Gemm::Tile {
   void multiply_ragged(void (*multiply)(const Block<T>*), const Block<T>& block, int64_t rows,
                        int64_t columns) const {
     alignas(64) T sums[kBlockRows * kMaxBlockVectors * (Avx512::kVectorBytes / sizeof(T))];
-    const Block<T> local{block.depth,    block.a, block.a_stride, block.b,
-                         block.b_stride, sums,    width_,         Update::Assign};
+    const Block<T> local{block.depth, block.a, block.a_stride, block.b, block.b_stride, sums, width_, false};
     multiply(&local);
-    const T sign = block.update == Update::Subtract ? -1 : 1;
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) {
         const int64_t part = j & (parts_ - 1);
         T& to = block.c[i * block.c_stride + (j - part) * shape_.c.column + part];
-        to = block.update == Update::Assign ? sums[i * width_ + j] : to + sign * sums[i * width_ + j];
+        to = block.accumulates ? to + sums[i * width_ + j] : sums[i * width_ + j];
       }
     }
   }

@@ -19,7 +19,6 @@ struct GemmShape {
   Strides a;
   Strides b;
   Strides c;
-  Update update = Update::Assign;
 };
 
 class Gemm {

@@ -45,13 +45,12 @@ struct Multiply {
         for (int j = 0; j < Vectors; ++j) sums[i][j] += a[i * block.a_stride] * row[j];
       }
     }
-    const T sign = block.update == Update::Subtract ? -1 : 1;
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 8
       for (int j = 0; j < Vectors; ++j) {
         Vector* c = reinterpret_cast<Vector*>(block.c + i * block.c_stride + j * kLanes);
-        *c = block.update == Update::Assign ? sums[i][j] : *c + sign * sums[i][j];
+        *c = block.accumulates ? *c + sums[i][j] : sums[i][j];
       }
     }
   }

@@ -15,9 +15,6 @@ struct Strides {
   Strides transposed() const { return {column, row}; }
 };
 
-/// What a product does to its destination.
-enum class Update : uint8_t { Assign, Add, Subtract };
-
 /// The product of `a`, a few rows by `depth`, and `b`, `depth` by a few vectors. Rows are contiguous, and
 /// these strides separate them.
 template <typename T>
@@ -29,7 +26,8 @@ struct Block {
   int64_t b_stride;
   T* c;
   int64_t c_stride;
-  Update update;
+  /// Whether the product is added to c, rather than stored.
+  bool accumulates;
 };
 
 /// A matrix cut into panels of `width` columns, each row-major, one after another. The last is filled with
