@@ -1,12 +1,10 @@
 // The plugin's function table.
 #include "pjrt/entry.h"
+#include "stablehlo/read.h"
 
 namespace ferrule::pjrt {
 namespace {
 
-// Hosts write the lower of their own version and the current one. This one keeps out composites with
-// regions and asynchronous collectives.
-constexpr int64_t kCurrentStablehlo[] = {1, 13, 7};
 constexpr int64_t kOldestStablehlo[] = {0, 9, 0};
 
 NamedValue version_attribute(std::string_view name, const int64_t (&version)[3]) {
@@ -32,8 +30,10 @@ Api make_api() {
 #undef X
   define(api.plugin_initialise, [](auto&) {});
   define(api.plugin_attributes, [](auto& args) {
-    static const NamedValue attributes[] = {version_attribute("stablehlo_current_version", kCurrentStablehlo),
-                                            version_attribute("stablehlo_minimum_version", kOldestStablehlo)};
+    // Hosts write the lower of their own version and the current one.
+    static const NamedValue attributes[] = {
+        version_attribute("stablehlo_current_version", stablehlo::kVersion),
+        version_attribute("stablehlo_minimum_version", kOldestStablehlo)};
     args.result = {attributes, std::size(attributes)};
   });
   define_error_functions(api);
