@@ -1,10 +1,10 @@
-"""Prints the minimax coefficients that src/kernel/math uses: fit_polynomials.py [NAME...]."""
+"""Prints the minimax coefficients of src/kernel/math: fit_polynomials.py [NAME...]. Needs mpmath."""
 
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mpmath import mp  # type: ignore[import-untyped,import-not-found,unused-ignore]
+from mpmath import mp
 
 Real = Any
 mp.prec = 200

@@ -17,10 +17,9 @@ using Build = Expr (*)(Expr, Expr);
 /// A function of up to two arguments, built for one type and target.
 class Function {
  public:
-  Function(Build build, Scalar type, Target target, std::optional<double> constant_y = {})
-      : dag_(target), type_(type) {
+  Function(Build build, Scalar type, Target target) : dag_(target), type_(type) {
     const Expr x(dag_, dag_.parameter(type, 0));
-    result_ = build(x, constant_y ? x.constant(*constant_y) : Expr(dag_, dag_.parameter(type, 1))).id();
+    result_ = build(x, Expr(dag_, dag_.parameter(type, 1))).id();
   }
 
   double operator()(double x, double y = 0) const {
@@ -55,11 +54,11 @@ class Function {
 };
 
 template <typename Check>
-void for_each_variant(Build build, Check check, std::optional<double> constant_y = {}) {
+void for_each_variant(Build build, Check check) {
   for (const Scalar type : {Scalar::F32, Scalar::F64}) {
     for (const Target& target : kTestTargets) {
       SCOPED_TRACE(std::string(to_string(type)) + (target.has_fma ? " with FMA" : " without FMA"));
-      check(Function(build, type, target, constant_y));
+      check(Function(build, type, target));
     }
   }
 }
@@ -230,8 +229,9 @@ TEST(Math, PowersOfIntegersAreExact) {
   for_each_variant(pow, [](const Function& f) {
     for (int base = -100; base <= 100; ++base) {
       Long power = 1;
-      for (int exponent = 0; exponent < 60 && f.round(power) == power; ++exponent, power *= base) {
+      for (int exponent = 0; exponent < 60 && f.round(power) == power; ++exponent) {
         ASSERT_EQ(f(base, exponent), power) << base << "^" << exponent;
+        power *= base;
       }
     }
   });
@@ -245,19 +245,6 @@ TEST(Math, PowStaysAccurateUpToOverflow) {
       ASSERT_LE(f.error(f(x, y), std::pow(Long{x}, Long{y})), 1.5) << x << "^" << y;
     }
   });
-}
-
-TEST(Math, PowWithAConstantExponentKeepsSpecialValues) {
-  for (const double y : {0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -0.5, 1.5, -1.5, 0.25, 5.0, -4.0}) {
-    const auto check = [&](const Function& f) {
-      std::mt19937_64 random(3);
-      std::vector<double> values = special_values(f);
-      for (int i = 0; i < 200; ++i) values.push_back(draw(random, f));
-      for (const double x : values)
-        ASSERT_LE(f.error(f(x), std::pow(Long{x}, Long{y})), 2.5) << x << "^" << y;
-    };
-    for_each_variant(pow, check, y);
-  }
 }
 
 }  // namespace

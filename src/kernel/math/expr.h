@@ -30,7 +30,7 @@ class Expr {
 
   /// Chooses by the precision of this expression, which is a float.
   template <typename T>
-  T pick(T f32, T f64) const {
+  T pick(const T& f32, const T& f64) const {
     return type() == Scalar::F32 ? f32 : f64;
   }
   int mantissa_bits() const { return pick(23, 52); }

@@ -1,28 +1,10 @@
-#include <cmath>
 #include <numbers>
 
-#include "kernel/bits.h"
 #include "kernel/math/real.h"
 #include "kernel/math/reduction.h"
 
 namespace ferrule::kernel::math {
 namespace {
-
-/// Where the exponent is one of a few constants, a product or a root is quicker than a logarithm.
-std::optional<Expr> pow_by_constant(Expr x, double y) {
-  if (y == 0) return x.constant(1);
-  if (y == 1) return x;
-  if (y == 2) return x * x;
-  if (y == 3) return x * x * x;
-  if (y == -1) return 1 / x;
-  if (std::fabs(y) != 0.5 && std::fabs(y) != 1.5) return std::nullopt;
-  // Unlike a square root, these powers treat -0 and minus infinity as positive.
-  const Expr base = select(x == -kInfinity, kInfinity, x + 0);
-  if (y == 0.5) return sqrt(base);
-  if (y == 1.5) return base * sqrt(base);
-  if (y == -0.5) return rsqrt(base);
-  return 1 / (base * sqrt(base));
-}
 
 /// a^y for a >= 0, as 2^(y log2 a) in F64, whose spare bits absorb the growth of the error.
 Expr positive_pow_f32(Expr a, Expr y) {
@@ -93,9 +75,6 @@ Expr positive_pow_f64(Expr a, Expr y) {
 }  // namespace
 
 Expr pow(Expr x, Expr y) {
-  if (const auto bits = y.constant_bits()) {
-    if (const auto result = pow_by_constant(x, real_value(y.type(), *bits))) return *result;
-  }
   const Expr a = abs(x);
   const Expr general = x.type() == Scalar::F32 ? positive_pow_f32(a, y) : positive_pow_f64(a, y);
   const Expr magnitude = select((y == 0) | (x == 1) | ((x == -1) & (abs(y) > 0x1p60)), 1, general);
@@ -105,7 +84,17 @@ Expr pow(Expr x, Expr y) {
   return select(is_undefined, kNan, select(is_odd & has_sign_bit(x), -magnitude, magnitude));
 }
 
-Expr rsqrt(Expr x) { return 1 / sqrt(x); }
+Expr rsqrt(Expr x) {
+  // Dividers are narrower than the widest vectors, for which multiplying is several times as fast.
+  if (x.type() != Scalar::F32 || x.dag().target().vector_bytes < 64) return 1 / sqrt(x);
+  // Halving the bits halves the exponent. The two constants together give 10 bits, and a cubic step 30.
+  const Expr guess = (0x5f0b3800 - (x.bits() >> 1)).as(x.type());
+  const Expr y = guess * mul_add(-(x * guess), guess, 1.891);
+  const Expr e = mul_add(-(x * y), y, 1);
+  const Expr root = mul_add(y * e, mul_add(e, 0.375, 0.5), y);
+  return select(x < 0, kNan,
+                select(x < x.min_normal(), copy_sign(kInfinity, x), select(x == kInfinity, 0, root)));
+}
 
 Expr cbrt(Expr x) {
   // A third of the bits has a third of the exponent, and is within 4% of the root.
