@@ -47,6 +47,17 @@ Type Type::complex(const Type& part) {
   return opaque("complex with parts other than f32 or f64");
 }
 
+Type Type::aggregate(Kind kind, std::vector<const Type*> members) {
+  Type type{.kind = kind, .members = std::move(members), .leaf_offsets = {0}};
+  for (const Type* member : type.members) {
+    const uint64_t leaves = type.leaf_count() + member->leaf_count();
+    if (leaves > ir::kMaxOps)
+      fail(Code::ResourceExhausted, "a tuple holds more than ", ir::kMaxOps, " arrays");
+    type.leaf_offsets.push_back(leaves);
+  }
+  return type;
+}
+
 Type Type::tensor(const Type& element, std::optional<Dims> dims) {
   Type type{dims ? Kind::Tensor : Kind::UnrankedTensor};
   if (element.kind == Kind::Scalar && element.element != ElementType::Token) {

@@ -34,13 +34,20 @@ struct Type {
   /// Of a tuple or future, or the parameters of a function.
   std::vector<const Type*> members;
   std::vector<const Type*> results;
+  /// Of a tuple or future: how many leaves come before each member, and last how many there are.
+  std::vector<uint32_t> leaf_offsets;
 
   static Type scalar(ElementType element) { return {Kind::Scalar, element}; }
   static Type opaque(std::string_view description) { return {Kind::Opaque, std::nullopt, description}; }
   static Type complex(const Type& part);
+  /// A tuple or a future.
+  static Type aggregate(Kind kind, std::vector<const Type*> members);
   /// Unranked without `dims`. Throws on a negative extent or an absurd rank.
   static Type tensor(const Type& element, std::optional<Dims> dims);
 
+  bool is_aggregate() const { return kind == Kind::Tuple || kind == Kind::Future; }
+  /// The leaves of a type are what remains once its tuples and futures are flattened.
+  size_t leaf_count() const { return is_aggregate() ? leaf_offsets.back() : 1; }
   /// The graph IR's type for a scalar or a statically shaped tensor.
   std::optional<ferrule::Type> to_static() const;
 };

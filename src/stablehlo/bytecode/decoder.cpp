@@ -164,7 +164,7 @@ syntax::Type Decoder::builtin_type(Cursor in) {
     case BuiltinType::Complex: return syntax::Type::complex(type(in.varint()));
     case BuiltinType::EncodedTensor: in.varint(); [[fallthrough]];
     case BuiltinType::Tensor: return read_tensor_type(in);
-    case BuiltinType::Tuple: return {.kind = TypeKind::Tuple, .members = read_types(in)};
+    case BuiltinType::Tuple: return syntax::Type::aggregate(TypeKind::Tuple, read_types(in));
     case BuiltinType::UnrankedTensor: return syntax::Type::tensor(type(in.varint()), std::nullopt);
   }
   return syntax::Type::opaque("a builtin type outside StableHLO");
@@ -178,8 +178,8 @@ syntax::Type Decoder::vhlo_type(Cursor in) {
     // An encoding only bounds the dynamic extents.
     case VhloType::EncodedTensor: in.varint(); [[fallthrough]];
     case VhloType::Tensor: return read_tensor_type(in);
-    case VhloType::Tuple: return {.kind = TypeKind::Tuple, .members = read_types(in)};
-    case VhloType::Future: return {.kind = TypeKind::Future, .members = read_types(in)};
+    case VhloType::Tuple: return syntax::Type::aggregate(TypeKind::Tuple, read_types(in));
+    case VhloType::Future: return syntax::Type::aggregate(TypeKind::Future, read_types(in));
     case VhloType::UnrankedTensor: return syntax::Type::tensor(type(in.varint()), std::nullopt);
     case VhloType::Quantised:
     case VhloType::QuantisedPerAxis: return syntax::Type::opaque("quantised");

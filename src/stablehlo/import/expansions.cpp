@@ -201,84 +201,11 @@ Values dynamic_conv(SourceOp& op) {
   return import_convolution(op, padding);
 }
 
-// JAX expands CHLO itself, so these come from text alone.
-
-/// Broadcasts as NumPy does, unless the op says where the axes of its smaller operand go.
-void broadcast_operands(SourceOp& op) {
-  const Type& result = op.result_type();
-  for (Value& operand : op.operands) {
-    const Type type = op.builder.type(operand);
-    if (type.dims == result.dims) continue;
-    Dims axes = type.rank() < result.rank() ? op.dims("broadcast_dimensions") : Dims{};
-    if (axes.empty()) axes = sequence(result.rank() - type.rank(), result.rank());
-    operand =
-        op.builder.add(Opcode::Broadcast, {operand}, type.with_dims(result.dims), {{"dimensions", axes}});
-  }
-}
-
-template <Opcode opcode>
-Values chlo_broadcasting(SourceOp& op) {
-  broadcast_operands(op);
-  return op.emit(opcode);
-}
-
-Values chlo_square(SourceOp& op) {
-  op.require_operands(1);
-  return {op.builder.apply(Opcode::Multiply, {op.operand(0), op.operand(0)})};
-}
-
-Values chlo_conj(SourceOp& op) {
-  op.require_operands(1);
-  if (!is_complex(op.operand_type(0).element)) return op.operands;
-  const Value imaginary = op.builder.apply(Opcode::Negate, {op.builder.apply(Opcode::Imag, op.operands)});
-  return {op.builder.apply(Opcode::Complex, {op.builder.apply(Opcode::Real, op.operands), imaginary})};
-}
-
-/// Tests for the infinity of one sign, or of either where `sign` is 0.
-template <int sign>
-Values chlo_is_infinite(SourceOp& op) {
-  op.require_operands(1);
-  const Value x = sign == 0 ? op.builder.apply(Opcode::Abs, op.operands) : op.operand(0);
-  const double infinity = (sign < 0 ? -1 : 1) * std::numeric_limits<double>::infinity();
-  const Value equal = op.builder.compare("EQ", x, op.builder.full(op.operand_type(0), infinity));
-  // In a format without infinities the constant is a NaN or the largest number.
-  const Value finite = op.builder.apply(Opcode::IsFinite, {x});
-  return {op.builder.apply(Opcode::And, {equal, op.builder.apply(Opcode::Not, {finite})})};
-}
-
-Values chlo_constant_like(SourceOp& op) {
-  const Value scalar = build_constant(op, op.builder);
-  return {op.builder.add(Opcode::Broadcast, {scalar}, op.result_type(), {{"dimensions", Dims{}}})};
-}
-
 constexpr NamedRule kRules[] = {
     {"batch_norm_grad", batch_norm_grad},
     {"batch_norm_inference", batch_norm_inference},
     {"batch_norm_training", batch_norm_training},
     {"broadcast", broadcast},
-    {"chlo.broadcast_add", chlo_broadcasting<Opcode::Add>},
-    {"chlo.broadcast_and", chlo_broadcasting<Opcode::And>},
-    {"chlo.broadcast_atan2", chlo_broadcasting<Opcode::Atan2>},
-    {"chlo.broadcast_complex", chlo_broadcasting<Opcode::Complex>},
-    {"chlo.broadcast_divide", chlo_broadcasting<Opcode::Divide>},
-    {"chlo.broadcast_maximum", chlo_broadcasting<Opcode::Maximum>},
-    {"chlo.broadcast_minimum", chlo_broadcasting<Opcode::Minimum>},
-    {"chlo.broadcast_multiply", chlo_broadcasting<Opcode::Multiply>},
-    {"chlo.broadcast_or", chlo_broadcasting<Opcode::Or>},
-    {"chlo.broadcast_power", chlo_broadcasting<Opcode::Power>},
-    {"chlo.broadcast_remainder", chlo_broadcasting<Opcode::Remainder>},
-    {"chlo.broadcast_select", chlo_broadcasting<Opcode::Select>},
-    {"chlo.broadcast_shift_left", chlo_broadcasting<Opcode::ShiftLeft>},
-    {"chlo.broadcast_shift_right_arithmetic", chlo_broadcasting<Opcode::ShiftRightArithmetic>},
-    {"chlo.broadcast_shift_right_logical", chlo_broadcasting<Opcode::ShiftRightLogical>},
-    {"chlo.broadcast_subtract", chlo_broadcasting<Opcode::Subtract>},
-    {"chlo.broadcast_xor", chlo_broadcasting<Opcode::Xor>},
-    {"chlo.conj", chlo_conj},
-    {"chlo.constant_like", chlo_constant_like},
-    {"chlo.is_inf", chlo_is_infinite<0>},
-    {"chlo.is_neg_inf", chlo_is_infinite<-1>},
-    {"chlo.is_pos_inf", chlo_is_infinite<1>},
-    {"chlo.square", chlo_square},
     {"dot", dot},
     {"dynamic_conv", dynamic_conv},
     {"dynamic_gather", dynamic_gather},

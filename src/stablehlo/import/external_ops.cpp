@@ -39,18 +39,18 @@ Values unchanged(SourceOp& op) {
 }
 
 Attributes layouts(const SourceOp& op, std::string_view name) {
-  Attributes by_position;
-  size_t position = 0;
-  for (const syntax::Entry& layout : op.array(name))
-    by_position.set(cat(position++), op.to_dims(layout.value, name));
-  return by_position;
+  std::vector<NamedAttribute> by_position;
+  for (const syntax::Entry& layout : op.array(name)) {
+    by_position.push_back({cat(by_position.size()), op.to_dims(layout.value, name)});
+  }
+  return to_attributes(std::move(by_position));
 }
 
 /// The tuple that these values form.
 syntax::Type tuple_of(const SourceOp& op, const std::vector<syntax::Value>& values) {
-  syntax::Type tuple{syntax::Type::Kind::Tuple};
-  for (syntax::Value value : values) tuple.members.push_back(op.program.value_types[value]);
-  return tuple;
+  std::vector<const syntax::Type*> members;
+  for (syntax::Value value : values) members.push_back(op.program.value_types[value]);
+  return syntax::Type::aggregate(syntax::Type::Kind::Tuple, std::move(members));
 }
 
 Dims aliases(const SourceOp& op) {

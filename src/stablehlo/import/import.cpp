@@ -62,7 +62,8 @@ std::unordered_map<std::string_view, Handler> make_handlers() {
       {"call", {Form::Call}},
       {"composite", {Form::Composite}},
   };
-  for (std::span<const NamedRule> rules : {tensor_rules(), expansion_rules(), external_rules()}) {
+  for (std::span<const NamedRule> rules :
+       {tensor_rules(), expansion_rules(), chlo_rules(), external_rules()}) {
     for (const auto& [name, rule] : rules) handlers[name] = {Form::ByRule, rule};
   }
   return handlers;
@@ -72,6 +73,7 @@ Handler find_handler(const OpReader& op) {
   static const auto handlers = make_handlers();
   if (const auto found = handlers.find(op.name()); found != handlers.end()) return found->second;
   if (op.name().starts_with("check.expect_")) return {Form::ByRule, import_check};
+  if (op.name().starts_with("uniform_")) op.unsupported("quantised types are not supported");
   if (op.name().starts_with("chlo."))
     op.unsupported("this op is not supported; legalise CHLO to StableHLO first");
   op.unsupported("this op is not supported");
@@ -169,10 +171,10 @@ class Importer {
     const OpReader function(entry, nowhere_, budget_);
     const SourceValues& parameters = entry.regions[0].parameters;
     const auto arguments = function.array("arg_attrs");
-    std::vector<Type> leaves;
+    int end = 0;
     for (size_t i = 0; i < std::min(arguments.size(), parameters.size()); ++i) {
-      const int first = static_cast<int>(leaves.size());
-      function.flatten(type_of(parameters[i]), leaves);
+      const int first = end;
+      end += type_of(parameters[i]).leaf_count();
       if (const Attribute* alias = arguments[i].value->find("tf.aliasing_output")) {
         const int64_t result = function.to_integer(alias, "tf.aliasing_output");
         function.require(result >= 0 && result < std::ssize(module.main().results()), "argument ", i,
@@ -180,57 +182,51 @@ class Importer {
         module.donations.push_back({first, static_cast<int>(result)});
       } else if (const Attribute* donor = arguments[i].value->find("jax.buffer_donor");
                  donor && function.to_integer(donor, "jax.buffer_donor")) {
-        for (int leaf = first; leaf < std::ssize(leaves); ++leaf) module.donations.push_back({leaf});
+        for (int leaf = first; leaf < end; ++leaf) module.donations.push_back({leaf});
       }
     }
 
     const auto& result_types = entry.find("function_type")->type->results;
     const auto results = function.array("res_attrs");
-    leaves.clear();
+    end = 0;
     for (size_t i = 0; i < std::min(results.size(), result_types.size()); ++i) {
-      size_t leaf = leaves.size();
-      function.flatten(*result_types[i], leaves);
+      const int first = end;
+      end += result_types[i]->leaf_count();
       const Attribute* kind = results[i].value->find("mhlo.memory_kind");
       if (!kind) continue;
       module.result_memory_kinds.resize(module.main().results().size());
-      for (; leaf < leaves.size(); ++leaf)
+      for (int leaf = first; leaf < end; ++leaf) {
         module.result_memory_kinds[leaf] = function.to_text(kind, "mhlo.memory_kind");
+      }
     }
   }
 
-  /// Appends the leaves of a value. A constant is built in each region that uses it, and only there.
-  void look_up(const OpReader& user, syntax::Value value, Scope& scope, Values& leaves) {
-    auto found = scope.bindings.find(value);
-    if (found == scope.bindings.end()) {
-      user.require(constants_[value] != nullptr, "an operand is not defined before it");
-      const OpReader constant(*constants_[value], scope.location, budget_);
-      const Values built{build_constant(constant, scope.builder)};
-      check_results(constant, result_types(constant), built, scope);
-      found = scope.bindings.emplace(value, built).first;
+  /// A constant is built in each region that uses it, and only there.
+  const Values& leaves_of(const OpReader& user, syntax::Value value, Scope& scope) {
+    if (const auto found = scope.bindings.find(value); found != scope.bindings.end()) return found->second;
+    user.require(constants_[value] != nullptr, "an operand is not defined before it");
+    const OpReader constant(*constants_[value], scope.location, budget_);
+    const Values built{build_constant(constant, scope.builder)};
+    check_results(constant, result_types(constant), built, scope);
+    return scope.bindings[value] = built;
+  }
+
+  /// The leaves of several values, after those already in `all`.
+  Values look_up(const OpReader& user, const SourceValues& values, Scope& scope, Values all = {}) {
+    all.reserve(all.size() + values.size());
+    for (syntax::Value value : values) {
+      const Values& leaves = leaves_of(user, value, scope);
+      budget_.spend(leaves.size());
+      all.insert(all.end(), leaves.begin(), leaves.end());
     }
-    budget_.spend(found->second.size());
-    leaves.insert(leaves.end(), found->second.begin(), found->second.end());
-  }
-
-  Values look_up(const OpReader& user, const SourceValues& values, Scope& scope) {
-    Values leaves;
-    leaves.reserve(values.size());
-    for (syntax::Value value : values) look_up(user, value, scope, leaves);
-    return leaves;
-  }
-
-  size_t leaf_count(const OpReader& op, const syntax::Type& type) const {
-    if (type.kind != syntax::Type::Kind::Tuple && type.kind != syntax::Type::Kind::Future) return 1;
-    std::vector<Type> leaves;
-    op.flatten(type, leaves);
-    return leaves.size();
+    return all;
   }
 
   /// Shares out `leaves` among `values`.
   void bind(const OpReader& op, const SourceValues& values, const Values& leaves, Scope& scope) const {
     auto next = leaves.begin();
     for (syntax::Value value : values) {
-      const std::ptrdiff_t count = leaf_count(op, type_of(value));
+      const std::ptrdiff_t count = type_of(value).leaf_count();
       op.require(count <= leaves.end() - next, "its operands, parameters and results do not correspond");
       scope.bindings[value].assign(next, next + count);
       next += count;
@@ -296,7 +292,7 @@ class Importer {
     if (!may_capture && !captures.empty()) {
       op.unsupported("its region uses a value from outside, which is supported only for constants");
     }
-    for (syntax::Value capture : captures) look_up(op, capture, scope, op.operands);
+    op.operands = look_up(op, captures, scope, std::move(op.operands));
     for (const syntax::Region& region : op.syntax().regions) {
       Scope inner(op.location());
       op.regions.push_back(close_region(op, region, inner, captures, &scope));
@@ -325,6 +321,7 @@ class Importer {
       constants_[source.results[0]] = &source;
       return;
     }
+    if (handler.form == Form::TupleMember) return import_tuple_member(op, scope);
     scope.builder.set_location(op.location());
     Values operands = look_up(op, source.operands, scope);
     Values results;
@@ -364,7 +361,6 @@ class Importer {
 
   Values import_typed(const Handler& handler, SourceOp& op, Scope& scope) {
     switch (handler.form) {
-      case Form::TupleMember: return import_tuple_member(op);
       case Form::Call: return import_call(op, op.text("callee"), {});
       case Form::Composite: return import_composite(op);
       case Form::While: import_regions(op, scope, true); return op.emit(Opcode::While);
@@ -390,12 +386,18 @@ class Importer {
     return handler.rule(op);
   }
 
-  Values import_tuple_member(const SourceOp& op) const {
-    op.require(op.syntax().operands.size() == 1, "expected one operand");
-    const size_t first = op.leaf_offset(type_of(op.syntax().operands[0]), Dims{op.integer("index")});
-    op.require(first + op.result_types.size() <= op.operands.size(),
-               "the result is not a member of the tuple");
-    return {op.operands.begin() + first, op.operands.begin() + first + op.result_types.size()};
+  /// Copies no more than the member, so that taking a large tuple apart is linear.
+  void import_tuple_member(const OpReader& op, Scope& scope) {
+    const syntax::Op& source = op.syntax();
+    op.require(source.operands.size() == 1 && source.results.size() == 1,
+               "expected one operand and one result");
+    const size_t first = op.leaf_offset(type_of(source.operands[0]), Dims{op.integer("index")});
+    const Values& leaves = leaves_of(op, source.operands[0], scope);
+    const std::vector<Type> types = result_types(op);
+    op.require(first + types.size() <= leaves.size(), "the result is not a member of the tuple");
+    const Values member(leaves.begin() + first, leaves.begin() + first + types.size());
+    check_results(op, types, member, scope);
+    bind(op, source.results, member, scope);
   }
 
   Values import_call(SourceOp& op, const std::string& callee, Attributes attributes) {

@@ -17,10 +17,6 @@ bool is_scalar(const Attribute* value) {
   return value && value->kind == Attribute::Kind::Numbers && value->type->dims.empty();
 }
 
-bool is_aggregate(const syntax::Type& type) {
-  return type.kind == TypeKind::Tuple || type.kind == TypeKind::Future;
-}
-
 /// An array whose items are numbers of one type, as a vector.
 std::optional<Tensor> to_vector(const std::vector<syntax::Entry>& items) {
   const auto fits = [&](const syntax::Entry& item) {
@@ -144,20 +140,21 @@ std::optional<Attributes::Value> OpReader::convert(const Attribute& value, int d
     case Attribute::Kind::Dictionary: break;
   }
   // Any other array becomes a dictionary from decimal positions.
-  Attributes converted;
+  std::vector<NamedAttribute> converted;
   for (size_t i = 0; i < value.entries.size(); ++i) {
     const auto [name, item] = value.entries[i];
     budget_.spend_bytes(name.size());
     if (std::optional<Attributes::Value> entry = convert(*item, depth)) {
-      converted.set(value.kind == Attribute::Kind::Array ? cat(i) : std::string(name), std::move(*entry));
+      converted.push_back(
+          {value.kind == Attribute::Kind::Array ? cat(i) : std::string(name), std::move(*entry)});
     }
   }
-  return converted;
+  return to_attributes(std::move(converted));
 }
 
 void OpReader::flatten(const syntax::Type& type, std::vector<Type>& leaves, int depth) const {
   budget_.spend(2 + type.dims.size());
-  if (is_aggregate(type)) {
+  if (type.is_aggregate()) {
     const Nesting nesting(depth);
     for (const syntax::Type* member : type.members) flatten(*member, leaves, depth);
     return;
@@ -170,15 +167,15 @@ void OpReader::flatten(const syntax::Type& type, std::vector<Type>& leaves, int 
 }
 
 size_t OpReader::leaf_offset(const syntax::Type& type, std::span<const int64_t> path) const {
-  std::vector<Type> before;
+  size_t offset = 0;
   const syntax::Type* outer = &type;
   for (int64_t position : path) {
-    require(is_aggregate(*outer) && position >= 0 && position < std::ssize(outer->members),
+    require(outer->is_aggregate() && position >= 0 && position < std::ssize(outer->members),
             "expected a tuple with a member ", position);
-    for (int64_t i = 0; i < position; ++i) flatten(*outer->members[i], before);
+    offset += outer->leaf_offsets[position];
     outer = outer->members[position];
   }
-  return before.size();
+  return offset;
 }
 
 void SourceOp::require_operands(size_t count) const {
@@ -214,6 +211,15 @@ Dims SourceOp::constant_operand(size_t position) const {
 ir::Values SourceOp::emit(ir::Opcode opcode, Attributes attributes) {
   return builder.append({opcode, std::move(operands), {}, std::move(attributes), std::move(regions)},
                         result_types);
+}
+
+Attributes to_attributes(std::vector<NamedAttribute> entries) {
+  std::vector<NamedAttribute*> order;
+  for (NamedAttribute& entry : entries) order.push_back(&entry);
+  std::ranges::stable_sort(order, {}, &NamedAttribute::name);
+  Attributes attributes;
+  for (NamedAttribute* entry : order) attributes.set(entry->name, std::move(entry->value));
+  return attributes;
 }
 
 ir::Value build_constant(const OpReader& op, ir::Builder& builder) {

@@ -93,6 +93,12 @@ class SourceOp : public OpReader {
 /// Builds the graph ops for a source op, and returns its results.
 using Rule = ir::Values (*)(SourceOp& op);
 
+/// For an op without attributes.
+template <ir::Opcode opcode>
+ir::Values plain(SourceOp& op) {
+  return op.emit(opcode);
+}
+
 struct NamedRule {
   std::string_view name;
   Rule rule;
@@ -100,8 +106,10 @@ struct NamedRule {
 
 /// Ops that have a counterpart in the graph.
 std::span<const NamedRule> tensor_rules();
-/// Ops that become several: batch normalisation, legacy and dynamic forms, and CHLO.
+/// Ops that become several: batch normalisation, and legacy and dynamic forms.
 std::span<const NamedRule> expansion_rules();
+/// Those ops of CHLO that take few graph ops. JAX expands CHLO itself, so they come from text alone.
+std::span<const NamedRule> chlo_rules();
 /// Ops that reach beyond the computation: custom calls, host transfers, collectives and shardings.
 std::span<const NamedRule> external_rules();
 
@@ -110,6 +118,9 @@ ir::Values import_gather(SourceOp& op, Dims slice_sizes);
 ir::Values import_convolution(SourceOp& op, const Dims& padding);
 /// An op of StableHLO's `check` dialect becomes a custom call of its name, as in that project's test data.
 ir::Values import_check(SourceOp& op);
+
+/// Inserts the entries in order, since any other takes quadratic time.
+Attributes to_attributes(std::vector<NamedAttribute> entries);
 
 /// Builds the value of a `constant`, without expanding one that is the same everywhere.
 ir::Value build_constant(const OpReader& op, ir::Builder& builder);

@@ -10,11 +10,6 @@ using ir::Opcode;
 using ir::Value;
 using ir::Values;
 
-template <Opcode opcode>
-Values plain(SourceOp& op) {
-  return op.emit(opcode);
-}
-
 /// The predicate of a select and the bounds of a clamp may be scalars.
 template <Opcode opcode, size_t... positions>
 Values with_scalars(SourceOp& op) {
@@ -236,9 +231,6 @@ constexpr NamedRule kRules[] = {
     {"broadcast_in_dim", broadcast_in_dim},
     {"cbrt", plain<Opcode::Cbrt>},
     {"ceil", plain<Opcode::Ceil>},
-    {"chlo.erf", plain<Opcode::Erf>},
-    {"chlo.tan", plain<Opcode::Tan>},
-    {"chlo.top_k", plain<Opcode::TopK>},
     {"cholesky", cholesky},
     {"clamp", with_scalars<Opcode::Clamp, 0, 2>},
     {"compare", compare},

@@ -11,9 +11,10 @@ namespace {
 using syntax::Attribute;
 using TypeKind = syntax::Type::Kind;
 
-/// StableHLO's attributes that consist of named fields.
-constexpr std::string_view kStructures[] = {"stablehlo.channel_handle", "stablehlo.dot", "stablehlo.gather",
-                                            "stablehlo.output_operand_alias", "stablehlo.scatter"};
+/// Attributes that consist of named fields.
+constexpr std::string_view kStructures[] = {
+    "chlo.ragged_dot",  "stablehlo.channel_handle",       "stablehlo.dot",
+    "stablehlo.gather", "stablehlo.output_operand_alias", "stablehlo.scatter"};
 
 bool is_real_scalar(const syntax::Type& type) {
   return type.kind == TypeKind::Scalar && !is_complex(*type.element) && type.element != ElementType::Token;
@@ -49,10 +50,11 @@ Types AttributeParser::types() {
   return all;
 }
 
-Types AttributeParser::result_types() {
-  if (in_.peek() != '(') return {type()};
+Types AttributeParser::result_types() { return in_.peek() == '(' ? type_list("(", ")") : Types{type()}; }
+
+Types AttributeParser::type_list(std::string_view open, std::string_view close) {
   Types all;
-  in_.list("(", ")", [&] { all.push_back(type()); });
+  in_.list(open, close, [&] { all.push_back(type()); });
   return all;
 }
 
@@ -61,11 +63,7 @@ syntax::Type AttributeParser::named_type() {
   const std::string_view name = in_.at_word() ? in_.word() : "";
   if (name == "tensor") return tensor_type();
   if (name == "index") return syntax::Type::scalar(ElementType::I64);
-  if (name == "tuple") {
-    syntax::Type tuple{TypeKind::Tuple};
-    in_.list("<", ">", [&] { tuple.members.push_back(type()); });
-    return tuple;
-  }
+  if (name == "tuple") return syntax::Type::aggregate(TypeKind::Tuple, type_list("<", ">"));
   if (name == "complex") {
     in_.expect("<");
     const syntax::Type* part = type();
@@ -105,9 +103,7 @@ const syntax::Type* AttributeParser::dialect_type() {
   const std::string_view name = in_.name('!');
   if (name == "stablehlo.token") return program_.keep(syntax::Type::scalar(ElementType::Token));
   if (name == "stablehlo.future") {
-    syntax::Type future{TypeKind::Future};
-    in_.list("<", ">", [&] { future.members.push_back(type()); });
-    return program_.keep(std::move(future));
+    return program_.keep(syntax::Type::aggregate(TypeKind::Future, type_list("<", ">")));
   }
   if (in_.peek() == '<') {
     in_.group();

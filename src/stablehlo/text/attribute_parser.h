@@ -49,6 +49,7 @@ class AttributeParser {
     std::optional<ir::Location> resolved;
   };
 
+  Types type_list(std::string_view open, std::string_view close);
   syntax::Type named_type();
   syntax::Type tensor_type();
   const syntax::Type* dialect_type();

@@ -54,6 +54,7 @@ void OpParser::pretty_form(Draft& draft, std::string_view dialect) {
   static constexpr std::pair<std::string_view, Form> kForms[] = {
       {"call", &OpParser::call},
       {"chlo.constant", &OpParser::constant},
+      {"chlo.scan", &OpParser::scan},
       {"chlo.top_k", &OpParser::top_k},
       {"compare", &OpParser::compare},
       {"composite", &OpParser::composite},
@@ -81,7 +82,7 @@ void OpParser::pretty_form(Draft& draft, std::string_view dialect) {
   if (dialect == "check") return check(draft);
   if (dialect == "sdy") return sharding(draft);
   if (dialect.empty()) in_.error("expected an op, found '", name, '\'');
-  if (dialect != "stablehlo" && (dialect != "chlo" || name == "chlo.scan")) {
+  if (dialect != "stablehlo" && dialect != "chlo") {
     fail(Code::Unimplemented, name, " at ", *draft.op.location, ": this op is not supported");
   }
   clauses(draft);
@@ -313,6 +314,19 @@ void OpParser::while_loop(Draft& draft) {
     in_.expect_word(keyword);
     draft.op.regions.push_back(region(parameters));
   }
+}
+
+void OpParser::scan(Draft& draft) {
+  operand_list(draft);
+  const int64_t inputs = std::ssize(draft.op.operands);
+  in_.expect_word("inits");
+  operand_list(draft);
+  draft.attributes.push_back(
+      {"operandSegmentSizes", program_.integers({inputs, std::ssize(draft.op.operands) - inputs})});
+  keyword_clause(draft);
+  if (in_.accept_word("attributes")) parse_.dictionary(draft.attributes);
+  draft.op.regions.push_back(region());
+  tail(draft);
 }
 
 void OpParser::top_k(Draft& draft) {

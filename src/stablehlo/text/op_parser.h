@@ -68,6 +68,7 @@ class OpParser {
   void reduce(Draft& draft);
   void slice(Draft& draft);
   void while_loop(Draft& draft);
+  void scan(Draft& draft);
   void top_k(Draft& draft);
   void check(Draft& draft);
   void mesh(Draft& draft);

@@ -1,0 +1,9 @@
+// The reader of StableHLO bytecode, and the importer and verifier behind it.
+#include "stablehlo/bytecode/read_bytecode.h"
+#include "stablehlo/import/import.h"
+#include "target.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace ferrule::stablehlo;
+  return ferrule::feed(data, size, [](std::string_view input) { import_program(read_bytecode(input)); });
+}

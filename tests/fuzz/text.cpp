@@ -1,0 +1,9 @@
+// The reader of StableHLO text, and the importer and verifier behind it.
+#include "stablehlo/import/import.h"
+#include "stablehlo/text/read_text.h"
+#include "target.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace ferrule::stablehlo;
+  return ferrule::feed(data, size, [](std::string_view input) { import_program(read_text(input)); });
+}

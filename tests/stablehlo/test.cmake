@@ -1,0 +1,1 @@
+target_link_libraries(stablehlo_test PRIVATE ferrule_eval)
