@@ -27,7 +27,7 @@ void store(std::byte* data, T value) {
 /// Rounds the mantissa to nearest even, then takes exponents out of range to infinity or to zero.
 uint64_t reduce_bits(const FloatFormat& format, uint64_t bits, int64_t exponent_bits, int64_t mantissa_bits) {
   uint64_t magnitude = bits & format.magnitude_mask();
-  if (magnitude > format.overflow_bits()) return bits;
+  if (magnitude > format.overflow_bits()) return mantissa_bits > 0 ? bits : format.overflow_bits();
   if (const int64_t dropped = format.mantissa_bits - mantissa_bits; dropped > 0) {
     magnitude += (uint64_t{1} << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
     magnitude = magnitude >> dropped << dropped;
@@ -86,7 +86,6 @@ void store_real(ElementType type, std::byte* data, double value) {
 }
 
 void store_complex(ElementType type, std::byte* data, Complex value) {
-  if (type == ElementType::Bool) return store_bits(type, data, value != 0.0);
   store_real(part_type(type), data, value.real());
   if (is_complex(type)) store_real(part_type(type), data + byte_width(type) / 2, value.imag());
 }

@@ -150,7 +150,6 @@ Element lower_convert(kernel::Dag& dag, Element value, ElementType from, Element
     return convert({dag, part}, part_type(from), part_type(to));
   };
   const Expr real = convert_part(value.real);
-  if (is_complex(from) && to == ElementType::Bool) return {(real | convert_part(value.imag)).id()};
   if (!is_complex(to)) return {real.id()};
   return {real.id(), (is_complex(from) ? convert_part(value.imag) : real.constant(0)).id()};
 }

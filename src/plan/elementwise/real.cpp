@@ -36,8 +36,10 @@ Expr reduce_precision(const ir::Op& op, Expr stored, ElementType type) {
     magnitude = select(exponent > format.bias + highest, format.overflow_bits(),
                        select(exponent <= format.bias - highest, 0, magnitude));
   }
-  const Expr result = (magnitude | (stored.bits() & format.sign_mask())).as(stored.type());
-  return select(original > format.overflow_bits(), stored, result);
+  const Expr result = magnitude | (stored.bits() & format.sign_mask());
+  const Expr was_nan = original > format.overflow_bits();
+  if (op.attributes.integer("mantissa_bits") > 0) return select(was_nan, stored, result.as(stored.type()));
+  return select(was_nan, format.overflow_bits(), result).as(stored.type());
 }
 
 Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& operands) {
