@@ -46,6 +46,11 @@ ir::Region decompose(ir::Region region);
 /// Replaces each reduce and scatter whose region is not scalar and elementwise with a sequential loop.
 ir::Region serialise_combiners(ir::Region region);
 
+/// Turns arithmetic on a batch of small vectors or matrices into arithmetic on one array for each of their
+/// elements. It changes nothing unless `has_tiny_axes`.
+ir::Region unroll_tiny_axes(ir::Region region, const Options& options);
+bool has_tiny_axes(const ir::Region& region);
+
 /// Makes two stages of each reduction with few results and many inputs. The split depends on shapes alone.
 ir::Region split_reductions(ir::Region region);
 

@@ -49,6 +49,10 @@ Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
   if (options.enabled(Optimisation::SplitReductions)) run("split-reductions", split_reductions);
   clean_up();
 
+  if (options.enabled(Optimisation::UnrollAxes) && has_tiny_axes(region)) {
+    run("unroll-tiny-axes",
+        [&](Region input) { return remove_dead_code(unroll_tiny_axes(std::move(input), options)); });
+  }
   if (has(Opcode::Barrier)) {
     run("remove-barriers", remove_barriers);
     run("remove-dead-code", remove_dead_code);

@@ -131,6 +131,9 @@ Replacement one(Simplified value) { return value ? Replacement(Values{*value}) :
 
 }  // namespace
 
+SimplifyContext::SimplifyContext(const Options& options)
+    : fold_budget(options.enabled(Optimisation::FoldConstants) ? kFoldBudget : 0) {}
+
 Values Simplifier::append(Op op, Types types) {
   if (depth_ < kMaxRuleDepth) {
     ++depth_;
@@ -248,7 +251,7 @@ std::optional<Op> Simplifier::made_by(Value value, Opcode opcode) {
 bool Simplifier::equals(Value value, double number) { return number_of(region(), value) == number; }
 
 Region simplify(Region region, const Options& options) {
-  SimplifyContext context{.fold_budget = options.enabled(Optimisation::FoldConstants) ? kFoldBudget : 0};
+  SimplifyContext context(options);
   return simplify_region(std::move(region), context);
 }
 

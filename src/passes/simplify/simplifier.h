@@ -12,8 +12,10 @@ namespace ferrule::passes {
 
 /// What the simplifiers of a region and of those inside it share.
 struct SimplifyContext {
+  explicit SimplifyContext(const Options& options);
+
   /// How many more elements constant folding may compute.
-  int64_t fold_budget = 0;
+  int64_t fold_budget;
 };
 
 class Simplifier : public ir::Builder {
