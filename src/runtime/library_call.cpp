@@ -11,6 +11,7 @@ std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
     if (spec.target == "ferrule.argsort") return cpu::make_argsort(spec);
     if (spec.target == "ferrule.sort") return cpu::make_sort(spec);
     if (spec.target == "ferrule.fft") return cpu::make_fft(spec);
+    if (spec.target == "ferrule.rng_seed") return cpu::make_rng_seed(spec);
     return cpu::make_lapack_call(spec);
   } catch (const Error& error) {
     fail(error.code(), spec.description, spec.description.empty() ? "" : ": ", spec.target, ": ",

@@ -33,6 +33,9 @@ CallPointer make_sort(const CallSpec& spec);
 /// "ferrule.fft": the op of that name, with its `kind` and `lengths`.
 CallPointer make_fft(const CallSpec& spec);
 
+/// "ferrule.rng_seed": () -> u64[]. Counts its calls in this process, so each gives another seed.
+CallPointer make_rng_seed(const CallSpec& spec);
+
 /// JAX's "lapack_*_ffi" targets and "tridiagonal_solve_perturbed_ffi"; null for any other. Their matrices
 /// are column-major, so one of m rows and n columns has the type [batch..., n, m].
 CallPointer make_lapack_call(const CallSpec& spec);
