@@ -25,6 +25,8 @@ if(FERRULE_SANITIZE)
   add_link_options(-fsanitize=${FERRULE_SANITIZE})
 endif()
 
+# GoogleTest sets this too, which would change every flag between the first configuration and the second.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 include(cmake/Layer.cmake)
 
