@@ -163,7 +163,7 @@ TEST(LibraryCall, LuMatchesPlainElimination) {
     const int64_t n = sizes[2];
     const int64_t steps = std::min(m, n);
     const CallSpec spec{
-        "lapack_dgetrf_ffi", {f64({batch, n, m})}, {f64({batch, n, m}), i32({batch, steps}), i32({batch})}};
+        "lapack_dgetrf_ffi", {f64({batch, m, n})}, {f64({batch, m, n}), i32({batch, steps}), i32({batch})}};
     Tensor input(spec.operands[0]);
     auto* a = reinterpret_cast<double*>(input.data());
     std::generate_n(a, batch * m * n, [&] { return std::normal_distribution()(random); });

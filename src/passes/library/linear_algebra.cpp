@@ -23,9 +23,24 @@ Value widened(Builder& builder, Value value) {
   return builder.convert(value, computed_as(builder.type(value).element));
 }
 
+/// The same bytes, which as a column-major matrix are the transpose.
+Value reread(Builder& builder, Value matrices) {
+  Dims dims = builder.type(matrices).dims;
+  std::swap(dims.end()[-2], dims.back());
+  return builder.reshape(matrices, dims);
+}
+
 Value transposed(Builder& builder, Value matrices) {
   const int64_t rank = builder.type(matrices).rank();
   return builder.transpose(matrices, join(sequence(0, rank - 2), {rank - 1, rank - 2}));
+}
+
+Value to_column_major(Builder& builder, Value matrices) {
+  return reread(builder, transposed(builder, widened(builder, matrices)));
+}
+
+Value from_column_major(Builder& builder, Value matrices, ElementType element) {
+  return builder.convert(transposed(builder, reread(builder, matrices)), element);
 }
 
 /// Checks a custom call whose first operand is matrices that its first result replaces. `scales` is the other
@@ -77,31 +92,31 @@ Replacement lower_triangular_solve(Builder& builder, const Op& op, const Type& t
                           {"uplo", int64_t{attributes.flag("lower") ? 'U' : 'L'}},
                           {"trans_x", int64_t{transpose == "ADJOINT" ? 'C' : transpose[0]}},
                           {"diag", int64_t{attributes.flag("unit_diagonal") ? 'U' : 'N'}}};
-  const Type wide = type.with_element(computed_as(type.element));
-  const Values operands{widened(builder, op.operands[0]), widened(builder, op.operands[1])};
+  const Value a = widened(builder, op.operands[0]);
+  const Value b = reread(builder, widened(builder, op.operands[1]));
+  const Type wide = builder.type(b);
   const Value solution =
-      builder.custom_call(lapack_target("trsm", wide.element), operands, {wide}, config, {1})[0];
-  return Values{builder.convert(solution, type.element)};
+      builder.custom_call(lapack_target("trsm", wide.element), {a, b}, {wide}, config, {1})[0];
+  return Values{builder.convert(reread(builder, solution), type.element)};
 }
 
 Values lower_qr(Builder& builder, const Op& op, const Types& types) {
   check_reflectors(op, builder.region().types(op.operands), types, 1);
-  const Value matrices = transposed(builder, widened(builder, op.operands[0]));
+  const Value matrices = to_column_major(builder, op.operands[0]);
   const Type wide = builder.type(matrices);
   const Values call = builder.custom_call(lapack_target("geqrf", wide.element), {matrices},
                                           {wide, types[1].with_element(wide.element)}, {}, {0, -1});
-  return {builder.convert(transposed(builder, call[0]), types[0].element),
-          builder.convert(call[1], types[1].element)};
+  return {from_column_major(builder, call[0], types[0].element), builder.convert(call[1], types[1].element)};
 }
 
 Values lower_householder_product(Builder& builder, const Op& op, const Types& types) {
   check_reflectors(op, builder.region().types(op.operands), types, 2);
-  const Value matrices = transposed(builder, widened(builder, op.operands[0]));
+  const Value matrices = to_column_major(builder, op.operands[0]);
   const Value scales = widened(builder, op.operands[1]);
   const Type wide = builder.type(matrices);
   const Value q =
       builder.custom_call(lapack_target("orgqr", wide.element), {matrices, scales}, {wide}, {}, {0})[0];
-  return {builder.convert(transposed(builder, q), types[0].element)};
+  return {from_column_major(builder, q, types[0].element)};
 }
 
 }  // namespace ferrule::passes::library

@@ -37,7 +37,7 @@ CallPointer make_fft(const CallSpec& spec);
 CallPointer make_rng_seed(const CallSpec& spec);
 
 /// JAX's "lapack_*_ffi" targets and "tridiagonal_solve_perturbed_ffi"; null for any other. Their matrices
-/// are column-major, so one of m rows and n columns has the type [batch..., n, m].
+/// have the type [batch..., rows, columns], over bytes in column-major order.
 CallPointer make_lapack_call(const CallSpec& spec);
 
 template <typename... Parts>

@@ -74,7 +74,7 @@ int Workspace::checked_size(double size) {
 }
 
 Batch::Batch(const CallSpec& spec, ElementType element, size_t matrix)
-    : spec_(spec), element_(element), rows_(operand_size(matrix, 1)), columns_(operand_size(matrix, 2)) {
+    : spec_(spec), element_(element), rows_(operand_size(matrix, 2)), columns_(operand_size(matrix, 1)) {
   const Dims& dims = spec.operands[matrix].dims;
   dims_.assign(dims.begin(), dims.end() - 2);
 }

@@ -73,7 +73,7 @@ class Batch {
   Type reals(const Dims& dims) const { return elements(dims).with_element(part_type(element_)); }
   Type complexes(const Dims& dims) const;
   Type integers(const Dims& dims = {}) const { return elements(dims).with_element(ElementType::I32); }
-  Type matrices(int64_t rows, int64_t columns) const { return elements({columns, rows}); }
+  Type matrices(int64_t rows, int64_t columns) const { return elements({rows, columns}); }
   Type matrices() const { return matrices(rows_, columns_); }
 
   int64_t integer(std::string_view name) const;

@@ -70,7 +70,7 @@ CallPointer make_ormqr(const Batch& batch) {
   const bool left = batch.integer("left") != 0;
   const char transpose = batch.integer("transpose") == 0 ? 'N' : kIsComplex<T> ? 'C' : 'T';
   const int order = left ? m : n;
-  const int columns = batch.operand_size(0, 2);
+  const int columns = batch.operand_size(0, 1);
   const int k = batch.operand_size(1, 1);
   require(k <= std::min(order, columns), "expected at most ", std::min(order, columns), " reflectors, found ",
           k);
