@@ -99,9 +99,8 @@ class OpenGroup : public AccessMap {
     double trips = outer < 0 ? 1 : trips_[outer];
     for (size_t i = 0; added && i < extents.size(); ++i) {
       entry->second.push_back(extents[i] == 1 ? Index{} : add_axis(extents[i], trips *= extents[i]));
-      inside_unrolled_.back() = extents[i] == 1
-                                    ? inside_unrolled_.back()
-                                    : outer >= 0 && (outer == unrolled_.first || inside_unrolled_[outer]);
+      if (extents[i] == 1) continue;
+      inside_unrolled_.back() = outer >= 0 && (outer == unrolled_.first || inside_unrolled_[outer]);
     }
     return entry->second;
   }
