@@ -16,8 +16,9 @@ using rules::require;
 template <typename T, typename... Base>
 std::optional<T> from_chars(std::string_view text, Base... base) {
   T value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base...);
+  const char* begin = std::to_address(text.begin());
+  const char* end = begin + text.size();
+  const auto [stop, error] = std::from_chars(begin, end, value, base...);
   return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
 }
 
