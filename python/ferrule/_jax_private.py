@@ -137,3 +137,61 @@ def enable_compile_cache() -> None:
         return is_cache_used(_Disguised(backend, platform="cpu") if backend.platform == PLATFORM else backend)
 
     compilation_cache.is_cache_used = is_cache_used_here
+
+
+def _rewrite_parameter(primitive: Any, name: str, rewrite: Callable[[Any], Any]) -> None:
+    """Lowers a primitive for Ferrule by its portable rule, with one parameter rewritten where present."""
+    from jax._src.interpreters import mlir
+
+    entry = mlir._lowerings[primitive]
+
+    def rule(*args: Any, **params: Any) -> Any:
+        if params.get(name) is not None:
+            params[name] = rewrite(params[name])
+        return entry.rule(*args, **params)
+
+    mlir._platform_specific_lowerings[PLATFORM][primitive] = dataclasses.replace(entry, rule=rule)
+
+
+def enable_cpu_branches() -> None:
+    """Where `lax.platform_dependent` has no branch for Ferrule, takes the CPU's before the default."""
+    from jax._src.lax.control_flow.conditionals import cond_p, platform_index_p
+
+    def join_cpu(branches: tuple[tuple[str, ...] | None, ...]) -> tuple[tuple[str, ...] | None, ...]:
+        if any(names and PLATFORM in names for names in branches):
+            return branches
+        return tuple((*names, PLATFORM) if names and "cpu" in names else names for names in branches)
+
+    _rewrite_parameter(cond_p, "branches_platforms", join_cpu)
+    _rewrite_parameter(platform_index_p, "platforms", join_cpu)
+
+
+def enable_cpu_exports() -> None:
+    from jax._src.export._export import call_exported_p
+
+    def replace_cpu(exported: Any) -> Any:
+        if PLATFORM in exported.platforms:
+            return exported
+        platforms = tuple(PLATFORM if name == "cpu" else name for name in exported.platforms)
+        return dataclasses.replace(exported, platforms=platforms)
+
+    _rewrite_parameter(call_exported_p, "exported", replace_cpu)
+
+
+def receive_ffi_registrations(on_target: Callable[..., None], on_type: Callable[..., None]) -> None:
+    """Passes on what has been and will be registered for Ferrule's platform."""
+    from jax._src.lib import xla_client
+
+    xla_client.register_custom_type_handler(PLATFORM, on_type)
+    xla_client.register_custom_call_handler(PLATFORM, on_target)
+
+
+def cpu_ffi_handlers(target: str) -> Mapping[str, Any]:
+    """The capsules, by stage, of a typed handler registered for the CPU; empty where there is none."""
+    from jax._src.lib import xla_client
+
+    # XLA's own handlers reach into its runtime through an interface that is not part of the C ABI.
+    if target.startswith(("xla_", "__xla")):
+        return {}
+    handlers = xla_client.custom_call_targets("cpu").get(target)
+    return handlers if isinstance(handlers, Mapping) else {}

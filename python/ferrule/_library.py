@@ -5,6 +5,8 @@ import functools
 import os
 from pathlib import Path
 
+FfiResolver = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
+
 
 def library_path() -> Path:
     """The PJRT plugin, which any PJRT host can load: $FERRULE_PJRT_LIBRARY, or else this package's."""
@@ -24,4 +26,8 @@ def library() -> ctypes.CDLL:
     loaded.ferrule_wait_for_sigint.restype = ctypes.c_int64
     loaded.ferrule_interrupt_runs_before.argtypes = [ctypes.c_int64]
     loaded.ferrule_interrupt_runs_before.restype = None
+    loaded.ferrule_set_ffi_resolver.argtypes = [FfiResolver]
+    loaded.ferrule_set_ffi_resolver.restype = None
+    loaded.ferrule_register_ffi_type.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    loaded.ferrule_register_ffi_type.restype = ctypes.c_bool
     return loaded

@@ -61,7 +61,7 @@ def _device_count() -> int:
 
 @functools.cache
 def _enable_features() -> None:
-    from ferrule import _sigint
+    from ferrule import _ffi, _sigint
 
     features: dict[str, Callable[[], None]] = {
         "buffer donation": _jax_private.enable_donation,
@@ -69,6 +69,9 @@ def _enable_features() -> None:
         "loading linear algebra without SciPy": _jax_private.skip_scipy_lapack,
         "Python callbacks": _jax_private.enable_callbacks,
         "the persistent compile cache": _jax_private.enable_compile_cache,
+        "the CPU's branch of lax.platform_dependent": _jax_private.enable_cpu_branches,
+        "programs exported for the CPU": _jax_private.enable_cpu_exports,
+        "jax.ffi": _ffi.enable,
         "Ctrl-C": _sigint.watch,
     }
     for feature, enable in features.items():

@@ -5,6 +5,7 @@
 
 #include "compiler/profile.h"
 #include "runtime/event.h"
+#include "runtime/ffi/call.h"
 #include "runtime/float_mode.h"
 #include "runtime/interrupt.h"
 #include "runtime/storage.h"
@@ -21,6 +22,7 @@ std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<
       continue;
     }
     calls.push_back(runtime::make_library_call(spec));
+    if (!calls.back()) calls.back() = runtime::ffi::make_call(spec);
     if (!calls.back()) {
       fail(Code::Unimplemented, spec.description, ": no handler is registered for the custom call target '",
            spec.target, "' on the platform 'ferrule'");

@@ -48,12 +48,6 @@ Error take_error(Status* status) {
   return error;
 }
 
-Code code_from(int number) {
-  const bool known =
-      number >= static_cast<int>(Code::Cancelled) && number <= static_cast<int>(Code::Unauthenticated);
-  return known ? static_cast<Code>(number) : Code::Unknown;
-}
-
 Owned<char> hand_over(std::string bytes) {
   auto* owner = new std::string(std::move(bytes));
   return {text(*owner), owner, [](void* owned) { delete static_cast<std::string*>(owned); }};

@@ -16,8 +16,6 @@ namespace ferrule::pjrt {
 Status* make_status(const Error& error) noexcept;
 /// Takes a status that `make_status` made.
 Error take_error(Status* status);
-/// Unknown where the number is not one of the 16 codes.
-Code code_from(int number);
 
 /// Copies a struct that may come from an older host; members that it lacks are zero.
 template <typename T>

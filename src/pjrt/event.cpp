@@ -23,7 +23,7 @@ void define_event_functions(Api& api) {
   define(api.event_set, [](EventSetArgs& args) {
     const runtime::EventPtr event = args.self->event;
     if (args.code == 0) return event->set();
-    event->set(Error(code_from(args.code), std::string(view(args.message))));
+    event->set(Error(runtime::code_from(args.code), std::string(view(args.message))));
   });
 }
 

@@ -46,7 +46,7 @@ const Callback& callback_for(Span<Callback> callbacks, int64_t channel) {
 
 Status* status_from_host(int code, const char* message, size_t size) noexcept {
   try {
-    return make_status(Error(code_from(code), std::string(message, size)));
+    return make_status(Error(runtime::code_from(code), std::string(message, size)));
   } catch (...) {
     return make_status(current_error());
   }

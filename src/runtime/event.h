@@ -16,6 +16,12 @@ namespace ferrule::runtime {
 /// Empty on success.
 using Outcome = std::optional<Error>;
 
+/// For codes that come through a C API: Unknown where the number is not one of the 16.
+inline Code code_from(int number) {
+  return number >= 1 && number <= static_cast<int>(Code::Unauthenticated) ? static_cast<Code>(number)
+                                                                          : Code::Unknown;
+}
+
 class Event;
 using EventPtr = std::shared_ptr<Event>;
 
