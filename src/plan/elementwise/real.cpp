@@ -50,7 +50,8 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Add: return a + b;
     case Opcode::Atan2: return atan2(a, b);
     case Opcode::Cbrt: return cbrt(a);
-    case Opcode::Ceil: return apply(Op::Ceil, a);
+    // The processor takes a denormal for zero, which here would change the result by a whole unit.
+    case Opcode::Ceil: return select(a.bits() > 0, at_least(apply(Op::Ceil, a), 1), apply(Op::Ceil, a));
     case Opcode::Clamp: return apply(Op::Min, apply(Op::Max, operands[1], a), b);
     case Opcode::Compare: return lower_compare(op, a, b);
     case Opcode::Cos: return cos(a);
@@ -59,7 +60,7 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Exp: return exp(a);
     case Opcode::Exp2: return exp2(a);
     case Opcode::Expm1: return expm1(a);
-    case Opcode::Floor: return apply(Op::Floor, a);
+    case Opcode::Floor: return select((-a).bits() > 0, at_most(apply(Op::Floor, a), -1), apply(Op::Floor, a));
     case Opcode::Fma: return fma(a, operands[1], b);
     case Opcode::IsFinite: return is_finite(a);
     case Opcode::Log: return log(a);
