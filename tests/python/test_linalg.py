@@ -1,0 +1,160 @@
+"""Every LAPACK target, through JAX's own lowering rules."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from reference import assert_close, assert_matches_cpu, run_on
+
+pytestmark = pytest.mark.usefixtures("x64")
+every_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+
+
+def normal(dtype, *shape):
+    real, imaginary = np.random.default_rng(sum(shape)).standard_normal((2, *shape))
+    return (real + 1j * imaginary if np.issubdtype(dtype, np.complexfloating) else real).astype(dtype)
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def positive_definite(dtype, *shape):
+    a = normal(dtype, *shape, shape[-1])
+    return a @ adjoint(a) / shape[-1] + np.eye(shape[-1], dtype=dtype)
+
+
+def tolerance(dtype):
+    bound = 2000 * float(np.finfo(dtype).eps)
+    return {"rtol": bound, "atol": bound}
+
+
+def on_ferrule(function, *args):
+    return run_on("ferrule", jax.jit(function), *args)
+
+
+@every_dtype
+@pytest.mark.parametrize("shape", [(19, 4, 4), (2, 7, 3), (12, 20)])
+def test_lu(dtype, shape):
+    assert_matches_cpu(lax.linalg.lu, normal(dtype, *shape), **tolerance(dtype))
+
+
+@every_dtype
+@pytest.mark.parametrize("n", [3, 20])
+def test_cholesky_and_its_solve(dtype, n):
+    def solve(a, b):
+        factor = jnp.linalg.cholesky(a)
+        return factor, jax.scipy.linalg.cho_solve((factor, True), b)
+
+    assert_matches_cpu(solve, positive_definite(dtype, 2, n), normal(dtype, 2, n, 4), **tolerance(dtype))
+
+
+@every_dtype
+def test_qr(dtype):
+    def factor(a, c):
+        packed, scales = jnp.linalg.qr(a, mode="raw")
+        products = [lax.linalg.ormqr(packed.mT, scales, c, transpose=t) for t in (False, True)]
+        return jnp.linalg.qr(a, mode="complete"), lax.linalg.qr(a, pivoting=True), products
+
+    assert_matches_cpu(factor, normal(dtype, 2, 7, 5), normal(dtype, 2, 7, 3), **tolerance(dtype))
+
+
+@every_dtype
+@pytest.mark.parametrize("algorithm", [None, lax.linalg.SvdAlgorithm.QR])
+def test_svd(dtype, algorithm):
+    def decompose(a):
+        thin = lax.linalg.svd(a, full_matrices=False, algorithm=algorithm)
+        full = lax.linalg.svd(a, algorithm=algorithm)
+        return thin, full[0], lax.linalg.svd(a, compute_uv=False, algorithm=algorithm)
+
+    a = normal(dtype, 3, 9, 6)
+    (u, s, vt), full_u, values = on_ferrule(decompose, a)
+    assert_close((u * s[:, None]) @ vt, a, **tolerance(dtype))
+    assert_close(full_u @ adjoint(full_u), np.tile(np.eye(9, dtype=dtype), (3, 1, 1)), **tolerance(dtype))
+    assert_close(values, np.linalg.svd(a, compute_uv=False), **tolerance(dtype))
+
+
+@every_dtype
+@pytest.mark.parametrize("lower", [False, True])
+def test_eigh_reads_one_triangle(dtype, lower):
+    a = positive_definite(dtype, 2, 30)
+    half = np.where(np.tri(30, dtype=bool) if lower else np.tri(30, dtype=bool).T, a, dtype(np.nan))
+    v, w = on_ferrule(lambda x: lax.linalg.eigh(x, lower=lower, symmetrize_input=False), half)
+    assert_close((v * w[:, None]) @ adjoint(v), a, **tolerance(dtype))
+
+
+@every_dtype
+def test_eig(dtype):
+    a = normal(dtype, 2, 7, 7)
+    w, left, right = on_ferrule(lax.linalg.eig, a)
+    assert_close(a @ right, right * w[:, None], **tolerance(dtype))
+    assert_close(adjoint(a) @ left, left * w[:, None].conj(), **tolerance(dtype))
+    assert_close(np.linalg.norm(right, axis=1), np.ones((2, 7), w.real.dtype), **tolerance(dtype))
+
+
+@every_dtype
+def test_schur(dtype):
+    a = normal(dtype, 2, 6, 6)
+    t, z = on_ferrule(lax.linalg.schur, a)
+    assert_close(z @ t @ adjoint(z), a, **tolerance(dtype))
+    assert not np.tril(t, -2).any()
+
+
+@every_dtype
+def test_reductions(dtype):
+    assert_matches_cpu(lax.linalg.hessenberg, normal(dtype, 2, 6, 6), **tolerance(dtype))
+    assert_matches_cpu(lax.linalg.tridiagonal, positive_definite(dtype, 2, 6), **tolerance(dtype))
+
+
+@every_dtype
+@pytest.mark.parametrize("perturb", [False, True])
+def test_tridiagonal_solve(dtype, perturb):
+    lower, middle, upper = normal(dtype, 3, 2, 9)
+    lower[:, 0] = upper[:, -1] = 0
+
+    def solve(*args):
+        return lax.linalg.tridiagonal_solve(*args, perturb_singular=perturb)
+
+    assert_matches_cpu(solve, lower, middle + 4, upper, normal(dtype, 2, 9, 3), **tolerance(dtype))
+
+
+def test_a_singular_tridiagonal_solve_finds_the_null_vector():
+    def solve(*args):
+        return lax.linalg.tridiagonal_solve(*args, perturb_singular=True)
+
+    diagonals = np.array([[0.0, -1, -1], [1, 2, 1], [-1, -1, 0]])
+    x = on_ferrule(solve, *diagonals, np.array([[1.0], [2], [4]]))
+    assert_close(x / x[0], np.ones((3, 1)))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("function", [jnp.linalg.svd, jnp.linalg.eig, jnp.linalg.eigh, lax.linalg.schur])
+def test_a_matrix_that_is_not_finite_spoils_only_itself(function, value):
+    a = positive_definite(np.float32, 2, 5)
+    a[0, 0, 0] = value
+    for result in on_ferrule(function, a):
+        assert np.isnan(result[0]).all()
+        assert np.isfinite(result[1]).all()
+
+
+@every_dtype
+@pytest.mark.parametrize("n", [4, 12])
+def test_programs_exported_for_cpu_run(dtype, n):
+    def solve(a, b):
+        factor = jnp.linalg.cholesky(a)
+        return [
+            lax.linalg.triangular_solve(
+                factor, b if left else b.mT, left_side=left, lower=True, transpose_a=t, conjugate_a=t
+            )
+            for left in (False, True)
+            for t in (False, True)
+        ]
+
+    args = positive_definite(dtype, 2, n), normal(dtype, 2, n, 3)
+    exported = jax.export.export(
+        jax.jit(solve), platforms=["cpu"], disabled_checks=[jax.export.DisabledSafetyCheck.platform()]
+    )(*args)
+    assert "trsm_ffi" in exported.mlir_module()
+    assert_close(on_ferrule(exported.call, *args), run_on("cpu", solve, *args), **tolerance(dtype))
