@@ -24,7 +24,7 @@ class RoutineEmitter {
                  Value* begin, Value* end)
       : b_(builder), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
     for (const Instruction& instruction : code_) {
-      if (instruction.kind < Instruction::Load || instruction.kind > Instruction::Scatter) continue;
+      if (!instruction.is_access()) continue;
       addresses_.resize(std::max<size_t>(addresses_.size(), instruction.payload + 1));
       if (!addresses_[instruction.payload]) addresses_[instruction.payload] = address(instruction.payload);
     }
@@ -111,12 +111,15 @@ class RoutineEmitter {
       case Instruction::Splat: return b_.CreateVectorSplat(instruction.lanes, first);
       case Instruction::Shuffle:
         if (instruction.lanes == 1) return b_.CreateExtractElement(first, instruction.pattern[0]);
+        if (Value* second = operand(instruction, 1))
+          return b_.CreateShuffleVector(first, second, instruction.pattern);
         return b_.CreateShuffleVector(first, instruction.pattern);
       case Instruction::Concat: return concat(instruction);
       case Instruction::Load:
       case Instruction::Gather:
       case Instruction::Store:
-      case Instruction::Scatter: return access(instruction);
+      case Instruction::Scatter:
+      case Instruction::Prefetch: return access(instruction);
       case Instruction::Loop:
       case Instruction::UnrolledLoop:
       case Instruction::TaskLoop:
@@ -150,6 +153,11 @@ class RoutineEmitter {
     const bool is_guarded_scalar = mask && instruction.lanes == 1;
     if (is_guarded_scalar) offset = b_.CreateSelect(mask, offset, b_.getInt64(0));
     Value* pointer = b_.CreateGEP(element, addresses_[instruction.payload], offset);
+    if (instruction.kind == Instruction::Prefetch) {
+      // For reading, into every level of the data cache.
+      return b_.CreateIntrinsic(intrinsic::prefetch, {pointer->getType()},
+                                {pointer, b_.getInt32(0), b_.getInt32(3), b_.getInt32(1)});
+    }
     Value* lane_offsets = operand(instruction, 2);
     if (lane_offsets) pointer = b_.CreateGEP(element, pointer, lane_offsets);
 

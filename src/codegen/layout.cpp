@@ -115,9 +115,7 @@ class Cutter {
 
   void note_stores(const Step& launch, std::map<BufferId, Use>& uses) const {
     for (const kernel::Instruction& instruction : plan_.kernels[launch.index].routine.code) {
-      const bool stores =
-          instruction.kind == kernel::Instruction::Store || instruction.kind == kernel::Instruction::Scatter;
-      if (stores) uses[launch.buffers[instruction.payload]].is_written = true;
+      if (instruction.is_store()) uses[launch.buffers[instruction.payload]].is_written = true;
     }
   }
 

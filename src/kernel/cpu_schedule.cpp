@@ -10,7 +10,7 @@ constexpr int kMaxLanes = 64;
 constexpr int64_t kAmpleTasks = 16;
 constexpr int kMaxCandidates = 4;
 
-/// What varies along an axis.
+/// What varies along an axis. For a fold's axis, the largest of the loops that its stages make.
 struct Body {
   int cost = 0;
   int widest_bytes = 1;
@@ -19,19 +19,23 @@ struct Body {
 
 Body body_along(const Kernel& kernel, int nest, int axis) {
   Body body;
+  std::map<std::pair<int, int>, int> accumulators;
   for (NodeId id = 0; id < kernel.dag.size(); ++id) {
     const Node& node = kernel.dag[id];
-    const bool folds_here =
-        node.op == Op::Fold && nest > 0 && kernel.folds()[kernel.fold_of(id)].nest == nest;
-    if (!folds_here && (kernel.dependence(id).axes & axis_bit(axis)) == 0) continue;
+    const int fold_nest = node.op == Op::Fold ? kernel.folds()[kernel.fold_of(id)].nest : -1;
+    if ((nest == 0 || fold_nest != nest) && (kernel.dependence(id).axes & axis_bit(axis)) == 0) continue;
     body.cost += std::min(info(node.op).cost, 2);
     body.widest_bytes = std::max(body.widest_bytes, byte_width(node.type));
-    body.accumulators += node.op == Op::Fold;
+    if (fold_nest >= 0)
+      body.accumulators =
+          std::max(body.accumulators, ++accumulators[{fold_nest, kernel.dependence(id).stage}]);
   }
   if (nest > 0) return body;
   for (const Store& store : kernel.stores) {
     body.widest_bytes = std::max(body.widest_bytes, byte_width(kernel.dag.type(store.value)));
   }
+  // Many stores at each point are as many independent chains already.
+  if (kernel.stores.size() >= 8) body.accumulators = kernel.stores.size();
   return body;
 }
 
@@ -46,7 +50,7 @@ CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
   const Loop& loop = kernel.nests[nest][position];
   const Body body = body_along(kernel, nest, loop.axis);
   const int native = std::min(kernel.dag.target().vector_bytes / body.widest_bytes, kMaxLanes);
-  int registers = body.cost <= 24 ? 4 : 2;
+  int registers = body.cost <= (nest > 0 ? 64 : 24) ? 4 : 2;
   if (body.accumulators > 0) registers = std::clamp(8 / body.accumulators, 1, registers);
   registers = std::min(registers, kMaxLanes / native);
   if (loop.extent <= native * registers) return {position, static_cast<int>(loop.extent)};
@@ -82,6 +86,12 @@ int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
 
 }  // namespace
 
+bool is_better(const Estimate& candidate, const Estimate& incumbent, bool is_hot) {
+  // Code costs compile time, and in a loop a share of the instruction cache.
+  const double size_cost = is_hot ? 0.25 : 30;
+  return candidate.work + size_cost * candidate.size < 0.92 * incumbent.work + size_cost * incumbent.size;
+}
+
 Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options) {
   const auto build = [&](CpuSchedule schedule) {
     Routine routine = widen(kernel, schedule);
@@ -97,27 +107,36 @@ Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& opt
     }
   }
   Scheduled best = build(first);
-
-  const auto is_irregular = [](const Instruction& instruction) {
-    return instruction.kind == Instruction::Gather || instruction.kind == Instruction::Scatter;
+  const auto consider = [&](CpuSchedule other) {
+    Scheduled built = build(std::move(other));
+    if (is_better(built.estimate, best.estimate, is_hot)) best = std::move(built);
   };
-  const bool is_plain = kernel.folds().empty() && std::ranges::none_of(best.routine.code, is_irregular) &&
+
+  const bool is_plain = kernel.folds().empty() && !best.routine.has_gathers() &&
                         (kernel.nests[0].size() <= 1 || first.vectors[0].lanes >= 8);
   if (vectorises && !is_plain && (is_hot || best.estimate.work > 2000)) {
     for (size_t nest = 0; nest < kernel.nests.size(); ++nest) {
       const int count = kernel.nests[nest].size();
-      const auto consider = [&](CpuSchedule::Vector vector) {
+      const auto consider_vector = [&](CpuSchedule::Vector vector) {
         if (vector.loop == first.vectors[nest].loop) return;
         CpuSchedule other = best.schedule;
         other.vectors[nest] = vector;
-        if (Scheduled built = build(std::move(other)); built.estimate.work < 0.9 * best.estimate.work)
-          best = std::move(built);
+        consider(std::move(other));
       };
-      consider({});
+      consider_vector({});
       for (int i = count; i-- > std::max(count - kMaxCandidates, 0);) {
-        if (kernel.nests[nest][i].may_vectorise) consider(choose_lanes(kernel, nest, i));
+        if (kernel.nests[nest][i].may_vectorise) consider_vector(choose_lanes(kernel, nest, i));
       }
     }
+  }
+  // A serial fold waits for its accumulator, unless it has several.
+  for (size_t nest = 1;
+       vectorises && nest < kernel.nests.size() && (is_hot || best.estimate.work > kTaskWork); ++nest) {
+    const Nest& loops = kernel.nests[nest];
+    if (loops.size() > 1 || loops[0].extent < 16 || loops[0].extent % 2 != 0) continue;
+    CpuSchedule other = best.schedule;
+    other.vectors[nest].accumulators = loops[0].extent % 4 == 0 ? 4 : 2;
+    consider(std::move(other));
   }
   if (best.estimate.work < 2 * kTaskWork || !options.enabled(Optimisation::Threads)) return best;
   best.schedule.task_loop = choose_task_loop(kernel, best.schedule);

@@ -15,6 +15,9 @@ struct Scheduled {
 /// Less work than this is not worth handing to another thread.
 inline constexpr double kTaskWork = 20'000;
 
+/// Whether a routine is enough of a gain on another to take its place.
+bool is_better(const Estimate& candidate, const Estimate& incumbent, bool is_hot);
+
 /// `is_hot` says that the kernel runs inside a loop of the program. Nothing here depends on the number
 /// of threads, and so no result does.
 Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options);

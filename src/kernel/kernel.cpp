@@ -118,7 +118,7 @@ void Kernel::merge_loops() {
 
 bool Kernel::can_overwrite(int output, int input) const {
   if (nests[0].empty()) return true;
-  if (buffers[output].type != buffers[input].type) return false;
+  if (repeats_stores || buffers[output].type != buffers[input].type) return false;
   // Each element must be read only at the one point that writes it. An output that is itself read, as a
   // scatter's is, may be written at several.
   const AxisSet all = axes_of(nests[0]);

@@ -78,6 +78,7 @@ class Kernel {
   std::vector<NodeId> add_fold(Fold fold);
 
   const Access& access_of(NodeId load) const { return loads_[dag[load].payload]; }
+  bool has_load(const Access& access) const { return load_ids_.contains(access); }
   const Index& index_of(NodeId index) const { return indices_[dag[index].payload]; }
   int fold_of(NodeId fold) const { return static_cast<int>(dag[fold].payload >> 32); }
   int component_of(NodeId fold) const { return static_cast<int>(dag[fold].payload & 0xffffffff); }
@@ -106,6 +107,8 @@ class Kernel {
   /// The outer nest, then those of the folds.
   std::vector<Nest> nests;
   std::vector<Store> stores;
+  /// Whether two points may store the same value to the same element.
+  bool repeats_stores = false;
 
  private:
   Dependence dependence(const Index& index) const;

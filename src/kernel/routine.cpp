@@ -20,7 +20,20 @@ constexpr std::string_view kKindNames[] = {
 constexpr double kCarryLatency = 8;
 constexpr double kLoopOverhead = 2;
 
-Estimate estimate_one(const Routine& routine, const Instruction& instruction, const Target& target) {
+/// One machine shuffle makes a register from two others.
+int shuffle_count(const Instruction& shuffle, const Target& target) {
+  const size_t native = target.vector_bytes / byte_width(shuffle.type);
+  int count = 0;
+  for (size_t begin = 0; begin < shuffle.pattern.size(); begin += native) {
+    uint64_t sources = 0;
+    for (size_t i = begin; i < std::min(begin + native, shuffle.pattern.size()); ++i)
+      sources |= uint64_t{1} << shuffle.pattern[i] / native % 64;
+    count += std::max(std::popcount(sources) - 1, 1);
+  }
+  return count;
+}
+
+Estimate estimate_one(const Instruction& instruction, const Target& target) {
   const double registers = register_count(instruction, target);
   const double lanes = instruction.lanes;
   // A width that is no power of two is loaded and stored in pieces.
@@ -32,17 +45,17 @@ Estimate estimate_one(const Routine& routine, const Instruction& instruction, co
       if (instruction.type == Scalar::I64 && instruction.lanes == 1)
         return {0.3, 0.3 * info(instruction.op).cost};
       return {instruction.op == Op::Libm ? 10 : registers, registers * info(instruction.op).cost};
+    case Instruction::Prefetch:
     case Instruction::Splat: return {1, 0.5};
-    case Instruction::Shuffle:
-    case Instruction::Concat: {
-      const double moves =
-          std::max<double>(registers, register_count(routine.code[instruction.operands[0]], target));
-      return {moves, 1.5 * moves};
+    case Instruction::Shuffle: {
+      const double moves = shuffle_count(instruction, target);
+      return {moves, 2 * moves};
     }
+    case Instruction::Concat: return {1, 1};
     case Instruction::Load: return {pieces, pieces};
     case Instruction::Store: return {pieces, 2 * pieces};
-    case Instruction::Gather: return {target.has_masks ? 3 * registers : 2 * lanes, 6 + 2 * lanes};
-    case Instruction::Scatter: return {target.has_masks ? 3 * registers : 2 * lanes, 6 + 3 * lanes};
+    case Instruction::Gather: return {target.has_masks ? 3 * registers : 2 * lanes, 8 + 2.5 * lanes};
+    case Instruction::Scatter: return {target.has_masks ? 3 * registers : 2 * lanes, 8 + 4 * lanes};
     case Instruction::Ramp:
     case Instruction::Loop:
     case Instruction::UnrolledLoop:
@@ -58,6 +71,12 @@ Estimate estimate_one(const Routine& routine, const Instruction& instruction, co
 int64_t Routine::task_count() const {
   const auto loop = std::ranges::find(code, Instruction::TaskLoop, &Instruction::kind);
   return loop == code.end() ? 0 : loop->payload;
+}
+
+bool Routine::has_gathers() const {
+  return std::ranges::any_of(code, [](const Instruction& instruction) {
+    return instruction.kind == Instruction::Gather || instruction.kind == Instruction::Scatter;
+  });
 }
 
 size_t RoutineHash::operator()(const Instruction& instruction) const {
@@ -85,7 +104,7 @@ Estimate estimate(const Routine& routine, const Target& target) {
   };
   std::vector<Level> levels(1);
   for (const Instruction& instruction : routine.code) {
-    Estimate part = estimate_one(routine, instruction, target);
+    Estimate part = estimate_one(instruction, target);
     if (instruction.is_loop()) levels.emplace_back();
     if (instruction.kind == Instruction::Carry) levels.back().carries = true;
     if (instruction.kind == Instruction::End) {

@@ -18,12 +18,13 @@ namespace ferrule::kernel {
   X(Compute)      /* `op`, on operands that all have the result's lanes. A Constant is the same in each */   \
   X(Ramp)         /* lane i holds i * payload */                                                             \
   X(Splat)        /* (scalar) */                                                                             \
-  X(Shuffle)      /* (vector): lane i takes lane pattern[i] */                                               \
+  X(Shuffle)      /* (vector, vector like it?): lane i takes lane pattern[i] of the two in a row */          \
   X(Concat)       /* (vector, vector) */                                                                     \
   X(Load)         /* (offset, mask?) from buffer `payload` */                                                \
   X(Gather)       /* (offset, mask?, further offset of each lane) */                                         \
   X(Store)        /* (offset, mask?, -, value) */                                                            \
   X(Scatter)      /* (offset, mask?, further offset of each lane, value) */                                  \
+  X(Prefetch)     /* (offset), which may lie outside the buffer */                                           \
   X(Loop)         /* `payload` trips, at least one; its value is the I64 counter */                          \
   X(UnrolledLoop)                                                                                            \
   X(TaskLoop)     /* each call of the routine runs the part of the trips that it is given */                 \
@@ -48,6 +49,8 @@ struct Instruction {
   std::vector<int> pattern;
 
   bool is_loop() const { return kind == Loop || kind == UnrolledLoop || kind == TaskLoop; }
+  bool is_access() const { return kind >= Load && kind <= Prefetch; }
+  bool is_store() const { return kind == Store || kind == Scatter; }
   bool operator==(const Instruction&) const = default;
 };
 
@@ -56,6 +59,8 @@ struct Routine {
 
   /// The trips of the task loop, or 0 where there is none.
   int64_t task_count() const;
+  /// Whether it has a gather or a scatter.
+  bool has_gathers() const;
   bool operator==(const Routine&) const = default;
 };
 

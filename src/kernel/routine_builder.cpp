@@ -77,11 +77,11 @@ int RoutineBuilder::splat(int value, int lanes) {
       {.kind = Instruction::Splat, .type = scalar.type, .lanes = lanes, .operands = {value, -1, -1, -1}});
 }
 
-int RoutineBuilder::shuffle(int value, std::vector<int> pattern) {
+int RoutineBuilder::shuffle(int value, std::vector<int> pattern, int second) {
   return add({.kind = Instruction::Shuffle,
               .type = made_[value].type,
               .lanes = static_cast<int>(pattern.size()),
-              .operands = {value, -1, -1, -1},
+              .operands = {value, second, -1, -1},
               .pattern = std::move(pattern)});
 }
 
@@ -169,7 +169,7 @@ Routine RoutineBuilder::finish() const {
     const Instruction& instruction = made_[id];
     if (instruction.is_loop()) open.push_back(id);
     if (instruction.kind == Instruction::End) open.pop_back();
-    if (instruction.kind != Instruction::Store && instruction.kind != Instruction::Scatter) continue;
+    if (!instruction.is_store() && instruction.kind != Instruction::Prefetch) continue;
     pending.push_back(id);
     pending.insert(pending.end(), open.begin(), open.end());
   }

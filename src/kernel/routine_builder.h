@@ -43,7 +43,7 @@ class RoutineBuilder {
   int splat(int value, int lanes);
   /// Lanes first, first + step, ...
   int pick_lanes(int value, int count, int first, int step = 1);
-  int shuffle(int value, std::vector<int> pattern);
+  int shuffle(int value, std::vector<int> pattern, int second = -1);
   int concat(int a, int b);
 
   /// Returns the counter. One trip makes a level without a loop.

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <iterator>
 
+#include "kernel/columns.h"
 #include "kernel/routine_builder.h"
 
 namespace ferrule::kernel {
@@ -12,6 +13,9 @@ namespace {
 
 /// Up to this stride, loading everything between the lanes and shuffling beats a gather.
 constexpr int64_t kMaxShuffledStride = 4;
+/// The processor does not prefetch from row to row at this distance, which matters beyond this size.
+constexpr int64_t kFarRowBytes = 1024;
+constexpr int64_t kUncachedBytes = 1 << 20;
 
 using Ids = std::vector<int>;
 
@@ -232,6 +236,9 @@ class Widener {
     };
     const int64_t step = parts.step;
     if (parts.varying < 0 && (step == 0 || step == 1)) return read(Instruction::Load, lanes, parts.uniform);
+    if (parts.varying < 0 && mask < 0 && !buffer.is_output && step > kMaxShuffledStride) {
+      if (const int column = load_column(access, step); column >= 0) return column;
+    }
     if (parts.varying >= 0 || mask >= 0 || std::abs(step) > kMaxShuffledStride) {
       return read(Instruction::Gather, lanes, parts.uniform, lane_offsets(parts, index_type));
     }
@@ -246,50 +253,87 @@ class Widener {
     return out_.pick_lanes(span, lanes, before, step);
   }
 
+  /// The load as one of several columns, where the kernel loads its neighbours too; else -1.
+  int load_column(const Access& access, int64_t step) {
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    const auto is_loaded = [&](int64_t distance) {
+      const Access neighbour{access.buffer, access.offset + distance};
+      return kernel_.has_load(neighbour) && kernel_.indexer.range(neighbour.offset).within(0, buffer.size);
+    };
+    int before = 0;
+    while (is_loaded(-before - 1)) ++before;
+    int length = before + 1;
+    while (is_loaded(length - before)) ++length;
+    Rows rows{.buffer = access.buffer, .type = buffer.type, .step = step, .lanes = vector_lanes()};
+    const int count = column_count(rows, length);
+    if (count == 1) return -1;
+    // The last block of columns overlaps the one before.
+    const int column = before - std::min(before / count * count, length - count);
+    rows.offset = take_apart(access.offset + -column, Scalar::I64, Scalar::I64).uniform;
+    const int width = byte_width(buffer.type);
+    if (step * width >= kFarRowBytes && buffer.size * width >= kUncachedBytes) prefetch_rows(out_, rows);
+    return load_columns(out_, rows, count)[column];
+  }
+
   void store_all() {
     const std::vector<Store>& stores = kernel_.stores;
+    // Everything is read before anything is written.
     Ids stored;
-    for (const Store& store : stores) stored.push_back(value(store.value));
     std::vector<Parts> addresses;
     for (const Store& store : stores) {
+      stored.push_back(value(store.value));
       addresses.push_back(take_apart(store.access.offset, Scalar::I64, type_for(store.access.offset)));
     }
-    const bool ordered = !std::ranges::all_of(kernel_.nests[0], &Loop::may_split);
-    const int fresh = schedule_.overwrites_input ? fresh_lanes() : -1;
-    for (size_t i = 0; i < stores.size();) {
+    for (size_t i = 0, count = 0; i < stores.size(); i += count) {
       const Access& access = stores[i].access;
-      const Parts& address = addresses[i];
-      const int lanes = address.step == 0 && address.varying < 0 ? 1 : vector_lanes();
-      // Consecutive stores that fill the gaps between each other's lanes become one.
-      int members = 1;
-      while (lanes > 1 && members < address.step && i + members < stores.size() &&
-             stores[i + members].access == Access{access.buffer, access.offset + members}) {
-        ++members;
+      const int64_t gap = addresses[i].varying < 0 ? addresses[i].step : 0;
+      count = 1;
+      while (count < gap && i + count < stores.size() &&
+             stores[i + count].access == Access{access.buffer, access.offset + count})
+        ++count;
+      store_neighbours(access, addresses[i], Ids(stored.begin() + i, stored.begin() + i + count));
+    }
+  }
+
+  /// Stores values at an offset and at the elements after it.
+  void store_neighbours(const Access& access, const Parts& address, Ids columns) {
+    const int lanes = address.step == 0 && address.varying < 0 ? 1 : vector_lanes();
+    const int length = static_cast<int>(columns.size());
+    for (int& column : columns) column = out_.splat(column, lanes);
+    int mask = schedule_.overwrites_input && lanes > 1 ? fresh_lanes() : -1;
+    const auto write = [&](int offset, int data, int offsets = -1) {
+      Instruction instruction{.kind = offsets < 0 ? Instruction::Store : Instruction::Scatter,
+                              .type = out_[data].type,
+                              .lanes = out_[data].lanes,
+                              .operands = {offset, mask, offsets, data},
+                              .payload = access.buffer};
+      const bool is_ordered = !std::ranges::all_of(kernel_.nests[0], &Loop::may_split);
+      is_ordered ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
+    };
+    if (lanes == 1 || (address.varying < 0 && address.step == 1)) return write(address.uniform, columns[0]);
+
+    Rows rows{access.buffer, out_[columns[0]].type, address.uniform, address.step, lanes};
+    const int count = mask < 0 ? column_count(rows, length) : 1;
+    if (length == address.step && (length <= kMaxShuffledStride || count == 1)) {
+      std::vector<int> data_pattern;
+      std::vector<int> mask_pattern;
+      for (int k = 0; k < lanes * length; ++k) {
+        data_pattern.push_back(k % length * lanes + k / length);
+        mask_pattern.push_back(k / length);
       }
-      const bool contiguous = address.varying < 0 && (lanes == 1 || members == address.step);
-      if (!contiguous) members = 1;
-      int data = out_.splat(stored[i], lanes);
-      int mask = lanes > 1 ? fresh : -1;
-      if (members > 1) {
-        std::vector<int> data_pattern;
-        std::vector<int> mask_pattern;
-        for (int k = 0; k < lanes * members; ++k) {
-          data_pattern.push_back(k % members * lanes + k / members);
-          mask_pattern.push_back(k / members);
-        }
-        for (int k = 1; k < members; ++k) data = out_.concat(data, out_.splat(stored[i + k], lanes));
-        data = out_.shuffle(data, data_pattern);
-        if (mask >= 0) mask = out_.shuffle(mask, mask_pattern);
+      int data = columns[0];
+      for (int k = 1; k < length; ++k) data = out_.concat(data, columns[k]);
+      if (mask >= 0) mask = out_.shuffle(mask, mask_pattern);
+      return write(address.uniform, out_.shuffle(data, data_pattern));
+    }
+    for (int next = 0; next < length; next += count) {
+      const int first = std::min(next, length - count);
+      rows.offset = moved(address.uniform, first);
+      if (count > 1) {
+        store_columns(out_, rows, Ids(columns.begin() + first, columns.begin() + first + count));
+      } else {
+        write(rows.offset, columns[first], lane_offsets(address, type_for(access.offset)));
       }
-      Instruction instruction{
-          .kind = contiguous ? Instruction::Store : Instruction::Scatter,
-          .type = out_[data].type,
-          .lanes = lanes * members,
-          .operands = {address.uniform, mask,
-                       contiguous ? -1 : lane_offsets(address, type_for(access.offset)), data},
-          .payload = access.buffer};
-      ordered ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
-      i += members;
     }
   }
 
@@ -390,11 +434,49 @@ class Widener {
     std::ranges::move(deeper, std::back_inserter(scopes_));
   }
 
+  int lanes_of(int fold) const {
+    return varies(kernel_.dependence(kernel_.results_of(fold)[0]).axes) ? vector_lanes() : 1;
+  }
+
+  /// Runs folds of one loop with several accumulators each, which take steps in turn. Returns false, having
+  /// made no loop, where one of them has no neutral state.
+  bool run_interleaved(const Ids& ids) {
+    const int nest = kernel_.folds()[ids[0]].nest;
+    const int copies = schedule_.vectors[nest].accumulators;
+    Ids state;
+    for (int id : ids) {
+      const Ids neutral = neutral_state(kernel_.folds()[id]);
+      if (neutral.empty()) return false;
+      state.push_back(values(kernel_.folds()[id].inits, lanes_of(id))[0]);
+      state.insert(state.end(), copies - 1, out_.splat(neutral[0], lanes_of(id)));
+    }
+    const Loop& loop = kernel_.nests[nest][0];
+    const int first = out_.scaled(out_.open_loop(loop.extent / copies, false), copies);
+    scopes_.emplace_back();
+    state = carry(state);
+    for (int copy = 0; copy < copies; ++copy) {
+      scopes_.back() = {.axis = loop.axis, .first = moved(first, copy)};
+      for (size_t k = 0; k < ids.size(); ++k)
+        state[k * copies + copy] = step(kernel_.folds()[ids[k]], {state[k * copies + copy]})[0];
+    }
+    state = close(state);
+    for (size_t k = 0; k < ids.size(); ++k) {
+      int* partial = &state[k * copies];
+      for (int half = copies / 2; half > 0; half /= 2) {
+        for (int i = 0; i < half; ++i)
+          partial[i] = combine(kernel_.folds()[ids[k]], {partial[i]}, {partial[half + i]})[0];
+      }
+      remember(ids[k], {partial[0]});
+    }
+    return true;
+  }
+
   void run_folds(const Ids& ids) {
     const int nest = kernel_.folds()[ids[0]].nest;
     const Nest& loops = kernel_.nests[nest];
     const CpuSchedule::Vector& vector = schedule_.vectors[nest];
     const bool across_lanes = !vector_scope() && vector.loop >= 0;
+    if (!across_lanes && vector.accumulators > 1 && run_interleaved(ids)) return;
     const bool one_trip = across_lanes && loops.size() == 1 && vector.lanes == loops[0].extent;
 
     Ids state;
@@ -404,9 +486,7 @@ class Widener {
       Ids first = across_lanes && !one_trip ? neutral_state(fold) : Ids{};
       starts_from_input.push_back(across_lanes && first.empty());
       if (first.empty()) first = values(fold.inits, 1);
-      const bool is_varying = varies(kernel_.dependence(kernel_.results_of(id)[0]).axes);
-      for (int value : first)
-        state.push_back(out_.splat(value, across_lanes ? vector.lanes : is_varying ? vector_lanes() : 1));
+      for (int value : first) state.push_back(out_.splat(value, across_lanes ? vector.lanes : lanes_of(id)));
     }
     int counters = out_.constant(Scalar::I64, 0);
     for (size_t i = 0; i < loops.size(); ++i) {

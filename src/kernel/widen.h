@@ -14,6 +14,8 @@ struct CpuSchedule {
     /// At most the loop's extent. Where it does not divide the extent, the last vector overlaps the one
     /// before it, so no access needs a mask to stay in bounds and there is no second copy of the body.
     int lanes = 1;
+    /// For a fold of one loop that is not vectorised itself: a power of two that divides its extent.
+    int accumulators = 1;
   };
 
   /// One for each nest of the kernel.

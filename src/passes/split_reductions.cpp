@@ -16,6 +16,11 @@ constexpr int64_t kMaxResults = 1024;
 constexpr int64_t kChunkElements = 8192;
 constexpr int64_t kMinChunk = 128;
 constexpr int64_t kMinChunks = 8;
+/// The processor prefetches along only so many rows that lie far apart, so the columns of an array that does
+/// not fit the cache are reduced a band of rows at a time.
+constexpr int64_t kFollowedRows = 16;
+constexpr int64_t kFarRowBytes = 2048;
+constexpr int64_t kUncachedElements = 1 << 19;
 
 /// A divisor of `extent` near `wanted` if there is one, which spares the remainder a loop of its own.
 int64_t chunk_length(int64_t extent, int64_t wanted) {
@@ -33,10 +38,13 @@ Replacement split(Builder& b, Op& op, const Types& types) {
   if (op.opcode != Opcode::Reduce) return std::nullopt;
   const Dims dims = b.type(op.operands[0]).dims;
   const Dims axes = op.attributes.dims("dimensions");
-  if (axes.empty() || types[0].size() > kMaxResults) return std::nullopt;
+  if (axes.empty()) return std::nullopt;
   int64_t interleaved = 1;
   for (int64_t axis : other_axes(dims.size(), axes)) interleaved *= axis > axes[0] ? dims[axis] : 1;
-  int64_t wanted = std::max(kChunkElements / interleaved, kMinChunk);
+  const bool crosses_pages =
+      interleaved * byte_width(types[0].element) >= kFarRowBytes && product(dims) >= kUncachedElements;
+  if (types[0].size() > kMaxResults && !crosses_pages) return std::nullopt;
+  int64_t wanted = crosses_pages ? kFollowedRows : std::max(kChunkElements / interleaved, kMinChunk);
   if (product(pick(dims, axes)) < kMinChunks * wanted) return std::nullopt;
 
   const size_t count = types.size();

@@ -26,6 +26,9 @@ constexpr int kMaxDemands = 64;
 constexpr int kMaxSelectedPieces = 4;
 /// Any evaluation costs as much as one of this many elements.
 constexpr double kLanes = 8;
+/// A reduction of this many elements is worth threads, which a group of this many points can occupy.
+constexpr int64_t kLargeReduction = 1 << 16;
+constexpr int64_t kAmplePoints = 16;
 
 /// The additions that moving a byte costs, by the cache level that an array of this size lives in.
 double byte_cost(const Type& type) {
@@ -92,6 +95,8 @@ class OpenGroup : public AccessMap {
     for (const Index& index : position(at)) axes |= indexer.axes(index);
     return axes;
   }
+
+  bool uses_outermost_axis(PositionId at) const { return (axes_at(at) & kernel::axis_bit(0)) != 0; }
 
   Position reduced_indices(PositionId at, const Dims& extents, int stage) {
     const int outer = innermost_axis(axes_at(at));
@@ -394,10 +399,17 @@ class Fuser {
     if (!fuses_ || reads_too_late(op, demand)) return false;
     if (op.opcode == Opcode::Broadcast) return true;
     if (op.opcode == Opcode::Concatenate && op.operands.size() > kMaxSelectedPieces) return false;
-    // Every thread would repeat a reduction that stands outside all loops.
-    const bool is_repeated = op.opcode == Opcode::Reduce && product(open.domain.dims) > 4096 &&
-                             (open.axes_at(demand.position) & kernel::axis_bit(0)) == 0;
-    return !is_repeated && has_room(op, open);
+    return has_room(op, open) && (op.opcode != Opcode::Reduce || keeps_threads_busy(op, demand));
+  }
+
+  /// Whether a reduction, computed for this demand, is still shared out among the threads.
+  bool keeps_threads_busy(const ir::Op& reduce, const Demand& demand) const {
+    const OpenGroup& open = groups_[demand.group];
+    const int64_t points = product(open.domain.dims);
+    const bool is_large = type(reduce.operands[0]).size() >= kLargeReduction;
+    // Every thread would repeat what stands outside the outermost loop.
+    if (!open.uses_outermost_axis(demand.position) && (points > 4096 || is_large)) return false;
+    return !is_large || points >= kAmplePoints || points >= type(reduce.result()).size();
   }
 
   bool is_worth_computing(const ir::Op& op, const std::vector<Demand>& demands) const {
@@ -506,6 +518,12 @@ class Fuser {
       const Position reduced =
           open.reduced_indices(wanted.position, extents, recomputation_[op.result()].stage);
       const Position in_input = AccessMap::reduced_position(op, at, reduced);
+      // The stages of a large reduction are apart for the sake of threads and caches.
+      const ir::Op* stage = region_.producer(op.operands[0], Opcode::Reduce);
+      if (stage &&
+          type(stage->operands[0]).size() >= std::max(kLargeReduction, 8 * type(op.operands[0]).size())) {
+        need_in_memory(op.operands[0], open.group.root);
+      }
       for (size_t i = 0; i < op.operands.size(); ++i)
         need(op.operands[i], i < op.results.size() ? in_input : Position{});
     } else if (!op.operands.empty()) {

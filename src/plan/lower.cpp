@@ -1,448 +1,22 @@
+// Tries a few layouts of a group's loops, and keeps the one with the least estimated run time.
 #include "plan/lower.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
-#include <unordered_map>
 
-#include "plan/access.h"
-#include "plan/elementwise.h"
+#include "plan/build_kernel.h"
 
 namespace ferrule::plan {
 namespace {
 
-using ir::Opcode;
-using ir::Value;
-using kernel::NodeId;
-using kernel::Op;
-using kernel::Scalar;
-using Elements = std::vector<Element>;
+using kernel::Index;
 
-/// One way to lay a group's loops out.
-struct Layout {
-  /// A loop of one of these extents becomes two, the inner of the mapped extent.
-  std::map<int64_t, int64_t> splits;
-  /// How many of the domain's innermost loops are unrolled into the body.
-  size_t unrolled = 0;
-};
-
-/// Every position in an array of these dimensions.
-std::vector<Position> all_positions(const Dims& dims, kernel::Indexer& indexer) {
-  std::vector<Position> positions;
-  for (int64_t i = 0; i < product(dims); ++i) positions.push_back(indexer.unflatten({i}, dims));
-  return positions;
-}
-
-std::vector<NodeId> parts_of(const Elements& elements) {
-  std::vector<NodeId> parts;
-  for (const Element& element : elements) {
-    parts.push_back(element.real);
-    if (element.imag != kernel::kNoNode) parts.push_back(element.imag);
-  }
-  return parts;
-}
-
-/// Elements like `pattern`, made of the parts that `next` gives one after another.
-template <typename Next>
-Elements from_parts(Elements pattern, const Next& next) {
-  for (Element& element : pattern) {
-    element.real = next(element.real);
-    if (element.imag != kernel::kNoNode) element.imag = next(element.imag);
-  }
-  return pattern;
-}
-
-class Lowering : public AccessMap {
- public:
-  Lowering(const LoweringContext& context, const Group& group, const Layout& layout, LoweredGroup& out)
-      : AccessMap(context.region, out.kernel->indexer),
-        context_(context),
-        group_(group),
-        layout_(layout),
-        kernel_(*out.kernel),
-        dag_(kernel_.dag),
-        arrays_(out.arrays) {}
-
-  void run(const Domain& domain) {
-    for (Value output : group_.outputs) add_buffer(output, true);
-    Position at(domain.dims.size());
-    const size_t looped = domain.loops.size() - layout_.unrolled;
-    Dims unrolled;
-    for (size_t i = 0; i < domain.loops.size(); ++i) {
-      const DomainLoop& loop = domain.loops[i];
-      if (i >= looped) {
-        unrolled.push_back(domain.dims[loop.dim]);
-      } else {
-        at[loop.dim] = add_loops(0, {0, domain.dims[loop.dim], loop.may_split, loop.may_vectorise}, 0);
-      }
-    }
-    for (const Position& point : all_positions(unrolled, indexer_)) {
-      for (size_t i = 0; i < point.size(); ++i) at[domain.loops[looped + i].dim] = point[i];
-      store_point(domain, at);
-    }
-    // Neighbouring stores to one buffer can become one vector store.
-    std::ranges::stable_sort(kernel_.stores, {},
-                             [](const kernel::Store& store) { return store.access.buffer; });
-  }
-
- private:
-  const Type& type(Value value) const { return region_.type(value); }
-  int part_count(Value value) const { return is_complex(type(value).element) ? 2 : 1; }
-
-  Index add_loops(int nest, kernel::Loop loop, int depth) {
-    if (loop.extent == 1) return {};
-    if (const auto split = layout_.splits.find(loop.extent);
-        split != layout_.splits.end() && loop.may_split) {
-      kernel::Loop inner = loop;
-      loop.extent /= inner.extent = split->second;
-      const Index outer = add_loops(nest, loop, depth) * inner.extent;
-      return outer + add_loops(nest, inner, depth);
-    }
-    loop.axis = indexer_.add_axis(loop.extent);
-    axis_depths_.push_back(depth);
-    kernel_.nests[nest].push_back(loop);
-    return indexer_.axis(loop.axis);
-  }
-
-  // Memory.
-
-  int add_buffer(Value array, bool is_output) {
-    kernel_.buffers.push_back(
-        {storage_type(type(array).element), type(array).size() * part_count(array), is_output});
-    arrays_.push_back(array);
-    return static_cast<int>(arrays_.size()) - 1;
-  }
-
-  Element load(int buffer, const Index& offset) {
-    if (part_count(arrays_[buffer]) == 1) return {kernel_.load({buffer, offset})};
-    const NodeId real = kernel_.load({buffer, offset * 2});
-    return {real, kernel_.load({buffer, offset * 2 + 1})};
-  }
-
-  void store(int buffer, const Index& offset, const Element& element) {
-    const int parts = part_count(arrays_[buffer]);
-    kernel_.stores.push_back({{buffer, offset * parts}, element.real});
-    if (parts == 2) kernel_.stores.push_back({{buffer, offset * 2 + 1}, element.imag});
-  }
-
-  Element constant(const Tensor& tensor, int64_t offset) {
-    const ElementType element = tensor.type().element;
-    const Scalar scalar = storage_type(element);
-    if (!is_complex(element)) return {dag_.bits(scalar, tensor.bits(offset))};
-    const Tensor parts = tensor.viewed_as({part_type(element), {2 * tensor.type().size()}});
-    const NodeId real = dag_.bits(scalar, parts.bits(2 * offset));
-    return {real, dag_.bits(scalar, parts.bits(2 * offset + 1))};
-  }
-
-  Element read(Value value, const Position& at) {
-    const Value array = context_.storage[value];
-    const Index offset = indexer_.flatten(at, dims(value));
-    if (const ir::Op* op = region_.producer(array, Opcode::Constant); op && offset.is_constant()) {
-      return constant(op->attributes.tensor("value"),
-                      std::clamp<int64_t>(offset.constant, 0, type(array).size() - 1));
-    }
-    const auto [entry, added] = input_buffers_.try_emplace(array, arrays_.size());
-    if (added) add_buffer(array, false);
-    return load(entry->second, offset);
-  }
-
-  // What the group stores.
-
-  void store_point(const Domain& domain, Position at) {
-    const ir::Op& root = region_.ops()[group_.root];
-    switch (group_.kind) {
-      case Group::Map: return store_outputs(domain, at);
-      case Group::Scatter: return store_scattered(root, at);
-      case Group::Scan: return store_scanned(root, at);
-      case Group::Update: {
-        const Element update = element(root.operands[1], at);
-        const Position start = slice_start(root);
-        for (size_t i = 0; i < at.size(); ++i) at[i] = at[i] + start[i];
-        return store(0, indexer_.flatten(at, dims(root.result())), update);
-      }
-      case Group::Piece: {
-        const Element piece = element(root.operands[group_.piece], at);
-        const int64_t dim = root.attributes.integer("dimension");
-        at[dim].constant -= operand_position(root, group_.piece, Position(at.size()))[dim].constant;
-        return store(0, indexer_.flatten(at, dims(root.result())), piece);
-      }
-    }
-  }
-
-  void store_outputs(const Domain& domain, const Position& at) {
-    for (size_t i = 0; i < group_.outputs.size(); ++i) {
-      const Value output = group_.outputs[i];
-      Dims leading = domain.dims;
-      while (product(leading) > type(output).size()) leading.pop_back();
-      const auto is_repeat = [](const Index& index) { return index.is_constant() && index.constant != 0; };
-      if (std::any_of(at.begin() + leading.size(), at.end(), is_repeat)) continue;
-      const Index offset = indexer_.flatten(at, leading);
-      store(i, offset, element(output, indexer_.unflatten(offset, dims(output))));
-    }
-  }
-
-  void store_scattered(const ir::Op& op, const Position& at) {
-    const size_t count = op.results.size();
-    starts_.clear();
-    const Index offset = indexer_.flatten(scatter_target(op, at), dims(op.result()));
-    // A dropped update stores back what is at its clamped position.
-    NodeId inside = dag_.bits(Scalar::Bool, 1);
-    for (const auto& [array, position, high] : std::vector(starts_)) {
-      if (array != op.operands[count]) continue;
-      const NodeId index = wide_index(array, position, high);
-      inside = dag_.apply(Op::And, inside, dag_.apply(Op::ULe, index, dag_.integer(dag_.type(index), high)));
-    }
-    Elements arguments;
-    for (size_t i = 0; i < count; ++i) arguments.push_back(load(i, offset));
-    for (size_t i = 0; i < count; ++i) arguments.push_back(element(op.operands[count + 1 + i], at));
-    const Elements results = apply(op.regions[0], arguments);
-    for (size_t i = 0; i < count; ++i) store(i, offset, select(inside, results[i], arguments[i]));
-  }
-
-  void store_scanned(const ir::Op& op, Position at) {
-    const int64_t dim = op.attributes.integer("dimension");
-    const int64_t extent = dims(op.result())[dim];
-    if (op.attributes.flag("reverse")) at[dim] = at[dim] * -1 + (extent - 1);
-    const Elements inputs = inputs_of(op, at);
-    const Elements results =
-        extent == 1 ? combine(op, inits_of(op), inputs) : fold(op, kernel::Fold::kScan, inputs);
-    for (size_t i = 0; i < results.size(); ++i) store(i, indexer_.flatten(at, dims(op.result())), results[i]);
-  }
-
-  // Elements.
-
-  bool is_computed_here(Value value) const {
-    const int position = region_.position(context_.storage[value]);
-    if (position < 0) return false;
-    const int by = context_.fusion.computed_by[position];
-    return by == Fusion::kComputed || by == group_.root;
-  }
-
-  static uint64_t key(Value value, PositionId at) { return static_cast<uint64_t>(value) << 32 | at; }
-
-  Element element(Value value, Position at) { return element(value, intern(std::move(at), dims(value))); }
-
-  Element element(Value value, PositionId at) {
-    if (const auto known = elements_.find(key(value, at)); known != elements_.end()) return known->second;
-    const Element made = is_computed_here(value) ? compute(value, at) : read(value, position(at));
-    return elements_[key(value, at)] = made;
-  }
-
-  Element compute(Value value, PositionId at) {
-    const ir::Op& op = *region_.producer(value);
-    if (ir::is_elementwise(op.opcode)) return compute_elementwise(op, at);
-    const Position& here = position(at);
-    const auto source = [&](int operand) {
-      return element(op.operands[operand], operand_position(op, operand, here));
-    };
-    switch (op.opcode) {
-      case Opcode::Constant: return constant(op.attributes.tensor("value"), 0);
-      case Opcode::Iota: {
-        const NodeId index = kernel_.index_value(here[op.attributes.integer("dimension")]);
-        return lower_convert(dag_, {index},
-                             dag_.type(index) == Scalar::I32 ? ElementType::I32 : ElementType::I64,
-                             type(value).element);
-      }
-      case Opcode::Reduce: {
-        const Elements results = reduce(op, here);
-        for (size_t i = 0; i < results.size(); ++i) elements_[key(op.results[i], at)] = results[i];
-        return results[value - op.result()];
-      }
-      case Opcode::Concatenate: return concatenated(op, here, 0);
-      case Opcode::Pad:
-        return choose(
-            is_unpadded(op, here), [&] { return source(0); },
-            [&] { return element(op.operands[1], Position{}); });
-      case Opcode::DynamicUpdateSlice:
-        return choose(
-            is_inside(operand_position(op, 1, here), op, 1), [&] { return source(1); },
-            [&] { return source(0); });
-      default: return source(0);
-    }
-  }
-
-  Element compute_elementwise(const ir::Op& op, PositionId at) {
-    const bool subtracts = op.opcode == Opcode::Subtract;
-    for (int side = 0; side < 2 && (subtracts || op.opcode == Opcode::Add); ++side) {
-      const ir::Op* product = contractible_product(op.operands[side]);
-      if (!product) continue;
-      NodeId left = element(product->operands[0], at).real;
-      const NodeId right = element(product->operands[1], at).real;
-      NodeId addend = element(op.operands[1 - side], at).real;
-      NodeId& negated = side == 0 ? addend : left;
-      if (subtracts) negated = dag_.apply(Op::Neg, negated);
-      return {dag_.apply(Op::MulAdd, left, right, addend)};
-    }
-    Elements operands;
-    for (Value operand : op.operands) operands.push_back(element(operand, at));
-    return lower_elementwise(dag_, region_, op, operands);
-  }
-
-  /// The multiply behind a value, where it may fuse with the addition that is its only use.
-  const ir::Op* contractible_product(Value value) const {
-    const ElementType element = type(value).element;
-    const bool may = (element == ElementType::F32 || element == ElementType::F64) &&
-                     context_.options.enabled(Optimisation::Contraction) &&
-                     context_.fusion.use_counts[value] == 1;
-    return may && is_computed_here(value) ? region_.producer(value, Opcode::Multiply) : nullptr;
-  }
-
-  Element select(NodeId condition, const Element& a, const Element& b) {
-    const NodeId real = dag_.apply(Op::Select, condition, a.real, b.real);
-    return {real, a.imag == kernel::kNoNode ? a.imag : dag_.apply(Op::Select, condition, a.imag, b.imag)};
-  }
-
-  /// Builds only the side that a constant condition takes.
-  template <typename OnTrue, typename OnFalse>
-  Element choose(NodeId condition, const OnTrue& on_true, const OnFalse& on_false) {
-    if (const auto known = dag_.constant_bits(condition)) return *known ? on_true() : on_false();
-    const Element a = on_true();
-    return select(condition, a, on_false());
-  }
-
-  /// Whether a position lies in an operand, along the dimensions in which that is smaller than the result.
-  NodeId is_inside(const Position& at, const ir::Op& op, int operand) {
-    const Dims& part = dims(op.operands[operand]);
-    NodeId inside = dag_.bits(Scalar::Bool, 1);
-    for (size_t i = 0; i < at.size(); ++i) {
-      if (part[i] < dims(op.result())[i])
-        inside = dag_.apply(Op::And, inside, kernel_.in_range(at[i], 0, part[i]));
-    }
-    return inside;
-  }
-
-  NodeId is_unpadded(const ir::Op& op, const Position& at) {
-    NodeId inside = dag_.bits(Scalar::Bool, 1);
-    for (size_t i = 0; i < at.size(); ++i) {
-      const Index distance = at[i] + -op.attributes.dims("low")[i];
-      const int64_t period = op.attributes.dims("interior")[i] + 1;
-      inside = dag_.apply(Op::And, inside, kernel_.in_range(distance, 0, dims(op.operands[0])[i] * period));
-      inside = dag_.apply(Op::And, inside, kernel_.in_range(indexer_.remainder(distance, period), 0, 1));
-    }
-    return inside;
-  }
-
-  Element concatenated(const ir::Op& op, const Position& at, int first) {
-    const Position in_piece = operand_position(op, first, at);
-    const auto piece = [&] { return element(op.operands[first], in_piece); };
-    if (first + 1 == op.operands.size()) return piece();
-    return choose(is_inside(in_piece, op, first), piece, [&] { return concatenated(op, at, first + 1); });
-  }
-
-  /// An index as an I32 or I64 in which a negative value compares, unsigned, above `high`.
-  NodeId wide_index(Value array, PositionId at, int64_t high) {
-    const ElementType from = type(array).element;
-    const bool is_wide = bit_width(from) > 32 || high >= (int64_t{1} << 31) - 1;
-    return lower_convert(dag_, element(array, at), from, is_wide ? ElementType::I64 : ElementType::I32).real;
-  }
-
-  Index start_index(Value array, PositionId at, int64_t high) override {
-    NodeId index = wide_index(array, at, high);
-    starts_.emplace_back(array, at, high);
-    const Scalar scalar = dag_.type(index);
-    if (is_signed(type(array).element)) index = dag_.apply(Op::SMax, index, dag_.integer(scalar, 0));
-    return kernel_.as_index(dag_.apply(Op::UMin, index, dag_.integer(scalar, high)), high);
-  }
-
-  // Reductions.
-
-  Elements apply(const ir::Region& region, const Elements& arguments) {
-    Elements values(region.value_count());
-    const auto at = [&](const ir::Values& ids) {
-      Elements picked;
-      for (Value id : ids) picked.push_back(values[id]);
-      return picked;
-    };
-    for (size_t i = 0; i < arguments.size(); ++i) values[region.parameters()[i]] = arguments[i];
-    for (const ir::Op& op : region.ops()) {
-      values[op.result()] = op.opcode == Opcode::Constant
-                                ? constant(op.attributes.tensor("value"), 0)
-                                : lower_elementwise(dag_, region, op, at(op.operands));
-    }
-    return at(region.results());
-  }
-
-  Elements inputs_of(const ir::Op& op, const Position& at) {
-    Elements inputs;
-    for (size_t i = 0; i < op.results.size(); ++i) inputs.push_back(element(op.operands[i], at));
-    return inputs;
-  }
-
-  Elements inits_of(const ir::Op& op) {
-    Elements inits;
-    for (size_t i = op.results.size(); i < op.operands.size(); ++i)
-      inits.push_back(element(op.operands[i], Position{}));
-    return inits;
-  }
-
-  Elements combine(const ir::Op& op, Elements state, const Elements& inputs) {
-    const NodeId before = state[0].real;
-    state.insert(state.end(), inputs.begin(), inputs.end());
-    Elements next = apply(op.regions[0], state);
-    const kernel::Node input = dag_[inputs[0].real];
-    if (input.op == Op::Mul && contractible_product(op.operands[0]) &&
-        next[0].real == dag_.apply(Op::Add, before, inputs[0].real)) {
-      next[0].real = dag_.apply(Op::MulAdd, input.operands[0], input.operands[1], before);
-    }
-    return next;
-  }
-
-  Elements fold(const ir::Op& op, int nest, const Elements& inputs) {
-    int count = 0;
-    const auto parameter = [&](NodeId like) { return dag_.parameter(dag_.type(like), count++); };
-    const Elements state = from_parts(inputs, parameter);
-    const Elements next = combine(op, state, from_parts(inputs, parameter));
-    const std::vector<NodeId> results =
-        kernel_.add_fold({nest, parts_of(inputs), parts_of(inits_of(op)), parts_of(next),
-                          contractible_product(op.operands[0]) != nullptr});
-    count = 0;
-    return from_parts(inputs, [&](NodeId) { return results[count++]; });
-  }
-
-  Elements reduce(const ir::Op& op, const Position& at) {
-    const Dims extents = pick(dims(op.operands[0]), op.attributes.dims("dimensions"));
-    // Unrolling multiplies the code of all that is inside, so it stops where it has gone far enough.
-    if (const int64_t count = product(extents);
-        count == 1 || (count <= kUnrolledExtent && copies_ * count <= 16 && dag_.size() < 2000)) {
-      copies_ *= count;
-      Elements state = inits_of(op);
-      for (const Position& reduced : all_positions(extents, indexer_)) {
-        state = combine(op, state, inputs_of(op, reduced_position(op, at, reduced)));
-      }
-      copies_ /= count;
-      return state;
-    }
-    // Reductions of one shape share their axes, unless one is inside the other.
-    int depth = 1;
-    for (const Index& index : at) {
-      const kernel::AxisSet axes = indexer_.axes(index);
-      for (int axis = 0; axis < axis_depths_.size(); ++axis) {
-        if ((axes & kernel::axis_bit(axis)) != 0) depth = std::max(depth, axis_depths_[axis] + 1);
-      }
-    }
-    const auto [entry, added] = nests_.try_emplace({depth, extents}, kernel_.nests.size(), Position{});
-    auto& [nest, reduced] = entry->second;
-    if (added) {
-      kernel_.nests.emplace_back();
-      for (int64_t extent : extents) reduced.push_back(add_loops(nest, {.extent = extent}, depth));
-    }
-    return fold(op, nest, inputs_of(op, reduced_position(op, at, reduced)));
-  }
-
-  const LoweringContext& context_;
-  const Group& group_;
-  const Layout& layout_;
-  kernel::Kernel& kernel_;
-  kernel::Dag& dag_;
-  ir::Values& arrays_;
-  std::unordered_map<uint64_t, Element> elements_;
-  std::unordered_map<Value, int> input_buffers_;
-  /// For each axis, how many reductions enclose it, its own included.
-  std::vector<int> axis_depths_;
-  std::map<std::pair<int, Dims>, std::pair<int, Position>> nests_;
-  std::vector<std::tuple<Value, PositionId, int64_t>> starts_;
-  int64_t copies_ = 1;
-};
+/// Axes up to this long are tried unrolled, with the vectors along another.
+constexpr int64_t kShortExtent = 16;
+/// Rows that share what a reduction loads.
+constexpr int64_t kRowsAtOnce = 4;
+constexpr int kMaxTiledDims = 3;
+/// No layout is tried whose body would have more nodes than this.
+constexpr int64_t kMaxTiledNodes = 1200;
 
 /// Adds splits that would turn a quotient or remainder of an axis into an axis. Returns whether it did.
 bool add_splits(const kernel::Kernel& kernel, Layout& layout) {
@@ -463,42 +37,102 @@ bool add_splits(const kernel::Kernel& kernel, Layout& layout) {
 }
 
 LoweredGroup lower_with(const LoweringContext& context, const Group& group, const Domain& domain,
-                        Layout& layout) {
+                        Layout layout) {
   constexpr int kMaxSplitRounds = 3;
   for (int round = 0;; ++round) {
-    LoweredGroup lowered{std::make_unique<kernel::Kernel>(context.target)};
-    Lowering(context, group, layout, lowered).run(domain);
-    if (round < kMaxSplitRounds && lowered.kernel->indexer.axis_count() < 32 &&
-        add_splits(*lowered.kernel, layout))
-      continue;
-    lowered.kernel->merge_loops();
-    lowered.scheduled = kernel::schedule_for_cpu(*lowered.kernel, context.is_hot, context.options);
+    LoweredGroup lowered = build_kernel(context, group, domain, layout);
+    kernel::Kernel& kernel = *lowered.kernel;
+    if (round < kMaxSplitRounds && kernel.indexer.axis_count() < 32 && add_splits(kernel, layout)) continue;
+    kernel.merge_loops();
+    lowered.scheduled = kernel::schedule_for_cpu(kernel, context.is_hot, context.options);
     return lowered;
   }
+}
+
+/// Unrolls the last dimensions, and reductions, of up to `extent` elements. Their points then share work,
+/// and the vectors are free for another axis.
+Layout unrolled(const Dims& dims, int64_t extent) {
+  Layout layout{Dims(dims.size(), 1), extent};
+  for (size_t dim = dims.size(); dim-- > 0 && product(layout.tile) * dims[dim] <= extent;)
+    layout.tile[dim] = dims[dim];
+  return layout;
+}
+
+/// The longest reduction that unrolling up to kShortExtent would remove, or 1.
+int64_t longest_short_reduction(const kernel::Kernel& kernel) {
+  int64_t longest = 1;
+  for (size_t i = 1; i < kernel.nests.size(); ++i) {
+    const kernel::Nest& nest = kernel.nests[i];
+    if (nest.size() == 1 && nest[0].extent <= kShortExtent) longest = std::max(longest, nest[0].extent);
+  }
+  return longest;
+}
+
+/// Whether some access steps by one along an outer loop, and by more along the innermost.
+bool is_transposing(const kernel::Kernel& kernel) {
+  const kernel::Nest& nest = kernel.nests[0];
+  bool found = false;
+  kernel.for_each_sum([&](const Index& sum) {
+    const auto scale = [&](const kernel::Loop& loop) {
+      return sum.scale_of(kernel.indexer.axis_atom(loop.axis));
+    };
+    found |= nest.size() > 1 && scale(nest.back()) > 2 && std::ranges::count(nest, 1, scale) > 0;
+  });
+  return found;
 }
 
 }  // namespace
 
 LoweredGroup lower(const LoweringContext& context, const Group& group) {
   const Domain domain = domain_of(context.region, group);
-  Layout layout;
-  LoweredGroup best = lower_with(context, group, domain, layout);
-  const kernel::Kernel& kernel = *best.kernel;
-  const bool is_flat =
-      kernel.nests.size() == 1 && kernel.nests[0].size() <= 1 && kernel.indexer.axis_count() > 1;
-  if (is_flat || group.kind == Group::Scatter || group.kind == Group::Scan) return best;
-  if (!context.is_hot && best.scheduled.estimate.work < 2000) return best;
+  const Dims& dims = domain.dims;
+  const Layout plain{Dims(dims.size(), 1)};
+  LoweredGroup best = lower_with(context, group, domain, plain);
+  const kernel::Kernel& first = *best.kernel;
+  const bool folds = !first.folds().empty();
+  const bool is_flat = !folds && first.nests[0].size() <= 1 && product(dims) > kUnrolledExtent &&
+                       !best.scheduled.routine.has_gathers();
+  const bool is_slight = best.scheduled.estimate.work < (context.is_hot ? 16 : kernel::kTaskWork);
+  if (is_flat || is_slight || group.kind == Group::Scatter || group.kind == Group::Scan ||
+      !context.options.enabled(Optimisation::Vectorise))
+    return best;
 
-  // Unrolling short innermost loops lets their points share work, and frees the vectors for another axis.
-  int64_t points = 1;
-  for (auto loop = domain.loops.rbegin();
-       loop != domain.loops.rend() && points * domain.dims[loop->dim] <= kUnrolledExtent; ++loop) {
-    points *= domain.dims[loop->dim];
-    ++layout.unrolled;
+  const int64_t nodes = first.dag.size();
+  const int64_t short_reduction = longest_short_reduction(first);
+  const bool transposes = is_transposing(first);
+  Layout chosen = plain;
+  const auto consider = [&](const Layout& layout) {
+    LoweredGroup other = lower_with(context, group, domain, layout);
+    if (!kernel::is_better(other.scheduled.estimate, best.scheduled.estimate, context.is_hot)) return;
+    best = std::move(other);
+    chosen = layout;
+  };
+  const Layout tiny = unrolled(dims, kUnrolledExtent);
+  if (tiny.tile != plain.tile) consider(tiny);
+  const Layout wide = unrolled(dims, kShortExtent);
+  if (const int64_t copies = std::max(product(wide.tile), short_reduction);
+      copies > kUnrolledExtent && copies * nodes <= kMaxTiledNodes && best.scheduled.estimate.work > 200) {
+    consider(wide);
   }
-  if (points == 1) return best;
-  LoweredGroup unrolled = lower_with(context, group, domain, layout);
-  return std::move(unrolled.scheduled.estimate.work < 0.9 * best.scheduled.estimate.work ? unrolled : best);
+
+  // Several rows at once: for a transposition as many as a vector holds.
+  const Layout base = chosen;
+  const int64_t lanes =
+      context.target.vector_bytes / std::max(byte_width(context.region.type(group.outputs[0]).element), 4);
+  int64_t rows = transposes ? lanes : folds ? kRowsAtOnce : 1;
+  while (rows > 1 && rows * best.kernel->dag.size() > kMaxTiledNodes) rows /= 2;
+  if (rows == 1 || best.scheduled.estimate.work < 1000) return best;
+  int tried = 0;
+  for (size_t dim = dims.size(); dim-- > 0 && tried < (transposes ? kMaxTiledDims : 2);) {
+    // Tiles that overlap would keep an update from running in place.
+    if (dims[dim] < rows || base.tile[dim] > 1 || (group.kind == Group::Update && dims[dim] % rows != 0))
+      continue;
+    Layout tiled = base;
+    tiled.tile[dim] = rows;
+    consider(tiled);
+    ++tried;
+  }
+  return best;
 }
 
 }  // namespace ferrule::plan
