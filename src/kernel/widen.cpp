@@ -314,7 +314,7 @@ class Widener {
 
     Rows rows{access.buffer, out_[columns[0]].type, address.uniform, address.step, lanes};
     const int count = mask < 0 ? column_count(rows, length) : 1;
-    if (length == address.step && (length <= kMaxShuffledStride || count == 1)) {
+    if (address.varying < 0 && length == address.step && (length <= kMaxShuffledStride || count == 1)) {
       std::vector<int> data_pattern;
       std::vector<int> mask_pattern;
       for (int k = 0; k < lanes * length; ++k) {

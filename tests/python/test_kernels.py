@@ -1,0 +1,80 @@
+"""Shapes that reach each way of laying out a kernel: tiles, columns, overlapping tails and threads.
+
+Inputs are small integers, so sums are exact in any order.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+
+def whole_numbers(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.fixture(params=["", "portable"])
+def cpu(request, monkeypatch):
+    monkeypatch.setenv("FERRULE_CPU", request.param)
+
+
+def check(function, *args):
+    """`function` takes NumPy or jax.numpy, and then the arrays."""
+    actual = jax.jit(lambda *args: function(jnp, *args))(*args)
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(function(np, *args)), strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.complex64])
+@pytest.mark.parametrize("shape", [(512, 512), (331, 797), (20011, 7), (10, 30011)])
+def test_transposes(cpu, shape, dtype):
+    check(lambda _, x: x.T, whole_numbers(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("width", [2, 3, 5, 8, 10, 16, 17, 100])
+def test_rows_against_their_own_reductions(cpu, width):
+    def centre(_, x):
+        top = x.max(1, keepdims=True)
+        return (x - top) * (x - top).sum(1, keepdims=True), top, x.argmin(1)
+
+    check(centre, whole_numbers(5003, width))
+
+
+@pytest.mark.parametrize("shape", [(1030, 1031), (100_003, 3), (7, 50_001)])
+def test_reductions_along_each_axis(cpu, shape):
+    check(lambda _, x: (x.sum(0), x.sum(1), x.sum(), x.argmax(0), x.min()), whole_numbers(*shape))
+
+
+def test_distances_between_all_pairs(cpu):
+    points = whole_numbers(301, 12), whole_numbers(203, 12, seed=1)
+    check(lambda _, x, y: ((x[:, None] - y[None]) ** 2).sum(-1).max(1), *points)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 4, 5])
+@pytest.mark.parametrize("shape", [(7, 6), (37, 10), (130, 67)])
+def test_loops_that_overwrite_or_trade_their_state(shape, steps):
+    def step(n, state):
+        a, b, c = state
+        return n.roll(a, 1, 0) + b, b + 1, c - c.sum(1, keepdims=True) % 3
+
+    start = tuple(whole_numbers(*shape, dtype=np.int32, seed=seed) for seed in range(3))
+    expected = start
+    for _ in range(steps):
+        expected = step(np, expected)
+    actual = jax.jit(lambda state, steps: lax.fori_loop(0, steps, lambda _, s: step(jnp, s), state))(
+        start, steps
+    )
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_loop_body_too_long_for_one_function():
+    def step(n, state):
+        state = list(state)
+        for k in range(400):
+            state[k % 7] = (n.roll(state[(k + 3) % 7], 1) * 3 + state[k % 7].sum()) % 1009
+        return state
+
+    start = list(whole_numbers(7, 5, dtype=np.int32))
+    actual = jax.jit(lambda state, steps: lax.fori_loop(0, steps, lambda _, s: step(jnp, s), state))(start, 3)
+    np.testing.assert_array_equal(actual, step(np, step(np, step(np, start))))
