@@ -26,17 +26,19 @@ struct WeightedStep {
 };
 
 constexpr WeightedStep kSteps[] = {
-    {add_arithmetic, 24}, {add_selection, 6},     {add_conversion, 5}, {add_function, 5},
+    {add_arithmetic, 10}, {add_selection, 6},     {add_conversion, 5}, {add_function, 5},
     {add_reduction, 9},   {add_arg_maximum, 2},   {add_scan, 3},       {add_pooling, 3},
     {add_dot, 5},         {add_convolution, 2},   {add_sort, 2},       {add_broadcast, 6},
     {add_reshape, 6},     {add_permutation, 7},   {add_slice, 6},      {add_pad, 4},
     {add_concatenate, 5}, {add_dynamic_slice, 4}, {add_update, 7},     {add_gather, 4},
-    {add_scatter, 4},     {add_while, 7},         {add_case, 4},
+    {add_scatter, 4},     {add_while, 5},         {add_case, 3},
 };
 
 void add_steps(Scope& scope, int64_t count) {
-  std::vector<Step> steps;
-  for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
+  std::vector<Step> steps(10, add_arithmetic);
+  for (size_t i = 0; i < std::size(kSteps); ++i) {
+    steps.insert(steps.end(), kSteps[i].weight * scope.dice.emphasis(i), kSteps[i].step);
+  }
   while (count > 0) {
     const Step step = scope.dice.one_of(steps);
     const Terms results = step(scope, scope.any());
@@ -220,7 +222,7 @@ Example random_example(uint64_t seed) {
   Example example;
   ir::Region main;
   Scope scope(main, dice, &example.arguments, 0);
-  add_steps(scope, dice.between(2, 16));
+  add_steps(scope, dice.between(2, dice.chance(5) ? 60 : 16));
   main.set_results(choose_results(scope));
   example.module.donations = choose_donations(dice, main);
   example.module.functions.push_back({"main", std::move(main)});

@@ -47,6 +47,11 @@ Dims Dice::shape() {
 
 ElementType Dice::index_element() { return one_of<ElementType>({I32, I32, I32, I32, I64, U32, U64, I8, U8}); }
 
+int Dice::emphasis(size_t kind) {
+  while (emphases_.size() <= kind) emphases_.push_back(one_of<int>({0, 0, 0, 1, 1, 6}));
+  return emphases_[kind];
+}
+
 Tensor Dice::tensor(const Type& type) {
   const ElementType part = part_type(type.element);
   const int64_t count = type.size() * (is_complex(type.element) ? 2 : 1);

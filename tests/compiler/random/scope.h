@@ -33,11 +33,16 @@ class Dice {
   /// Whether an array of this shape is small enough for the program.
   bool affords(const Dims& dims) const { return product(dims) <= max_elements_ && dims.size() <= 5; }
 
+  /// How much more often than usual the program takes a kind of step. Programs that lean on a few kinds reach
+  /// deeper into how those combine.
+  int emphasis(size_t kind);
+
   static constexpr int64_t kDataBound = 7;
 
  private:
   std::mt19937_64 engine_;
   Dims sizes_;
+  std::vector<int> emphases_;
   std::vector<ElementType> elements_;
   int64_t max_elements_;
 };
