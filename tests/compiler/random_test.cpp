@@ -8,11 +8,13 @@
 //
 // A program that found a fault belongs in programs/, where a function `arguments` may give its input.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -49,53 +51,68 @@ std::vector<Setting> all_settings() {
   return settings;
 }
 
-/// An array between two runs of a filler byte, aligned no better than its elements.
+/// An array with one end against a page that may not be touched, and a filler byte beyond the other.
 class FencedBuffer {
  public:
-  explicit FencedBuffer(const Type& type)
-      : type_(type), fence_(256 + byte_width(type.element)), bytes_(type.bytes() + 2 * fence_, kFiller) {}
+  FencedBuffer(const Type& type, bool guards_end)
+      : type_(type), page_(sysconf(_SC_PAGESIZE)), open_bytes_((type.bytes() / page_ + 2) * page_) {
+    void* pages = mmap(nullptr, open_bytes_ + 2 * page_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ensure(pages != MAP_FAILED, "pages are mapped");
+    open_ = static_cast<std::byte*>(pages) + page_;
+    mprotect(open_, open_bytes_, PROT_READ | PROT_WRITE);
+    std::memset(open_, kFiller, open_bytes_);
+    data_ = guards_end ? open_ + open_bytes_ - type.bytes() : open_;
+    fence_ = guards_end ? data_ - page_ : data_ + type.bytes();
+  }
+  FencedBuffer(const FencedBuffer&) = delete;
+  ~FencedBuffer() { munmap(open_ - page_, open_bytes_ + 2 * page_); }
 
-  std::byte* data() { return bytes_.data() + fence_; }
-  Tensor tensor() { return {type_, data()}; }
-  bool fences_intact() const {
-    return std::count(bytes_.begin(), bytes_.begin() + fence_, kFiller) == fence_ &&
-           std::count(bytes_.end() - fence_, bytes_.end(), kFiller) == fence_;
+  std::byte* data() const { return data_; }
+  Tensor tensor() const { return {type_, data_}; }
+  bool is_intact() const {
+    return *fence_ == std::byte{kFiller} && std::memcmp(fence_, fence_ + 1, page_ - 1) == 0;
   }
 
  private:
-  static constexpr std::byte kFiller{0xa5};
+  static constexpr int kFiller = 0xa5;
 
   Type type_;
-  int64_t fence_;
-  std::vector<std::byte> bytes_;
+  int64_t page_, open_bytes_;
+  std::byte *open_, *data_, *fence_;
 };
+
+std::string fault_in_run(const compiler::Executable& executable, const Example& example,
+                         const std::vector<Tensor>& expected, bool guards_ends) {
+  const compiler::Compiled& compiled = executable.compiled();
+  const size_t count = example.arguments.size();
+  std::deque<FencedBuffer> buffers;
+  std::vector<void*> addresses;
+  for (const Tensor& argument : example.arguments) {
+    addresses.push_back(buffers.emplace_back(argument.type(), guards_ends).data());
+    std::memcpy(addresses.back(), argument.data(), argument.type().bytes());
+  }
+  for (size_t i = 0; i < compiled.results.size(); ++i) {
+    const int alias = compiled.program.result_aliases[i];
+    addresses.push_back(
+        (alias < 0 ? buffers.emplace_back(compiled.results[i], guards_ends) : buffers[alias]).data());
+  }
+  executable.run(addresses);
+
+  if (!std::ranges::all_of(buffers, &FencedBuffer::is_intact)) return "there is a write outside a buffer";
+  for (size_t i = 0; i < count; ++i) {
+    const bool donated = std::ranges::count(example.module.donations, i, &ir::Donation::parameter) > 0;
+    if (!donated && buffers[i].tensor() != example.arguments[i]) return cat("argument ", i, " changed");
+  }
+  std::vector<Tensor> results;
+  for (const Type& type : compiled.results) results.emplace_back(type, addresses[count + results.size()]);
+  return difference(results, expected);
+}
 
 /// Empty where compiled code does what it should. Otherwise what went wrong.
 std::string fault(const Example& example, const std::vector<Tensor>& expected, const Options& options) try {
   const compiler::Executable executable(compiler::compile(example.module, options), options);
-  const compiler::Compiled& compiled = executable.compiled();
-  const size_t count = example.arguments.size();
-  std::vector<FencedBuffer> buffers(compiled.parameters.begin(), compiled.parameters.end());
-  for (const Type& type : compiled.results) buffers.emplace_back(type);
-  std::vector<void*> addresses;
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (i < count)
-      std::memcpy(buffers[i].data(), example.arguments[i].data(), compiled.parameters[i].bytes());
-    const int alias = i < count ? -1 : compiled.program.result_aliases[i - count];
-    addresses.push_back(buffers[alias < 0 ? i : alias].data());
-  }
-  executable.run(addresses);
-
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (!buffers[i].fences_intact()) return cat("there is a write outside buffer ", i);
-    const bool donated = std::ranges::count(example.module.donations, i, &ir::Donation::parameter) > 0;
-    if (i < count && !donated && buffers[i].tensor() != example.arguments[i])
-      return cat("argument ", i, " changed");
-  }
-  std::vector<Tensor> results;
-  for (size_t i = 0; i < compiled.results.size(); ++i)
-    results.emplace_back(compiled.results[i], addresses[count + i]);
-  return difference(results, expected);
+  const std::string message = fault_in_run(executable, example, expected, true);
+  return message.empty() ? fault_in_run(executable, example, expected, false) : message;
 } catch (const Error& error) {
   return error.what();
 }
@@ -196,7 +213,7 @@ TEST(RandomPrograms, CompileToWhatTheEvaluatorComputes) {
   }
 }
 
-TEST(RandomPrograms, ThatOnceFailedPassWithEverySetting) {
+TEST(ProgramsInFiles, PassWithEverySetting) {
   int count = 0;
   for (const auto& entry : std::filesystem::directory_iterator("tests/compiler/programs")) {
     const Example example = from_file(entry.path());
