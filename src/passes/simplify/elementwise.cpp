@@ -130,13 +130,49 @@ Simplified select_piece(Simplifier& s, Value condition, Value updated, Value ori
       original, update_on_true ? s.select(*scalar, piece, old) : s.select(*scalar, old, piece), starts);
 }
 
+/// Choosing, batch by batch, between an array and a scatter into it only needs to drop the updates of the
+/// batches that keep the array. The loop that `vmap` makes of a `while` chooses like this in every trip.
+Simplified select_batches(Simplifier& s, Value condition, Value updated, Value original,
+                          bool update_on_true) {
+  constexpr int kMaxChain = 4;
+  Value base = updated;
+  for (int length = 0; base != original; ++length) {
+    const Op* link = s.region().producer(base, Opcode::Scatter);
+    if (!link || link->results.size() > 1 || !s.used_once(base) || length == kMaxChain) return std::nullopt;
+    base = link->operands[0];
+  }
+  const std::optional<Op> broadcast = s.made_by(condition, Opcode::Broadcast);
+  Op scatter = *s.made_by(updated, Opcode::Scatter);
+  const Type indices = s.type(scatter.operands[1]);
+  if (!broadcast || !is_signed(indices.element) ||
+      scatter.attributes.dims("scatter_dims_to_operand_dims").empty())
+    return std::nullopt;
+  const Dims& batching = scatter.attributes.dims("input_batching_dims");
+  Dims index_axes;
+  for (int64_t axis : broadcast->attributes.dims("dimensions")) {
+    if (!contains(batching, axis)) return std::nullopt;
+    index_axes.push_back(scatter.attributes.dims(
+        "scatter_indices_batching_dims")[std::ranges::find(batching, axis) - batching.begin()]);
+  }
+  const auto choose = [&](Value chosen, Value if_updated, Value otherwise) {
+    return update_on_true ? s.select(chosen, if_updated, otherwise) : s.select(chosen, otherwise, if_updated);
+  };
+  scatter.operands[0] = choose(condition, scatter.operands[0], original);
+  scatter.operands[1] = choose(s.broadcast(broadcast->operands[0], indices.dims, index_axes),
+                               scatter.operands[1], s.full_integer(indices, -1));
+  return s.append(std::move(scatter), {s.type(original)})[0];
+}
+
 Simplified simplify_select(Simplifier& s, Value condition, Value a, Value b, const Type& type) {
   if (a == b) return a;
   if (s.range(condition).is_point()) return s.range(condition).low ? a : b;
   if (const auto negation = s.made_by(condition, Opcode::Not)) return s.select(negation->operands[0], b, a);
   if (type.element == ElementType::Bool && s.equals(a, 1) && s.equals(b, 0)) return condition;
-  const Simplified updated = select_piece(s, condition, a, b, true);
-  return updated ? updated : select_piece(s, condition, b, a, false);
+  for (const auto rule : {select_piece, select_batches}) {
+    if (const Simplified updated = rule(s, condition, a, b, true)) return updated;
+    if (const Simplified updated = rule(s, condition, b, a, false)) return updated;
+  }
+  return std::nullopt;
 }
 
 /// Whether converting a value changes no number.
