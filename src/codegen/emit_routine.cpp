@@ -316,8 +316,11 @@ void emit_routine(Builder& builder, const kernel::Routine& routine, const std::f
 
 llvm::AllocaInst* add_local(Builder& builder, int64_t bytes) {
   llvm::BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
-  llvm::AllocaInst* local =
-      Builder(&entry, entry.begin()).CreateAlloca(llvm::ArrayType::get(builder.getInt8Ty(), bytes));
+  Builder at_entry(&entry, entry.begin());
+  llvm::AllocaInst* local = at_entry.CreateAlloca(llvm::ArrayType::get(builder.getInt8Ty(), bytes));
+  // Where a local sees only vector stores and one load, LLVM 22's SROA merges the stores at the one with the
+  // highest offset, even if others come after it. Any further use of the local keeps it from doing that.
+  at_entry.CreateLifetimeStart(local);
   local->setAlignment(llvm::Align(std::bit_floor(std::clamp<uint64_t>(bytes, 8, 64))));
   return local;
 }
