@@ -45,7 +45,7 @@ dependencies:
       - absl-py==2.5.1
       - hypothesis==6.177.3
 
-# PyTorch needs the OpenMP builds of OpenBLAS and oneDNN, and Ferrule needs the others, so ./dev
+# PyTorch needs the OpenMP build of OpenBLAS, and Ferrule needs the pthreads one, so ./dev
 # installs it in a prefix of its own and puts that last on Python's path.
 pytorch:
   # group: pytorch

@@ -1,7 +1,7 @@
 """Copies a shared library, with everything that it needs beyond glibc, into one folder.
 
-The copies get private names. Hosts load other builds of the same libraries (PyTorch has the OpenMP
-build of oneDNN, and the system an older libstdc++), and of two with one name the first loaded wins.
+The copies get private names. Hosts load other builds of the same libraries (an OpenMP build
+of oneDNN, or an older libstdc++), and of two with one name the first loaded wins.
 """
 
 import dataclasses
