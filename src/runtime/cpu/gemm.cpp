@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -16,6 +17,8 @@ namespace {
 
 /// A block's rows of a, each this long, stay in the level-1 cache.
 constexpr int64_t kDepthBytes = 1536;
+/// As many rows of b as the hardware's prefetcher follows at once.
+constexpr int64_t kStreamedRows = 32;
 /// Rows of a that are packed together: whole blocks, and whole vectors for every instruction set.
 constexpr int64_t kPackedRows = 48;
 
@@ -124,7 +127,7 @@ class Gemm::Tile {
       block.a = first.a + i * first.a_stride;
       for (int64_t j = 0; j < columns_; j += width_) {
         const int64_t columns = std::min(width_, columns_ - j);
-        const int vectors = static_cast<int>(columns + lanes - 1) / kernels_.lanes;
+        const int vectors = static_cast<int>(columns + lanes - 1) >> std::countr_zero<uint64_t>(lanes);
         const auto multiply = kernels_.multiply[block_rows - 1][vectors - 1];
         block.b = first.b + j * b_step;
         block.c = first.c + i * first.c_stride + j * shape_.c.column;
@@ -167,13 +170,21 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa) : shape_(shape), isa_
   const int64_t bytes = byte_width(shape.element);
   lanes_ = kernels.lanes * sizeof(float) / bytes;
   panel_ = lanes_ * kernels.vectors;
-  const int64_t passes = ceil_div(shape.k, kDepthBytes / bytes);
-  depth_ = std::min(shape.k, ceil_div(ceil_div(shape.k, passes), 16) * 16);
+  set_depth(kDepthBytes / bytes);
 
   const double direct = cycles(1, 1);
   transpose();
   if (direct <= cycles(1, 1)) transpose();
+  // With few rows or few columns the other operand is read once, from memory, and long runs of it matter
+  // most.
+  if (!packs_b(shape_.m) && shape_.n > panel_) set_depth(kStreamedRows);
+  if (!packs_a() && shape_.n <= lanes_) set_depth(4 * kDepthBytes / bytes);
   choose_tiles(batch);
+}
+
+void Gemm::set_depth(int64_t limit) {
+  const int64_t passes = ceil_div(shape_.k, limit);
+  depth_ = std::min(shape_.k, ceil_div(ceil_div(shape_.k, passes), 16) * 16);
 }
 
 void Gemm::transpose() {

@@ -2,7 +2,7 @@
 //
 // The result is cut into tiles that threads compute independently. A tile copies a part of b that fits the
 // level-2 cache into panels, and streams the rows of a past them. How the sum is ordered depends on the
-// length of the sum alone, so results do not depend on the number of threads.
+// shape alone, so results do not depend on the number of threads.
 #pragma once
 
 #include "base/element_type.h"
@@ -38,6 +38,8 @@ class Gemm {
   class Tile;
 
   void transpose();
+  /// Divides the sum evenly into passes.
+  void set_depth(int64_t limit);
   void choose_tiles(int64_t batch);
   double cycles(int64_t row_tiles, int64_t column_tiles) const;
   bool packs_a() const { return shape_.a.column != 1; }

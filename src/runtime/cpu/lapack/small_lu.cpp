@@ -7,12 +7,14 @@
 namespace ferrule::runtime::cpu {
 namespace {
 
-template <typename T, int Bytes>
+/// `Order` is that of a square matrix, whose loops the compiler then unrolls, or 0 for any shape.
+template <typename T, int Bytes, int Order>
 struct SmallLu {
   using Vector = typename VectorOf<T, Bytes>::Type;
   static constexpr int kLanes = Bytes / sizeof(T);
 
   [[gnu::always_inline]] static void run(int64_t count, int m, int n, T* matrices, int* pivots, int* infos) {
+    if (Order > 0) m = n = Order;
     const int size = m * n;
     const int steps = std::min(m, n);
     alignas(Bytes) T elements[kSmallLu * kSmallLu][kLanes];
@@ -28,11 +30,11 @@ struct SmallLu {
         *reinterpret_cast<Vector*>(elements[i]) = gathered;
       }
       Vector info{};
+#pragma GCC unroll(Order > 0 ? Order : 1)
       for (int j = 0; j < steps; ++j) {
         eliminate(reinterpret_cast<Vector*>(elements), m, n, j, reinterpret_cast<Vector*>(chosen[j]), &info);
       }
       for (int l = 0; l < lanes; ++l) {
-#pragma GCC unroll 4
         for (int i = 0; i < size; ++i) group[l * size + i] = elements[i][l];
         for (int j = 0; j < steps; ++j) pivots[(first + l) * steps + j] = static_cast<int>(chosen[j][l]) + 1;
         infos[first + l] = static_cast<int>(info[l]);
@@ -69,14 +71,22 @@ struct SmallLu {
   }
 };
 
+template <typename T, int Order>
+void run_small_lu(auto... arguments) {
+  if (host_isa() == Isa::Portable)
+    return Portable::entry<SmallLu<T, Portable::kVectorBytes, Order>>(arguments...);
+  Avx2::entry<SmallLu<T, Avx2::kVectorBytes, Order>>(arguments...);
+}
+
 }  // namespace
 
 template <typename T>
 void small_lu(int64_t count, int rows, int columns, T* matrices, int* pivots, int* infos) {
-  if (host_isa() == Isa::Portable) {
-    Portable::entry<SmallLu<T, Portable::kVectorBytes>>(count, rows, columns, matrices, pivots, infos);
-  } else {
-    Avx2::entry<SmallLu<T, Avx2::kVectorBytes>>(count, rows, columns, matrices, pivots, infos);
+  switch (rows == columns ? rows : 0) {
+    case 2: return run_small_lu<T, 2>(count, rows, columns, matrices, pivots, infos);
+    case 3: return run_small_lu<T, 3>(count, rows, columns, matrices, pivots, infos);
+    case 4: return run_small_lu<T, 4>(count, rows, columns, matrices, pivots, infos);
+    default: return run_small_lu<T, 0>(count, rows, columns, matrices, pivots, infos);
   }
 }
 
