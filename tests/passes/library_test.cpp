@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <random>
 
 #include "base/float_format.h"
@@ -231,7 +232,7 @@ TEST_F(Library, ConvolutionsAndTheirGradients) {
   std::map<std::string, int> kinds;
   for (int round = 0; round < 120; ++round) {
     const int64_t rank = between(1, 3);
-    const int64_t groups = one_of({1, 1, 2, 8});
+    const int64_t groups = round % 8 == 2 ? 1 : one_of({1, 1, 2, 8});
     const bool batch_groups = round % 4 == 0;
     const bool wide_kernel = round % 4 == 1;
     Dims lhs{3 * (batch_groups ? groups : 1), groups == 8 ? 1 : 6};
@@ -247,7 +248,7 @@ TEST_F(Library, ConvolutionsAndTheirGradients) {
       low.push_back(between(-1, 4));
       high.push_back(between(-1, 4));
       lhs_dilation.push_back(round % 4 == 2 ? between(1, 3) : one_of({1, 1, 1, 1, 1, 2}));
-      rhs_dilation.push_back(wide_kernel ? 1 : between(1, 2));
+      rhs_dilation.push_back(wide_kernel || round % 8 == 2 ? 1 : between(1, 2));
       const int64_t room = (lhs.back() - 1) * lhs_dilation[axis] + low[axis] + high[axis] -
                            (rhs.back() - 1) * rhs_dilation[axis];
       result.push_back(room < 0 ? 0 : room / strides[axis] + 1);

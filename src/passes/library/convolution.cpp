@@ -50,11 +50,15 @@ class Lowering {
   Value run() {
     const bool dilated = !all_ones(attributes_.dims("lhs_dilation"));
     if (attributes_.integer("batch_group_count") > 1) return backward_weights();
-    if (dilated && all_ones(attributes_.dims("window_strides"))) return backward_data();
+    const bool grouped = attributes_.integer("feature_group_count") > 1;
+    // With groups or a dilated kernel, oneDNN has fast code only for the forward kind.
+    if (dilated && !grouped && all_ones(attributes_.dims("window_strides")) &&
+        all_ones(attributes_.dims("rhs_dilation"))) {
+      return backward_data();
+    }
     const int64_t taps = product(kernel_sizes_);
     const bool sums_over_image = taps > product(result_sizes_) && lhs_layout_[0] > lhs_layout_[1];
-    return sums_over_image && attributes_.integer("feature_group_count") == 1 ? backward_weights()
-                                                                              : forward();
+    return sums_over_image && !grouped ? backward_weights() : forward();
   }
 
  private:
@@ -83,7 +87,7 @@ class Lowering {
     Dims extra_low = attributes_.dims("low");
     Dims extra_high = attributes_.dims("high");
     for (int64_t axis = 0; axis < rank_; ++axis) {
-      const int64_t reach = (kernel_sizes_[axis] - 1) * geometry.dilations[axis];
+      const int64_t reach = kernel_sizes_[axis] - 1;
       const int64_t input = builder_.type(lhs_).dims[lhs_layout_[axis + 2]];
       const int64_t low = std::clamp<int64_t>(extra_low[axis], 0, reach);
       const int64_t least_high = std::max<int64_t>(0, reach - low - (input - 1) * geometry.strides[axis]);
@@ -94,14 +98,8 @@ class Lowering {
       geometry.low.push_back(reach - low);
       geometry.high.push_back(std::max<int64_t>(reach - high, 0));
     }
-    // [spatial..., in, group * out] becomes [spatial reversed..., out, group * in].
-    const int64_t groups = attributes_.integer("feature_group_count");
-    const int64_t in = builder_.type(rhs_).dims[rhs_layout_[1]];
-    const int64_t out = dims.back() / groups;
-    Value kernel = builder_.reshape(builder_.reverse(weights(), sequence(0, rank_)),
-                                    join(kernel_sizes_, {in, groups, out}));
-    kernel = builder_.transpose(kernel, join(sequence(0, rank_), {rank_ + 2, rank_ + 1, rank_}));
-    kernel = builder_.reshape(kernel, join(kernel_sizes_, {out, groups * in}));
+    const Value kernel = builder_.transpose(builder_.reverse(weights(), sequence(0, rank_)),
+                                            join(sequence(0, rank_), {rank_ + 1, rank_}));
     const Value source = call("BACKWARD_DATA", features_last(lhs_, lhs_layout_, 0), kernel, dims, geometry);
     return finish(pad(source, extra_low, extra_high, Dims(rank_)), order);
   }

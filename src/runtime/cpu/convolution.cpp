@@ -10,6 +10,7 @@
 #include "base/tensor.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/cpu/weight_gradient.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -164,8 +165,8 @@ dnnl::primitive_desc describe(const Problem& p) {
 
 class Convolution final : public LibraryCall {
  public:
-  Convolution(Problem problem, bool constant_weights) : problem_(std::move(problem)) {
-    const dnnl::primitive_desc description = describe(problem_);
+  Convolution(Problem problem, const dnnl::primitive_desc& description, bool constant_weights)
+      : problem_(std::move(problem)) {
     primitive_ = dnnl::primitive(description);
     scratchpad_layout_ = description.scratchpad_desc();
     packed_layout_ = makes_weights() ? description.diff_weights_desc(0) : description.weights_desc(0);
@@ -232,7 +233,13 @@ CallPointer make_convolution(const CallSpec& spec) {
     engine();
     // Primitives divide their work for this many threads. The setting belongs to the calling thread.
     dnnl_threadpool_interop_set_max_concurrency(thread_count());
-    return std::make_unique<Convolution>(std::move(problem),
+    const dnnl::primitive_desc description = describe(problem);
+    // oneDNN's last resort is its reference implementation, a scalar loop.
+    if (problem.kind == Problem::Kind::BackwardWeights &&
+        std::string_view(description.impl_info_str()).starts_with("ref")) {
+      return make_weight_gradient(spec);
+    }
+    return std::make_unique<Convolution>(std::move(problem), description,
                                          spec.constant_operands.size() > 1 && spec.constant_operands[1]);
   } catch (const dnnl::error& error) {
     report(error);
