@@ -12,12 +12,11 @@ from pathlib import Path
 import jax
 
 import updates
-from measure import Results, Worker, agree, load, time_loaded, time_update
+from measure import ROUNDS, Results, Worker, agree, load, time_loaded, time_update
 from report import Report, Timing, UpdateCost
 from workloads import CASES
 
 ROOT = Path(__file__).resolve().parent.parent
-ROUNDS = 3
 WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
 
 

@@ -14,6 +14,7 @@ from updates import update_loop
 from workloads import CASES
 
 TOLERANCE = 2e-3
+ROUNDS = 3
 ROUND_SECONDS = 0.1
 
 Results = list[np.ndarray]
@@ -81,7 +82,8 @@ def time_update(name: str, size: int) -> tuple[float, Results]:
     _, results = timed(loop, (buffer, steps))
     while timed(loop, (buffer, steps))[0] < 0.01 and steps < 10**7:
         steps *= 2
-    short, long = (best_time(loop, (buffer, count)) for count in (steps, 3 * steps))
+    rounds = [[best_time(loop, (buffer, count)) for count in (steps, 3 * steps)] for _ in range(ROUNDS)]
+    short, long = map(min, zip(*rounds, strict=True))
     return (long - short) / (2 * steps), results
 
 
