@@ -90,6 +90,24 @@ Region selection_combiner(Builder& b, const Region& select, const Type& value, c
   });
 }
 
+/// Gives each side of a combiner a last value that says whether the others are there. As in XLA:CPU, padding
+/// then takes no part in a window even where no value is neutral.
+Region skipping_combiner(Builder& b, const Region& combiner, const Types& side) {
+  const size_t count = side.size() - 1;
+  Types parameters = side;
+  parameters.insert(parameters.end(), side.begin(), side.end());
+  return b.make_region(parameters, [&](Builder& inner, const Values& sides) {
+    const Values left = subrange(sides, 0, count);
+    const Values right = subrange(sides, count + 1, count);
+    Values results = inner.inline_region(combiner, join(left, right));
+    for (size_t i = 0; i < count; ++i) {
+      results[i] = inner.select(sides.back(), inner.select(sides[count], results[i], right[i]), left[i]);
+    }
+    results.push_back(inner.apply(Opcode::Or, {sides[count], sides.back()}));
+    return results;
+  });
+}
+
 }  // namespace
 
 Values decompose_reduce_window(Builder& b, const Op& op, const Types& types) {
@@ -101,16 +119,30 @@ Values decompose_reduce_window(Builder& b, const Op& op, const Types& types) {
   const Attributes& attributes = op.attributes;
   Dims interior = attributes.dims("base_dilations");
   for (int64_t& holes : interior) --holes;
-  const Values inits = subrange(op.operands, count, count);
-  const Values padding = neutral_inits(b, op.regions[0], inits).value_or(inits);
-  Values windows;
-  for (size_t i = 0; i < count; ++i) {
-    const Value padded =
-        b.pad(op.operands[i], padding[i], attributes.dims("low"), attributes.dims("high"), interior);
-    windows.push_back(b.window(padded, attributes.dims("window_dimensions"),
-                               attributes.dims("window_strides"), attributes.dims("window_dilations")));
+  const Dims& low = attributes.dims("low");
+  const Dims& high = attributes.dims("high");
+  Values inputs = subrange(op.operands, 0, count);
+  Values inits = subrange(op.operands, count, count);
+  Region combiner = op.regions[0];
+  const std::optional<Values> neutral = neutral_inits(b, combiner, inits);
+  Values padding = neutral.value_or(inits);
+  if (!neutral &&
+      std::ranges::any_of(join(join(low, high), interior), [](int64_t added) { return added > 0; })) {
+    const Type flag{ElementType::Bool, {}};
+    inputs.push_back(b.full(flag.with_dims(b.type(inputs[0]).dims), 1));
+    inits.push_back(b.full(flag, 1));
+    padding.push_back(b.full(flag, 0));
+    combiner = skipping_combiner(b, combiner, b.region().types(inits));
   }
-  return b.reduce(windows, inits, sequence(types[0].rank(), 2 * types[0].rank()), op.regions[0]);
+  Values windows;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    windows.push_back(b.window(b.pad(inputs[i], padding[i], low, high, interior),
+                               attributes.dims("window_dimensions"), attributes.dims("window_strides"),
+                               attributes.dims("window_dilations")));
+  }
+  return subrange(
+      b.reduce(windows, inits, sequence(types[0].rank(), 2 * types[0].rank()), std::move(combiner)), 0,
+      count);
 }
 
 Value decompose_select_and_scatter(Builder& b, const Op& op, const Type& type) {
