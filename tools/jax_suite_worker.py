@@ -1,9 +1,11 @@
 """Runs one of JAX's test files under pytest for jax_suite.py, journalling each test."""
 
 import faulthandler
+import gc
 import json
 import os
 import sys
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from typing import Any
 import pytest
 
 from jax_suite import Record, read_journal, select
+
+SECONDS_BETWEEN_RELEASES = 12
 
 
 def name_of(node_id: str) -> str:
@@ -30,6 +34,7 @@ class Journalist:
         self.request = request
         self.journal = Path(request["journal"])
         self.current = Record("", "pending")
+        self.released_at = time.process_time()
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         import jax
@@ -55,7 +60,17 @@ class Journalist:
         result = yield
         faulthandler.cancel_dump_traceback_later()
         self.current.append_to(self.journal)
+        self.release_programs()
         return result
+
+    def release_programs(self) -> None:
+        """jaxlib slows down with each MLIR context that a cached program keeps alive."""
+        import jax
+
+        if time.process_time() > self.released_at + SECONDS_BETWEEN_RELEASES:
+            jax.clear_caches()
+            gc.collect()
+            self.released_at = time.process_time()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.passed or self.current.outcome == "failed":
