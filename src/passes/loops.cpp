@@ -16,6 +16,9 @@ constexpr int64_t kMaxUnrolledOps = 1200;
 constexpr int64_t kTinyBlock = 64;
 /// An array this small stays in the first-level cache, where reading it is as cheap as computing it.
 constexpr int64_t kCachedElements = 1024;
+constexpr int64_t kMaxTransposed = 8192;
+constexpr int64_t kVectorLanes = 16;
+constexpr const char* kContracting[] = {"lhs_contracting", "rhs_contracting"};
 
 /// Whether a function of the counters alone picks a position on a tiny axis of an array that changes or
 /// that has a larger axis in front. Stacked inputs that a scan only reads gain nothing from static indices.
@@ -89,6 +92,19 @@ bool may_speculate(const Op& op) {
   return !risky(op) && std::ranges::none_of(op.regions, [&](const Region& r) { return any_op(r, risky); });
 }
 
+/// The side of a small matrix-vector product whose matrix would be better transposed, or -1. Vectors run best
+/// along the free axis, where they need no horizontal sums, unless it is too short to fill them.
+int side_to_transpose(const Region& region, const Op& op) {
+  if (op.opcode != Opcode::Dot || op.attributes.dims("lhs_contracting").size() != 1) return -1;
+  const int side = region.type(op.operands[0]).rank() == 2 ? 0 : 1;
+  const Type& matrix = region.type(op.operands[side]);
+  if (matrix.rank() != 2 || region.type(op.operands[1 - side]).rank() != 1 || matrix.size() > kMaxTransposed)
+    return -1;
+  const int64_t summed = op.attributes.dims(kContracting[side])[0];
+  const bool along_free = matrix.dims[1 - summed] >= std::min(kVectorLanes, matrix.dims[summed]);
+  return along_free == (summed == 1) ? side : -1;
+}
+
 Replacement hoist(Builder& outside, Op& loop, const Types& types) {
   if (loop.opcode != Opcode::While) return std::nullopt;
   /// A value of the new body that is the same in every iteration.
@@ -104,6 +120,14 @@ Replacement hoist(Builder& outside, Op& loop, const Types& types) {
     invariants.resize(body.value_count());
     invariants[value] = invariant;
   };
+  const auto pass_in = [&](Value value) {
+    const Type type = outside.type(value);
+    loop.operands.push_back(value);
+    loop.regions[0].add_parameter(type);
+    const Value parameter = body.add_parameter(type);
+    record(parameter, {value, type.size()});
+    return parameter;
+  };
   const Values parameters = add_parameters(body, outside.region().types(loop.operands));
   for (size_t i = types.size(); i < parameters.size(); ++i) {
     record(parameters[i], {loop.operands[i], body.type(parameters[i]).size()});
@@ -112,6 +136,10 @@ Replacement hoist(Builder& outside, Op& loop, const Types& types) {
     invariants.resize(body.value_count());
     const auto varies = [&](Value value) { return invariants[value].outside < 0; };
     if (std::ranges::any_of(op.operands, varies) || !may_speculate(op)) {
+      if (const int side = side_to_transpose(body, op); side >= 0 && !varies(op.operands[side])) {
+        op.operands[side] = pass_in(outside.transpose(invariants[op.operands[side]].outside, {1, 0}));
+        op.attributes.set(kContracting[side], Dims{1 - op.attributes.dims(kContracting[side])[0]});
+      }
       return inside.append(std::move(op), std::move(result_types));
     }
     Op copy = op;
@@ -130,12 +158,7 @@ Replacement hoist(Builder& outside, Op& loop, const Types& types) {
       return results;
     }
     Values results;
-    for (size_t i = 0; i < hoisted.size(); ++i) {
-      loop.operands.push_back(hoisted[i]);
-      loop.regions[0].add_parameter(result_types[i]);
-      results.push_back(body.add_parameter(result_types[i]));
-      record(results[i], {hoisted[i], result_types[i].size()});
-    }
+    for (Value value : hoisted) results.push_back(pass_in(value));
     return results;
   }));
   loop.regions[1] = std::move(body);

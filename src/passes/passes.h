@@ -30,11 +30,15 @@ ir::Region simplify(ir::Region region, const Options& options);
 /// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants.
 ir::Region unroll_loops(ir::Region region);
 
-/// Moves work that is the same in every iteration in front of its loop.
+/// Moves work that is the same in every iteration in front of its loop, and lays out the invariant
+/// matrices of small matrix-vector products as suits vectors best.
 ir::Region hoist_invariants(ir::Region region);
 
 /// Gives each `rng` a source of fresh bits, which is an effect, so that no pass merges or moves two of them.
 ir::Region expand_rng(ir::Region region);
+
+/// Replaces the calls of LAPACK's getrf on tiny real matrices with elementwise ops.
+ir::Region unroll_small_lu(ir::Region region);
 
 /// Replaces convolutions with dots over windows.
 ir::Region expand_convolutions(ir::Region region);

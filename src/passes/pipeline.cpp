@@ -29,6 +29,8 @@ Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
 
   if (has_empty_arrays(region)) run("remove-empty-arrays", remove_empty_arrays);
   if (has(Opcode::Rng)) run("expand-rng", expand_rng);
+  if (options.enabled(Optimisation::UnrollAxes) && has(Opcode::CustomCall))
+    run("unroll-small-lu", unroll_small_lu);
   run("normalise-combiners", normalise_combiners);
   clean_up();
 

@@ -146,9 +146,18 @@ class AxisUnroller {
     Array& array = arrays_[value];
     if (array.whole >= 0) return array.whole;
     const Shape parts = shape(value);
-    Values columns;
-    for (Value lane : array.lanes) columns.push_back(s_.reshape(lane, join(parts.batch, {1})));
-    return array.whole = s_.reshape(s_.concatenate(columns, parts.first_tiny()), source_.type(value).dims);
+    Values pieces;
+    for (Value lane : array.lanes)
+      pieces.push_back(s_.reshape(lane, join(parts.batch, Dims(parts.tiny.size(), 1))));
+    for (size_t axis = parts.tiny.size(); axis-- > 0;) {
+      Values joined;
+      for (size_t first = 0; first < pieces.size(); first += parts.tiny[axis]) {
+        joined.push_back(
+            s_.concatenate(subrange(pieces, first, parts.tiny[axis]), parts.first_tiny() + axis));
+      }
+      pieces = std::move(joined);
+    }
+    return array.whole = pieces[0];
   }
 
   /// What remains of a value where some axes have these positions.

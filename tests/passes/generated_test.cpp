@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "check.h"
+#include "eval/evaluate.h"
 #include "ir/builder.h"
 #include "ir/text.h"
 #include "passes/passes.h"
@@ -168,6 +169,40 @@ TEST(HoistInvariants, MovesCostlyWorkAndLeavesBroadcasts) {
   EXPECT_EQ(count_ops(lowered, "exp"), 1);
   EXPECT_EQ(count_ops(body, "exp"), 0);
   EXPECT_EQ(count_ops(body, "multiply"), 1);
+}
+
+TEST(HoistInvariants, LaysMatricesOutForVectors) {
+  const Module module =
+      module_of({{ElementType::F32, {20}}, {ElementType::F32, {20, 2}}}, [](Builder& outer, const Values& x) {
+        return outer.counted_loop(2, {x[0]}, {x[1]}, [](Builder& b, const Values& state) {
+          const Value hidden = b.dot(state[1], state[2], {}, {}, {0}, {0});
+          return Values{b.dot(state[2], hidden, {}, {}, {1}, {0})};
+        });
+      });
+  expect_same_results(module);
+  const Region lowered = lower(module, optimised());
+  const Op& loop = lowered.ops().back();
+  ASSERT_EQ(loop.operands.size(), 3);
+  EXPECT_EQ(lowered.type(loop.operands[2]).dims, (Dims{2, 20}));
+}
+
+TEST(UnrollSmallLu, PivotsAndReportsZerosAsLapackDoes) {
+  const Region lowered = lower(parse_module(R"(
+    func main(a: f32[2,3,3]) {
+      lu: f32[2,3,3], pivots: i32[2,3], info: i32[2] = custom_call(a) {target = "lapack_sgetrf_ffi",
+          operand_layouts = {"0" = [1, 2, 0]}, result_layouts = {"0" = [1, 2, 0]}}
+      return lu, pivots, info
+    })"),
+                               optimised());
+  const eval::Tensors data = eval::evaluate(parse_region(R"(() {
+      a = f32[2,3,3]{1, 2, 2,  2, 0, 1,  -4, 4, 8,    1, 2, 3,  -1, -2, 0,  0.5, 1, 1}
+      lu = f32[2,3,3]{-4, 4, 8,  -0.25, 3, 4,  -0.5, 0.6666667, 2.3333333,    1, 2, 3,  -1, 0, 3,  0.5, 0, -0.5}
+      pivots = i32[2,3]{3, 3, 3,  1, 2, 3}
+      info = i32[2]{0, 2}
+      return a, lu, pivots, info
+    })"),
+                                            {});
+  EXPECT_EQ(eval::evaluate(lowered, {data[0]}), eval::Tensors(data.begin() + 1, data.end()));
 }
 
 TEST(Pipeline, SwitchesTurnTheirPassesOff) {
