@@ -1,0 +1,102 @@
+"""Python callbacks from running programs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import checkify, io_callback
+
+
+def test_pure_callback_in_a_loop():
+    def step(_, x):
+        return jax.pure_callback(lambda x: np.asarray(x)[::-1] * 2, x, x) + 1
+
+    assert jax.jit(lambda x: lax.fori_loop(0, 3, step, x))(np.int32([1, 2])).tolist() == [23, 15]
+
+
+def test_callbacks_without_operands_results_or_elements():
+    seen = []
+    empty = np.zeros((0, 2), np.float32)
+
+    @jax.jit
+    def f(x):
+        io_callback(lambda: seen.append("none"), None, ordered=True)
+        return io_callback(lambda x: seen.append(x.shape) or x, x, x, ordered=True)
+
+    assert f(empty).shape == (0, 2)
+    assert seen == ["none", (0, 2)]
+
+
+def test_ordered_effects_keep_their_order_across_calls():
+    seen = []
+
+    def record(value):
+        jax.debug.callback(lambda value: seen.append(int(value)), value, ordered=True)
+
+    @jax.jit
+    def f(start):
+        lax.fori_loop(0, 4, lambda i, _: lax.cond(i % 2, record, lambda _: None, start + i), None)
+        record(-start)
+
+    f(10)
+    f(20)
+    jax.effects_barrier()
+    assert seen == [11, 13, -10, 21, 23, -20]
+
+
+def test_debug_print(capsys):
+    jax.jit(lambda x: jax.debug.print("x = {}", x + 1))(np.int32([1, 2]))
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "x = [2 3]\n"
+
+
+def test_a_callback_can_use_ferrule_and_call_back_again():
+    device = jax.devices("ferrule")[0]
+
+    def count(n):
+        return jax.jit(lambda n: jax.pure_callback(recurse, n, n))(jax.device_put(n, device))
+
+    def recurse(n):
+        return n if n == 0 else np.asarray(count(np.asarray(n) - 1) + 1)
+
+    assert count(np.int32(4)) == 4
+
+
+def test_a_callback_keeps_denormals():
+    tiny = np.float32(1e-38)
+    flag = jax.ShapeDtypeStruct((), bool)
+    assert jax.jit(lambda: jax.pure_callback(lambda: tiny / np.float32(4) > 0, flag))()
+
+
+def test_a_raising_callback_keeps_its_message_and_later_calls_work():
+    def positive(x):
+        if x < 0:
+            raise ValueError("negative input")
+        return x
+
+    f = jax.jit(lambda x: io_callback(positive, x, x, ordered=True) + 1)
+    with pytest.raises(Exception, match="negative input"):
+        f(np.int32(-1)).block_until_ready()
+    assert f(np.int32(1)) == 2
+    jax.effects_barrier()
+
+
+def test_a_result_of_the_wrong_shape_is_refused():
+    with pytest.raises(Exception, match="Incorrect output shape"):
+        jax.jit(lambda x: jax.pure_callback(lambda x: x[:1], x, x))(jnp.ones(3)).block_until_ready()
+
+
+def test_checkify_in_a_loop():
+    def step(total, x):
+        checkify.check(x > 0, "{} is not positive", x)
+        checkify.debug_check(x < 100, "too large")
+        return total + x, None
+
+    def total(xs):
+        return lax.scan(step, 0, xs)[0]
+
+    checked = jax.jit(checkify.checkify(total))
+    error, result = checked(np.int32([1, 2, 3]))
+    assert (error.get(), result) == (None, 6)
+    assert "-2 is not positive" in checked(np.int32([1, -2, 3]))[0].get()

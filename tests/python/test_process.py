@@ -1,0 +1,136 @@
+"""What needs a process of its own: start-up, signals, exit, fork and the persistent cache."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import jax, jax.numpy as jnp, numpy as np
+from jax import lax
+signal.signal(signal.SIGINT, signal.default_int_handler)
+# Ends at once for a negative number, and otherwise never.
+spin = jax.jit(lambda x: lax.while_loop(lambda v: v >= 0, lambda v: (v * 3 + 1) % 1000, x))
+"""
+
+
+def run(script, platforms="ferrule", **environment):
+    """Returns the lines printed, and the standard error."""
+    done = subprocess.run(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(script)],
+        env=os.environ | {"JAX_PLATFORMS": platforms} | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines(), done.stderr
+
+
+def test_unless_named_ferrule_is_not_loaded():
+    script = """
+    print(jax.default_backend(), "libferrule" in open("/proc/self/maps").read())
+    try:
+        jax.devices("ferrule")
+    except RuntimeError as error:
+        print("JAX_PLATFORMS" in str(error))
+    """
+    assert run(script, platforms="")[0] == ["cpu False", "True"]
+
+
+def test_ferrule_alone_is_quiet_and_needs_no_scipy():
+    script = """
+    jax.jit(lambda x: jax.debug.print("{}", jnp.linalg.eigvalsh(x)))(np.float32([[2, 0], [0, 1]]))
+    print(jax.default_backend(), "scipy.linalg" in sys.modules)
+    """
+    assert run(script) == (["[1. 2.]", "ferrule False"], "")
+
+
+def test_an_untested_version_warns_once_and_a_broken_hook_costs_one_feature():
+    script = """
+    jax.__version__ = "0.99.0"
+    del jax._src.callback.emit_python_callback
+    x = jnp.arange(3)
+    print(jax.jit(lambda x: x + 1, donate_argnums=0)(x), x.is_deleted())
+    """
+    printed, warnings = run(script)
+    assert printed == ["[1 2 3] True"]
+    version, hook = warnings.splitlines()
+    assert "this is JAX 0.99.0" in version
+    assert "without Python callbacks" in hook
+
+
+def test_several_devices():
+    script = """
+    x = jax.device_put(jnp.arange(3), jax.devices()[2]) + 1
+    print(jax.device_count(), x.device, x)
+    try:
+        jax.pmap(lambda x: x + 1)(np.arange(3))
+    except jax.errors.JaxRuntimeError as error:
+        print(str(error).split(":")[0])
+    """
+    assert run(script, JAX_NUM_CPU_DEVICES="3")[0] == ["3 ferrule:2 [1 2 3]", "UNIMPLEMENTED"]
+
+
+def test_ctrl_c_ends_a_loop_on_the_device_and_on_the_caller():
+    script = """
+    endless = spin.lower(np.int32(1)).compile()
+    for _ in range(2):
+        # Notebooks install the handler again before each cell.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            endless(np.int32(1)).block_until_ready()
+        except KeyboardInterrupt:
+            print("interrupted")
+        # Short runs make the next one start on this thread.
+        print([int(endless(np.int32(-1))) for _ in range(3)])
+    """
+    assert run(script)[0] == ["interrupted", "[-1, -1, -1]"] * 2
+
+
+def test_a_users_own_handler_leaves_work_running_and_exit_ends_it():
+    script = """
+    signal.signal(signal.SIGINT, lambda *_: print("ignored"))
+    result = spin(np.int32(1))
+    time.sleep(0.5)
+    signal.raise_signal(signal.SIGINT)
+    time.sleep(1.5)
+    print(result.is_ready())
+    """
+    assert run(script)[0] == ["ignored", "False"]
+
+
+def test_exit_with_queued_work():
+    script = """
+    f, x = jax.jit(lambda x: jnp.tanh(x @ x)), jnp.ones((400, 400))
+    for _ in range(20):
+        x = f(x)
+    print("done")
+    """
+    assert run(script)[0] == ["done"]
+
+
+def test_the_child_of_a_fork_runs_compiled_functions():
+    script = """
+    f = jax.jit(lambda x: lax.fori_loop(0, 100, lambda _, v: jnp.roll(v, 1) + 1, x).min())
+    x = jnp.zeros(1_000_000)
+    f(x).block_until_ready()
+    if os.fork() == 0:
+        print(float(f(x)), flush=True)
+        os._exit(0)
+    print(os.wait()[1], float(f(x)))
+    """
+    assert run(script)[0] == ["100.0", "0 100.0"]
+
+
+def test_the_persistent_cache_serves_a_new_process(tmp_path):
+    script = """
+    jax.monitoring.register_event_listener(lambda event, **_: event.endswith("cache_hits") and print("hit"))
+    print(jax.jit(lambda x: -x * 2)(np.int32(4)))
+    """
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    assert run(script, **cache)[0] == ["-8"]
+    assert run(script, **cache)[0] == ["hit", "-8"]
+    assert run(script, **cache, FERRULE_DISABLE="fusion")[0] == ["-8"]
