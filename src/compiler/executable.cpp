@@ -24,8 +24,8 @@ std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<
     calls.push_back(runtime::make_library_call(spec));
     if (!calls.back()) calls.back() = runtime::ffi::make_call(spec);
     if (!calls.back()) {
-      fail(Code::Unimplemented, spec.description, ": no handler is registered for the custom call target '",
-           spec.target, "' on the platform 'ferrule'");
+      fail(Code::Unimplemented, spec.description,
+           ": Ferrule does not have this target, and no typed FFI handler is registered for it");
     }
   }
   return calls;

@@ -43,7 +43,7 @@ def test_a_handler_registered_for_the_cpu_gets_its_attributes():
 
 
 def test_a_handlers_error_reaches_the_user():
-    with pytest.raises(Exception, match=r"INVALID_ARGUMENT.*affine: the mode is not plain"):
+    with pytest.raises(Exception, match=r"INVALID_ARGUMENT.*'affine' at .*: the mode is not plain"):
         affine(MATRIX, mode="fancy").block_until_ready()
 
 
@@ -85,5 +85,5 @@ def test_state_lives_as_long_as_the_executable(handlers):
 
 
 def test_an_unknown_target_is_named_with_its_line():
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"UNIMPLEMENTED.*test_ffi.py:\d+.*'mystery'"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"UNIMPLEMENTED.*'mystery' at .*test_ffi.py:\d+"):
         jax.jit(lambda x: jax.ffi.ffi_call("mystery", x)(x))(MATRIX)

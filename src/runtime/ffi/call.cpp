@@ -119,7 +119,7 @@ class Call : public LibraryCall {
         if (const Handler handler = handlers_[static_cast<int>(stage)]) invoke(handler, frame);
       }
     } catch (const Error& error) {
-      fail(error.code(), spec_.description, ": ", spec_.target, ": ", error.what());
+      fail(error.code(), spec_.description, ": ", error.what());
     }
   }
 
