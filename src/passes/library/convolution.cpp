@@ -184,7 +184,7 @@ Replacement lower_convolution(Builder& builder, const Op& op, const Type& type) 
   const int64_t features = type.dims[op.attributes.dims("output_layout")[1]];
   const int64_t input_features = operands[1].dims[op.attributes.dims("kernel_layout")[1]];
   if (type.size() == 0 || std::max(features, input_features) < kLeastFeatures ||
-      static_cast<double>(type.size() / features) * operands[1].size() < kLeastProducts) {
+      static_cast<double>(type.size()) / features * operands[1].size() < kLeastProducts) {
     return std::nullopt;
   }
   return Values{Lowering(builder, op, type).run()};

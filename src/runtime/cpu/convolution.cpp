@@ -149,7 +149,7 @@ dnnl::primitive_desc describe(const Problem& p) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   const bool is_forward = p.kind == Problem::Kind::Forward;
-  const dnnl::convolution_forward::primitive_desc forward(
+  dnnl::convolution_forward::primitive_desc forward(
       engine(), is_forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training, kDirect,
       p.source_layout, any, p.destination_layout, p.strides, p.gaps, p.low, p.high, attributes);
   if (is_forward) return forward;
