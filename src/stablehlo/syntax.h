@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <deque>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -116,7 +117,6 @@ struct Op {
 class Program {
  public:
   explicit Program(size_t input_size) : input_size_(input_size) {}
-  Program(Program&&) = default;
 
   /// Has one region, with the functions.
   Op module;
@@ -124,9 +124,11 @@ class Program {
 
   size_t input_size() const { return input_size_; }
   Value add_value(const Type* type);
-  const Type* keep(Type type) { return &types_.emplace_back(std::move(type)); }
-  const Attribute* keep(Attribute attribute) { return &attributes_.emplace_back(std::move(attribute)); }
-  std::string_view keep(std::string text) { return strings_.emplace_back(std::move(text)); }
+  const Type* keep(Type type) { return &pools_->types.emplace_back(std::move(type)); }
+  const Attribute* keep(Attribute attribute) {
+    return &pools_->attributes.emplace_back(std::move(attribute));
+  }
+  std::string_view keep(std::string text) { return pools_->strings.emplace_back(std::move(text)); }
 
   const Attribute* integer(int64_t value);
   const Attribute* integers(const Dims& values);
@@ -134,10 +136,15 @@ class Program {
   void set_top_level(Region region);
 
  private:
+  /// Their items never move.
+  struct Pools {
+    std::deque<Type> types;
+    std::deque<Attribute> attributes;
+    std::deque<std::string> strings;
+  };
+
   size_t input_size_;
-  std::deque<Type> types_;
-  std::deque<Attribute> attributes_;
-  std::deque<std::string> strings_;
+  std::unique_ptr<Pools> pools_ = std::make_unique<Pools>();
 };
 
 ir::Location make_location(std::string_view file, uint64_t line, uint64_t column);

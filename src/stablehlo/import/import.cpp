@@ -49,7 +49,13 @@ std::unordered_map<std::string_view, Handler> make_handlers() {
       {"sdy.reshard", {Form::Identity}},
       {"sdy.sharding_constraint", {Form::Identity}},
       {"sdy.sharding_group", {Form::Identity}},
+      // Shardy's collectives leave the whole of a value as it is.
+      {"sdy.all_gather", {Form::Identity}},
       {"sdy.all_reduce", {Form::Identity}},
+      {"sdy.all_slice", {Form::Identity}},
+      {"sdy.all_to_all", {Form::Identity}},
+      {"sdy.collective_permute", {Form::Identity}},
+      {"sdy.reduce_scatter", {Form::Identity}},
       {"sdy.replicated_to_unreduced", {Form::Identity}},
       {"sdy.sharded_to_unreduced", {Form::Identity}},
       {"get_tuple_element", {Form::TupleMember}},

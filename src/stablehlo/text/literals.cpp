@@ -81,13 +81,13 @@ uint64_t number_bits(Scanner& in, std::string_view number, ElementType element) 
   if (is_float(element) && !hexadecimal) return decimal_float_bits(in, number, element);
   if (hexadecimal) digits.remove_prefix(2);
   uint64_t magnitude = 0;
-  const char* end = digits.data() + digits.size();
-  const auto read = std::from_chars(digits.data(), end, magnitude, hexadecimal ? 16 : 10);
+  const auto read =
+      std::from_chars(digits.data(), digits.data() + digits.size(), magnitude, hexadecimal ? 16 : 10);
   // MLIR's integers have no sign, so a signed type takes the values of the unsigned one too.
   const uint64_t all_ones = ~uint64_t{0} >> (64 - bit_width(element));
   const bool takes_negatives = is_signed(element) || element == ElementType::Bool;
   const uint64_t largest = !negative ? all_ones : takes_negatives ? all_ones / 2 + 1 : 0;
-  if (read.ptr != end || read.ec != std::errc() || magnitude > largest) {
+  if (read.ptr != digits.data() + digits.size() || read.ec != std::errc() || magnitude > largest) {
     in.error("'", number, "' is not a value of type ", element);
   }
   return negative ? -magnitude : magnitude;
