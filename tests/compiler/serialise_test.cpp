@@ -64,6 +64,7 @@ TEST(Serialise, RefusesAnotherProcessor) {
 
 // These bytes are fixed: any later Ferrule must still be able to name the version that it refuses.
 TEST(Serialise, RefusesAnotherVersion) {
+  // NOLINTBEGIN(bugprone-string-literal-with-embedded-nul): the view keeps them.
   const Error error = refusal(
       "FERRULEX"
       "\x29\x94\xcc\xbf\x81\x21\xba\x98"
@@ -71,6 +72,7 @@ TEST(Serialise, RefusesAnotherVersion) {
       "0.0.1"
       "\6\0\0\0\0\0\0\0"
       "x86-64"sv);
+  // NOLINTEND(bugprone-string-literal-with-embedded-nul)
   EXPECT_EQ(error.code(), Code::FailedPrecondition);
   EXPECT_NE(std::string_view(error.what()).find("made by Ferrule 0.0.1"), std::string_view::npos);
 }

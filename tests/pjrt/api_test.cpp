@@ -80,7 +80,7 @@ class Plugin : public testing::Test {
     client_ = call(api.client_create, Span<NamedValue>{&count, 1}).result;
   }
 
-  ~Plugin() override {
+  void TearDown() override {
     // Whatever a test has done, the client still works.
     EXPECT_EQ(download(execute(compile(kAdd), {upload({1, 2, 3, 4}), upload({1, 1, 1, 1})})),
               (Floats{2, 3, 4, 5}));
@@ -251,8 +251,9 @@ TEST_F(Plugin, DonationCopiesWhatOthersCanSee) {
 TEST_F(Plugin, ServesSendAndRecvThroughCallbacks) {
   Floats held;
   SendCallback send{1, &held, [](Chunk* chunk, StatusMaker*, size_t, bool, void* closure) -> Status* {
-                      const auto* data = static_cast<const float*>(chunk->data);
-                      static_cast<Floats*>(closure)->assign(data, data + chunk->size / sizeof(float));
+                      Floats& values = *static_cast<Floats*>(closure);
+                      values.resize(chunk->size / sizeof(float));
+                      std::memcpy(values.data(), chunk->data, chunk->size);
                       chunk->release(chunk->data, chunk->closure);
                       return nullptr;
                     }};
