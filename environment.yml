@@ -44,6 +44,7 @@ dependencies:
       - optax==0.2.9
       - absl-py==2.5.1
       - hypothesis==6.177.3
+      - flatbuffers==26.12.11
 
 # PyTorch needs the OpenMP build of OpenBLAS, and Ferrule needs the pthreads one, so ./dev
 # installs it in a prefix of its own and puts that last on Python's path.
