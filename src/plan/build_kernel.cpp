@@ -1,7 +1,6 @@
 #include "plan/build_kernel.h"
 
 #include <algorithm>
-
 #include <set>
 #include <unordered_map>
 
@@ -157,8 +156,7 @@ class Lowering : public AccessMap {
       }
       case Group::Piece: {
         const Element piece = element(root.operands[group_.piece], at);
-        const int64_t dim = root.attributes.integer("dimension");
-        at[dim].constant -= operand_position(root, group_.piece, Position(at.size()))[dim].constant;
+        at[root.attributes.integer("dimension")].constant += group_.start;
         return store(0, indexer_.flatten(at, dims(root.result())), piece);
       }
     }
@@ -167,9 +165,7 @@ class Lowering : public AccessMap {
   void store_outputs(const Domain& domain, const Position& at) {
     for (size_t i = 0; i < group_.outputs.size(); ++i) {
       const Value output = group_.outputs[i];
-      Dims leading = domain.dims;
-      while (product(leading) > type(output).size()) leading.pop_back();
-      const Index offset = indexer_.flatten(at, leading);
+      const Index offset = indexer_.flatten(at, domain.leading_dims(type(output).size()));
       if (!stored_.emplace(i, offset).second) continue;
       store(i, offset, element(output, indexer_.unflatten(offset, dims(output))));
     }
@@ -434,6 +430,7 @@ class Lowering : public AccessMap {
   /// For each axis, how many reductions enclose it, its own included.
   std::vector<int> axis_depths_;
   std::map<std::pair<int, Dims>, std::pair<int, Position>> nests_;
+  /// The arguments of recent calls to `start_index`, from which a scatter tells what to drop.
   std::vector<std::tuple<Value, PositionId, int64_t>> starts_;
   std::set<std::pair<size_t, Index>> stored_;
   /// How many times unrolling has repeated what is being built.

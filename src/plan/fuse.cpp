@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <deque>
 #include <limits>
-#include <tuple>
 #include <unordered_set>
 
-#include "plan/access.h"
 #include "plan/elementwise.h"
+#include "plan/open_group.h"
 #include "plan/storage.h"
 
 namespace ferrule::plan {
@@ -22,6 +21,8 @@ constexpr int kMaxGroupSize = 900;
 constexpr int kMaxGroupAxes = 24;
 constexpr int kMaxOutputs = 8;
 constexpr int kMaxDemands = 64;
+/// Each transposition between two reshapes can double the terms of a position.
+constexpr int64_t kMaxPositionTerms = 256;
 /// A concatenate of more operands is stored piece by piece instead of selected from.
 constexpr int kMaxSelectedPieces = 4;
 /// Any evaluation costs as much as one of this many elements.
@@ -54,111 +55,6 @@ struct Demand {
   auto operator<=>(const Demand&) const = default;
 };
 
-class Fuser;
-
-/// A group that is still taking in producers.
-class OpenGroup : public AccessMap {
- public:
-  OpenGroup(Fuser& fuser, const ir::Region& region, int id, Group group)
-      : AccessMap(region, indexer),
-        group(std::move(group)),
-        domain(domain_of(region, this->group)),
-        fuser_(fuser),
-        id_(id) {
-    Position at(domain.dims.size());
-    double trips = 1;
-    for (const DomainLoop& loop : domain.loops) {
-      const int64_t extent = domain.dims[loop.dim];
-      if (extent == 1) continue;
-      at[loop.dim] = add_axis(extent, trips *= extent);
-      is_scalar = !loop.may_vectorise && (is_scalar || trips == extent || this->group.kind == Group::Scatter);
-    }
-    if (const int last = indexer.axis_count() - 1; last >= 0 && this->group.kind == Group::Map) {
-      const int64_t extent = indexer.range(indexer.axis(last)).high + 1;
-      if (extent <= kUnrolledExtent) unrolled_ = {last, extent};
-    }
-    whole = intern(std::move(at), domain.dims);
-  }
-
-  /// How often a value at this position is computed: once for each trip of the loops around it.
-  double evaluations(PositionId at) const {
-    const kernel::AxisSet axes = axes_at(at);
-    const int innermost = innermost_axis(axes);
-    if (innermost < 0) return 1;
-    const auto [unrolled, extent] = unrolled_;
-    const bool is_shared = inside_unrolled_[innermost] && (axes & kernel::axis_bit(unrolled)) == 0;
-    return trips_[innermost] / (is_shared ? extent : 1);
-  }
-
-  kernel::AxisSet axes_at(PositionId at) const {
-    kernel::AxisSet axes = 0;
-    for (const Index& index : position(at)) axes |= indexer.axes(index);
-    return axes;
-  }
-
-  bool uses_outermost_axis(PositionId at) const { return (axes_at(at) & kernel::axis_bit(0)) != 0; }
-
-  Position reduced_indices(PositionId at, const Dims& extents, int stage) {
-    const int outer = innermost_axis(axes_at(at));
-    const auto [entry, added] = nests_.try_emplace({outer, stage, extents});
-    double trips = outer < 0 ? 1 : trips_[outer];
-    for (size_t i = 0; added && i < extents.size(); ++i) {
-      entry->second.push_back(extents[i] == 1 ? Index{} : add_axis(extents[i], trips *= extents[i]));
-      if (extents[i] == 1) continue;
-      inside_unrolled_.back() = outer >= 0 && (outer == unrolled_.first || inside_unrolled_[outer]);
-    }
-    return entry->second;
-  }
-
-  /// The position at which an output of this type is stored, or -1 where it cannot be one.
-  PositionId output_position(const Type& type) {
-    if (group.kind != Group::Map) return -1;
-    Dims leading = domain.dims;
-    Position at = position(whole);
-    while (product(leading) > type.size()) {
-      leading.pop_back();
-      at.pop_back();
-    }
-    if (product(leading) != type.size()) return -1;
-    return intern(indexer.unflatten(indexer.flatten(at, leading), type.dims), type.dims);
-  }
-
-  kernel::Indexer indexer;
-  Group group;
-  Domain domain;
-  PositionId whole = 0;
-  int size = 0;
-  /// Whether the innermost loop cannot run in vectors.
-  bool is_scalar = false;
-
- private:
-  Index start_index(Value array, PositionId at, int64_t high) override;
-
-  Index add_axis(int64_t extent, double trips) {
-    trips_.push_back(trips);
-    inside_unrolled_.push_back(false);
-    return indexer.axis(indexer.add_axis(extent));
-  }
-
-  int innermost_axis(kernel::AxisSet axes) const {
-    int innermost = -1;
-    for (int axis = 0; axis < trips_.size(); ++axis) {
-      if ((axes & kernel::axis_bit(axis)) != 0 && (innermost < 0 || trips_[axis] > trips_[innermost]))
-        innermost = axis;
-    }
-    return innermost;
-  }
-
-  Fuser& fuser_;
-  int id_;
-  /// For each axis, the trips of its loop and of all loops around it.
-  std::vector<double> trips_;
-  std::vector<bool> inside_unrolled_;
-  std::pair<int, int64_t> unrolled_{-1, 1};
-  std::map<std::tuple<int, int, Dims>, Position> nests_;
-  std::map<std::tuple<Value, PositionId, int64_t>, int> starts_;
-};
-
 class Fuser {
  public:
   Fuser(const ir::Region& region, const Options& options)
@@ -167,6 +63,7 @@ class Fuser {
         fuses_(options.enabled(Optimisation::Fusion)),
         storage_(find_storage(region)),
         demands_(region.value_count()),
+        first_reader_(region.value_count(), -1),
         needed_by_(region.value_count(), kNever),
         overwritten_by_(region.value_count(), kNever),
         recomputation_(region.value_count()) {
@@ -183,8 +80,6 @@ class Fuser {
       fusion_.groups.push_back(std::move(open->group));
     return std::move(fusion_);
   }
-
-  void demand(Value value, Demand demand) { demands_[value].push_back(demand); }
 
  private:
   const Type& type(Value value) const { return region_.type(value); }
@@ -291,9 +186,8 @@ class Fuser {
         // A much smaller operand decides for itself whether it is stored, and costs little to read.
         const bool is_minor = (spreads || i > 0) && type(operand).size() < type(op.result()).size() &&
                               op.opcode != Opcode::Concatenate;
-        if (is_minor || std::find(op.operands.begin(), op.operands.begin() + std::min<size_t>(i, 3),
-                                  operand) != op.operands.begin() + std::min<size_t>(i, 3))
-          continue;
+        const bool is_repeated = (i > 0 && operand == op.operands[0]) || (i > 1 && operand == op.operands[1]);
+        if (is_minor || is_repeated) continue;
         sum.work += part.work;
         sum.bytes_read += part.bytes_read;
       }
@@ -308,13 +202,20 @@ class Fuser {
 
   // Decisions, which flow backwards.
 
+  void demand(Value value, Demand demand) {
+    demands_[value].push_back(demand);
+    first_reader_[value] = std::max(first_reader_[value], demand.group);
+  }
+
   void need_in_memory(Value value, int by) {
     needed_by_[storage_[value]] = std::min(needed_by_[storage_[value]], by);
   }
 
   int open_group(Group group) {
-    groups_.emplace_back(*this, region_, groups_.size(), std::move(group));
-    return static_cast<int>(groups_.size()) - 1;
+    const int id = static_cast<int>(groups_.size());
+    groups_.emplace_back(region_, std::move(group),
+                         [this, id](Value array, PositionId at) { demand(array, {id, at}); });
+    return id;
   }
 
   void visit(int position) {
@@ -368,6 +269,7 @@ class Fuser {
         demand(op.operands[i], {id, i < count ? open.whole : open.intern({}, {})});
       return;
     }
+    // Finding the place demands the indices.
     scatters ? open.scatter_target(op, open.position(open.whole)) : open.slice_start(op);
     for (size_t i = 0; i < count; ++i) {
       const Value update = op.operands[count + scatters + i];
@@ -389,17 +291,17 @@ class Fuser {
     });
   }
 
-  bool has_room(const ir::Op& op, const OpenGroup& open) const {
+  bool has_room(const ir::Op& op, const Demand& demand) const {
+    const OpenGroup& open = groups_[demand.group];
     if (op.opcode == Opcode::Reduce && open.indexer.axis_count() > kMaxGroupAxes) return false;
-    return open.size + own_work(op) <= kMaxGroupSize;
+    return open.size + own_work(op) <= kMaxGroupSize && open.term_count(demand.position) <= kMaxPositionTerms;
   }
 
   bool can_compute(const ir::Op& op, const Demand& demand) const {
-    const OpenGroup& open = groups_[demand.group];
     if (!fuses_ || reads_too_late(op, demand)) return false;
     if (op.opcode == Opcode::Broadcast) return true;
     if (op.opcode == Opcode::Concatenate && op.operands.size() > kMaxSelectedPieces) return false;
-    return has_room(op, open) && (op.opcode != Opcode::Reduce || keeps_threads_busy(op, demand));
+    return has_room(op, demand) && (op.opcode != Opcode::Reduce || keeps_threads_busy(op, demand));
   }
 
   /// Whether a reduction, computed for this demand, is still shared out among the threads.
@@ -412,12 +314,28 @@ class Fuser {
     return !is_large || points >= kAmplePoints || points >= type(reduce.result()).size();
   }
 
+  /// Whether two copies of the op may round differently, since each orders its loop as it likes.
+  bool depends_on_order(const ir::Op& op) const {
+    if (op.opcode != Opcode::Reduce ||
+        type(op.operands[0]).size() <= kUnrolledExtent * type(op.result()).size())
+      return false;
+    const ir::Region& combiner = op.regions[0];
+    return std::ranges::any_of(combiner.ops(), [&](const ir::Op& inner) {
+      const ElementType element = combiner.type(inner.result()).element;
+      const bool picks = inner.opcode == Opcode::Maximum || inner.opcode == Opcode::Minimum ||
+                         inner.opcode == Opcode::Select;
+      return !picks && (is_float(element) || is_complex(element));
+    });
+  }
+
   bool is_worth_computing(const ir::Op& op, const std::vector<Demand>& demands) const {
     if (!std::ranges::all_of(demands, [&](const Demand& demand) { return can_compute(op, demand); }))
       return false;
     if (demands.empty() || op.opcode == Opcode::Broadcast) return true;
     const Type& result = type(op.result());
     const Recomputation& cost = recomputation_[op.result()];
+    // All users must see one value, or no sum might equal the largest of them.
+    if (demands.size() > 1 && depends_on_order(op)) return false;
     if (demands.size() > kMaxDemands && cost.work > 0) return false;
     const double size = static_cast<double>(result.size());
     double evaluations = 0;
@@ -441,8 +359,12 @@ class Fuser {
   bool store(int position, const ir::Values& used, const std::vector<Demand>& demands, int needed_by) {
     const ir::Op& op = ops_[position];
     if (is_stored_in_pieces(op)) {
+      const int64_t dim = op.attributes.integer("dimension");
+      int64_t start = type(op.result()).dims[dim];
       for (int piece = op.operands.size(); piece-- > 0;) {
-        const int id = open_group({.kind = Group::Piece, .root = position, .piece = piece, .outputs = used});
+        start -= type(op.operands[piece]).dims[dim];
+        const int id = open_group(
+            {.kind = Group::Piece, .root = position, .piece = piece, .start = start, .outputs = used});
         demand(op.operands[piece], {id, groups_[id].whole});
       }
       return false;
@@ -490,12 +412,10 @@ class Fuser {
       const ir::Op* producer = region_.producer(ancestor);
       if (type(ancestor).size() < result.size() || (producer && producer->opcode == Opcode::Broadcast))
         continue;
-      if (!demands_[ancestor].empty()) {
-        const int id = std::ranges::max(demands_[ancestor]).group;
-        if (groups_[id].domain.dims == result.dims &&
-            groups_[id].group.root < recomputation_[op.result()].deadline && accepts(id))
-          return id;
-      }
+      if (const int id = first_reader_[ancestor];
+          id >= 0 && groups_[id].domain.dims == result.dims &&
+          groups_[id].group.root < recomputation_[op.result()].deadline && accepts(id))
+        return id;
       if (producer && ir::is_elementwise(producer->opcode)) {
         ancestors.insert(ancestors.end(), producer->operands.begin(), producer->operands.end());
       }
@@ -540,6 +460,8 @@ class Fuser {
   bool fuses_;
   ir::Values storage_;
   std::vector<std::vector<Demand>> demands_;
+  /// For each value, the first to run of the groups that demand it, or -1.
+  std::vector<int> first_reader_;
   /// For each array, the first op that needs it in memory, and the op that writes over it.
   std::vector<int> needed_by_;
   std::vector<int> overwritten_by_;
@@ -547,12 +469,6 @@ class Fuser {
   std::deque<OpenGroup> groups_;
   Fusion fusion_;
 };
-
-Index OpenGroup::start_index(Value array, PositionId at, int64_t high) {
-  fuser_.demand(array, {id_, at});
-  const int number = starts_.try_emplace({array, at, high}, starts_.size()).first->second;
-  return indexer.opaque(number, {0, high}, axes_at(at));
-}
 
 }  // namespace
 

@@ -31,6 +31,12 @@ Domain scatter_domain(const ir::Region& region, const ir::Op& op) {
 
 }  // namespace
 
+Dims Domain::leading_dims(int64_t size) const {
+  Dims leading = dims;
+  while (product(leading) > size) leading.pop_back();
+  return leading;
+}
+
 Domain domain_of(const ir::Region& region, const Group& group) {
   const ir::Op& op = region.ops()[group.root];
   if (group.kind == Group::Scatter) return scatter_domain(region, op);

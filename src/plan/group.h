@@ -23,8 +23,9 @@ struct Group {
   Kind kind = Map;
   /// The position of the op that the group was made for. Groups run in the order of these.
   int root = 0;
-  /// For a Piece, the operand.
+  /// For a Piece: the operand, and where it starts along the joined dimension.
   int piece = 0;
+  int64_t start = 0;
   /// A Map's outputs each have the size of the domain, or of some leading dimensions of it.
   ir::Values outputs;
 };
@@ -40,6 +41,9 @@ struct Domain {
   Dims dims;
   /// Outermost first.
   std::vector<DomainLoop> loops;
+
+  /// As many of the first dimensions as have at most `size` points.
+  Dims leading_dims(int64_t size) const;
 };
 
 Domain domain_of(const ir::Region& region, const Group& group);

@@ -162,6 +162,17 @@ TEST(Plan, RepeatedWorkIsOneKernelAndReusesItsMemory) {
   EXPECT_EQ(plan.arena_bytes, 2 * 4096 * 64 * 4);
 }
 
+TEST(Plan, IndicesStaySmallThroughAnyChainOfShuffles) {
+  std::string text = "(x0: f32[105]) {";
+  for (int i = 0; i < 100; ++i) {
+    text += cat(" a", i, ": f32[7,15] = reshape(x", i, ") b", i, ": f32[15,7] = transpose(a", i,
+                ") {permutation = [1, 0]} x", i + 1, ": f32[105] = reshape(b", i, ")");
+  }
+  const Plan plan = plan_of(text + " return x100 }");
+  EXPECT_GT(plan.steps.size(), 1);
+  EXPECT_LT(plan.steps.size(), 50);
+}
+
 TEST(Plan, ADonatedArgumentIsUpdatedWhereItIs) {
   const char* text =
       "(x: f32[N], piece: f32[1], i: i32[]) { y = dynamic_update_slice(x, piece, i) return y }";

@@ -78,3 +78,22 @@ def test_a_loop_body_too_long_for_one_function():
     start = list(whole_numbers(7, 5, dtype=np.int32))
     actual = jax.jit(lambda state, steps: lax.fori_loop(0, steps, lambda _, s: step(jnp, s), state))(start, 3)
     np.testing.assert_array_equal(actual, step(np, step(np, step(np, start))))
+
+
+@pytest.mark.parametrize("shape", [(4, 16, 7), (30, 40, 9), (500, 40, 9)])
+def test_all_users_of_a_sum_see_the_same_rounding(cpu, shape):
+    def from_first(x):
+        sums = x.sum(-1)
+        return sums - sums[:, :1]
+
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    np.testing.assert_array_equal(np.asarray(jax.jit(from_first)(x))[:, 0], 0)
+
+
+def test_a_long_chain_of_shuffles():
+    def shuffle(_, x):
+        for k in range(60):
+            x = x.reshape(7, 15).T.reshape(-1) + k
+        return x
+
+    check(shuffle, whole_numbers(105))
