@@ -118,8 +118,10 @@ class Reader {
   }
   template <typename... Alternatives>
   void read(std::variant<Alternatives...>& value) {
-    auto index = next<size_t>();
-    if (!((index-- == 0 && (value = next<Alternatives>(), true)) || ...)) fail_damaged("unknown attribute");
+    const auto index = next<size_t>();
+    if (index >= sizeof...(Alternatives)) fail_damaged("unknown attribute");
+    size_t candidate = 0;
+    ((candidate++ == index ? void(value = next<Alternatives>()) : void()), ...);
   }
   template <typename T>
   void read(std::vector<T>& items) {
@@ -128,7 +130,7 @@ class Reader {
   template <typename T>
   void read(T& item) {
     if constexpr (Scalar<T>) {
-      std::memcpy(&item, take(sizeof item).data(), sizeof item);
+      take(sizeof item).copy(reinterpret_cast<char*>(&item), sizeof item);
     } else {
       visit_members(item, *this);
     }

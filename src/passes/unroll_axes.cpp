@@ -164,8 +164,8 @@ class AxisUnroller {
   Value fix(Value value, const Dims& axes, const Dims& point) {
     const Dims& dims = source_.type(value).dims;
     if (!arrays_[value].lanes.empty() && axes == sequence(dims.size() - tiny_rank(dims), dims.size())) {
-      return arrays_[value]
-          .lanes[std::inner_product(point.begin(), point.end(), strides_of(pick(dims, axes)).begin(), 0)];
+      return arrays_[value].lanes[std::inner_product(point.begin(), point.end(),
+                                                     strides_of(pick(dims, axes)).begin(), int64_t{0})];
     }
     Dims starts(dims.size());
     Dims sizes = dims;
@@ -190,8 +190,8 @@ class AxisUnroller {
   }
 
   Value lane(Value value, const Dims& point) {
-    return lane(value,
-                std::inner_product(point.begin(), point.end(), strides_of(shape(value).tiny).begin(), 0));
+    return lane(value, std::inner_product(point.begin(), point.end(), strides_of(shape(value).tiny).begin(),
+                                          int64_t{0}));
   }
 
   void keep(Op op) {

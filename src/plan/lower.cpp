@@ -53,8 +53,10 @@ LoweredGroup lower_with(const LoweringContext& context, const Group& group, cons
 /// and the vectors are free for another axis.
 Layout unrolled(const Dims& dims, int64_t extent) {
   Layout layout{Dims(dims.size(), 1), extent};
-  for (size_t dim = dims.size(); dim-- > 0 && product(layout.tile) * dims[dim] <= extent;)
+  for (size_t dim = dims.size(); dim-- > 0;) {
+    if (product(layout.tile) * dims[dim] > extent) break;
     layout.tile[dim] = dims[dim];
+  }
   return layout;
 }
 

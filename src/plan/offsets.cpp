@@ -79,10 +79,12 @@ class Allocator {
 
   void release(int64_t offset, int64_t bytes) {
     if (gaps_.contains(offset + bytes)) bytes += take(offset + bytes);
-    if (auto before = gaps_.lower_bound(offset);
-        before != gaps_.begin() && (--before)->first + before->second == offset) {
-      offset = before->first;
-      bytes += take(offset);
+    if (const auto after = gaps_.lower_bound(offset); after != gaps_.begin()) {
+      const auto [start, length] = *std::prev(after);
+      if (start + length == offset) {
+        offset = start;
+        bytes += take(start);
+      }
     }
     give(offset, bytes);
   }
