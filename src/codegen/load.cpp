@@ -1,7 +1,8 @@
 #include <llvm/ExecutionEngine/RuntimeDyld.h>
-#include <llvm/ExecutionEngine/SectionMemoryManager.h>
 #include <llvm/Object/ObjectFile.h>
+#include <llvm/Support/Memory.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -11,6 +12,8 @@
 
 namespace ferrule::codegen {
 namespace {
+
+using Pages = llvm::sys::Memory;
 
 template <typename Function>
 uint64_t address_of(Function* function) {
@@ -44,16 +47,55 @@ uint64_t find_helper(std::string_view name) {
 
 }  // namespace
 
-struct LoadedCode::Memory : llvm::SectionMemoryManager {
-  /// Sections are reserved together, since they address each other with 32-bit distances.
-  Memory() : SectionMemoryManager(nullptr, true) {}
+/// One mapping holds all sections of all objects, since they address each other with 32-bit distances, and
+/// separate mappings can lie further apart than that. Generated code has no writable data.
+struct LoadedCode::Memory : llvm::RuntimeDyld::MemoryManager, llvm::LegacyJITSymbolResolver {
+  explicit Memory(size_t size) {
+    std::error_code error;
+    block = llvm::sys::OwningMemoryBlock(
+        Pages::allocateMappedMemory(size, nullptr, Pages::MF_READ | Pages::MF_WRITE, error));
+    if (error)
+      fail(Code::ResourceExhausted, "cannot map ", size, " bytes for native code: ", error.message());
+  }
 
-  uint64_t getSymbolAddress(const std::string& name) override { return find_helper(name); }
+  uint8_t* allocate(size_t size, unsigned alignment) {
+    const size_t offset = llvm::alignTo(used, std::max(alignment, 16U));
+    used = offset + size;
+    return used <= block.allocatedSize() ? static_cast<uint8_t*>(block.base()) + offset : nullptr;
+  }
+
+  uint8_t* allocateCodeSection(uintptr_t size, unsigned alignment, unsigned, llvm::StringRef) override {
+    return allocate(size, alignment);
+  }
+  uint8_t* allocateDataSection(uintptr_t size, unsigned alignment, unsigned, llvm::StringRef, bool) override {
+    return allocate(size, alignment);
+  }
+
+  bool finalizeMemory(std::string* problem) override {
+    const std::error_code error =
+        Pages::protectMappedMemory({block.base(), block.allocatedSize()}, Pages::MF_READ | Pages::MF_EXEC);
+    if (error) *problem = error.message();
+    return static_cast<bool>(error);
+  }
+
   /// Nothing unwinds through generated code.
   void registerEHFrames(uint8_t*, uint64_t, size_t) override {}
+  void deregisterEHFrames() override {}
+
+  llvm::JITSymbol findSymbolInLogicalDylib(const std::string&) override { return nullptr; }
+  llvm::JITSymbol findSymbol(const std::string& name) override {
+    return {find_helper(name), llvm::JITSymbolFlags::Exported};
+  }
+
+  llvm::sys::OwningMemoryBlock block;
+  size_t used = 0;
 };
 
-LoadedCode::LoadedCode(const std::vector<std::string>& objects) : memory_(std::make_unique<Memory>()) {
+LoadedCode::LoadedCode(const std::vector<std::string>& objects) {
+  // Alignment, stubs and address tables take less than the headers and relocations that call for them.
+  size_t bound = 1;
+  for (const std::string& bytes : objects) bound += 2 * bytes.size();
+  memory_ = std::make_unique<Memory>(bound);
   llvm::RuntimeDyld linker(*memory_, *memory_);
   for (const std::string& bytes : objects) {
     auto object = llvm::object::ObjectFile::createObjectFile({bytes, "ferrule"});

@@ -134,3 +134,27 @@ def test_the_persistent_cache_serves_a_new_process(tmp_path):
     assert run(script, **cache)[0] == ["-8"]
     assert run(script, **cache)[0] == ["hit", "-8"]
     assert run(script, **cache, FERRULE_DISABLE="fusion")[0] == ["-8"]
+
+
+def test_native_code_links_where_free_pages_lie_gigabytes_apart():
+    script = """
+    import ctypes, mmap
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_ssize_t
+    size, page = ctypes.c_size_t, mmap.PAGESIZE
+    def reserve(length):
+        return libc.mmap(None, size(length), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, size(0))
+    def compute(n):
+        return jax.jit(lambda x: lax.fori_loop(0, 3, lambda i, x: x + n, x) * 2)(np.ones(100, np.float32))[0]
+    compute(0)
+    # New mappings take the highest gap. Those above the reserved stretch are filled, and then it gets holes.
+    spacing = 3 << 30
+    stretch = reserve(200 * spacing)
+    for length in 1 << 24, 1 << 20, 1 << 16, page:
+        while reserve(length) > stretch:
+            pass
+    for hole in range(200):
+        libc.munmap(size(stretch + hole * spacing), size((2 + hole % 2) * page))
+    print(all(compute(n) == 2 + 6 * n for n in range(1, 5)))
+    """
+    assert run(script)[0] == ["True"]
