@@ -90,6 +90,22 @@ def test_ctrl_c_ends_a_loop_on_the_device_and_on_the_caller():
     assert run(script)[0] == ["interrupted", "[-1, -1, -1]"] * 2
 
 
+def test_a_wait_ends_with_keyboard_interrupt_and_then_the_loop_is_cancelled():
+    script = """
+    result = spin(np.int32(1))
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        result.block_until_ready()
+    except KeyboardInterrupt as interrupt:
+        print(interrupt.__context__)
+    try:
+        result.block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        print(str(error).split(":")[0])
+    """
+    assert run(script)[0] == ["None", "CANCELLED"]
+
+
 def test_a_users_own_handler_leaves_work_running_and_exit_ends_it():
     script = """
     signal.signal(signal.SIGINT, lambda *_: print("ignored"))
