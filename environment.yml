@@ -20,6 +20,9 @@ dependencies:
   - openblas=0.3.34=*pthreads*
   - onednn=3.13.4=*threadpool*
   - libhwy=1.4.0
+  - nlohmann_json=3.12
+  - miniz=3.1
+  - cli11=2.7
   # group: develop
   - python=3.12
   - pip
@@ -28,6 +31,7 @@ dependencies:
   - shellcheck=0.11
   - openjdk=25
   - maven=3.9
+  - mpich=5.0
   - pip:
       # group: pip
       - jax==0.12.1
@@ -45,6 +49,9 @@ dependencies:
       - absl-py==2.5.1
       - hypothesis==6.177.3
       - flatbuffers==26.12.11
+      - transformers==5.27.1
+      - expecttest==0.3.0
+      - xla-cpu-pjrt==0.0.1
 
 # PyTorch needs the OpenMP build of OpenBLAS, and Ferrule needs the pthreads one, so ./dev
 # installs it in a prefix of its own and puts that last on Python's path.

@@ -4,6 +4,16 @@
 
 namespace ferrule {
 
+const char* to_string(Code code) {
+  static constexpr const char* kNames[] = {
+      "CANCELLED",      "UNKNOWN",           "INVALID_ARGUMENT",   "DEADLINE_EXCEEDED",   "NOT_FOUND",
+      "ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED",
+      "OUT_OF_RANGE",   "UNIMPLEMENTED",     "INTERNAL",           "UNAVAILABLE",         "DATA_LOSS",
+      "UNAUTHENTICATED"};
+  const size_t position = static_cast<size_t>(code) - 1;
+  return position < std::size(kNames) ? kNames[position] : "UNKNOWN";
+}
+
 Error current_error() {
   try {
     throw;

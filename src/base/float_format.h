@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/element_type.h"
+#include "ferrule/element_type.h"
 
 namespace ferrule {
 

@@ -18,6 +18,7 @@ namespace ferrule {
   X(UnrollAxes, "unroll-axes")           \
   X(SplitReductions, "split-reductions") \
   X(Libraries, "libraries")              \
+  X(PrepareWeights, "prepare-weights")   \
   X(Fusion, "fusion")                    \
   X(Contraction, "fma")                  \
   X(InPlace, "in-place")                 \

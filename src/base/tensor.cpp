@@ -31,6 +31,20 @@ Tensor::Tensor(Type type, const void* bytes) : type_(std::move(type)), bytes_(al
   if (type_.bytes() > 0) std::memcpy(data(), bytes, type_.bytes());
 }
 
+Tensor Tensor::view(Type type, const void* data, const std::shared_ptr<const void>& owner) {
+  if (!data && type.bytes() > 0) fail(Code::InvalidArgument, "a view of ", type, " needs data, but got null");
+  Tensor tensor;
+  tensor.type_ = std::move(type);
+  tensor.bytes_ = {owner, static_cast<std::byte*>(const_cast<void*>(data))};
+  return tensor;
+}
+
+size_t Tensor::count_elements(size_t width) const {
+  if (width != byte_width(type_.element))
+    fail(Code::InvalidArgument, "the elements of ", type_, " are not ", width, " bytes wide");
+  return type_.size();
+}
+
 Tensor Tensor::viewed_as(Type type) const {
   ensure(type.bytes() == type_.bytes(), "a view has the size of its tensor");
   Tensor view = *this;

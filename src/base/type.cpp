@@ -53,6 +53,8 @@ Dims join(Dims front, const Dims& back) {
   return front;
 }
 
+int64_t Type::size() const { return product(dims); }
+
 int64_t Type::bytes() const {
   int64_t result = 0;
   if (__builtin_mul_overflow(size(), byte_width(element), &result)) {

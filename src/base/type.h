@@ -1,15 +1,11 @@
-// Static tensor types. Data is dense and row-major everywhere.
+// Arithmetic on shapes and lists of axes.
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
-#include "base/element_type.h"
+#include "ferrule/tensor.h"
 
 namespace ferrule {
-
-using Dims = std::vector<int64_t>;
 
 /// Throws ResourceExhausted where the product does not fit 63 bits.
 int64_t product(const Dims& dims);
@@ -25,21 +21,5 @@ Dims other_axes(int64_t rank, const Dims& axes);
 Dims join(Dims front, const Dims& back);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-/// A token has rank 0 and takes no bytes.
-struct Type {
-  ElementType element = ElementType::F32;
-  Dims dims;
-
-  int64_t rank() const { return static_cast<int64_t>(dims.size()); }
-  int64_t size() const { return product(dims); }
-  int64_t bytes() const;
-  Type with_element(ElementType other) const { return {other, dims}; }
-  Type with_dims(Dims other) const { return {element, std::move(other)}; }
-  bool operator==(const Type&) const = default;
-};
-
-/// For example "f32[2,3]".
-std::string to_string(const Type& type);
 
 }  // namespace ferrule

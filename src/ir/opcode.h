@@ -22,6 +22,8 @@ enum class OpClass : uint8_t {
   Control,
   /// Runs outside generated code.
   External,
+  /// Involves several devices. ir/distribution.h gives these ops' meaning and attributes.
+  Distributed,
 };
 
 // X(enumerator, name, class)
@@ -123,6 +125,16 @@ enum class OpClass : uint8_t {
       captures; an index out of range picks the last. `if` is a case of (false branch, true branch) */       \
   X(While, "while", Control)                       /* (carried..., invariants...), one result for each       \
       carried value. Regions: condition and body; both take all operands, the body returns the carried */    \
+  X(AllGather, "all_gather", Distributed)                                                                    \
+  X(AllReduce, "all_reduce", Distributed)                                                                    \
+  X(AllToAll, "all_to_all", Distributed)                                                                     \
+  X(CollectiveBroadcast, "collective_broadcast", Distributed)                                                \
+  X(CollectivePermute, "collective_permute", Distributed)                                                    \
+  X(ReduceScatter, "reduce_scatter", Distributed)                                                            \
+  X(PartitionId, "partition_id", Distributed)                                                                \
+  X(ReplicaId, "replica_id", Distributed)                                                                    \
+  X(Manual, "manual", Distributed)                                                                           \
+  X(Shard, "shard", Distributed)                                                                             \
   X(CustomCall, "custom_call", External)           /* target; flag has_side_effect; config? (dictionary);    \
       opaque? (string); aliases? (for each result, the operand whose buffer it takes over, or -1);           \
       operand_layouts?, result_layouts? (dictionaries from decimal position to minor-to-major order).        \

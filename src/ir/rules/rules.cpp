@@ -30,7 +30,8 @@ void check_class(const Subject& op) {
     case OpClass::Combining: return check_combining(op);
     case OpClass::Compound: return check_compound(op);
     case OpClass::Control: return check_control(op);
-    case OpClass::External: return check_external(op);
+    case OpClass::External:
+    case OpClass::Distributed: return check_external(op);
   }
 }
 

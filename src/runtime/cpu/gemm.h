@@ -5,7 +5,7 @@
 // shape alone, so results do not depend on the number of threads.
 #pragma once
 
-#include "base/element_type.h"
+#include "ferrule/element_type.h"
 #include "runtime/cpu/gemm_kernels.h"
 
 namespace ferrule::runtime::cpu {

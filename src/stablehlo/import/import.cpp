@@ -189,6 +189,9 @@ class Importer {
       } else if (const Attribute* donor = arguments[i].value->find("jax.buffer_donor");
                  donor && function.to_integer(donor, "jax.buffer_donor")) {
         for (int leaf = first; leaf < end; ++leaf) module.donations.push_back({leaf});
+      } else if (const Attribute* stable = arguments[i].value->find("ferrule.stable");
+                 stable && function.to_integer(stable, "ferrule.stable")) {
+        for (int leaf = first; leaf < end; ++leaf) module.stable_parameters.push_back(leaf);
       }
     }
 

@@ -1,0 +1,4 @@
+#pragma once
+
+/// Marks what libferrule.so exports.
+#define FERRULE_API [[gnu::visibility("default")]]

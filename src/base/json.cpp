@@ -1,0 +1,174 @@
+#include "base/json.h"
+
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace ferrule {
+namespace {
+
+constexpr size_t kDeepest = 1000;
+
+/// Receives the parser's events. It keeps the open containers on the heap, so depth costs no stack.
+class TreeBuilder {
+ public:
+  Json take() { return std::move(root_); }
+
+  bool null() { return add({}); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) {
+    if (value > std::numeric_limits<int64_t>::max()) too_large(cat(value));
+    return add(value);
+  }
+  bool number_float(double value, const std::string& text) {
+    if (text.find_first_of(".eE") == std::string::npos) too_large(text);
+    return add(value);
+  }
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
+  bool start_object(size_t /*size*/) { return open(true); }
+  bool start_array(size_t /*size*/) { return open(false); }
+  bool key(std::string& name) {
+    open_.back().members.emplace_back(std::move(name), Json());
+    return true;
+  }
+  bool end_object() { return close(std::move(open_.back().members)); }
+  bool end_array() { return close(std::move(open_.back().items)); }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
+    const std::string_view message = error.what();
+    fail(Code::InvalidArgument, "bad JSON: ", message.substr(message.find("] ") + 2, 300));
+  }
+
+ private:
+  struct Container {
+    bool is_object = false;
+    Json::Array items;
+    Json::Object members;
+  };
+
+  [[noreturn]] static void too_large(const std::string& text) {
+    fail(Code::InvalidArgument, "bad JSON: the integer ", text.substr(0, 40), " does not fit int64");
+  }
+  bool open(bool is_object) {
+    if (open_.size() == kDeepest) fail(Code::InvalidArgument, "bad JSON: nested deeper than ", kDeepest);
+    open_.push_back({is_object});
+    return true;
+  }
+  bool close(Json value) {
+    open_.pop_back();
+    return add(std::move(value));
+  }
+  bool add(Json value) {
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else if (open_.back().is_object) {
+      open_.back().members.back().second = std::move(value);
+    } else {
+      open_.back().items.push_back(std::move(value));
+    }
+    return true;
+  }
+
+  Json root_;
+  std::vector<Container> open_;
+};
+
+nlohmann::ordered_json to_library(const Json& json) {
+  if (json.is_null()) return nullptr;
+  if (json.is_bool()) return json.boolean();
+  if (json.is_integer()) return json.integer();
+  if (json.is_text()) return json.text();
+  if (json.is_real()) {
+    const double value = json.real();
+    if (std::isfinite(value)) return value;
+    return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+  }
+  if (json.is_array()) {
+    nlohmann::ordered_json::array_t items;
+    for (const Json& item : json.array()) items.push_back(to_library(item));
+    return items;
+  }
+  nlohmann::ordered_json::object_t members;
+  for (const auto& [name, member] : json.object()) members.emplace_back(name, to_library(member));
+  return members;
+}
+
+}  // namespace
+
+Json::Json() = default;
+Json::Json(bool value) : value_(value) {}
+Json::Json(Integer integer) : value_(integer.value) {}
+Json::Json(double value) : value_(value) {}
+Json::Json(const char* value) : value_(std::string(value)) {}
+Json::Json(std::string value) : value_(std::move(value)) {}
+Json::Json(Array value) : value_(std::move(value)) {}
+Json::Json(Object value) : value_(std::move(value)) {}
+Json::Json(const Json& other) = default;
+Json::Json(Json&& other) noexcept = default;
+Json& Json::operator=(const Json& other) = default;
+Json& Json::operator=(Json&& other) noexcept = default;
+Json::~Json() = default;
+bool Json::operator==(const Json& other) const = default;
+
+Json Json::parse(std::string_view text) {
+  TreeBuilder builder;
+  nlohmann::json::sax_parse(text, &builder);
+  return builder.take();
+}
+
+std::string Json::dump(int indent) const {
+  return to_library(*this).dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+template <typename T>
+const T& Json::get(const char* expected) const {
+  static constexpr const char* kKinds[] = {"null",     "a bool",   "an integer", "a real number",
+                                           "a string", "an array", "an object"};
+  if (const T* value = std::get_if<T>(&value_)) return *value;
+  fail(Code::InvalidArgument, "expected ", expected, " in JSON, but found ", kKinds[value_.index()]);
+}
+
+bool Json::boolean() const { return get<bool>("a bool"); }
+int64_t Json::integer() const { return get<int64_t>("an integer"); }
+const std::string& Json::text() const { return get<std::string>("a string"); }
+const Json::Array& Json::array() const { return get<Array>("an array"); }
+const Json::Object& Json::object() const { return get<Object>("an object"); }
+
+double Json::real() const {
+  if (is_integer()) return static_cast<double>(integer());
+  if (is_text()) {
+    if (text() == "Infinity") return std::numeric_limits<double>::infinity();
+    if (text() == "-Infinity") return -std::numeric_limits<double>::infinity();
+    if (text() == "NaN") return std::numeric_limits<double>::quiet_NaN();
+  }
+  return get<double>("a number");
+}
+
+std::vector<int64_t> Json::integers() const {
+  std::vector<int64_t> values;
+  for (const Json& item : array()) values.push_back(item.integer());
+  return values;
+}
+
+const Json* Json::find(std::string_view name) const {
+  for (const auto& [key, member] : object()) {
+    if (key == name) return &member;
+  }
+  return nullptr;
+}
+
+const Json& Json::operator[](std::string_view name) const {
+  if (const Json* member = find(name)) return *member;
+  fail(Code::InvalidArgument, "a JSON object lacks the member \"", name, "\"");
+}
+
+const Json& Json::at(size_t position) const {
+  if (position >= array().size())
+    fail(Code::InvalidArgument, "a JSON array of ", array().size(), " items lacks item ", position);
+  return array()[position];
+}
+
+}  // namespace ferrule
