@@ -1,0 +1,86 @@
+// Turns a segment of the host graph into a tensor program, for the arguments that it was given.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "aten/graph.h"
+#include "ir/graph.h"
+
+namespace ferrule::aten {
+
+/// A PyTorch tensor that is dense in some order of its axes.
+struct Strided {
+  /// The elements as they lie in memory: its axis i is the tensor's axis order[i].
+  Tensor memory;
+  Dims order;
+};
+
+/// What enters or leaves a segment. A list or tuple only enters, as a snapshot.
+struct Datum {
+  using List = std::vector<Datum>;
+  std::variant<std::monostate, bool, int64_t, double, std::string, Strided, List> value;
+};
+
+/// The numbers and tensors in `arguments`, depth first. A conversion names them by position here.
+std::vector<const Datum*> leaves_of(std::span<const Datum> arguments);
+
+struct Conversion {
+  struct Parameter {
+    /// Whether `index` counts the program's weights rather than the leaves of the arguments.
+    bool is_weight = false;
+    int64_t index = 0;
+  };
+  struct Result {
+    enum class Kind : uint8_t { Known, Scalar, Tensor };
+    /// All but a known result take the next result of the module. A scalar has rank 0 there.
+    Kind kind = Kind::Known;
+    Datum known;
+    /// The order of a tensor's axes in memory, which is the one that PyTorch would give it.
+    Dims order;
+  };
+
+  /// Takes and returns tensors as they lie in memory, and numbers as i1, i64 or f64 of rank 0. The weights
+  /// are its stable parameters.
+  ir::Module module;
+  std::vector<Parameter> parameters;
+  std::vector<Result> results;
+  /// The numbers among the leaves whose values the module depends on. It serves any arguments that agree
+  /// on these, on strings, on the kinds of all values and on the types and orders of tensors.
+  Dims numbers_read;
+};
+
+/// Why a segment cannot be compiled for these arguments.
+struct Declined {
+  std::string op;
+  Location location;
+  std::string reason;
+};
+
+/// Reads the types and orders of tensors, never their elements. Arguments on which PyTorch would raise are
+/// declined, so that it does.
+std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
+                                           std::span<const Strided> weights);
+
+/// What the table of converters says of an operator.
+struct OperatorInfo {
+  /// Its results may be or view its first argument: `view`, but also `contiguous`, `to` and `dropout`.
+  bool may_alias_self = false;
+  /// It computes no tensor: `size`, `dim`, arithmetic on numbers, checks of shapes.
+  bool is_free = false;
+  /// It may take far longer than reading its operands: products, convolutions, attention.
+  bool is_heavy = false;
+};
+
+/// Null where there is no converter. In-place operators have none: they are first made functional.
+const OperatorInfo* find_operator(std::string_view name);
+/// Every name in the table, sorted.
+std::vector<std::string_view> operator_names();
+/// Why a call cannot be compiled, as far as its name, constant arguments and static types tell; otherwise
+/// empty.
+std::string why_unsupported(const Region& region, const Op& call);
+
+}  // namespace ferrule::aten

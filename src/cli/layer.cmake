@@ -1,0 +1,1 @@
+# Libraries and further targets of this layer.
