@@ -28,6 +28,13 @@ struct Datum {
 /// The numbers and tensors in `arguments`, depth first. A conversion names them by position here.
 std::vector<const Datum*> leaves_of(std::span<const Datum> arguments);
 
+/// Why a segment cannot be compiled for these arguments, or why a run of it does not count.
+struct Declined {
+  std::string op;
+  Location location;
+  std::string reason;
+};
+
 struct Conversion {
   struct Parameter {
     /// Whether `index` counts the program's weights rather than the leaves of the arguments.
@@ -51,19 +58,21 @@ struct Conversion {
   /// The numbers among the leaves whose values the module depends on. It serves any arguments that agree
   /// on these, on strings, on the kinds of all values and on the types and orders of tensors.
   Dims numbers_read;
-};
-
-/// Why a segment cannot be compiled for these arguments.
-struct Declined {
-  std::string op;
-  Location location;
-  std::string reason;
+  /// The errors that depend on data, such as an index out of range. Unless there are none, the module has one
+  /// more result, the last: an i32 of rank 0, which is 0 or one more than the position here of a check that
+  /// failed. The other results then mean nothing, and the segment must run on the host.
+  std::vector<Declined> checks;
 };
 
 /// Reads the types and orders of tensors, never their elements. Arguments on which PyTorch would raise are
 /// declined, so that it does.
 std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
                                            std::span<const Strided> weights);
+
+/// Ends an in-place operator that was made functional: `x.add_(y)` is `assign(x, add(x, y))`, with arguments
+/// "self" and "src". The result is `src` with the type and order of `self`. Like PyTorch's in-place
+/// operators, it refuses another shape, and a cast from a higher category such as float to integer.
+inline constexpr std::string_view kAssign = "ferrule::assign";
 
 /// What the table of converters says of an operator.
 struct OperatorInfo {
