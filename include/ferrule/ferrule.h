@@ -1,0 +1,8 @@
+// All of Ferrule's C++ interface.
+#pragma once
+
+#include "ferrule/error.h"
+#include "ferrule/model.h"
+#include "ferrule/signature.h"
+#include "ferrule/tensor.h"
+#include "ferrule/value.h"

@@ -1,0 +1,75 @@
+// What each kind of model implements. Binding and checking arguments, and nesting results, are done for it.
+//
+// A back end sees values as leaves: the places of a Spec that have neither `items` nor a `constant`, depth
+// first, in the order of the signature. A parameter that has only a type, as in TorchScript, is one leaf.
+//
+// Expressions in a signature are made of integers, symbols, + - * ^, parentheses, floordiv(a, b), mod(a, b),
+// min(a, ...) and max(a, ...). A constraint joins two with == != <= >= < or >.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "ferrule/model.h"
+
+namespace ferrule::model {
+
+/// Bytes that stay valid and unchanged for as long as `owner` lives.
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;
+
+  /// Owns the string.
+  static Bytes of(std::string text);
+  static Bytes of(const Tensor& tensor);
+  /// Throws DataLoss unless the bytes are as many as the type needs. Shares them if they are aligned.
+  Tensor as_tensor(Type type) const;
+};
+
+/// Arguments that fit a signature.
+struct Arguments {
+  /// Each has exactly its spec's type, down to the types of empty lists. Only `specialise` meets
+  /// placeholders.
+  std::span<const Value* const> leaves;
+  /// One for each of the signature's symbols.
+  std::span<const int64_t> sizes;
+};
+
+/// A back end's part of a package.
+struct Saved {
+  /// "stablehlo" or "aten".
+  std::string kind;
+  Json program;
+  /// The program names them by position. They come back mapped, checked and aligned to 64 bytes.
+  std::vector<Bytes> blobs;
+};
+
+struct Specialised {
+  std::string stablehlo;
+  /// The leaves of the result, with placeholders for tensors; none where they are not all known.
+  std::vector<Value> results;
+};
+
+/// Any number of threads may call it at once. Methods are numbered as in `signatures`.
+class Backend {
+ public:
+  enum class Goal : uint8_t { Print, Compile };
+
+  virtual ~Backend() = default;
+
+  /// Asked once.
+  virtual std::vector<Signature> signatures() const = 0;
+  /// Returns the leaves of the result.
+  virtual std::vector<Value> call(size_t method, const Arguments& arguments) = 0;
+  /// Executes nothing. Only printing needs the text, and only compiling needs the plugin.
+  virtual Specialised specialise(size_t method, const Arguments& arguments, Goal goal) = 0;
+  virtual Report report() const = 0;
+  virtual bool needs_libtorch() const { return false; }
+  virtual Saved save() const = 0;
+};
+
+}  // namespace ferrule::model
