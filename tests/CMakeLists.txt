@@ -3,7 +3,7 @@
 find_package(GTest REQUIRED)
 
 add_custom_target(ferrule_tests)
-foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler pjrt partition client aten model)
+foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler pjrt partition client aten model cli)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(NOT sources)
     continue()

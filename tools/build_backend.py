@@ -14,6 +14,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from bundle import Bundler
 from package import DIST_INFO, ROOT, STEM, metadata, write_metadata, write_wheel
 
 SDIST = (
@@ -71,7 +72,7 @@ def build_wheel(
             prefix = Path(scratch) / "env"
             print("installing the compiler, LLVM and the other libraries", flush=True)
             asyncio.run(install_toolchain(prefix))
-        return write_wheel(compile_plugin(prefix), prefix, Path(wheel_directory)).name
+        return write_wheel(Bundler(compile_plugin(prefix).parent, prefix), Path(wheel_directory)).name
 
 
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:

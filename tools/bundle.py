@@ -1,10 +1,11 @@
-"""Copies a shared library, with everything that it needs beyond glibc, into one folder.
+"""Lays out Ferrule's binaries in lib/ and bin/ of one folder, with everything that they need beyond glibc.
 
-The copies get private names. Hosts load other builds of the same libraries (an OpenMP build
+The copies of others' libraries get private names. Hosts load other builds of the same libraries (an OpenMP build
 of oneDNN, or an older libstdc++), and of two with one name the first loaded wins.
 """
 
 import dataclasses
+import functools
 import hashlib
 import json
 import mmap
@@ -12,65 +13,91 @@ import re
 import shutil
 import struct
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 NEWEST_GLIBC = (2, 28)
 GLIBC_LIBRARY = re.compile(r"(ld-linux-.*|lib(c|m|dl|rt|pthread|util))\.so\.\d+")
+TORCH_LIBRARY = re.compile(r"lib(torch.*|c10)\.so")
+CXX_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
+
+PLUGIN = "lib/libferrule_pjrt.so"
+LIBRARY = "lib/libferrule.so"
+BRIDGE = "lib/libferrule_torch.so"
+JNI = "lib/libferrule_jni.so"
+COMMAND = "bin/ferrule"
 
 
 @dataclasses.dataclass
 class Bundler:
-    """`prefix` is the conda environment that the library was built in."""
+    """`build` holds the binaries, and `prefix` is the conda environment that they were built in."""
 
+    build: Path
     prefix: Path
+
+    def __post_init__(self) -> None:
+        self.needed = functools.cache(self._needed)
+        self.private_name = functools.cache(self._private_name)
 
     def tool(self, name: str, *arguments: str | Path) -> str:
         return subprocess.check_output([self.prefix / "bin" / name, *arguments], text=True)
 
-    def needed(self, library: Path) -> list[str]:
-        names = self.tool("patchelf", "--print-needed", library).split()
-        return [name for name in names if not GLIBC_LIBRARY.fullmatch(name)]
+    def source(self, product: str) -> Path:
+        return self.build / Path(product).name
 
-    def dependencies(self, library: Path) -> dict[str, Path]:
-        """The file behind each name that `library` needs, directly or not."""
-        found: dict[str, Path] = {}
-        pending = self.needed(library)
-        while pending:
-            name = pending.pop()
-            if name not in found:
-                found[name] = (self.prefix / "lib" / name).resolve(strict=True)
-                pending += self.needed(found[name])
+    def built(self, products: Iterable[str]) -> list[str]:
+        return [product for product in products if self.source(product).exists()]
+
+    def _needed(self, binary: Path) -> dict[str, Path]:
+        """The libraries of the environment that `binary` needs directly, and that must come with it."""
+        names = self.tool("patchelf", "--print-needed", binary).split()
+        # What calls libtorch has to use the same C++ runtime as libtorch.
+        hosts = CXX_RUNTIME if any(map(TORCH_LIBRARY.fullmatch, names)) else ()
+        return {
+            name: (self.prefix / "lib" / name).resolve(strict=True)
+            for name in names
+            if not (GLIBC_LIBRARY.fullmatch(name) or TORCH_LIBRARY.fullmatch(name))
+            and not (name.startswith("libferrule") or name in hosts)
+        }
+
+    def dependencies(self, binary: Path) -> dict[str, Path]:
+        """The file behind each name that `binary` needs, directly or not."""
+        found = dict(self.needed(binary))
+        for library in self.needed(binary).values():
+            found |= self.dependencies(library)
         return found
 
-    def bundle(self, library: Path, folder: Path, strip: bool) -> None:
-        """Dependencies that are already in `folder` are kept: their names depend on their contents."""
-        folder.mkdir(parents=True, exist_ok=True)
-        dependencies = self.dependencies(library)
-        digest = hashlib.sha256()
-        for _, source in sorted(dependencies.items()):
-            digest.update(source.read_bytes())
-        suffix = f"-ferrule-{digest.hexdigest()[:8]}.so"
-        private = {name: name.replace(".so", suffix, 1) for name in dependencies}
+    def _private_name(self, name: str, library: Path) -> str:
+        """It depends on the contents of the library and of all that this needs."""
+        digest = hashlib.sha256(library.read_bytes())
+        for dependency in self.needed(library).items():
+            digest.update(self.private_name(*dependency).encode())
+        return name.replace(".so", f"-ferrule-{digest.hexdigest()[:8]}.so", 1)
 
-        def copy(source: Path, name: str, strip: bool) -> None:
-            # Renamed into place, so that a process which has the old file loaded is not disturbed.
-            draft = folder / f".{name}"
-            if strip:
-                self.tool("llvm-strip", "--strip-unneeded", source, "-o", draft)
-            else:
-                shutil.copy(source, draft)
-            renames = [
-                word for old in self.needed(source) for word in ("--replace-needed", old, private[old])
-            ]
-            self.tool("patchelf", "--set-soname", name, *renames, draft)
-            self.tool("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", draft)
-            make_unique_symbols_ordinary(draft)
-            draft.replace(folder / name)
+    def bundle(self, product: str, folder: Path, strip: bool, torch: str = "") -> None:
+        """`torch` is where the bridge looks for libtorch. Dependencies already in `folder` are kept."""
+        for name, library in self.dependencies(self.source(product)).items():
+            private = folder / "lib" / self.private_name(name, library)
+            if not private.exists():
+                self.copy(library, private, "$ORIGIN", strip=True)
+        paths = {COMMAND: "$ORIGIN/../lib", BRIDGE: f"$ORIGIN:{torch}" if torch else "$ORIGIN"}
+        self.copy(self.source(product), folder / product, paths.get(product, "$ORIGIN"), strip)
 
-        for name, source in dependencies.items():
-            if not (folder / private[name]).exists():
-                copy(source, private[name], strip=True)
-        copy(library, library.name, strip)
+    def copy(self, source: Path, target: Path, search_path: str, strip: bool) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, so that a process which has the old file loaded is not disturbed.
+        draft = target.with_name(f".{target.name}")
+        if strip:
+            self.tool("llvm-strip", "--strip-unneeded", source, "-o", draft)
+        else:
+            shutil.copy(source, draft)
+        changes = ["--set-soname", target.name] if ".so" in target.name else []
+        for name, library in self.needed(source).items():
+            changes += ["--replace-needed", name, self.private_name(name, library)]
+        self.tool("patchelf", *changes, draft)
+        self.tool("patchelf", "--force-rpath", "--set-rpath", search_path, draft)
+        make_unique_symbols_ordinary(draft)
+        draft.replace(target)
 
     def check_glibc(self, library: Path) -> None:
         needs = self.tool("llvm-readelf", "--version-info", library).partition("Version needs")[2]

@@ -9,7 +9,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from bundle import NEWEST_GLIBC, Bundler
+from bundle import BRIDGE, COMMAND, JNI, LIBRARY, NEWEST_GLIBC, PLUGIN, Bundler
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -62,17 +62,28 @@ def write_archive(path: Path, files: dict[str, bytes]) -> None:
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
 
 
-def write_wheel(plugin: Path, prefix: Path, folder: Path) -> Path:
+def stage(bundler: Bundler, folder: Path) -> None:
+    """Copies what has changed, unstripped, for use with this environment's PyTorch."""
+    for product in bundler.built((PLUGIN, LIBRARY, COMMAND, BRIDGE, JNI)):
+        copy, source = folder / product, bundler.source(product)
+        if not copy.exists() or copy.stat().st_mtime < source.stat().st_mtime:
+            bundler.bundle(product, folder, strip=False, torch=str(bundler.prefix / "opt/pytorch/lib"))
+    write_metadata(folder)
+
+
+def write_wheel(bundler: Bundler, folder: Path) -> Path:
     sources = ROOT / "python"
     paths = sorted(p for p in sources.rglob("*") if p.suffix == ".py" or p.name == "py.typed")
     files = {str(path.relative_to(sources)): path.read_bytes() for path in paths}
-    bundler = Bundler(prefix)
     with tempfile.TemporaryDirectory() as libraries:
-        bundler.bundle(plugin, Path(libraries), strip=True)
-        for library in sorted(Path(libraries).iterdir()):
+        bundler.bundle(PLUGIN, Path(libraries), strip=True)
+        for library in sorted(Path(libraries, "lib").iterdir()):
             bundler.check_glibc(library)
             files[f"ferrule/lib/{library.name}"] = library.read_bytes()
-    licences = {"LICENSE": (ROOT / "LICENSE").read_bytes(), **bundler.licences(plugin, STATIC_PACKAGES)}
+    licences = {
+        "LICENSE": (ROOT / "LICENSE").read_bytes(),
+        **bundler.licences(bundler.source(PLUGIN), STATIC_PACKAGES),
+    }
     files |= {f"{DIST_INFO}/licenses/{name}": data for name, data in licences.items()}
     files |= {f"{DIST_INFO}/{name}": data for name, data in metadata().items()}
     folder.mkdir(parents=True, exist_ok=True)
@@ -84,16 +95,15 @@ def write_wheel(plugin: Path, prefix: Path, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=("stage", "wheel"))
-    parser.add_argument("plugin", type=Path)
+    parser.add_argument("build", type=Path)
     parser.add_argument("folder", type=Path)
     options = parser.parse_args()
-    prefix = Path(os.environ["FERRULE_ENV"])
+    bundler = Bundler(options.build, Path(os.environ["FERRULE_ENV"]))
     if options.action == "stage":
-        Bundler(prefix).bundle(options.plugin, options.folder / "lib", strip=False)
-        write_metadata(options.folder)
+        stage(bundler, options.folder)
         return
     print("packing the wheel", flush=True)
-    wheel = write_wheel(options.plugin, prefix, options.folder)
+    wheel = write_wheel(bundler, options.folder)
     print(f"{wheel} ({wheel.stat().st_size / 1e6:.1f} MB)")
     if wheel.stat().st_size > LARGEST_WHEEL:
         raise SystemExit(f"the wheel is over its limit of {LARGEST_WHEEL / 1e6:.0f} MB")

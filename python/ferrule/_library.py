@@ -1,4 +1,4 @@
-"""Finds the PJRT plugin, and declares the few functions that it exports beside the PJRT API."""
+"""Finds the native libraries, and declares the few functions that the plugin exports beside the PJRT API."""
 
 import ctypes
 import functools
@@ -8,14 +8,30 @@ from pathlib import Path
 FfiResolver = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
 
 
+def native_path(name: str) -> Path:
+    """A native file, such as "bin/ferrule", under $FERRULE_HOME or else in this package."""
+    override = os.environ.get("FERRULE_HOME")
+    path = Path(override or Path(__file__).parent, name)
+    if not path.is_file():
+        advice = "check FERRULE_HOME" if override else "install a built wheel, or use ./dev run"
+        raise FileNotFoundError(f"Ferrule's {path.name} is not at {path}; {advice}")
+    return path.absolute()
+
+
+@functools.cache
+def libferrule() -> ctypes.CDLL:
+    """libferrule.so. The users of its C functions, which are in src/bindings, declare them."""
+    return ctypes.CDLL(str(native_path("lib/libferrule.so")))
+
+
 def library_path() -> Path:
     """The PJRT plugin, which any PJRT host can load: $FERRULE_PJRT_LIBRARY, or else this package's."""
     override = os.environ.get("FERRULE_PJRT_LIBRARY")
-    path = Path(override) if override else Path(__file__).parent / "lib" / "libferrule_pjrt.so"
-    if not path.is_file():
-        advice = "check FERRULE_PJRT_LIBRARY" if override else "install a built wheel, or use ./dev run"
-        raise FileNotFoundError(f"Ferrule's plugin is not at {path}; {advice}")
-    return path.absolute()
+    if not override:
+        return native_path("lib/libferrule_pjrt.so")
+    if not Path(override).is_file():
+        raise FileNotFoundError(f"Ferrule's plugin is not at {override}; check FERRULE_PJRT_LIBRARY")
+    return Path(override).absolute()
 
 
 @functools.cache

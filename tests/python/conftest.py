@@ -4,7 +4,6 @@ import os
 
 os.environ["JAX_PLATFORMS"] = "ferrule,cpu"
 
-import jax
 import pytest
 
 pytest.register_assert_rewrite("reference")
@@ -13,5 +12,7 @@ pytest.register_assert_rewrite("reference")
 @pytest.fixture
 def x64():
     """Turns on 64-bit types for one test."""
+    import jax
+
     with jax.enable_x64(True):
         yield
