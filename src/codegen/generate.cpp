@@ -76,10 +76,11 @@ std::string target_name(const Options& options) {
   return cat(machine.cpu, ' ', machine.features);
 }
 
-Program generate(const ir::Region& main, const std::vector<ir::Donation>& donations, const Options& options,
-                 Dump& dump, const JobRunner& run_jobs) {
+Program generate(const ir::Region& main, const std::vector<ir::Donation>& donations,
+                 const std::vector<bool>& is_stable, const Options& options, Dump& dump,
+                 const JobRunner& run_jobs) {
   const Machine& machine = select_machine(options);
-  plan::Plan plan = plan::make_plan(main, donations, machine.target, options);
+  plan::Plan plan = plan::make_plan(main, donations, machine.target, options, is_stable);
   dump.stage("plan", [&] { return to_string(plan); });
 
   Program program{

@@ -32,9 +32,10 @@ std::string target_name(const Options& options);
 /// Runs `count` independent jobs, on several threads if it can.
 using JobRunner = std::function<void(int count, const std::function<void(int)>& job)>;
 
-/// Plans and compiles a region that `passes::lower_for_cpu` made.
-Program generate(const ir::Region& main, const std::vector<ir::Donation>& donations, const Options& options,
-                 Dump& dump, const JobRunner& run_jobs);
+/// Plans and compiles a region that `passes::lower_for_cpu` made. See `plan::make_plan` for `is_stable`.
+Program generate(const ir::Region& main, const std::vector<ir::Donation>& donations,
+                 const std::vector<bool>& is_stable, const Options& options, Dump& dump,
+                 const JobRunner& run_jobs);
 
 /// Objects linked into executable memory, which is released with this.
 class LoadedCode {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/text.h"
+#include "passes/hoist_stable.h"
 #include "passes/pipeline.h"
 #include "runtime/thread.h"
 #include "runtime/thread_pool.h"
@@ -15,6 +16,14 @@ void run_on_pool(int count, const std::function<void(int)>& job) {
   runtime::parallel_for(count, 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) job(static_cast<int>(i));
   });
+}
+
+std::vector<bool> find_stable_parameters(const ir::Module& module) {
+  if (module.stable_parameters.empty()) return {};
+  std::vector<bool> is_stable(module.main().parameters().size());
+  for (const int parameter : module.stable_parameters) is_stable.at(parameter) = true;
+  for (const ir::Donation& donation : module.donations) is_stable[donation.parameter] = false;
+  return is_stable;
 }
 
 Compiled compile_module(ir::Module module, const Options& options) {
@@ -31,9 +40,21 @@ Compiled compile_module(ir::Module module, const Options& options) {
   compiled.result_memory_kinds.resize(compiled.results.size());
   const std::vector<ir::Donation> donations = module.donations;
 
-  const ir::Region main = passes::lower_for_cpu(std::move(module), options, dump);
+  Preparation& preparation = compiled.preparation;
+  if (options.enabled(Optimisation::PrepareWeights)) preparation.is_stable = find_stable_parameters(module);
+
+  ir::Region main = passes::lower_for_cpu(std::move(module), options, dump);
   compiled.has_effects = std::ranges::any_of(main.ops(), ir::has_effects);
-  compiled.program = codegen::generate(main, donations, options, dump, run_on_pool);
+  std::vector<bool> is_stable = preparation.is_stable;
+  if (!is_stable.empty()) {
+    if (const std::optional<ir::Region> hoisted = passes::hoist_stable_work(main, is_stable)) {
+      dump.stage("hoist-stable-work", [&] { return cat(ir::print(*hoisted), ir::print(main)); });
+      preparation.results = hoisted->types(hoisted->results());
+      preparation.program = codegen::generate(*hoisted, {}, {}, options, dump, run_on_pool);
+      is_stable.resize(main.parameters().size(), true);
+    }
+  }
+  compiled.program = codegen::generate(main, donations, is_stable, options, dump, run_on_pool);
 
   // An argument that is promised to a result is consumed whatever the plan makes of it, so that no
   // optimisation decides whether a later use is an error.

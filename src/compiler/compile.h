@@ -12,6 +12,16 @@
 
 namespace ferrule::compiler {
 
+/// Work that depends only on stable arguments, and is done once for each set of their buffers.
+struct Preparation {
+  /// For each parameter, whether it is stable; empty where none is.
+  std::vector<bool> is_stable;
+  /// The main program takes these after its arguments. Where there are none, there is no program here.
+  std::vector<Type> results;
+  /// Takes the same arguments as the main program.
+  codegen::Program program;
+};
+
 /// Plain data: a program and what its callers must know of it.
 struct Compiled {
   std::string name;
@@ -26,6 +36,7 @@ struct Compiled {
   /// The StableHLO that this was compiled from; empty where that was a module.
   std::string source;
   codegen::Program program;
+  Preparation preparation;
 };
 
 /// Compiles StableHLO bytecode or text. The work is done on a stack of its own, so the depth of the

@@ -7,6 +7,7 @@
 #include "runtime/event.h"
 #include "runtime/ffi/call.h"
 #include "runtime/float_mode.h"
+#include "runtime/interning.h"
 #include "runtime/interrupt.h"
 #include "runtime/storage.h"
 #include "runtime/thread_pool.h"
@@ -35,9 +36,10 @@ std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<
 
 /// The services of one run. Nothing unwinds from them into generated code.
 struct Executable::Execution : abi::Context {
-  Execution(const Executable& executable, runtime::HostChannels* host)
+  Execution(const Executable& executable, const Calls& calls, runtime::HostChannels* host)
       : abi::Context{run_parallel, run_call, mark_step},
         executable(executable),
+        calls(calls),
         host(host),
         registration(executable.calls_host()) {
     interrupts = registration.interrupted();
@@ -54,7 +56,7 @@ struct Executable::Execution : abi::Context {
   static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers) noexcept {
     auto& self = *static_cast<Execution*>(context);
     self.attempt([&] {
-      if (const auto& call = self.executable.calls_[index]) return call->run(buffers);
+      if (const auto& call = self.calls[index]) return call->run(buffers);
       const CallSpec& spec = self.executable.compiled_.program.calls[index];
       if (!self.host) fail(Code::InvalidArgument, spec.description, ": the caller gave no host callbacks");
       const runtime::ScopedFloatMode callers_mode(self.mode.previous());
@@ -78,11 +80,35 @@ struct Executable::Execution : abi::Context {
   }
 
   const Executable& executable;
+  const Calls& calls;
   runtime::HostChannels* host;
   runtime::Run registration;
   runtime::ScopedFloatMode mode;
   std::optional<Profile> profile;
   runtime::Outcome failure;
+};
+
+/// All that was derived from one set of stable arguments.
+struct Executable::Prepared {
+  /// A buffer's storage may be written again after a donation, but then another event defines it.
+  struct Source {
+    size_t position;
+    std::weak_ptr<runtime::Storage> storage;
+    std::weak_ptr<runtime::Event> defined;
+  };
+
+  bool serves(std::span<const runtime::Contents> arguments) const {
+    const auto same = [](const auto& a, const auto& b) { return !a.owner_before(b) && !b.owner_before(a); };
+    return std::ranges::all_of(sources, [&](const Source& source) {
+      const runtime::Contents& argument = arguments[source.position];
+      return same(source.storage, argument.storage) && same(source.defined, argument.defined);
+    });
+  }
+
+  std::vector<Source> sources;
+  std::vector<std::shared_ptr<runtime::Storage>> values;
+  /// Calls keep what they pack from constant operands, so each set has its own.
+  Calls calls;
 };
 
 Executable::Executable(Compiled compiled, const Options& options)
@@ -92,20 +118,63 @@ Executable::Executable(Compiled compiled, const Options& options)
       calls_host_(std::ranges::any_of(compiled_.program.calls, runtime::is_host_transfer)),
       code_(compiled_.program.objects) {
   compiled_.program.result_aliases.resize(compiled_.results.size(), -1);
+  if (const Preparation& preparation = compiled_.preparation; !preparation.results.empty()) {
+    preparation_ = std::make_unique<Executable>(Compiled{.name = compiled_.name,
+                                                         .parameters = compiled_.parameters,
+                                                         .results = preparation.results,
+                                                         .program = preparation.program},
+                                                options);
+  }
 }
 
 size_t Executable::buffer_count() const {
-  return compiled_.parameters.size() + compiled_.results.size() + compiled_.program.constants.size() + 1;
+  return compiled_.parameters.size() + compiled_.preparation.results.size() + compiled_.results.size() +
+         compiled_.program.constants.size() + 1;
 }
 
-void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host) const {
+std::shared_ptr<const Executable::Prepared> Executable::prepare(
+    std::span<void* const> arguments, std::span<const runtime::Contents> contents) const {
+  const std::lock_guard lock(prepared_mutex_);
+  if (prepared_ && !contents.empty() && prepared_->serves(contents)) return prepared_;
+  prepared_ = nullptr;
+
+  const Preparation& preparation = compiled_.preparation;
+  auto prepared = std::make_shared<Prepared>();
+  prepared->calls = make_calls(compiled_.program.calls);
+  if (preparation_) {
+    std::vector<void*> buffers(arguments.begin(), arguments.end());
+    for (const Type& type : preparation.results) {
+      buffers.push_back(
+          prepared->values.emplace_back(std::make_shared<runtime::Storage>(type.bytes()))->data());
+    }
+    preparation_->run(std::move(buffers));
+    for (size_t i = 0; i < prepared->values.size(); ++i)
+      prepared->values[i] = runtime::intern(std::move(prepared->values[i]), preparation.results[i].bytes());
+  }
+  for (size_t i = 0; i < contents.size(); ++i) {
+    if (preparation.is_stable[i]) prepared->sources.push_back({i, contents[i].storage, contents[i].defined});
+  }
+  if (!contents.empty()) prepared_ = prepared;
+  return prepared;
+}
+
+void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host,
+                     std::span<const runtime::Contents> contents) const {
+  std::shared_ptr<const Prepared> prepared;
+  if (!compiled_.preparation.is_stable.empty()) {
+    const size_t count = compiled_.parameters.size();
+    prepared = prepare({buffers.data(), count}, contents);
+    const auto slots = buffers.insert(buffers.begin() + count, prepared->values.size(), nullptr);
+    std::ranges::transform(prepared->values, slots, &runtime::Storage::data);
+  }
+
   const codegen::Program& program = compiled_.program;
   const auto start = std::chrono::steady_clock::now();
   const runtime::Storage arena(program.arena_bytes);
   for (const Tensor& constant : program.constants) buffers.push_back(const_cast<std::byte*>(constant.data()));
   buffers.push_back(arena.data());
 
-  Execution execution(*this, host);
+  Execution execution(*this, prepared ? prepared->calls : calls_, host);
   const abi::Status status = code_.entry()(&execution, buffers.data());
   last_duration_.store(std::chrono::steady_clock::now() - start, std::memory_order_relaxed);
   if (execution.failure) throw Error(*execution.failure);

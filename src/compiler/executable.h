@@ -4,10 +4,12 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "compiler/compile.h"
+#include "runtime/buffer.h"
 #include "runtime/host_transfer.h"
 #include "runtime/library_call.h"
 
@@ -28,8 +30,10 @@ class Executable {
   /// The length of the table that `run` makes of `buffers`; reserving it saves an allocation.
   size_t buffer_count() const;
   /// Runs on this thread. `buffers` holds the addresses of the arguments and then of the results; a result
-  /// that takes over an argument has that argument's address.
-  void run(std::vector<void*> buffers, runtime::HostChannels* host = nullptr) const;
+  /// that takes over an argument has that argument's address. `contents` tells which buffers the arguments
+  /// are; without it, what depends on stable arguments is prepared anew.
+  void run(std::vector<void*> buffers, runtime::HostChannels* host = nullptr,
+           std::span<const runtime::Contents> contents = {}) const;
   /// Checks the arguments, and leaves them unchanged even where they are donated.
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, runtime::HostChannels* host = nullptr) const;
 
@@ -39,13 +43,22 @@ class Executable {
 
  private:
   struct Execution;
+  struct Prepared;
+  /// Null for a transfer to or from the host.
+  using Calls = std::vector<std::unique_ptr<runtime::LibraryCall>>;
+
+  std::shared_ptr<const Prepared> prepare(std::span<void* const> arguments,
+                                          std::span<const runtime::Contents> contents) const;
 
   Compiled compiled_;
   std::string profile_file_;
-  /// Null for a transfer to or from the host.
-  std::vector<std::unique_ptr<runtime::LibraryCall>> calls_;
+  Calls calls_;
   bool calls_host_ = false;
   codegen::LoadedCode code_;
+  std::unique_ptr<const Executable> preparation_;
+  mutable std::mutex prepared_mutex_;
+  /// For the stable arguments of the last run.
+  mutable std::shared_ptr<const Prepared> prepared_;
   mutable std::atomic<std::chrono::nanoseconds> last_duration_ = std::chrono::nanoseconds::max();
 };
 

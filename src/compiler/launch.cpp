@@ -37,7 +37,7 @@ struct Job {
       runtime::copy_bytes(result, buffers[parameter], compiled.results[i].bytes());
       buffers[parameter] = result;
     }
-    executable->run(std::move(buffers), host);
+    executable->run(std::move(buffers), host, arguments);
   }
 
   void run(runtime::HostChannels* host) {
@@ -128,11 +128,12 @@ Launch launch(const std::shared_ptr<const Executable>& executable, runtime::Devi
     std::vector<EventPtr> pending = acquire_buffers(job, arguments, donated);
     launched.results = job.results;
     const bool has_effects = executable->compiled().has_effects;
-    if (executable->calls_host()) {
-      pending.push_back(device.last_effect());
+    if (executable->calls_host() || options.on_caller) {
+      if (has_effects) pending.push_back(device.last_effect());
       for (const EventPtr& event : pending) event->wait();
       job.run(options.host);
-      if (const runtime::Outcome& outcome = launched.done->wait()) throw Error(*outcome);
+      if (const runtime::Outcome& outcome = launched.done->wait(); outcome && executable->calls_host())
+        throw Error(*outcome);
     } else if (pending.empty() && !has_effects && executable->last_duration() < kLongestRunOnCaller) {
       job.run(nullptr);
     } else {

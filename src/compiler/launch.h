@@ -15,6 +15,8 @@ struct LaunchOptions {
   /// Positions of arguments that stay live even where the program has them donated.
   std::span<const int64_t> non_donatable;
   runtime::HostChannels* host = nullptr;
+  /// Waits for the inputs and runs on this thread, whatever the program.
+  bool on_caller = false;
 };
 
 struct Launch {

@@ -31,10 +31,14 @@ void visit_members(Record& record, Visit& visit) {
   } else if constexpr (std::is_same_v<Plain, codegen::Program>) {
     auto& [target, objects, constants, calls, arena_bytes, result_aliases, step_names] = record;
     visit(target, objects, constants, calls, arena_bytes, result_aliases, step_names);
+  } else if constexpr (std::is_same_v<Plain, Preparation>) {
+    auto& [is_stable, results, program] = record;
+    visit(is_stable, results, program);
   } else {
     static_assert(std::is_same_v<Plain, Compiled>);
-    auto& [name, parameters, results, donated, memory_kinds, has_effects, cost, source, program] = record;
-    visit(name, parameters, results, donated, memory_kinds, has_effects, cost, source, program);
+    auto& [name, parameters, results, donated, memory_kinds, has_effects, cost, source, program,
+           preparation] = record;
+    visit(name, parameters, results, donated, memory_kinds, has_effects, cost, source, program, preparation);
   }
 }
 

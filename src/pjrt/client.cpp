@@ -40,22 +40,22 @@ std::string describe_platform(const Options& options) {
              compiler::to_hex(hash_bytes(settings.data(), settings.size())));
 }
 
-int device_count_from(Span<NamedValue> options) {
-  int64_t count = 1;
-  for (const NamedValue& option : options) {
-    const std::string_view name = view(option.name);
-    if (name != "device_count" && name != "num_nodes") continue;
-    if (option.type != NamedValue::Type::Integer) fail(Code::InvalidArgument, name, " must be an integer");
-    if (name == "device_count") {
-      count = option.integer;
-    } else if (option.integer > 1) {
-      fail(Code::Unimplemented, "Ferrule runs in one process, but num_nodes is ", option.integer);
+ClientOptions read_client_options(Span<NamedValue> values) {
+  const auto integer = [&](std::string_view name, int64_t absent) {
+    for (const NamedValue& value : values) {
+      if (view(value.name) != name) continue;
+      if (value.type != NamedValue::Type::Integer) fail(Code::InvalidArgument, name, " must be an integer");
+      return value.integer;
     }
-  }
+    return absent;
+  };
+  if (const int64_t nodes = integer("num_nodes", 1); nodes > 1)
+    fail(Code::Unimplemented, "Ferrule runs in one process, but num_nodes is ", nodes);
+  const int64_t count = integer("device_count", 1);
   if (count < 1 || count > kMostDevices) {
     fail(Code::InvalidArgument, "device_count must be from 1 to ", kMostDevices, ", but is ", count);
   }
-  return static_cast<int>(count);
+  return {static_cast<int>(count), integer("inline_execution", 0) != 0, integer("openmp", 0) != 0};
 }
 
 void define_device_functions(Api& api) {
@@ -105,8 +105,9 @@ Device::Device(int id) : description{id, cat("FerruleDevice(id=", id, ')'), cat(
   }
 }
 
-Client::Client(int device_count) : platform_version(describe_platform(Options::from_environment())) {
-  for (int id = 0; id < device_count; ++id) {
+Client::Client(const ClientOptions& options)
+    : options(options), platform_version(describe_platform(Options::from_environment())) {
+  for (int id = 0; id < options.device_count; ++id) {
     Device& added = devices.emplace_back(id);
     device_handles.push_back(&added);
     memory_handles.insert(memory_handles.end(), added.memory_handles.begin(), added.memory_handles.end());
@@ -121,7 +122,7 @@ Device& Client::device(int64_t id) {
 }
 
 void define_client_functions(Api& api) {
-  define(api.client_create, [](auto& args) { args.result = new Client(device_count_from(args.options)); });
+  define(api.client_create, [](auto& args) { args.result = new Client(read_client_options(args.options)); });
   define_release(api.client_destroy);
   define(api.client_platform_name, [](auto& args) { args.result = text("ferrule"); });
   define(api.client_platform_version, [](auto& args) { args.result = text(args.self->platform_version); });

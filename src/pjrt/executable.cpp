@@ -31,7 +31,7 @@ void compile(CompileArgs& args) {
   compiler::Compiled compiled = compiler::compile(std::string_view(program.code, program.code_size), options);
   args.result = new LoadedExecutable{
       std::make_shared<ExecutableInfo>(std::move(compiled), options, std::string(view(args.options))),
-      &device};
+      &device, args.self};
 }
 
 void deserialise(DeserialiseArgs& args) {
@@ -40,7 +40,8 @@ void deserialise(DeserialiseArgs& args) {
   if (args.options.data && args.options.size > 0) compile_options = view(args.options);
   Device& device = assigned_device(*args.self, compile_options);
   args.result = new LoadedExecutable{
-      std::make_shared<ExecutableInfo>(std::move(compiled), options, std::move(compile_options)), &device};
+      std::make_shared<ExecutableInfo>(std::move(compiled), options, std::move(compile_options)), &device,
+      args.self};
 }
 
 /// Ferrule's own IR is in no format that a host reads, so this is the program as it came. The host asks

@@ -2,6 +2,7 @@
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
 #include "pjrt/host_callbacks.h"
+#include "runtime/openmp.h"
 
 namespace ferrule::pjrt {
 
@@ -36,9 +37,11 @@ void execute(ExecuteArgs& args) {
   }
 
   HostCallbacks callbacks(options);
-  compiler::Launch launched =
-      compiler::launch(info.executable, device.worker, arguments,
-                       {{options.non_donatable.data, options.non_donatable.size}, &callbacks});
+  const ClientOptions& client = args.self->client->options;
+  const runtime::ScopedOpenMp threads(client.openmp);
+  compiler::Launch launched = compiler::launch(
+      info.executable, device.worker, arguments,
+      {{options.non_donatable.data, options.non_donatable.size}, &callbacks, client.inline_execution});
   for (size_t i = 0; i < launched.results.size(); ++i) {
     results[i] = new Buffer(device.memories[info.result_kind_ids[i]], info.result_types[i],
                             {std::move(launched.results[i]), launched.done});

@@ -51,11 +51,20 @@ struct Device {
   runtime::Device worker;
 };
 
+struct ClientOptions {
+  int device_count = 1;
+  /// Programs run on the thread that launches them.
+  bool inline_execution = false;
+  /// Those that do spread their loops over the process's OpenMP threads.
+  bool openmp = false;
+};
+
 struct Client {
-  explicit Client(int device_count);
+  explicit Client(const ClientOptions& options);
   /// Throws InvalidArgument.
   Device& device(int64_t id);
 
+  ClientOptions options;
   std::string platform_version;
   std::deque<Device> devices;
   std::vector<Device*> device_handles;
@@ -121,6 +130,7 @@ struct Executable {
 struct LoadedExecutable {
   std::shared_ptr<const ExecutableInfo> info;
   Device* device = nullptr;
+  const Client* client = nullptr;
   std::atomic<bool> deleted = false;
 };
 

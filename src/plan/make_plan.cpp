@@ -27,9 +27,16 @@ constexpr int64_t kSwappedBytes = 2048;
 struct Shared {
   const kernel::Target& target;
   const Options& options;
+  const std::vector<bool>& is_stable;
   Plan plan;
   std::unordered_map<kernel::Routine, int, kernel::RoutineHash> kernel_ids;
   std::unordered_multimap<uint64_t, BufferId> constant_buffers;
+
+  bool is_constant(BufferId id) const {
+    const Buffer& buffer = plan.buffers[id];
+    return buffer.space == Buffer::Constant ||
+           (buffer.space == Buffer::Argument && buffer.index < is_stable.size() && is_stable[buffer.index]);
+  }
 
   BufferId add_buffer(Buffer buffer) {
     plan.buffers.push_back(buffer);
@@ -281,8 +288,7 @@ class RegionPlanner {
         buffers[operand] = take_over(op.results[i], op.operands[operand], counts[buffers[operand]] == 1);
       }
     }
-    for (BufferId buffer : buffers)
-      spec.constant_operands.push_back(shared_.plan.buffers[buffer].space == Buffer::Constant);
+    for (BufferId buffer : buffers) spec.constant_operands.push_back(shared_.is_constant(buffer));
     for (Value result : op.results) buffers.push_back(buffer_of(result));
     shared_.plan.calls.push_back(std::move(spec));
     steps_.push_back({.kind = Step::Call,
@@ -426,8 +432,8 @@ std::vector<int> match_donations(const ir::Region& main, const std::vector<ir::D
 }  // namespace
 
 Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
-               const Options& options) {
-  Shared shared{target, options};
+               const Options& options, const std::vector<bool>& is_stable) {
+  Shared shared{target, options, is_stable};
   shared.plan.argument_count = static_cast<int>(main.parameters().size());
   shared.plan.result_aliases = match_donations(main, donations);
   Frame frame;

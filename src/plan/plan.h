@@ -69,9 +69,10 @@ struct Plan {
   Steps steps;
 };
 
-/// Takes a region that `passes::lower_for_cpu` made.
+/// Takes a region that `passes::lower_for_cpu` made. Library calls may treat as constants the parameters that
+/// `is_stable` marks.
 Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
-               const Options& options);
+               const Options& options, const std::vector<bool>& is_stable = {});
 
 /// Gives each arena buffer an offset, sharing memory among those that are not live together.
 void assign_offsets(Plan& plan);

@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "runtime/float_mode.h"
+#include "runtime/openmp.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -130,7 +131,7 @@ struct alignas(64) Share {
   }
 };
 
-/// Never destroyed, so that no worker outlives it while the process exits.
+/// One with workers is never destroyed, so that no worker outlives it while the process exits.
 class Pool {
  public:
   explicit Pool(int threads) : shares_(threads) {}
@@ -146,7 +147,32 @@ class Pool {
   /// False, with nothing done, where another loop has the pool.
   bool run(int64_t count, int chunks, RangeFunction function, const void* closure) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
-    const int threads = std::min<int>(chunks, shares_.size());
+    deal(count, chunks, function, closure);
+    work(0);
+    unfinished_.wait_until([](uint32_t left) { return left == 0; });
+    finish();
+    return true;
+  }
+
+  /// For a pool that has started no workers, and that only this thread uses.
+  void run_on_openmp(int64_t count, int chunks, RangeFunction function, const void* closure) {
+    deal(count, chunks, function, closure);
+    run_openmp_team(
+        [](void* pool, int index) {
+          auto& self = *static_cast<Pool*>(pool);
+          // The threads are the host's, so they get their own mode back.
+          const ScopedFloatMode mode(self.loop_.mode);
+          self.work(index);
+        },
+        this);
+    finish();
+  }
+
+  int size() const { return static_cast<int>(shares_.size()); }
+
+ private:
+  void deal(int64_t count, int chunks, RangeFunction function, const void* closure) {
+    const int threads = std::min(chunks, size());
     loop_ = {function, closure, count / chunks, count % chunks, float_mode()};
     threads_.store(threads, std::memory_order_relaxed);
     unfinished_.value.store(chunks, std::memory_order_relaxed);
@@ -155,16 +181,15 @@ class Pool {
                                   std::memory_order_release);
       if (index > 0) ++shares_[index].invitations.value;
     }
-    work(0);
-    unfinished_.wait_until([](uint32_t left) { return left == 0; });
+  }
+
+  void finish() {
     const std::exception_ptr error = std::exchange(error_, nullptr);
     failed_.store(false, std::memory_order_relaxed);
     taken_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
-    return true;
   }
 
- private:
   /// A thread may read this only while it holds a chunk, which keeps the loop from ending.
   struct Loop {
     RangeFunction function = nullptr;
@@ -236,6 +261,12 @@ Pool& pool() {
   return *fresh.release();
 }
 
+void borrow_threads(int threads, int64_t count, int chunks, RangeFunction function, const void* closure) {
+  thread_local std::unique_ptr<Pool> shares;
+  if (!shares || shares->size() != threads) shares = std::make_unique<Pool>(threads);
+  shares->run_on_openmp(count, chunks, function, closure);
+}
+
 }  // namespace
 
 int thread_count() {
@@ -245,11 +276,14 @@ int thread_count() {
 
 void parallel_for(int64_t count, int64_t grain, RangeFunction function, const void* closure) {
   if (count <= 0) return;
-  const int threads = thread_count();
+  const int borrowed = openmp_thread_count();
+  const int threads = borrowed > 0 ? borrowed : thread_count();
   const int64_t chunks = std::min<int64_t>(count / std::max<int64_t>(grain, 1), threads * kChunksPerThread);
   // Equal shares: three chunks on two threads would take as long as four.
   const int even = static_cast<int>(chunks > threads ? chunks - chunks % threads : chunks);
-  if (threads == 1 || even < 2 || !pool().run(count, even, function, closure)) function(closure, 0, count);
+  if (threads == 1 || even < 2) return function(closure, 0, count);
+  if (borrowed > 0) return borrow_threads(borrowed, count, even, function, closure);
+  if (!pool().run(count, even, function, closure)) function(closure, 0, count);
 }
 
 }  // namespace ferrule::runtime

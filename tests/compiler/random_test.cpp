@@ -110,7 +110,11 @@ std::string fault_in_run(const compiler::Executable& executable, const Example& 
 
 /// Empty where compiled code does what it should. Otherwise what went wrong.
 std::string fault(const Example& example, const std::vector<Tensor>& expected, const Options& options) try {
-  const compiler::Executable executable(compiler::compile(example.module, options), options);
+  ir::Module module = example.module;
+  for (int i = 0; i < example.arguments.size(); ++i) {
+    if (hash_of(example.arguments[i]) % 4 == 0) module.stable_parameters.push_back(i);
+  }
+  const compiler::Executable executable(compiler::compile(std::move(module), options), options);
   const std::string message = fault_in_run(executable, example, expected, true);
   return message.empty() ? fault_in_run(executable, example, expected, false) : message;
 } catch (const Error& error) {

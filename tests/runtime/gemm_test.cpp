@@ -24,7 +24,8 @@ void check_product(ElementType element, Isa isa, int64_t m, int64_t n, int64_t k
       parts[i] = static_cast<int>(random() % 7) - 3;
     return values;
   };
-  const GemmShape shape{element, m, n, k, layout(m, k), layout(k, n), layout(m, n)};
+  const GemmShape shape{
+      element, m, n, k, layout(m, k), layout(k, n), layout(m, n), random() % 2 == 0, random() % 2 == 0};
   const std::vector<T> a = matrix(m, k, shape.a);
   const std::vector<T> b = matrix(k, n, shape.b);
   std::vector<T> c = matrix(m, n, shape.c);
@@ -38,7 +39,9 @@ void check_product(ElementType element, Isa isa, int64_t m, int64_t n, int64_t k
       expected[i * shape.c.row + j * shape.c.column] = sum;
     }
   }
-  Gemm(shape, 1, isa).run(a.data(), b.data(), c.data());
+  Gemm gemm(shape, 1, isa);
+  gemm.pack_constant(a.data(), b.data());
+  gemm.run(a.data(), b.data(), c.data());
   EXPECT_TRUE(c == expected) << to_string(element) << " " << m << "x" << n << "x" << k << " on "
                              << static_cast<int>(isa);
 }

@@ -5,12 +5,12 @@
 #include <cstddef>
 #include <mutex>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
-#include <optional>
 
-#include "base/tensor.h"
+#include "base/type.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/weight_gradient.h"
+#include "runtime/interning.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -174,9 +174,7 @@ class Convolution final : public LibraryCall {
     const Layout& from = makes_weights() ? packed_layout_ : problem_.weights_layout;
     const Layout& to = makes_weights() ? problem_.weights_layout : packed_layout_;
     reorder_ = dnnl::reorder(dnnl::reorder::primitive_desc(engine(), from, engine(), to));
-    if (constant_weights && !makes_weights()) {
-      kept_weights_.emplace(Type{ElementType::U8, {static_cast<int64_t>(packed_layout_.get_size())}});
-    }
+    keeps_weights_ = constant_weights && !makes_weights();
   }
 
   void run(void* const* buffers) const override {
@@ -194,13 +192,19 @@ class Convolution final : public LibraryCall {
     PoolAdapter pool;
     const dnnl::stream stream = dnnl::threadpool_interop::make_stream(engine(), &pool);
     const Scratch scratchpad(scratchpad_layout_.get_size());
-    const Scratch packing(reorder_ && !kept_weights_ ? packed_layout_.get_size() : 0);
+    const auto packed_bytes = static_cast<int64_t>(packed_layout_.get_size());
+    const Scratch packing(reorder_ && !keeps_weights_ ? packed_bytes : 0);
     dnnl::memory plain(problem_.weights_layout, engine(), buffers[problem_.weights]);
-    dnnl::memory packed = plain;
-    if (reorder_) packed = {packed_layout_, engine(), kept_weights_ ? kept_weights_->data() : packing.data()};
+    dnnl::memory packed = reorder_ ? dnnl::memory(packed_layout_, engine(), packing.data()) : plain;
 
-    if (kept_weights_) {
-      std::call_once(packed_once_, [&] { reorder_.execute(stream, plain, packed); });
+    if (keeps_weights_) {
+      std::call_once(packed_once_, [&] {
+        auto storage = std::make_shared<Storage>(packed_bytes);
+        packed.set_data_handle(storage->data());
+        reorder_.execute(stream, plain, packed);
+        kept_weights_ = intern(std::move(storage), packed_bytes);
+      });
+      packed.set_data_handle(kept_weights_->data());
     } else if (reorder_ && !makes_weights()) {
       reorder_.execute(stream, plain, packed);
     }
@@ -221,7 +225,8 @@ class Convolution final : public LibraryCall {
   /// Between the call's layout of the weights and oneDNN's; empty where they agree.
   dnnl::reorder reorder_;
   /// Constant weights are packed by the first run.
-  mutable std::optional<Tensor> kept_weights_;
+  bool keeps_weights_ = false;
+  mutable std::shared_ptr<Storage> kept_weights_;
   mutable std::once_flag packed_once_;
 };
 

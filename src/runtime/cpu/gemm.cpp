@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 #include <utility>
 
 #include "base/type.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/interning.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -53,10 +55,13 @@ class Gemm::Tile {
         parts_(is_complex(shape_.element) ? 2 : 1),
         rows_(rows),
         columns_(columns * parts_),
-        width_(std::min<int64_t>(kernels_.vectors, ceil_div(columns_, kernels_.lanes)) * kernels_.lanes) {}
+        width_(gemm.kept_b_ ? gemm.panel_
+                            : std::min<int64_t>(kernels_.vectors, ceil_div(columns_, kernels_.lanes)) *
+                                  kernels_.lanes) {}
 
   void run(const T* a, const T* b, T* c) const {
-    const bool packs_b = gemm_.packs_b(rows_) || columns_ % kernels_.lanes != 0;
+    const bool kept = gemm_.kept_b_ != nullptr;
+    const bool packs_b = !kept && (gemm_.packs_b(rows_) || columns_ % kernels_.lanes != 0);
     // The extra vector keeps the rows of a out of each other's cache sets.
     const int64_t a_width = (ceil_div(gemm_.depth_ * parts_, kernels_.lanes) + 1) * kernels_.lanes;
     const int64_t a_size = gemm_.packs_a() ? kPackedRows * a_width : 0;
@@ -67,8 +72,8 @@ class Gemm::Tile {
       Block<T> block{};
       block.depth = std::min(gemm_.depth_, shape_.k - done) * parts_;
       block.accumulates = done > 0;
-      block.b = b + done * shape_.b.row * parts_;
-      block.b_stride = shape_.b.row;
+      block.b_stride = kept ? width_ : shape_.b.row;
+      block.b = b + done * block.b_stride * parts_;
       if (packs_b) {
         const Panels<T> panels{scratch.data<T>() + a_size, block.depth, columns_, width_};
         pack_b(block.b, panels);
@@ -86,7 +91,7 @@ class Gemm::Tile {
         }
         block.c_stride = shape_.c.row * parts_;
         block.c = c + row * block.c_stride;
-        multiply_rows(block, rows, packs_b ? block.depth : 1);
+        multiply_rows(block, rows, kept ? shape_.k : packs_b ? block.depth : 1);
       }
     }
   }
@@ -177,7 +182,7 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa) : shape_(shape), isa_
   if (direct <= cycles(1, 1)) transpose();
   // With few rows or few columns the other operand is read once, from memory, and long runs of it matter
   // most.
-  if (!packs_b(shape_.m) && shape_.n > panel_) set_depth(kStreamedRows);
+  if (!keeps_b() && !packs_b(shape_.m) && shape_.n > panel_) set_depth(kStreamedRows);
   if (!packs_a() && shape_.n <= lanes_) set_depth(4 * kDepthBytes / bytes);
   choose_tiles(batch);
 }
@@ -191,12 +196,35 @@ void Gemm::transpose() {
   std::swap(shape_.m, shape_.n);
   shape_.a = std::exchange(shape_.b, shape_.a.transposed()).transposed();
   shape_.c = shape_.c.transposed();
+  std::swap(shape_.constant_a, shape_.constant_b);
   transposed_ = !transposed_;
 }
 
 /// Few rows would not repay the copy.
 bool Gemm::packs_b(int64_t rows) const {
   return shape_.b.column != 1 || is_complex(shape_.element) || rows > 3 * kBlockRows;
+}
+
+/// Panels of a narrow operand would be mostly padding.
+bool Gemm::keeps_b() const { return shape_.constant_b && !is_complex(shape_.element) && shape_.n >= panel_; }
+
+void Gemm::pack_constant(const void* a, const void* b) {
+  if (!keeps_b()) return;
+  const int64_t panels = ceil_div(shape_.n, panel_);
+  const int64_t panel_bytes = shape_.k * panel_ * byte_width(shape_.element);
+  auto storage = std::make_shared<Storage>(panels * panel_bytes);
+  // Equal operands must give equal bytes.
+  std::memset(storage->data() + (panels - 1) * panel_bytes, 0, panel_bytes);
+  const auto pack_as = [&]<typename T>(T) {
+    parallel_for(panels, grain_for(panel_bytes / 4.0), [&](int64_t begin, int64_t end) {
+      const Panels<T> to{reinterpret_cast<T*>(storage->data() + begin * panel_bytes), shape_.k,
+                         std::min(end * panel_, shape_.n) - begin * panel_, panel_};
+      gemm_kernels<T>(isa_).pack(
+          static_cast<const T*>(transposed_ ? a : b) + begin * panel_ * shape_.b.column, shape_.b, &to);
+    });
+  };
+  shape_.element == ElementType::F32 ? pack_as(float{}) : pack_as(double{});
+  kept_b_ = intern(std::move(storage), panels * panel_bytes);
 }
 
 double Gemm::cycles(int64_t row_tiles, int64_t column_tiles) const {
@@ -209,7 +237,7 @@ double Gemm::cycles(int64_t row_tiles, int64_t column_tiles) const {
   };
   const double multiplying = rows * columns * k / lanes_ * (is_complex(shape_.element) ? 1 : 0.5);
   const double reading_a = rows * k * (packs_a() ? copy(shape_.a) : 2.0 / lanes_);
-  const double reading_b = columns * k * copy(shape_.b);
+  const double reading_b = columns * k * (keeps_b() ? 2.0 / lanes_ : copy(shape_.b));
   const double writing = shape_.c.column == 1 ? 0 : 3 * rows * columns * ceil_div(shape_.k, depth_);
   return multiplying + reading_a + reading_b + writing + 500;
 }
@@ -249,7 +277,8 @@ void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
   const auto run_as = [&]<typename T>(T) {
     Tile<T>(*this, rows, columns)
         .run(static_cast<const T*>(a) + row * shape_.a.row * parts,
-             static_cast<const T*>(b) + column * shape_.b.column * parts,
+             kept_b_ ? reinterpret_cast<const T*>(kept_b_->data()) + column * shape_.k
+                     : static_cast<const T*>(b) + column * shape_.b.column * parts,
              static_cast<T*>(c) + (row * shape_.c.row + column * shape_.c.column) * parts);
   };
   part_type(shape_.element) == ElementType::F32 ? run_as(float{}) : run_as(double{});

@@ -5,8 +5,11 @@
 // shape alone, so results do not depend on the number of threads.
 #pragma once
 
+#include <memory>
+
 #include "ferrule/element_type.h"
 #include "runtime/cpu/gemm_kernels.h"
+#include "runtime/storage.h"
 
 namespace ferrule::runtime::cpu {
 
@@ -19,6 +22,9 @@ struct GemmShape {
   Strides a;
   Strides b;
   Strides c;
+  /// Whether the operand has the same elements in every run.
+  bool constant_a = false;
+  bool constant_b = false;
 };
 
 class Gemm {
@@ -29,6 +35,8 @@ class Gemm {
   int64_t tile_count() const { return row_tiles_ * column_tiles_; }
   /// An estimate.
   double tile_cycles() const { return cycles(row_tiles_, column_tiles_); }
+  /// Copies a constant operand into panels for all later runs, where that helps. Call it once, before them.
+  void pack_constant(const void* a, const void* b);
   void run_tile(int64_t tile, const void* a, const void* b, void* c) const;
   /// Runs all tiles on the pool.
   void run(const void* a, const void* b, void* c) const;
@@ -44,6 +52,7 @@ class Gemm {
   double cycles(int64_t row_tiles, int64_t column_tiles) const;
   bool packs_a() const { return shape_.a.column != 1; }
   bool packs_b(int64_t rows) const;
+  bool keeps_b() const;
 
   GemmShape shape_;
   Isa isa_;
@@ -56,6 +65,8 @@ class Gemm {
   int64_t depth_ = 1;
   int64_t row_tiles_ = 1;
   int64_t column_tiles_ = 1;
+  /// All of b, in panels.
+  std::shared_ptr<Storage> kept_b_;
 };
 
 }  // namespace ferrule::runtime::cpu

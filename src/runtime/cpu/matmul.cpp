@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstddef>
+#include <mutex>
 #include <utility>
 
 #include "runtime/cpu/calls.h"
@@ -58,6 +59,10 @@ class Matmul final : public LibraryCall {
         grain_(grain_for(gemm_.tile_cycles())) {}
 
   void run(void* const* buffers) const override {
+    std::call_once(packed_once_, [&] {
+      gemm_.pack_constant(static_cast<std::byte*>(buffers[0]) + addressing_[0].offset * element_bytes_,
+                          static_cast<std::byte*>(buffers[1]) + addressing_[1].offset * element_bytes_);
+    });
     const int64_t tiles = gemm_.tile_count();
     parallel_for(count_ * tiles, grain_, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
@@ -80,7 +85,8 @@ class Matmul final : public LibraryCall {
   int64_t count_;
   int64_t element_bytes_;
   Addressing addressing_[3];
-  Gemm gemm_;
+  mutable Gemm gemm_;
+  mutable std::once_flag packed_once_;
   int64_t grain_;
 };
 
@@ -104,8 +110,15 @@ CallPointer make_matmul(const CallSpec& spec) {
   const Addressing c = read_addressing(spec, "c", spec.results[0], join(batch, {m, n}));
   require(covers(join(batch, {m, n}), c.strides, spec.results[0].size()), "the strides ", c.strides,
           " do not cover the result, which is ", spec.results[0]);
-  return std::make_unique<Matmul>(GemmShape{element, m, n, k, a.matrix(), b.matrix(), c.matrix()}, batch, a,
-                                  b, c);
+  const auto is_one_constant = [&](size_t operand, const Addressing& addressing) {
+    return operand < spec.constant_operands.size() && spec.constant_operands[operand] &&
+           std::all_of(
+               addressing.strides.begin(), addressing.strides.end() - 2,
+               [](int64_t stride) { return stride == 0; });
+  };
+  return std::make_unique<Matmul>(GemmShape{element, m, n, k, a.matrix(), b.matrix(), c.matrix(),
+                                            is_one_constant(0, a), is_one_constant(1, b)},
+                                  batch, a, b, c);
 }
 
 }  // namespace ferrule::runtime::cpu
