@@ -81,8 +81,6 @@ class FERRULE_API Buffer {
   std::shared_ptr<client::BufferState> state_;
 };
 
-using Arguments = std::span<const Buffer* const>;
-
 /// A program that has been started on one device.
 struct Execution {
   std::vector<Buffer> results;
@@ -104,19 +102,19 @@ class FERRULE_API Executable {
   Executable() = default;
 
   /// Starts the program on one device. It may still be running on return.
-  Execution execute(Arguments arguments, const ExecuteOptions& options = {}) const;
+  Execution execute(std::span<const Buffer* const> arguments, const ExecuteOptions& options = {}) const;
   Execution execute(std::initializer_list<const Buffer*> arguments,
                     const ExecuteOptions& options = {}) const {
-    return execute(Arguments(arguments), options);
+    return execute(std::span(arguments), options);
   }
   /// Starts it on all of `devices()`, with one list of arguments for each, in that order.
   std::vector<Execution> execute_on_all(const std::vector<std::vector<const Buffer*>>& arguments,
                                         const ExecuteOptions& options = {}) const;
   /// Executes, waits and reads, at less cost than doing so in turn. The tensors are distinct and writable.
-  std::vector<Tensor> run(Arguments arguments, const ExecuteOptions& options = {}) const;
+  std::vector<Tensor> run(std::span<const Buffer* const> arguments, const ExecuteOptions& options = {}) const;
   std::vector<Tensor> run(std::initializer_list<const Buffer*> arguments,
                           const ExecuteOptions& options = {}) const {
-    return run(Arguments(arguments), options);
+    return run(std::span(arguments), options);
   }
 
   const std::string& name() const;

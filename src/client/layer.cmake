@@ -1,1 +1,1 @@
-# Libraries and further targets of this layer.
+target_link_libraries(ferrule_client PRIVATE ${CMAKE_DL_LIBS})
