@@ -30,3 +30,13 @@ endfunction()
 ferrule_product(ferrule_command ferrule)
 ferrule_product(ferrule_torch_bridge ferrule_torch)
 ferrule_product(ferrule_jni_library ferrule_jni)
+
+# The interface only grows, but a minor version may still change the layout of its types.
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(ferrule-config-version.cmake COMPATIBILITY SameMinorVersion)
+
+# The products need their libraries beside them under private names, which install(TARGETS) cannot do.
+install(CODE "
+  set(ENV{FERRULE_ENV} \"$ENV{FERRULE_ENV}\")
+  execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"$ENV{FERRULE_ENV}/bin/python\"
+    \"${PROJECT_SOURCE_DIR}/tools/package.py\" install \"${PROJECT_BINARY_DIR}\" \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\")")

@@ -1,7 +1,8 @@
 """The PEP 517 backend behind `pip install`. It needs no compiler and no conda tool on the machine.
 
 The build group of environment.yml is installed into a temporary folder, unless FERRULE_ENV names an
-environment that ./dev has made.
+environment that ./dev has made. libferrule_torch.so is built for the PyTorch in FERRULE_TORCH_PREFIX or
+in that environment, and left out where there is none.
 """
 
 import asyncio
@@ -14,11 +15,13 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from bundle import Bundler
+from bundle import BRIDGE, Bundler
 from package import DIST_INFO, ROOT, STEM, metadata, write_metadata, write_wheel
 
+TARGETS = ("ferrule_pjrt_plugin", "ferrule_library", "ferrule_command", "ferrule_torch_bridge")
 SDIST = (
     "cmake",
+    "include",
     "python",
     "src",
     "tools",
@@ -43,7 +46,7 @@ async def install_toolchain(prefix: Path) -> None:
     await rattler.install(records, prefix)
 
 
-def compile_plugin(prefix: Path) -> Path:
+def compile_products(prefix: Path) -> Path:
     environment = {
         **os.environ,
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -52,12 +55,15 @@ def compile_plugin(prefix: Path) -> Path:
         "CCACHE_NOHASHDIR": "1",
     }
     jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
+    build = ROOT / "build-wheel"
+    # An earlier build may have been for another PyTorch.
+    Bundler(build, prefix).source(BRIDGE).unlink(missing_ok=True)
     for command in (
         ["cmake", "--preset", "wheel", "--fresh"],
-        ["ninja", "-C", "build-wheel", "-j", jobs, "ferrule_pjrt_plugin"],
+        ["ninja", "-C", str(build), "-j", jobs, *TARGETS],
     ):
         subprocess.run(command, cwd=ROOT, env=environment, check=True)
-    return ROOT / "build-wheel" / "libferrule_pjrt.so"
+    return build
 
 
 def build_wheel(
@@ -72,7 +78,7 @@ def build_wheel(
             prefix = Path(scratch) / "env"
             print("installing the compiler, LLVM and the other libraries", flush=True)
             asyncio.run(install_toolchain(prefix))
-        return write_wheel(Bundler(compile_plugin(prefix).parent, prefix), Path(wheel_directory)).name
+        return write_wheel(Bundler(compile_products(prefix), prefix), Path(wheel_directory)).name
 
 
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:

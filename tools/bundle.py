@@ -1,7 +1,7 @@
 """Lays out Ferrule's binaries in lib/ and bin/ of one folder, with everything that they need beyond glibc.
 
-The copies of others' libraries get private names. Hosts load other builds of the same libraries (an OpenMP build
-of oneDNN, or an older libstdc++), and of two with one name the first loaded wins.
+The copies of others' libraries get private names. Hosts load other builds of the same libraries (an
+OpenMP build of oneDNN, or an older libstdc++), and of two with one name the first loaded wins.
 """
 
 import dataclasses
@@ -17,9 +17,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 NEWEST_GLIBC = (2, 28)
-GLIBC_LIBRARY = re.compile(r"(ld-linux-.*|lib(c|m|dl|rt|pthread|util))\.so\.\d+")
-TORCH_LIBRARY = re.compile(r"lib(torch.*|c10)\.so")
-CXX_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
+HOST_LIBRARY = re.compile(
+    r"(ld-linux-.*|lib(c|m|dl|rt|pthread|util))\.so\.\d+|lib(ferrule.*|torch.*|c10)\.so"
+)
+# The newest version in the libgcc_s of a system with that glibc.
+NEWEST_LIBGCC = (7, 0)
 
 PLUGIN = "lib/libferrule_pjrt.so"
 LIBRARY = "lib/libferrule.so"
@@ -51,13 +53,15 @@ class Bundler:
     def _needed(self, binary: Path) -> dict[str, Path]:
         """The libraries of the environment that `binary` needs directly, and that must come with it."""
         names = self.tool("patchelf", "--print-needed", binary).split()
-        # What calls libtorch has to use the same C++ runtime as libtorch.
-        hosts = CXX_RUNTIME if any(map(TORCH_LIBRARY.fullmatch, names)) else ()
+        hosts = {name for name in names if HOST_LIBRARY.fullmatch(name)}
+        # An exception must meet one unwinder on its way, so the host's serves wherever it can.
+        if not self.versions_beyond(binary, "GCC", NEWEST_LIBGCC):
+            hosts.add("libgcc_s.so.1")
+        # What calls libtorch shares its C++ library.
+        if "libc10.so" in names:
+            hosts.add("libstdc++.so.6")
         return {
-            name: (self.prefix / "lib" / name).resolve(strict=True)
-            for name in names
-            if not (GLIBC_LIBRARY.fullmatch(name) or TORCH_LIBRARY.fullmatch(name))
-            and not (name.startswith("libferrule") or name in hosts)
+            name: (self.prefix / "lib" / name).resolve(strict=True) for name in names if name not in hosts
         }
 
     def dependencies(self, binary: Path) -> dict[str, Path]:
@@ -74,14 +78,17 @@ class Bundler:
             digest.update(self.private_name(*dependency).encode())
         return name.replace(".so", f"-ferrule-{digest.hexdigest()[:8]}.so", 1)
 
-    def bundle(self, product: str, folder: Path, strip: bool, torch: str = "") -> None:
-        """`torch` is where the bridge looks for libtorch. Dependencies already in `folder` are kept."""
+    def bundle(self, product: str, folder: Path, strip: bool) -> list[Path]:
+        """Returns the files written. Dependencies that are already in `folder` are kept."""
+        written = []
         for name, library in self.dependencies(self.source(product)).items():
             private = folder / "lib" / self.private_name(name, library)
             if not private.exists():
                 self.copy(library, private, "$ORIGIN", strip=True)
-        paths = {COMMAND: "$ORIGIN/../lib", BRIDGE: f"$ORIGIN:{torch}" if torch else "$ORIGIN"}
-        self.copy(self.source(product), folder / product, paths.get(product, "$ORIGIN"), strip)
+                written.append(private)
+        search_path = "$ORIGIN/../lib" if product == COMMAND else "$ORIGIN"
+        self.copy(self.source(product), folder / product, search_path, strip)
+        return [*written, folder / product]
 
     def copy(self, source: Path, target: Path, search_path: str, strip: bool) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -99,18 +106,29 @@ class Bundler:
         make_unique_symbols_ordinary(draft)
         draft.replace(target)
 
-    def check_glibc(self, library: Path) -> None:
-        needs = self.tool("llvm-readelf", "--version-info", library).partition("Version needs")[2]
-        for version in re.findall(r"Name: GLIBC_(\S+)", needs):
-            if not version[0].isdigit() or tuple(map(int, version.split(".")))[:2] > NEWEST_GLIBC:
-                raise RuntimeError(f"{library.name} needs GLIBC_{version}, which glibc 2.28 lacks")
+    def versions_beyond(self, binary: Path, family: str, newest: tuple[int, int]) -> list[str]:
+        """The symbol versions that `binary` needs, such as GLIBC_2.34, that are newer than `newest`."""
+        needs = self.tool("llvm-readelf", "--version-info", binary).partition("Version needs")[2]
+        return [
+            f"{family}_{version}"
+            for version in re.findall(rf"Name: {family}_(\S+)", needs)
+            if not version[0].isdigit() or tuple(map(int, version.split(".")))[:2] > newest
+        ]
 
-    def licences(self, library: Path, static: tuple[str, ...]) -> dict[str, bytes]:
-        """The notices of the packages that `library` loads and of the `static` ones, by file name."""
+    def check_glibc(self, binary: Path) -> None:
+        if versions := self.versions_beyond(binary, "GLIBC", NEWEST_GLIBC):
+            raise RuntimeError(f"{binary.name} needs {versions[0]}, which glibc 2.28 lacks")
+
+    def licences(self, products: Iterable[str], static: tuple[str, ...]) -> dict[str, bytes]:
+        """The notices of the packages that `products` load and of the `static` ones, by file name."""
         prefix = self.prefix.resolve()
-        bundled = {str(path.relative_to(prefix)) for path in self.dependencies(library).values()}
+        bundled = {
+            str(path.relative_to(prefix))
+            for product in products
+            for path in self.dependencies(self.source(product)).values()
+        }
         notices: dict[str, bytes] = {}
-        summary = ["The wheel holds code from these conda-forge packages.", ""]
+        summary = ["Ferrule's binaries hold code from these conda-forge packages.", ""]
         for path in sorted((prefix / "conda-meta").glob("*.json")):
             package = json.loads(path.read_text())
             if package["name"] not in static and bundled.isdisjoint(package["files"]):
