@@ -31,8 +31,6 @@ const OpenMp* openmp() {
 }
 
 thread_local bool uses_openmp = false;
-/// So that a loop inside a loop runs on its caller, also where the team has one thread.
-thread_local bool in_team = false;
 
 }  // namespace
 
@@ -41,7 +39,6 @@ ScopedOpenMp::ScopedOpenMp(bool wanted) : previous_(std::exchange(uses_openmp, w
 ScopedOpenMp::~ScopedOpenMp() { uses_openmp = previous_; }
 
 int openmp_thread_count() {
-  if (in_team) return 1;
   if (!uses_openmp) return 0;
   return openmp()->in_parallel() ? 1 : openmp()->max_threads();
 }
@@ -51,9 +48,8 @@ void run_openmp_team(void (*member)(void* closure, int index), void* closure) {
   openmp()->parallel(
       [](void* data) {
         const auto& [function, argument] = *static_cast<decltype(work)*>(data);
-        in_team = true;
+
         function(argument, openmp()->thread_number());
-        in_team = false;
       },
       &work, 0, 0);
 }

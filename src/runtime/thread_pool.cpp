@@ -162,6 +162,7 @@ class Pool {
           auto& self = *static_cast<Pool*>(pool);
           // The threads are the host's, so they get their own mode back.
           const ScopedFloatMode mode(self.loop_.mode);
+          const ScopedSerial nested_loops;
           self.work(index);
         },
         this);
@@ -249,6 +250,7 @@ class Pool {
 };
 
 std::atomic<Pool*> the_pool = nullptr;
+thread_local bool runs_alone = false;
 
 Pool& pool() {
   Pool* existing = the_pool.load(std::memory_order_acquire);
@@ -269,6 +271,10 @@ void borrow_threads(int threads, int64_t count, int chunks, RangeFunction functi
 
 }  // namespace
 
+ScopedSerial::ScopedSerial(bool serial) : previous_(std::exchange(runs_alone, runs_alone || serial)) {}
+
+ScopedSerial::~ScopedSerial() { runs_alone = previous_; }
+
 int thread_count() {
   static const int count = choose_thread_count();
   return count;
@@ -281,7 +287,7 @@ void parallel_for(int64_t count, int64_t grain, RangeFunction function, const vo
   const int64_t chunks = std::min<int64_t>(count / std::max<int64_t>(grain, 1), threads * kChunksPerThread);
   // Equal shares: three chunks on two threads would take as long as four.
   const int even = static_cast<int>(chunks > threads ? chunks - chunks % threads : chunks);
-  if (threads == 1 || even < 2) return function(closure, 0, count);
+  if (threads == 1 || even < 2 || runs_alone) return function(closure, 0, count);
   if (borrowed > 0) return borrow_threads(borrowed, count, even, function, closure);
   if (!pool().run(count, even, function, closure)) function(closure, 0, count);
 }

@@ -8,6 +8,18 @@ namespace ferrule::runtime {
 /// How many threads work on a parallel loop, the caller included.
 int thread_count();
 
+/// Makes this thread run its parallel loops alone for the length of a scope.
+class ScopedSerial {
+ public:
+  explicit ScopedSerial(bool serial = true);
+  ScopedSerial(const ScopedSerial&) = delete;
+  ScopedSerial& operator=(const ScopedSerial&) = delete;
+  ~ScopedSerial();
+
+ private:
+  bool previous_;
+};
+
 using RangeFunction = void (*)(const void* closure, int64_t begin, int64_t end);
 
 /// Covers [0, count) with calls of `function`, each of at least `grain` iterations where that many remain.

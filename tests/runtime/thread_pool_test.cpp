@@ -99,5 +99,12 @@ TEST(ThreadPool, StartsAgainInAForkedChild) {
 }
 #endif
 
+TEST(ThreadPool, ASerialScopeKeepsLoopsOnItsThread) {
+  const ScopedSerial serial;
+  std::vector<std::pair<int64_t, int64_t>> calls;
+  parallel_for(1000, 1, [&](int64_t begin, int64_t end) { calls.emplace_back(begin, end); });
+  EXPECT_EQ(calls, (std::vector<std::pair<int64_t, int64_t>>{{0, 1000}}));
+}
+
 }  // namespace
 }  // namespace ferrule::runtime

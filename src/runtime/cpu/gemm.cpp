@@ -80,6 +80,12 @@ class Gemm::Tile {
         block.b = panels.data;
         block.b_stride = width_;
       }
+      // Kept panels come from memory, so the rows of blocks share out the fetching of the next pass. After
+      // the last, that is the first of the tile to the right.
+      const T* next = done + block.depth < shape_.k ? block.b + block.depth * width_
+                                                    : b + ceil_div(columns_, width_) * width_ * shape_.k;
+      const int64_t ahead_step =
+          kept ? std::min<int64_t>(kCacheLine, ceil_div(width_ * sizeof(T), ceil_div(rows_, kBlockRows))) : 0;
       for (int64_t row = 0; row < rows_; row += kPackedRows) {
         const int64_t rows = std::min(kPackedRows, rows_ - row);
         block.a = a + (row * shape_.a.row + done * shape_.a.column) * parts_;
@@ -91,6 +97,9 @@ class Gemm::Tile {
         }
         block.c_stride = shape_.c.row * parts_;
         block.c = c + row * block.c_stride;
+        block.ahead_step = ahead_step;
+        block.ahead =
+            reinterpret_cast<const char*>(kept ? next : a) + row / kBlockRows * block.depth * ahead_step;
         multiply_rows(block, rows, kept ? shape_.k : packs_b ? block.depth : 1);
       }
     }
@@ -135,6 +144,9 @@ class Gemm::Tile {
         const int vectors = static_cast<int>(columns + lanes - 1) >> std::countr_zero<uint64_t>(lanes);
         const auto multiply = kernels_.multiply[block_rows - 1][vectors - 1];
         block.b = first.b + j * b_step;
+        if (block.ahead_step > 0)
+          block.ahead =
+              first.ahead + j * b_step * sizeof(T) + i / kBlockRows * block.depth * block.ahead_step;
         block.c = first.c + i * first.c_stride + j * shape_.c.column;
         if (shape_.c.column == 1 && columns == vectors * lanes) {
           multiply(&block);
@@ -149,7 +161,8 @@ class Gemm::Tile {
   void multiply_ragged(void (*multiply)(const Block<T>*), const Block<T>& block, int64_t rows,
                        int64_t columns) const {
     alignas(64) T sums[kBlockRows * kMaxBlockVectors * (Avx512::kVectorBytes / sizeof(T))];
-    const Block<T> local{block.depth, block.a, block.a_stride, block.b, block.b_stride, sums, width_, false};
+    const Block<T> local{block.depth, block.a, block.a_stride, block.b,     block.b_stride,
+                         sums,        width_,  false,          block.ahead, block.ahead_step};
     multiply(&local);
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) {
@@ -248,7 +261,9 @@ void Gemm::choose_tiles(int64_t batch) {
   const int64_t panels = ceil_div(shape_.n, panel_);
   const int64_t panel_bytes =
       depth_ * panel_ * byte_width(shape_.element) * (is_complex(shape_.element) ? 2 : 1);
-  const int64_t fewest = ceil_div(panels, std::max<int64_t>(1, panel_budget() / panel_bytes));
+  // Kept panels share the cache with those that are being fetched.
+  const int64_t budget = panel_budget() / (keeps_b() ? 2 : 1);
+  const int64_t fewest = ceil_div(panels, std::max<int64_t>(1, budget / panel_bytes));
   double best = std::numeric_limits<double>::infinity();
   for (int64_t columns = fewest; columns <= std::min(panels, fewest + 4 * threads); ++columns) {
     for (const int64_t rounds : {0, 1, 2, 4, 8}) {

@@ -7,7 +7,6 @@
 namespace ferrule::runtime::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
 /// How many rows ahead of their use strided data are fetched.
 constexpr int kPrefetchRows = 8;
 
@@ -30,9 +29,8 @@ struct Multiply {
     }
     const T* a = block.a;
     const T* b = block.b;
-    const T* const end = a + block.depth;
-#pragma GCC unroll 2
-    for (; a != end; ++a, b += block.b_stride) {
+
+    const auto step = [&]() __attribute__((always_inline)) {
       Vector row[Vectors];
 #pragma GCC unroll 8
       for (int j = 0; j < Vectors; ++j) {
@@ -44,6 +42,16 @@ struct Multiply {
 #pragma GCC unroll 8
         for (int j = 0; j < Vectors; ++j) sums[i][j] += a[i * block.a_stride] * row[j];
       }
+      ++a;
+      b += block.b_stride;
+    };
+    if (block.depth % 2 != 0) step();
+    const char* ahead = block.ahead;
+    for (int64_t pairs = block.depth / 2; pairs > 0; --pairs, ahead += 2 * block.ahead_step) {
+      __builtin_prefetch(ahead, 0, 2);
+      step();
+      __builtin_prefetch(ahead + block.ahead_step, 0, 2);
+      step();
     }
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {

@@ -28,6 +28,10 @@ struct Block {
   int64_t c_stride;
   /// Whether the product is added to c, rather than stored.
   bool accumulates;
+  /// Memory that a later block needs. Each step fetches a line of it into the level-2 cache, and moves on by
+  /// this many bytes.
+  const char* ahead = nullptr;
+  int64_t ahead_step = 0;
 };
 
 /// A matrix cut into panels of `width` columns, each row-major, one after another. The last is filled with
@@ -44,6 +48,7 @@ struct Panels {
   }
 };
 
+inline constexpr int kCacheLine = 64;
 inline constexpr int kBlockRows = 6;
 inline constexpr int kMaxBlockVectors = 4;
 
