@@ -1,4 +1,5 @@
 // The plugin's function table.
+#include "compiler/version.h"
 #include "pjrt/entry.h"
 #include "stablehlo/read.h"
 
@@ -11,6 +12,13 @@ NamedValue version_attribute(std::string_view name, const int64_t (&version)[3])
   NamedValue value{{sizeof value}, text(name), NamedValue::Type::Integers};
   value.integers = version;
   value.size = std::size(version);
+  return value;
+}
+
+NamedValue text_attribute(std::string_view name, std::string_view contents) {
+  NamedValue value{{sizeof value}, text(name), NamedValue::Type::String};
+  value.string = contents.data();
+  value.size = contents.size();
   return value;
 }
 
@@ -33,7 +41,8 @@ Api make_api() {
     // Hosts write the lower of their own version and the current one.
     static const NamedValue attributes[] = {
         version_attribute("stablehlo_current_version", stablehlo::kVersion),
-        version_attribute("stablehlo_minimum_version", kOldestStablehlo)};
+        version_attribute("stablehlo_minimum_version", kOldestStablehlo),
+        text_attribute("ferrule_version", compiler::version())};
     args.result = {attributes, std::size(attributes)};
   });
   define_error_functions(api);
