@@ -17,6 +17,9 @@ struct Strided {
   /// The elements as they lie in memory: its axis i is the tensor's axis order[i].
   Tensor memory;
   Dims order;
+  /// Whether PyTorch's tensor is this very array, from the start of its storage, and not one with gaps or an
+  /// offset. Only then can `as_strided`, `stride` and their kin be compiled.
+  bool is_whole = false;
 };
 
 /// What enters or leaves a segment. A list or tuple only enters, as a snapshot.
@@ -56,7 +59,7 @@ struct Conversion {
   std::vector<Parameter> parameters;
   std::vector<Result> results;
   /// The numbers among the leaves whose values the module depends on. It serves any arguments that agree
-  /// on these, on strings, on the kinds of all values and on the types and orders of tensors.
+  /// on these, on strings, on the kinds of all values and on the types, orders and wholeness of tensors.
   Dims numbers_read;
   /// The errors that depend on data, such as an index out of range. Unless there are none, the module has one
   /// more result, the last: an i32 of rank 0, which is 0 or one more than the position here of a check that
