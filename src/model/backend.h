@@ -7,33 +7,20 @@
 // min(a, ...) and max(a, ...). A constraint joins two with == != <= >= < or >.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/json.h"
 #include "ferrule/model.h"
+#include "model/bytes.h"
 
 namespace ferrule::model {
 
-/// Bytes that stay valid and unchanged for as long as `owner` lives.
-struct Bytes {
-  std::string_view view;
-  std::shared_ptr<const void> owner;
-
-  /// Owns the string.
-  static Bytes of(std::string text);
-  static Bytes of(const Tensor& tensor);
-  /// Throws DataLoss unless the bytes are as many as the type needs. Shares them if they are aligned.
-  Tensor as_tensor(Type type) const;
-};
-
 /// Arguments that fit a signature.
 struct Arguments {
-  /// Each has exactly its spec's type, down to the types of empty lists. Only `specialise` meets
-  /// placeholders.
+  /// Each has exactly its spec's type, down to the types of empty lists unless the spec says Any. Only
+  /// `specialise` meets placeholders.
   std::span<const Value* const> leaves;
   /// One for each of the signature's symbols.
   std::span<const int64_t> sizes;
