@@ -122,6 +122,8 @@ struct Attributes {
   Literal literal;
   /// For ops that define no meaning for it, the importer's own number, which rewrites keep.
   int64_t index = -1;
+  /// Unless this is empty, the importer keeps the op on the host, for this reason.
+  std::string host_reason;
 };
 
 struct HostDialect {

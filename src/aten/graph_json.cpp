@@ -7,7 +7,7 @@
 //   OP       {"op": "call", "operands": [VALUE...], "results": [TYPE...], "regions": [REGION...],
 //             "name": "aten::add.Tensor", "arguments": ["self", "other"], "literal": LITERAL, "index": -1,
 //             "aliasing": {"written": [0], "sources": [[0]], "side_effects": false},
-//             "modules": [["encoder.0", "torch.nn.Linear"]...], "location": "model.py:12"}
+//             "modules": [["encoder.0", "torch.nn.Linear"]...], "location": "model.py:12", "host_reason": ""}
 //            "op" is one of constant, undef, weight, call, make_list, make_tuple, make_dict, unpack, if,
 //            loop, while, raise and segment.
 //   TYPE     {"kind": "Tensor", "members": [TYPE...], "element": "f32", "dims": [-1, 3], "order": [0, 1]}, or
@@ -92,6 +92,7 @@ Json write_region(const Region& region) {
     add_unless_empty(object, "modules", map_to_json(attributes.modules, [](const auto& module) {
                        return Json(Json::Array{module.first, module.second});
                      }));
+    if (!attributes.host_reason.empty()) object.emplace_back("host_reason", attributes.host_reason);
     if (op.location) object.emplace_back("location", *op.location);
     add_unless_empty(object, "regions", map_to_json(op.regions, write_region));
     return Json(std::move(object));
@@ -164,6 +165,7 @@ Attributes read_attributes(const Json& json) {
     attributes.modules.emplace_back(module.at(0).text(), module.at(1).text());
   if (const Json* literal = member(json, "literal")) attributes.literal = read_literal(*literal);
   if (const Json* index = member(json, "index")) attributes.index = index->integer();
+  if (const Json* reason = member(json, "host_reason")) attributes.host_reason = reason->text();
   return attributes;
 }
 
