@@ -102,9 +102,13 @@ std::shared_ptr<Device::Queue> Device::queue() {
 }
 
 void Device::submit(const std::vector<EventPtr>& after, std::function<void()> task) {
+  on_all_ready(after, [slot = reserve(), task = std::move(task)]() mutable { slot(std::move(task)); });
+}
+
+Device::Slot Device::reserve() {
   std::shared_ptr<Queue> target = queue();
   target->admit();
-  on_all_ready(after, [target, task = std::move(task)]() mutable { target->push(std::move(task)); });
+  return [target = std::move(target)](std::function<void()> task) { target->push(std::move(task)); };
 }
 
 EventPtr Device::last_effect() {

@@ -21,6 +21,11 @@ class Device {
   /// memory with the results of queued work, this waits while the device is far behind.
   void submit(const std::vector<EventPtr>& after, std::function<void()> task);
 
+  /// Queues a task at once. It must be called exactly once.
+  using Slot = std::function<void(std::function<void()> task)>;
+  /// The two halves of `submit`: this one waits while the device is far behind, and the slot never does.
+  Slot reserve();
+
   /// Puts work with effects in order: returns the event that the previous call passed.
   EventPtr order_effects(EventPtr done);
   EventPtr last_effect();

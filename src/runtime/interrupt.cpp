@@ -91,7 +91,7 @@ class Runs {
     bool any = false;
     for (Run* run : runs_) {
       if (!chosen(*run)) continue;
-      std::atomic_ref(run->interrupted_).store(1, std::memory_order_relaxed);
+      run->interrupt();
       any = true;
     }
     return any;
@@ -120,6 +120,12 @@ class Runs {
 Run::Run(bool calls_host) : calls_host_(calls_host) { Runs::instance().add(this); }
 
 Run::~Run() { Runs::instance().remove(this); }
+
+bool Run::is_interrupted() const {
+  return std::atomic_ref(interrupted_).load(std::memory_order_relaxed) != 0;
+}
+
+void Run::interrupt() { std::atomic_ref(interrupted_).store(1, std::memory_order_relaxed); }
 
 void interrupt_runs_on(std::thread::id thread) { Runs::instance().interrupt_on(thread); }
 

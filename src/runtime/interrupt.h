@@ -19,11 +19,13 @@ class Run {
 
   /// Zero until the run is interrupted.
   const int32_t* interrupted() const { return &interrupted_; }
+  bool is_interrupted() const;
+  void interrupt();
 
  private:
   friend class Runs;
 
-  int32_t interrupted_ = 0;
+  mutable int32_t interrupted_ = 0;
   bool calls_host_;
   int64_t sigints_at_start_ = 0;
   std::thread::id thread_ = std::this_thread::get_id();
