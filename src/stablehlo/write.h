@@ -8,7 +8,7 @@
 namespace ferrule::stablehlo {
 
 /// The module must be valid. Constants are exact; locations, donations and stable parameters are kept.
-/// Throws Unimplemented for an op that only Ferrule's own passes make, such as a library call.
+/// Throws Unimplemented for an op that involves several devices.
 std::string write(const ir::Module& module);
 
 }  // namespace ferrule::stablehlo
