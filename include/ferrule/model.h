@@ -79,7 +79,7 @@ class FERRULE_API Method {
   const Signature& signature() const;
 
   /// Compiles on first meeting a shape. Tensors are read in place and not kept; one is changed only by a
-  /// PyTorch model that writes to that argument.
+  /// PyTorch model that writes to that argument. Tensors in the result never share memory with the model.
   Value call(std::span<const Value> arguments, const Keywords& keywords = {}) const;
   Value call(std::initializer_list<Value> arguments, const Keywords& keywords = {}) const {
     return call(std::span(arguments.begin(), arguments.size()), keywords);

@@ -3,8 +3,8 @@
 // A back end sees values as leaves: the places of a Spec that have neither `items` nor a `constant`, depth
 // first, in the order of the signature. A parameter that has only a type, as in TorchScript, is one leaf.
 //
-// Expressions in a signature are made of integers, symbols, + - * ^, parentheses, floordiv(a, b), mod(a, b),
-// min(a, ...) and max(a, ...). A constraint joins two with == != <= >= < or >.
+// Expressions in a signature are made of integers, symbols, + - * // % ^ **, parentheses, floordiv(a, b),
+// mod(a, b), min(a, ...) and max(a, ...). A constraint joins two with == != <= >= < or >.
 #pragma once
 
 #include <span>

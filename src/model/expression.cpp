@@ -37,8 +37,7 @@ class Expression::Parser {
     static constexpr Spelling kComparisons[] = {{"==", Equal},   {"!=", Unequal}, {"<=", AtMost},
                                                 {">=", AtLeast}, {"<", Less},     {">", Greater}};
     const int64_t left = sum();
-    const auto* found = std::ranges::find_if(kComparisons, [&](const Spelling& s) { return take(s.first); });
-    if (found != std::end(kComparisons)) add(found->second, left, sum());
+    if (const std::optional<Operation> operation = take(kComparisons)) add(*operation, left, sum());
     skip_spaces();
     if (!rest_.empty()) refuse();
   }
@@ -61,25 +60,27 @@ class Expression::Parser {
     rest_.remove_prefix(word.size());
     return true;
   }
+  std::optional<Operation> take(std::span<const Spelling> choices) {
+    for (const auto& [word, operation] : choices) {
+      if (take(word)) return operation;
+    }
+    return std::nullopt;
+  }
   int64_t add(Operation operation, int64_t left, int64_t right = 0) {
     result_.steps_.push_back({operation, left, right});
     return std::ssize(result_.steps_) - 1;
   }
 
   int64_t sum() {
-    for (int64_t left = product();;) {
-      if (take("+")) {
-        left = add(Add, left, product());
-      } else if (take("-")) {
-        left = add(Subtract, left, product());
-      } else {
-        return left;
-      }
-    }
+    static constexpr Spelling kSums[] = {{"+", Add}, {"-", Subtract}};
+    int64_t left = product();
+    while (const std::optional<Operation> operation = take(kSums)) left = add(*operation, left, product());
+    return left;
   }
   int64_t product() {
+    static constexpr Spelling kProducts[] = {{"*", Multiply}, {"//", FloorDivide}, {"%", Modulo}};
     int64_t left = factor();
-    while (take("*")) left = add(Multiply, left, factor());
+    while (const std::optional<Operation> operation = take(kProducts)) left = add(*operation, left, factor());
     return left;
   }
   int64_t factor() {
@@ -87,7 +88,7 @@ class Expression::Parser {
     const bool is_negated = take("-");
     int64_t value = is_negated ? factor() : atom();
     if (is_negated) value = add(Subtract, add(Constant, 0), value);
-    if (take("^")) value = add(Power, value, factor());
+    if (take("^") || take("**")) value = add(Power, value, factor());
     --depth_;
     return value;
   }

@@ -1,0 +1,165 @@
+#include "ferrule/model.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "base/error.h"
+#include "client/plugin.h"
+#include "model/binder.h"
+#include "model/formats.h"
+#include "model/package.h"
+#include "model/signatures.h"
+
+namespace ferrule {
+
+class model::Loaded {
+ public:
+  Loaded(const Bytes& file, const LoadOptions& options) : opened_(open_model(file, options)) {
+    for (Signature& signature : backend().signatures()) binders_.emplace_back(std::move(signature));
+    if (binders_.empty()) fail(Code::InvalidArgument, "the model has no method");
+  }
+
+  Model::Format format() const { return opened_.format; }
+  Backend& backend() const { return *opened_.backend; }
+  /// One for each method.
+  const std::deque<Binder>& binders() const { return binders_; }
+
+  std::optional<size_t> find(std::string_view name) const {
+    for (size_t i = 0; i < binders_.size(); ++i) {
+      if (binders_[i].signature().name == name) return i;
+    }
+    return std::nullopt;
+  }
+
+  Specialised specialise(size_t method, std::span<const Value> arguments, const Keywords& keywords,
+                         Backend::Goal goal) const {
+    const Bound bound = binders_[method].bind(arguments, keywords);
+    return backend().specialise(method, {bound.leaves, bound.sizes}, goal);
+  }
+
+ private:
+  Opened opened_;
+  std::deque<Binder> binders_;
+};
+
+namespace {
+
+/// Lets only an Error out.
+template <typename Action>
+auto guarded(const Action& action) {
+  try {
+    return action();
+  } catch (const Error&) {
+    throw;
+  } catch (...) {
+    throw current_error();
+  }
+}
+
+/// A wrong plugin shows when a model is loaded, although only its first call needs a client.
+void check_plugin(const LoadOptions& options) {
+  if (!options.plugin.empty()) client::Plugin::load(options.plugin);
+}
+
+Value nested(const Signature& signature, std::span<Value> leaves) {
+  return model::nest(signature.result, leaves);
+}
+
+}  // namespace
+
+Method::Method(std::shared_ptr<model::Loaded> loaded, size_t index)
+    : loaded_(std::move(loaded)), index_(index) {}
+
+const Signature& Method::signature() const { return loaded_->binders()[index_].signature(); }
+
+Value Method::call(std::span<const Value> arguments, const Keywords& keywords) const {
+  return guarded([&] {
+    const model::Binder& binder = loaded_->binders()[index_];
+    const model::Bound bound = binder.bind(arguments, keywords);
+    binder.require_data(bound);
+    std::vector<Value> leaves = loaded_->backend().call(index_, {bound.leaves, bound.sizes});
+    return nested(binder.signature(), leaves);
+  });
+}
+
+Spec Method::compile(const std::vector<Value>& arguments, const Keywords& keywords) const {
+  return guarded([&] {
+    std::vector<Value> leaves =
+        loaded_->specialise(index_, arguments, keywords, model::Backend::Goal::Compile).results;
+    return leaves.empty() ? signature().result : model::spec_of(nested(signature(), leaves));
+  });
+}
+
+std::string Method::stablehlo(const std::vector<Value>& arguments, const Keywords& keywords) const {
+  return guarded([&] {
+    return loaded_->specialise(index_, arguments, keywords, model::Backend::Goal::Print).stablehlo;
+  });
+}
+
+Model::Model(const std::shared_ptr<model::Loaded>& loaded)
+    : Method(loaded, loaded->find("forward").value_or(loaded->find("main").value_or(0))) {}
+
+Model Model::load(const std::string& path, const LoadOptions& options) {
+  const model::Bytes file = guarded([&] {
+    check_plugin(options);
+    return model::read_file(path, options.max_bytes);
+  });
+  try {
+    return Model(std::make_shared<model::Loaded>(file, options));
+  } catch (...) {
+    const Error error = current_error();
+    fail(error.code(), path, ": ", error.what());
+  }
+}
+
+Model Model::from_bytes(std::span<const std::byte> bytes, const LoadOptions& options) {
+  if (std::ssize(bytes) > options.max_bytes)
+    fail(Code::ResourceExhausted, "the model is larger than the limit of ", options.max_bytes, " bytes");
+  return guarded([&] {
+    check_plugin(options);
+    const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    return Model(std::make_shared<model::Loaded>(model::Bytes::copy_of(view), options));
+  });
+}
+
+Model::Format Model::format() const { return loaded_->format(); }
+
+bool Model::needs_libtorch() const { return loaded_->backend().needs_libtorch(); }
+
+std::vector<Method> Model::methods() const {
+  std::vector<Method> methods;
+  for (size_t i = 0; i < loaded_->binders().size(); ++i) methods.push_back({loaded_, i});
+  return methods;
+}
+
+Method Model::method(std::string_view name) const {
+  if (const std::optional<size_t> index = loaded_->find(name)) return {loaded_, *index};
+  std::vector<std::string> names;
+  for (const model::Binder& binder : loaded_->binders()) names.push_back(binder.signature().name);
+  fail(Code::NotFound, "the model has no method \"", name, "\"; it has ", names);
+}
+
+Report Model::report() const {
+  return guarded([&] { return loaded_->backend().report(); });
+}
+
+void Model::save(const std::string& path) const {
+  guarded([&] {
+    model::Package package{.needs_libtorch = needs_libtorch(), .saved = loaded_->backend().save()};
+    for (const model::Binder& binder : loaded_->binders()) package.signatures.push_back(binder.signature());
+    model::write_package(path, package);
+  });
+}
+
+const char* to_string(Model::Format format) {
+  switch (format) {
+    case Model::Format::StableHlo: return "StableHLO";
+    case Model::Format::JaxExport: return "jax.export";
+    case Model::Format::TorchExport: return "torch.export";
+    case Model::Format::TorchScript: return "TorchScript";
+    case Model::Format::Package: return "Ferrule package";
+  }
+  return "unknown";
+}
+
+}  // namespace ferrule
