@@ -22,7 +22,7 @@ struct Report {
 
   /// A value that enters or leaves a segment.
   struct Boundary {
-    /// Such as "%7", unique within its region.
+    /// Such as "%7", unique within its program.
     std::string value;
     std::string type;
     /// The name of the op that makes it, or "parameter".
