@@ -1,0 +1,298 @@
+// The PyTorch policy of the partitioner. Segments are pure and return new tensors, so an op stays on the host
+// if it writes, or if anyone could tell its result from a copy.
+#include "aten/partition.h"
+
+#include <algorithm>
+
+#include "aten/convert.h"
+#include "aten/names.h"
+#include "aten/policy/aliases.h"
+#include "aten/policy/forced.h"
+#include "aten/policy/rewrites.h"
+#include "partition/partition.h"
+
+namespace ferrule::aten {
+namespace {
+
+using partition::Crossing;
+using partition::Node;
+using partition::Report;
+using enum Type::Kind;
+
+// The cost model, in microseconds. They are estimates of PyTorch's cost of dispatching an op and of ours of
+// calling a segment, which make one light op not worth a segment, and two worth it.
+constexpr double kViewGain = 1;
+constexpr double kLightGain = 2;
+constexpr double kHeavyGain = 10;
+constexpr double kLaunchCost = 1.7;
+constexpr double kSetupCost = 1;
+constexpr double kCrossingCost = 0.2;
+constexpr double kBytesPerMicrosecond = 10000;
+
+constexpr size_t kMostOffendersListed = 50;
+
+bool is_number(const Type& type) {
+  return type.kind == Bool || type.kind == Int || type.kind == Float || type.kind == Number;
+}
+bool can_leave(const Type& type) { return type.kind == Tensor || is_number(type); }
+
+bool can_enter(const Type& type) {
+  if (type.kind == Optional || type.kind == List || type.kind == Tuple)
+    return (type.kind == Tuple || !type.members.empty()) && std::ranges::all_of(type.members, can_enter);
+  return can_leave(type) || type.kind == None || type.kind == String || type.kind == Device;
+}
+
+int64_t static_bytes(const Type& type) {
+  if (is_number(type)) return type.kind == Bool ? 1 : 8;
+  if (type.kind == None || type.kind == Device) return 0;
+  if (type.kind != Tensor || !type.element || !type.dims) return -1;
+  int64_t bytes = byte_width(*type.element);
+  for (int64_t extent : *type.dims) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) return -1;
+  }
+  return bytes;
+}
+
+/// Also of an in-place operator, as if it were functional.
+std::string why_no_converter(const Region& region, const Op& call) {
+  if (!can_be_functional(region, call)) return why_unsupported(region, call);
+  Op functional = call;
+  functional.attributes.name = functional_name(call.attributes.name);
+  return why_unsupported(region, functional);
+}
+
+class HostPolicy final : public partition::Policy<HostDialect> {
+ public:
+  HostPolicy(const Program& program, const Forced& forced, bool sees_aliasing)
+      : aliases_(program), forced_(forced), sees_aliasing_(sees_aliasing) {}
+
+  Node assess(const Region& region, const Op& op) const override {
+    Node node{.name = name_of(op), .effects = effects_of(region, op), .is_bookkeeping = true};
+    switch (op.opcode) {
+      case Opcode::Constant:
+      case Opcode::Undef:
+      case Opcode::Weight:
+      case Opcode::MakeList:
+      case Opcode::MakeTuple:
+        node.is_remade = is_same_each_time(region, op);
+        node.is_notable = op.opcode == Opcode::Undef;
+        [[fallthrough]];
+      case Opcode::MakeDict:
+        if (!node.is_remade) node.refusal = "it makes something that the program may change";
+        node.is_counted = node.effects.can_fail = false;
+        return node;
+      case Opcode::Unpack: node.is_counted = false; break;
+      case Opcode::Call: assess_call(region, op, node); break;
+      case Opcode::If:
+      case Opcode::Loop:
+      case Opcode::While:
+        node.repeats = op.opcode != Opcode::If;
+        node.refusal = why_control_stays(region, op);
+        break;
+      case Opcode::Raise: node.refusal = "it raises an exception"; return node;
+      case Opcode::Segment: fail(Code::InvalidArgument, "the program is already partitioned");
+    }
+    if (node.refusal.empty()) node.refusal = why_copy_would_show(region, op);
+    if (!op.attributes.host_reason.empty()) node.refusal = op.attributes.host_reason;
+    if (std::string reason = forced_.reason(op); node.is_counted && !reason.empty())
+      node.refusal = std::move(reason);
+    return node;
+  }
+
+  Crossing assess(const Region& region, Value value) const override {
+    const Type& type = region.type(value);
+    const int64_t bytes = static_bytes(type);
+    const Op* maker = region.producer(value);
+    const OperatorInfo* info = maker ? find_operator(maker->attributes.name) : nullptr;
+    const double traffic = static_cast<double>(std::max<int64_t>(bytes, 0)) / kBytesPerMicrosecond;
+    return {.type = describe(type),
+            .bytes = bytes,
+            .can_enter = can_enter(type),
+            .can_leave = can_leave(type),
+            // Such a number may decide a branch or a shape, which a segment must know before it is compiled.
+            .ends_segment = info && !info->is_free && is_number(type) && type.kind != Float,
+            .cost = kCrossingCost,
+            .gain = info && !info->may_alias_self ? traffic : 0};
+  }
+
+  std::string name_region(const Op& op, size_t position) const override {
+    if (op.opcode == Opcode::If) return position == 0 ? "then" : "else";
+    return position + 1 == op.regions.size() ? "body" : "condition";
+  }
+
+  Op call_segment(int64_t index) const override {
+    return {.opcode = Opcode::Segment, .attributes = {.index = index}};
+  }
+
+ private:
+  partition::Effects effects_of(const Region& region, const Op& op) const {
+    const Behaviour& does = aliases_.behaviour(region, op);
+    partition::Effects effects{.is_fence = does.has_side_effects};
+    for (Value operand : op.operands) {
+      if (aliases_.about(region, operand).changes())
+        effects.reads.push_back(aliases_.class_of(region, operand));
+    }
+    for (int64_t position : does.consumes_self ? Dims{0} : join(does.written, does.reshuffled)) {
+      effects.writes.push_back(aliases_.class_of(region, op.operands[position]));
+      effects.is_fence |= aliases_.about(region, op.operands[position]).is_outside;
+    }
+    return effects;
+  }
+
+  bool is_same_each_time(const Region& region, const Op& op) const {
+    const Aliases::Class& memory = aliases_.about(region, op.result());
+    if (op.opcode == Opcode::Weight) return !memory.has_written_tensors;
+    return op.opcode == Opcode::Undef || region.type(op.result()).kind != List ||
+           !memory.has_reshuffled_containers;
+  }
+
+  void assess_call(const Region& region, const Op& op, Node& node) const {
+    const Behaviour& does = aliases_.behaviour(region, op);
+    const OperatorInfo* info = find_operator(
+        can_be_functional(region, op) ? functional_name(op.attributes.name) : op.attributes.name);
+    node.is_bookkeeping = info && info->is_free;
+    node.gain = !info || info->is_free ? 0
+                : info->is_heavy       ? kHeavyGain
+                : info->may_alias_self ? kViewGain
+                                       : kLightGain;
+    if (!does.is_barrier && !does.reshuffled.empty()) {
+      node.refusal = "it changes a list or dict";
+    } else if (!does.is_barrier && !does.written.empty()) {
+      const bool is_outside = aliases_.about(region, op.operands[does.written[0]]).is_outside;
+      node.refusal = is_outside ? "it writes to what may be an argument or a buffer"
+                     : info     ? "it writes to a tensor that is also in use elsewhere"
+                                : "it writes in place, and there is no converter for it";
+    } else {
+      node.refusal = why_no_converter(region, op);
+    }
+    // Without a schema, an op that the converters refuse may be one that draws random numbers.
+    if (!node.refusal.empty() && !op.attributes.aliasing) node.effects.is_fence = true;
+  }
+
+  std::string why_control_stays(const Region& region, const Op& op) const {
+    const auto any_undefined = [&](const Region& owner, const Values& values) {
+      return std::ranges::any_of(values,
+                                 [&](Value value) { return aliases_.may_be_undefined(owner, value); });
+    };
+    if (any_undefined(region, op.operands) || any_undefined(region, op.results))
+      return "it carries a value that may be undefined";
+    if (op.opcode == Opcode::If) return "";
+    for (Value result : op.results) {
+      if (!can_leave(region.type(result))) return cat("it carries a ", region.type(result));
+    }
+    const Region& body = op.regions.back();
+    for (Value result : body.results()) {
+      const Op* maker = body.producer(result);
+      if (op.opcode == Opcode::Loop && maker && without_overload(maker->attributes.name) == "aten::cat")
+        return "the shape of a tensor that it carries may grow";
+    }
+    return "";
+  }
+
+  /// Whether a result may be, view or hold an operand or another result.
+  bool may_alias(const Region& region, const Op& op) const {
+    if (op.regions.empty()) return !aliases_.behaviour(region, op).sources.empty();
+    if (op.opcode == Opcode::Loop && !runs_at_least_once(region, op)) return true;
+    return std::ranges::any_of(op.regions, [&](const Region& nested) {
+      Values results = nested.results();
+      std::erase_if(results, [&](Value result) { return !may_hold_tensors(nested.type(result)); });
+      std::ranges::sort(results);
+      return std::ranges::adjacent_find(results) != results.end() ||
+             std::ranges::any_of(results, [&](Value result) {
+               const Op* maker = nested.producer(result);
+               return !maker || maker->opcode == Opcode::Weight || may_alias(nested, *maker);
+             });
+    });
+  }
+
+  std::string why_copy_would_show(const Region& region, const Op& op) const {
+    // `torch.cond` and `torch.while_loop` promise their callers no aliasing.
+    const bool is_higher_order =
+        op.opcode == Opcode::While || (op.opcode == Opcode::If && region.type(op.operands[0]).kind == Tensor);
+    const char* reason = nullptr;
+    for (Value result : op.results) {
+      if (!may_hold_tensors(region.type(result))) continue;
+      const Aliases::Class& memory = aliases_.about(region, result);
+      if (sees_aliasing_ && !is_higher_order && aliases_.caller_sees_aliasing(region, result))
+        reason =
+            "the caller may be given its result, which may share memory with an argument, a weight or "
+            "another result";
+      if (memory.has_observed_layout)
+        reason = "its result may be a view, and the program looks at its strides or identity";
+      if (memory.has_written_tensors) reason = "its result may be a view of a tensor that is written";
+    }
+    return reason && may_alias(region, op) ? reason : "";
+  }
+
+  const Aliases aliases_;
+  const Forced& forced_;
+  const bool sees_aliasing_;
+};
+
+void require_no_fallback(const Report& report) {
+  const int64_t count = report.fallback_ops();
+  if (count == 0) return;
+  std::string list;
+  size_t listed = 0;
+  for (const Report::Segment& segment : report.segments) {
+    for (const Report::Op& op : segment.ops) {
+      if (op.reason.empty() || ++listed > kMostOffendersListed) continue;
+      list += cat("\n  ", op.name, op.location.empty() ? "" : " at ", op.location, ": ", op.reason);
+    }
+  }
+  if (listed > kMostOffendersListed)
+    list += cat("\n  and ", listed - kMostOffendersListed, " more, which dry_run alone reports");
+  fail(Code::FailedPrecondition, "require_full_compilation is set, but ", count, count == 1 ? " op" : " ops",
+       " would fall back:", list);
+}
+
+void collect_segments(const Region& region, std::vector<const Op*>& segments) {
+  for (const Op& op : region.ops()) {
+    if (op.opcode == Opcode::Segment) segments.push_back(&op);
+    for (const Region& nested : op.regions) collect_segments(nested, segments);
+  }
+}
+
+}  // namespace
+
+Partitioned partition_program(Program program, const PartitionOptions& options,
+                              const Surroundings& surroundings) {
+  verify(program);
+  if (!segments_of(program).empty()) fail(Code::InvalidArgument, "the program is already partitioned");
+  const Forced forced(program, options, surroundings);
+  Program original = options.dry_run ? program : Program();
+  flatten(program);
+  make_functional(program, [&](const Region& region, const Op& op) {
+    return op.attributes.host_reason.empty() && forced.reason(op).empty() &&
+           why_no_converter(region, op).empty();
+  });
+
+  const HostPolicy policy(program, forced, surroundings.sees_aliasing);
+  std::vector<partition::Block> blocks;
+  for (const Method& method : program.methods)
+    blocks.push_back(partition::survey(method.body, method.name, policy));
+  // Where nothing may fall back, only the ops that must are worth listing.
+  const std::optional<int64_t> least = options.require_full_compilation ? 1 : options.min_block_size;
+  Report report = partition::place(blocks, {least, kLaunchCost, kSetupCost});
+  if (options.require_full_compilation) require_no_fallback(report);
+  if (options.dry_run) return {std::move(original), std::move(report)};
+
+  for (size_t i = 0; i < blocks.size(); ++i)
+    program.methods[i].body = partition::outline(program.methods[i].body, blocks[i], policy);
+  verify(program);
+  return {std::move(program), std::move(report)};
+}
+
+std::vector<const Op*> segments_of(const Program& program) {
+  std::vector<const Op*> segments;
+  for (const Method& method : program.methods) collect_segments(method.body, segments);
+  std::ranges::sort(segments, {}, [](const Op* op) { return op->attributes.index; });
+  for (size_t i = 0; i < segments.size(); ++i) {
+    if (segments[i]->attributes.index != static_cast<int64_t>(i))
+      fail(Code::InvalidArgument, "expected segment ", i, ", but found segment ",
+           segments[i]->attributes.index);
+  }
+  return segments;
+}
+
+}  // namespace ferrule::aten

@@ -1,0 +1,61 @@
+// What one op does with the memory of its operands.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "aten/graph.h"
+
+namespace ferrule::aten {
+
+/// Operands are named by position. For a control op this leaves out what its regions do.
+struct Behaviour {
+  /// The operands that a result may be, view or contain.
+  Dims sources;
+  /// Those whose tensors it changes.
+  Dims written;
+  /// Those that are lists or dicts whose items it changes. They may then hold any other operand.
+  Dims reshuffled;
+  /// Nothing is known of it: it may write, keep or return any operand, and anything that the caller has.
+  bool is_barrier = false;
+  bool has_side_effects = false;
+  /// It is an in-place operator whose first operand, with all its aliases, is never used again. It is
+  /// therefore pure, and its result new. `make_functional` marks these by leaving `Aliasing::written` empty.
+  bool consumes_self = false;
+  /// It can tell a view of its operands from a copy, like `stride` and `is`.
+  bool observes_layout = false;
+};
+
+/// The table of converters is the authority, since schemas understate aliasing; then `Attributes::aliasing`.
+Behaviour behaviour_of(const Region& region, const Op& op);
+
+/// "aten::add" for "aten::add.Tensor". Python's own functions have no overloads.
+std::string_view without_overload(std::string_view name);
+/// "aten::add.Tensor" for "aten::add_.Tensor" and "aten::__and__" for "aten::__iand__". Empty unless the name
+/// is that of an in-place operator.
+std::string functional_name(std::string_view name);
+/// Whether this is an in-place operator on a tensor that has a converter and changes only elements.
+bool can_be_functional(const Region& region, const Op& op);
+/// Null unless the op has such an argument and it is a constant.
+const Literal* constant_argument(const Region& region, const Op& op, std::string_view name);
+
+bool may_hold_tensors(const Type& type);
+bool may_hold_containers(const Type& type);
+/// Whether it may be or hold anything that can be changed.
+inline bool has_memory(const Type& type) { return may_hold_tensors(type) || may_hold_containers(type); }
+
+inline bool makes_sequence(const Op& op) {
+  return op.opcode == Opcode::MakeList || op.opcode == Opcode::MakeTuple;
+}
+
+/// A region's ops' behaviours, and which of its values are bundles: lists and tuples that it builds only to
+/// hand their items to a call, or back to the program's caller. A bundle is never changed or kept.
+struct RegionBehaviour {
+  RegionBehaviour(const Region& region, bool is_outermost);
+
+  std::vector<Behaviour> ops;
+  std::vector<bool> is_bundle;
+};
+
+}  // namespace ferrule::aten

@@ -1,0 +1,302 @@
+// A family is a tensor that a region makes, with all that the region derives from it. A member is one tensor
+// of it, which several values may name, since an in-place operator returns its operand. A write to a member
+// is pure if no other member is used later. Otherwise it can be made so if all members in use are exact, that
+// is, sure to be views of the family's root: the root gets a new version, and each view is taken again when
+// next used. Any other write stays a write, to the current version.
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "aten/convert.h"
+#include "aten/policy/behaviour.h"
+#include "aten/policy/rewrites.h"
+
+namespace ferrule::aten {
+namespace {
+
+using MayCompile = std::function<bool(const Region&, const Op&)>;
+
+constexpr int kForEver = std::numeric_limits<int>::max();
+
+/// How new contents of a view become new contents of the tensor that it views.
+enum class Inverse { Unknown, Scatter, Itself, Reshape };
+
+Inverse inverse_of(const Op& op) {
+  const std::string& name = op.attributes.name;
+  if (op.attributes.argument_names.empty() || op.results.size() != 1) return Inverse::Unknown;
+  if (name == "aten::select.int" || name == "aten::slice.Tensor") return Inverse::Scatter;
+  if (name == "aten::t" || name == "aten::transpose.int" || name == "aten::alias" || name == "aten::detach")
+    return Inverse::Itself;
+  const bool reshapes = name == "aten::view" || name == "aten::view_as" || name == "aten::unsqueeze" ||
+                        without_overload(name) == "aten::squeeze";
+  return reshapes ? Inverse::Reshape : Inverse::Unknown;
+}
+
+/// PyTorch refuses to write to a view in which elements share memory, so such a write must reach it.
+bool may_overlap_itself(std::string_view name) {
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{"expand", "broadcast", "unfold", "as_strided", "meshgrid"},
+      [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
+}
+
+class Functionaliser {
+ public:
+  Functionaliser(const Region& source, bool is_outermost, const MayCompile& may_compile)
+      : source_(source),
+        may_compile_(may_compile),
+        behaviour_(source, is_outermost),
+        tensor_of_(source.value_count()),
+        last_use_(source.value_count(), -1),
+        members_(source.value_count()),
+        copies_(source.value_count(), -1) {}
+
+  Region run() {
+    find_last_uses();
+    for (Value parameter : source_.parameters())
+      copies_[parameter] = target_.add_parameter(source_.type(parameter));
+    for (const Op& op : source_.ops()) {
+      for (Value operand : op.operands) retire(tensor_of_[operand]);
+      if (!make_pure(op)) {
+        copy(op);
+        follow_aliases(op);
+      }
+      ++position_;
+    }
+    target_.set_results(current(source_.results()));
+    return std::move(target_);
+  }
+
+ private:
+  struct Family {
+    Value root;
+    int version = 0;
+    /// How many members are used after the current op.
+    int living = 0;
+    /// The last use of a member that is not exact, or of something else that may hold a member.
+    int inexact_until = -1;
+    int held_until = -1;
+  };
+  struct Member {
+    int family = -1;
+    /// Of the family, when the member's copy was made.
+    int version = 0;
+    /// The root that it is sure to be a view of, if any.
+    Value exact_root = -1;
+    bool is_living = false;
+  };
+
+  bool returns_self(const Op& op, const Behaviour& does) const {
+    return op.results.size() == 1 && does.written == Dims{0} && does.sources == Dims{0} &&
+           (can_be_functional(source_, op) || does.has_side_effects) && !does.is_barrier &&
+           !functional_name(op.attributes.name).empty();
+  }
+
+  void find_last_uses() {
+    for (Value value = 0; value < source_.value_count(); ++value) tensor_of_[value] = value;
+    const int count = static_cast<int>(source_.ops().size());
+    for (int position = 0; position < count; ++position) {
+      const Op& op = source_.ops()[position];
+      if (returns_self(op, behaviour_.ops[position])) tensor_of_[op.result()] = tensor_of_[op.operands[0]];
+      for (Value operand : op.operands) last_use_[tensor_of_[operand]] = position;
+    }
+    for (Value result : source_.results()) last_use_[tensor_of_[result]] = count;
+    for (const Op& op : source_.ops() | std::views::reverse) {
+      if (!makes_sequence(op)) continue;
+      for (Value item : op.operands) {
+        if (behaviour_.is_bundle[item]) last_use_[item] = std::max(last_use_[item], last_use_[op.result()]);
+      }
+    }
+  }
+
+  Family* family_of(Value value) {
+    const int family = members_[tensor_of_[value]].family;
+    return family < 0 ? nullptr : &families_[family];
+  }
+
+  void enlist(Value value, int family, Value exact_root) {
+    const bool is_living = last_use_[value] > position_;
+    members_[value] = {family, families_[family].version, exact_root, is_living};
+    families_[family].living += is_living;
+    if (exact_root < 0)
+      families_[family].inexact_until = std::max(families_[family].inexact_until, last_use_[value]);
+  }
+
+  void found_family(Value root) {
+    families_.push_back({root});
+    enlist(root, static_cast<int>(families_.size()) - 1, root);
+  }
+
+  void retire(Value tensor) {
+    Member& member = members_[tensor];
+    if (!member.is_living || last_use_[tensor] > position_) return;
+    member.is_living = false;
+    --families_[member.family].living;
+  }
+
+  void hold(Value value, int until) {
+    if (Family* family = family_of(value)) family->held_until = std::max(family->held_until, until);
+  }
+
+  void follow_aliases(const Op& op) {
+    const Behaviour& does = behaviour_.ops[position_];
+    if (returns_self(op, does)) return;
+    const auto hold_all = [&](int until) {
+      for (Value operand : op.operands) hold(operand, until);
+    };
+    const auto any_has = [&](const Values& values, bool (*holds)(const Type&)) {
+      return std::ranges::any_of(values, [&](Value value) { return holds(source_.type(value)); });
+    };
+    if (makes_sequence(op) && behaviour_.is_bundle[op.result()]) return hold_all(last_use_[op.result()]);
+    // A write that is not known to change only elements may change a shape, or which memory a tensor has.
+    const bool may_keep =
+        !op.regions.empty() || does.is_barrier || !does.written.empty() || !does.reshuffled.empty();
+    if (may_keep || does.sources.size() > 1 || may_overlap_itself(op.attributes.name)) {
+      const bool only_reads = !op.regions.empty() && !any_has(op.results, has_memory) && !writes_within(op);
+      return hold_all(only_reads ? -1 : kForEver);
+    }
+    for (Value result : op.results) {
+      if (!has_memory(source_.type(result))) continue;
+      if (does.sources.empty()) {
+        if (op.opcode == Opcode::Call && source_.type(result).kind == Type::Kind::Tensor)
+          found_family(result);
+        continue;
+      }
+      const Member viewed = members_[tensor_of_[op.operands[does.sources[0]]]];
+      const bool is_exact = does.sources[0] == 0 && inverse_of(op) != Inverse::Unknown;
+      if (viewed.family >= 0) enlist(result, viewed.family, is_exact ? viewed.exact_root : -1);
+    }
+  }
+
+  static bool writes_within(const Op& control) {
+    return std::ranges::any_of(control.regions, [](const Region& region) {
+      return std::ranges::any_of(region.ops(), [&](const Op& op) {
+        const Behaviour does = behaviour_of(region, op);
+        return does.is_barrier || !does.written.empty() || !does.reshuffled.empty() || writes_within(op);
+      });
+    });
+  }
+
+  bool make_pure(const Op& op) {
+    if (!can_be_functional(source_, op)) return false;
+    if (!op.results.empty() && !returns_self(op, behaviour_.ops[position_])) return false;
+    const Value tensor = tensor_of_[op.operands[0]];
+    const Family* family = family_of(tensor);
+    if (!family || family->held_until > position_) return false;
+    const bool is_alone = family->living == members_[tensor].is_living;
+    const bool can_scatter =
+        family->inexact_until <= position_ && members_[tensor].exact_root == family->root;
+    if (!is_alone && !(can_scatter && may_compile_(source_, op))) return false;
+
+    Op pure{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
+    pure.attributes.aliasing = Aliasing{.has_side_effects = behaviour_.ops[position_].has_side_effects};
+    // The root's old contents are scattered into after the write, so the write must not reach them.
+    if (!is_alone && tensor != family->root) pure.operands[0] = clone(pure.operands[0], op);
+    const Value written = add(std::move(pure), source_.type(op.operands[0]));
+    if (is_alone) {
+      copies_[tensor] = written;
+      found_family(tensor);
+    } else {
+      write_back(tensor, written, op);
+    }
+    return true;
+  }
+
+  void write_back(Value tensor, Value contents, const Op& write) {
+    Family& family = *family_of(tensor);
+    while (tensor != family.root) {
+      const Op& view = *source_.producer(tensor);
+      tensor = tensor_of_[view.operands[0]];
+      contents = invert(view, contents, write);
+    }
+    copies_[tensor] = contents;
+    members_[tensor].version = ++family.version;
+  }
+
+  Value invert(const Op& view, Value contents, const Op& write) {
+    Values operands = current(view.operands);
+    const Value base = operands[0];
+    const Inverse inverse = inverse_of(view);
+    if (inverse == Inverse::Itself) {
+      operands[0] = contents;
+      return add({view.opcode, operands, {}, view.attributes, {}, view.location}, target_.type(base));
+    }
+    if (inverse == Inverse::Reshape) {
+      // The copy keeps the order in which the base lies in memory.
+      const Value reshaped = call("aten::reshape_as", {"self", "other"}, {contents, base}, base, write);
+      return call("aten::copy_", {"self", "src"}, {clone(base, write), reshaped}, base, write);
+    }
+    std::vector<std::string> names = view.attributes.argument_names;
+    names.insert(names.begin() + 1, "src");
+    operands.insert(operands.begin() + 1, contents);
+    return call(cat(without_overload(view.attributes.name), "_scatter"), std::move(names),
+                std::move(operands), base, write);
+  }
+
+  Value clone(Value value, const Op& write) { return call("aten::clone", {"self"}, {value}, value, write); }
+
+  /// The result has the type of `like`.
+  Value call(std::string name, std::vector<std::string> names, Values operands, Value like, const Op& write) {
+    Type type = target_.type(like);
+    type.order.reset();
+    return add({.opcode = Opcode::Call,
+                .operands = std::move(operands),
+                .attributes = {std::move(name), std::move(names), Aliasing{}, write.attributes.modules},
+                .location = write.location},
+               std::move(type));
+  }
+
+  Value add(Op op, Type type) { return target_.append(std::move(op), {std::move(type)}).result(); }
+
+  /// Takes a view again, and those that it is a view of, if its root has changed since.
+  Value current(Value value) {
+    const auto is_stale = [&](Value tensor) {
+      return family_of(tensor) && members_[tensor].version != family_of(tensor)->version;
+    };
+    Values stale;
+    for (Value tensor = tensor_of_[value]; is_stale(tensor);
+         tensor = tensor_of_[source_.producer(tensor)->operands[0]])
+      stale.push_back(tensor);
+    for (Value tensor : stale | std::views::reverse) {
+      const Op& view = *source_.producer(tensor);
+      Values operands = view.operands;
+      for (Value& operand : operands) operand = copies_[tensor_of_[operand]];
+      copies_[tensor] = add({view.opcode, std::move(operands), {}, view.attributes, {}, view.location},
+                            source_.type(tensor));
+      members_[tensor].version = family_of(tensor)->version;
+    }
+    return copies_[tensor_of_[value]];
+  }
+
+  Values current(Values values) {
+    for (Value& value : values) value = current(value);
+    return values;
+  }
+
+  void copy(const Op& op) {
+    Op added{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
+    for (const Region& nested : op.regions)
+      added.regions.push_back(Functionaliser(nested, false, may_compile_).run());
+    const Values& results = target_.append(std::move(added), source_.types(op.results)).results;
+    for (size_t i = 0; i < results.size(); ++i) copies_[op.results[i]] = results[i];
+  }
+
+  const Region& source_;
+  const MayCompile& may_compile_;
+  const RegionBehaviour behaviour_;
+  /// For each value, the first that names the same tensor. The other tables are indexed by that one.
+  Values tensor_of_;
+  std::vector<int> last_use_;
+  std::vector<Member> members_;
+  Values copies_;
+  std::vector<Family> families_;
+  Region target_;
+  int position_ = 0;
+};
+
+}  // namespace
+
+void make_functional(Program& program, const MayCompile& may_compile) {
+  for (Method& method : program.methods) method.body = Functionaliser(method.body, true, may_compile).run();
+}
+
+}  // namespace ferrule::aten

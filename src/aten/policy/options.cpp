@@ -1,0 +1,212 @@
+#include <algorithm>
+#include <set>
+
+#include "aten/convert.h"
+#include "aten/policy/behaviour.h"
+#include "aten/policy/forced.h"
+
+namespace ferrule::aten {
+namespace {
+
+using Module = std::pair<std::string, std::string>;
+using Names = std::set<std::string>;
+
+/// Counts insertions, deletions, replacements and swaps of neighbours.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> older(b.size() + 1), old(b.size() + 1), row(b.size() + 1);
+  for (size_t i = 0; i <= a.size(); ++i) {
+    older.swap(old);
+    old.swap(row);
+    for (size_t j = 0; j <= b.size(); ++j) {
+      row[j] = i == 0 || j == 0 ? i + j
+                                : std::min({old[j] + 1, row[j - 1] + 1, old[j - 1] + (a[i - 1] != b[j - 1])});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        row[j] = std::min(row[j], older[j - 2] + 1);
+    }
+  }
+  return row.back();
+}
+
+/// Of candidates that are equally near, one of `preferred` wins.
+std::string suggest(std::string_view name, const Names& preferred, const Names& others = {}) {
+  const std::string* nearest = nullptr;
+  size_t least = 0;
+  for (const Names* candidates : {&preferred, &others}) {
+    for (const std::string& candidate : *candidates) {
+      const size_t distance = edit_distance(name.substr(0, 256), candidate);
+      if (candidate.empty() || (nearest && distance >= least)) continue;
+      nearest = &candidate;
+      least = distance;
+    }
+  }
+  return nearest ? cat("; did you mean \"", *nearest, "\"?") : "";
+}
+
+std::vector<std::string> read_names(const std::string& option, const Json& json) {
+  if (!json.is_array() || !std::ranges::all_of(json.array(), &Json::is_text))
+    fail(Code::InvalidArgument, "the option ", option, " must be a list of names, not ", json.dump());
+  std::vector<std::string> names;
+  for (const Json& name : json.array()) names.push_back(name.text());
+  return names;
+}
+
+bool read_flag(const std::string& option, const Json& json) {
+  if (!json.is_bool())
+    fail(Code::InvalidArgument, "the option ", option, " must be true or false, not ", json.dump());
+  return json.boolean();
+}
+
+/// What options call an op; empty for one that they cannot name.
+std::string_view option_name(const Op& op) {
+  if (op.opcode == Opcode::If) return "prim::If";
+  if (op.opcode == Opcode::Loop || op.opcode == Opcode::While) return "prim::Loop";
+  return op.opcode == Opcode::Call ? std::string_view(op.attributes.name) : std::string_view();
+}
+
+bool names_op(std::string_view option, std::string_view name) {
+  const auto matches = [&](std::string_view candidate) {
+    return option == candidate || option == without_overload(candidate) ||
+           (option.ends_with(".default") && option.substr(0, option.rfind('.')) == candidate);
+  };
+  const std::string functional = functional_name(name);
+  return !name.empty() && (matches(name) || (!functional.empty() && matches(functional)));
+}
+
+/// "aten::add.Tensor" for "add.Tensor", "aten.add.Tensor" and "torch.ops.aten.add.Tensor".
+std::string with_namespace(std::string name) {
+  if (name.find("::") != std::string::npos) return name;
+  const bool is_qualified = name.starts_with("torch.ops.");
+  if (is_qualified) name.erase(0, std::string_view("torch.ops.").size());
+  const size_t dot = name.find('.');
+  if (dot != std::string::npos && (is_qualified || name.starts_with("aten.") || name.starts_with("prim.")))
+    return name.replace(dot, 1, "::");
+  return "aten::" + name;
+}
+
+std::string_view take_last_part(std::string_view& dotted) {
+  const size_t dot = dotted.rfind('.');
+  const std::string_view part = dotted.substr(dot + 1);
+  dotted = dotted.substr(0, dot == std::string_view::npos ? 0 : dot);
+  return part;
+}
+
+/// Any of the packages may be left out, so "torch.nn.Linear" names torch.nn.modules.linear.Linear.
+bool names_class(std::string_view option, std::string_view name) {
+  if (option.empty() || take_last_part(option) != take_last_part(name)) return false;
+  while (!option.empty()) {
+    const std::string_view package = take_last_part(option);
+    do {
+      if (name.empty()) return false;
+    } while (take_last_part(name) != package);
+  }
+  return true;
+}
+
+/// A path names the modules below it too, as a container such as a ModuleList is never itself called.
+bool names_module(const std::string& option, const Module& module) {
+  const std::string& path = module.first;
+  return (path.starts_with(option) && (path.size() == option.size() || path[option.size()] == '.')) ||
+         names_class(option, module.second);
+}
+
+void collect(const Region& region, Names& ops, std::set<Module>& modules) {
+  for (const Op& op : region.ops()) {
+    ops.emplace(option_name(op));
+    modules.insert(op.attributes.modules.begin(), op.attributes.modules.end());
+    for (const Region& nested : op.regions) collect(nested, ops, modules);
+  }
+}
+
+Names with_bases(Names names) {
+  for (const std::string& name : Names(names)) names.emplace(without_overload(name));
+  return names;
+}
+
+std::string resolve_op(const std::string& option, const Names& used, const Names& known) {
+  const std::string qualified = with_namespace(option);
+  for (const std::string& spelling : {option, qualified}) {
+    const auto is_named = [&](const std::string& name) { return names_op(spelling, name); };
+    if (std::ranges::any_of(used, is_named) || std::ranges::any_of(known, is_named)) return spelling;
+  }
+  fail(Code::InvalidArgument, "fallback_ops names the unknown operator \"", option, '"',
+       suggest(qualified, with_bases(used), with_bases(known)));
+}
+
+void check_module(const std::string& option, const std::set<Module>& modules) {
+  if (std::ranges::any_of(modules, [&](const Module& module) { return names_module(option, module); }))
+    return;
+  Names names;
+  for (const auto& [path, class_name] : modules) {
+    names.insert({class_name, class_name.substr(class_name.rfind('.') + 1)});
+    for (std::string_view prefix = path; !prefix.empty(); take_last_part(prefix)) names.emplace(prefix);
+  }
+  const std::string suggestion = suggest(option, names);
+  fail(Code::InvalidArgument, "fallback_modules names the unknown module \"", option, '"',
+       suggestion.empty() ? "; the program records no modules" : suggestion);
+}
+
+}  // namespace
+
+PartitionOptions partition_options_from_json(const Json& json) {
+  PartitionOptions options;
+  if (json.is_null()) return options;
+  const Json defaults = to_json(options);
+  for (const auto& [name, value] : json.object()) {
+    if (!defaults.find(name)) {
+      Names names;
+      for (const auto& member : defaults.object()) names.insert(member.first);
+      fail(Code::InvalidArgument, "unknown option \"", name, '"', suggest(name, names));
+    }
+    if (value.is_null()) continue;
+    if (name == "fallback_ops") options.fallback_ops = read_names(name, value);
+    if (name == "fallback_modules") options.fallback_modules = read_names(name, value);
+    if (name == "require_full_compilation") options.require_full_compilation = read_flag(name, value);
+    if (name == "dry_run") options.dry_run = read_flag(name, value);
+    if (name == "min_block_size") {
+      if (!value.is_integer() || value.integer() < 1)
+        fail(Code::InvalidArgument, "the option min_block_size must be a positive integer, not ",
+             value.dump());
+      options.min_block_size = value.integer();
+    }
+  }
+  return options;
+}
+
+Json to_json(const PartitionOptions& options) {
+  return Json::Object{{"fallback_ops", Json::array_of(options.fallback_ops)},
+                      {"fallback_modules", Json::array_of(options.fallback_modules)},
+                      {"min_block_size", options.min_block_size ? Json(*options.min_block_size) : Json()},
+                      {"require_full_compilation", options.require_full_compilation},
+                      {"dry_run", options.dry_run}};
+}
+
+Forced::Forced(const Program& program, const PartitionOptions& options, const Surroundings& surroundings)
+    : modules_(options.fallback_modules) {
+  if (options.fallback_ops.empty() && modules_.empty()) return;
+  Names used;
+  std::set<Module> modules(surroundings.modules.begin(), surroundings.modules.end());
+  for (const Method& method : program.methods) collect(method.body, used, modules);
+  Names known(surroundings.ops.begin(), surroundings.ops.end());
+  known.insert({"prim::If", "prim::Loop"});
+  for (std::string_view name : operator_names()) known.emplace(name);
+  for (const std::string& option : options.fallback_ops) {
+    // The table has no in-place operators, but knows them by their functional forms.
+    if (find_operator(functional_name(with_namespace(option)))) known.insert(with_namespace(option));
+    ops_.push_back(resolve_op(option, used, known));
+  }
+  for (const std::string& option : modules_) check_module(option, modules);
+}
+
+std::string Forced::reason(const Op& op) const {
+  for (const std::string& option : ops_) {
+    if (names_op(option, option_name(op))) return cat("fallback_ops names ", option);
+  }
+  for (const std::string& option : modules_) {
+    if (std::ranges::any_of(op.attributes.modules,
+                            [&](const Module& module) { return names_module(option, module); }))
+      return cat("fallback_modules names ", option);
+  }
+  return "";
+}
+
+}  // namespace ferrule::aten
