@@ -52,7 +52,7 @@ ferrule_layer(aten USES partition)
 ferrule_layer(model USES client aten stablehlo)
 ferrule_layer(torch USES model)
 ferrule_layer(bindings USES model)
-ferrule_layer(jni USES model)
+ferrule_layer(jni USES bindings)
 ferrule_layer(cli USES model)
 include(cmake/Products.cmake)
 
