@@ -34,6 +34,8 @@ class Script {
 
   virtual const aten::Program& program() const = 0;
   virtual const aten::Surroundings& surroundings() const = 0;
+  /// False once an attribute that the program takes as fixed has been assigned from outside.
+  virtual bool is_current() const = 0;
   /// One for each method.
   virtual std::vector<Signature> signatures() const = 0;
   /// What a package stores beside the program, in the module's own memory. Throws Unimplemented, naming the
@@ -68,8 +70,9 @@ class Fallback {
 };
 
 /// Loads libferrule_torch.so from beside this library, or from $FERRULE_TORCH_LIBRARY. It uses the libtorch
-/// that the process holds; failing that, the one at $FERRULE_LIBTORCH, or one that the loader finds. Throws
-/// FailedPrecondition where there is none, or it is not the version that the library was built for.
+/// that the process holds; failing that, the one at $FERRULE_LIBTORCH, or one that the loader finds, or that
+/// of the Python environment in which Ferrule is installed. Throws FailedPrecondition where there is none, or
+/// it is not the version that the library was built for.
 const Fallback& load_fallback();
 
 }  // namespace ferrule::model
