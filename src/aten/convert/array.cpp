@@ -1,0 +1,359 @@
+#include "aten/convert/array.h"
+
+#include <algorithm>
+
+namespace ferrule::aten::converters {
+namespace {
+
+ir::Builder& builder_of(Array x) { return x.scope().builder(); }
+
+void require_same_element(Array a, Array b) {
+  if (a.element() != b.element()) decline("expected one element type, found ", a.type(), " and ", b.type());
+}
+
+/// Gives two terms one type.
+std::pair<Array, Array> unify(const Term& a, const Term& b) {
+  const Array left = a.beside(b.array());
+  const Array right = b.beside(left);
+  require_same_element(left, right);
+  const Dims dims = broadcast_dims(left.dims(), right.dims());
+  return {expand(left, dims), expand(right, dims)};
+}
+
+Dims with(Dims dims, int64_t axis, int64_t value) {
+  dims.at(axis) = value;
+  return dims;
+}
+
+Values slab_starts(Array x, int64_t axis, Array position) {
+  Values starts(x.rank(), x.scope().integer(position.element(), 0).value());
+  starts.at(axis) = position.value();
+  return starts;
+}
+
+/// How a gather or scatter addresses its operand.
+struct Addressing {
+  Array index;
+  int64_t vector_axis = 0;
+  Dims indexed;
+  Dims batch;
+  /// The shape of what is read or written, and those of its axes that are whole axes of the operand.
+  Dims dims;
+  Dims window;
+};
+
+Addressing address(Array x, const Dims& axes, const Arrays& indices, int64_t position) {
+  const Dims& shape = indices.at(0).dims();
+  const int64_t rank = std::ssize(shape);
+  Dims dims = pick(x.dims(), other_axes(x.rank(), axes));
+  dims.insert(dims.begin() + position, shape.begin(), shape.end());
+  Dims window = other_axes(std::ssize(dims), sequence(position, position + rank));
+  return {indices.size() == 1 ? indices[0] : stack(indices, rank), rank, axes, {}, dims, window};
+}
+
+Addressing address_along(Array x, int64_t axis, Array index) {
+  return {index, index.rank(), {axis}, other_axes(x.rank(), {axis}), index.dims(), {}};
+}
+
+Array gather(Array x, const Addressing& at) {
+  if (x.count() == 0 || product(at.dims) == 0) return x.scope().full(x.element(), at.dims, 0);
+  Dims sizes = x.dims();
+  for (const int64_t axis : join(at.indexed, at.batch)) sizes[axis] = 1;
+  const ferrule::Attributes attributes{{"offset_dims", at.window},
+                                       {"collapsed_slice_dims", at.indexed},
+                                       {"slice_sizes", sizes},
+                                       {"operand_batching_dims", at.batch},
+                                       {"start_index_map", at.indexed},
+                                       {"start_indices_batching_dims", at.batch},
+                                       {"index_vector_dim", at.vector_axis}};
+  return x.scope().append({Opcode::Gather, {}, {}, attributes}, {x, at.index}, {{x.element(), at.dims}})[0];
+}
+
+Array scatter(Array x, const Addressing& at, Array updates, Combiner combiner) {
+  require_same_element(x, updates);
+  updates = expand(updates, at.dims);
+  if (x.count() == 0 || updates.count() == 0) return x.scope().wrap(x.value());
+  ir::Op op{Opcode::Scatter};
+  op.attributes = {{"update_window_dims", at.window},
+                   {"inserted_window_dims", at.indexed},
+                   {"input_batching_dims", at.batch},
+                   {"scatter_indices_batching_dims", at.batch},
+                   {"scatter_dims_to_operand_dims", at.indexed},
+                   {"index_vector_dim", at.vector_axis}};
+  op.regions.push_back(combiner_region(x.scope(), combiner, x.element()));
+  return x.scope().append(std::move(op), {x, at.index, updates}, {x.type()})[0];
+}
+
+}  // namespace
+
+Array Term::beside(Array other) const {
+  if (integer_) return other.scope().integer(other.element(), *integer_);
+  return real_ ? other.scope().full(other.element(), {}, *real_) : array_;
+}
+
+Array apply(Opcode opcode, Array x) { return x.scope().wrap(builder_of(x).apply(opcode, {x.value()})); }
+
+Array apply(Opcode opcode, Term a, Term b) {
+  const auto [left, right] = unify(a, b);
+  return left.scope().wrap(builder_of(left).apply(opcode, {left.value(), right.value()}));
+}
+
+Array compare(std::string_view direction, Term a, Term b) {
+  const auto [left, right] = unify(a, b);
+  return left.scope().wrap(builder_of(left).compare(direction, left.value(), right.value()));
+}
+
+Array where(Array condition, Term on_true, Term on_false) {
+  if (condition.element() != Bool) decline("expected a mask of bools, found ", condition.type());
+  const auto [left, right] = unify(on_true, on_false);
+  const Dims dims = broadcast_dims(condition.dims(), left.dims());
+  const Values operands{expand(condition, dims).value(), expand(left, dims).value(),
+                        expand(right, dims).value()};
+  return left.scope().wrap(builder_of(left).apply(Opcode::Select, operands));
+}
+
+Array cast(Array x, ElementType element) {
+  const ElementType from = x.element();
+  if (from != element && element == Bool) return ne(x, 0);
+  Value value = x.value();
+  if (from != element && (element == F16 || element == BF16)) value = builder_of(x).convert(value, F32);
+  if (is_float(part_type(from)) && is_integer(element) && bit_width(element) < 32)
+    value = builder_of(x).convert(value, I64);
+  return x.scope().wrap(builder_of(x).convert(value, element));
+}
+
+Array bitcast(Array x, ElementType element) {
+  return x.scope().wrap(builder_of(x).bitcast(x.value(), element));
+}
+
+Array operator+(Term a, Term b) { return apply(Opcode::Add, a, b); }
+Array operator-(Term a, Term b) { return apply(Opcode::Subtract, a, b); }
+Array operator*(Term a, Term b) { return apply(Opcode::Multiply, a, b); }
+Array operator/(Term a, Term b) { return apply(Opcode::Divide, a, b); }
+Array operator%(Term a, Term b) { return apply(Opcode::Remainder, a, b); }
+Array operator&(Term a, Term b) { return apply(Opcode::And, a, b); }
+Array operator|(Term a, Term b) { return apply(Opcode::Or, a, b); }
+Array operator<(Term a, Term b) { return compare("LT", a, b); }
+Array operator<=(Term a, Term b) { return compare("LE", a, b); }
+Array operator>(Term a, Term b) { return compare("GT", a, b); }
+Array operator>=(Term a, Term b) { return compare("GE", a, b); }
+Array eq(Term a, Term b) { return compare("EQ", a, b); }
+Array ne(Term a, Term b) { return compare("NE", a, b); }
+Array maximum(Term a, Term b) { return apply(Opcode::Maximum, a, b); }
+Array minimum(Term a, Term b) { return apply(Opcode::Minimum, a, b); }
+Array clamp(Array x, Term low, Term high) { return minimum(maximum(x, low), high); }
+
+Array abs(Array x) {
+  return x.element() == U8 || x.element() == Bool ? x.scope().wrap(x.value()) : apply(Opcode::Abs, x);
+}
+
+Array full_like(Array x, double value) { return x.scope().full(x.element(), x.dims(), value); }
+
+Dims broadcast_dims(const Dims& a, const Dims& b) {
+  if (a.size() < b.size()) return broadcast_dims(b, a);
+  Dims dims = a;
+  for (size_t i = 0; i < b.size(); ++i) {
+    int64_t& size = dims[a.size() - b.size() + i];
+    if (size == 1) size = b[i];
+    if (size != b[i] && b[i] != 1) decline("the shapes ", a, " and ", b, " do not broadcast");
+  }
+  return dims;
+}
+
+Array expand(Array x, const Dims& dims) {
+  return broadcast(x, dims, sequence(std::ssize(dims) - x.rank(), std::ssize(dims)));
+}
+
+Array broadcast(Array x, const Dims& dims, const Dims& axes) {
+  bool fits =
+      std::ssize(axes) == x.rank() && std::ranges::all_of(dims, [](int64_t size) { return size >= 0; });
+  for (int64_t i = 0; fits && i < x.rank(); ++i)
+    fits = axes[i] >= 0 && axes[i] < std::ssize(dims) && (x.size(i) == 1 || x.size(i) == dims[axes[i]]);
+  if (!fits) decline(x.type(), " does not broadcast to ", dims);
+  return x.scope().wrap(builder_of(x).broadcast(x.value(), dims, axes));
+}
+
+Array reshape(Array x, const Dims& dims) {
+  if (std::ranges::any_of(dims, [](int64_t size) { return size < 0; }) || product(dims) != x.count())
+    decline("the shape ", dims, " is invalid for ", x.type());
+  return x.scope().wrap(builder_of(x).reshape(x.value(), dims));
+}
+
+Array unsqueeze(Array x, int64_t axis) {
+  require(axis >= 0 && axis <= x.rank(), "a dimension is out of range");
+  Dims dims = x.dims();
+  dims.insert(dims.begin() + axis, 1);
+  return reshape(x, dims);
+}
+
+Array squeeze(Array x, int64_t axis) { return reshape(x, pick(x.dims(), other_axes(x.rank(), {axis}))); }
+
+Array flatten(Array x, int64_t first) {
+  return reshape(
+      x, join(pick(x.dims(), sequence(0, first)), {product(pick(x.dims(), sequence(first, x.rank())))}));
+}
+
+Array permute(Array x, const Dims& permutation) {
+  if (std::ssize(permutation) != x.rank() || !other_axes(x.rank(), permutation).empty())
+    decline(permutation, " is no permutation of the dimensions of ", x.type());
+  return x.scope().wrap(builder_of(x).transpose(x.value(), permutation));
+}
+
+Array move_axis(Array x, int64_t from, int64_t to) {
+  require(std::min(from, to) >= 0 && std::max(from, to) < x.rank(), "a dimension is out of range");
+  Dims permutation = other_axes(x.rank(), {from});
+  permutation.insert(permutation.begin() + to, from);
+  return permute(x, permutation);
+}
+
+Array reverse(Array x, const Dims& axes) { return x.scope().wrap(builder_of(x).reverse(x.value(), axes)); }
+
+Array slice(Array x, int64_t axis, int64_t start, int64_t size, int64_t step) {
+  if (size == 0) return x.scope().full(x.element(), with(x.dims(), axis, 0), 0);
+  if (start < 0 || size < 0 || start >= x.size(axis) || size - 1 > (x.size(axis) - 1 - start) / step)
+    decline(size, " elements from ", start, " do not fit dimension ", axis, " of ", x.type());
+  return x.scope().wrap(builder_of(x).slice(x.value(), with(Dims(x.rank()), axis, start),
+                                            with(x.dims(), axis, size),
+                                            with(Dims(x.rank(), 1), axis, size == 1 ? 1 : step)));
+}
+
+Array slab(Array x, int64_t axis, Array position) {
+  const Value sliced =
+      builder_of(x).dynamic_slice(x.value(), slab_starts(x, axis, position), with(x.dims(), axis, 1));
+  return squeeze(x.scope().wrap(sliced), axis);
+}
+
+Array with_slab(Array x, int64_t axis, Array position, Array update) {
+  const Value widened = unsqueeze(update, axis).value();
+  return x.scope().wrap(
+      builder_of(x).dynamic_update_slice(x.value(), widened, slab_starts(x, axis, position)));
+}
+
+Array concatenate(const Arrays& parts, int64_t axis) {
+  require(!parts.empty(), "expected at least one tensor");
+  const Array first = parts[0];
+  Values values;
+  for (const Array part : parts) {
+    if (part.rank() != first.rank() ||
+        part.type().with_dims(with(part.dims(), axis, first.size(axis))) != first.type())
+      decline(first.type(), " and ", part.type(), " cannot be joined along dimension ", axis);
+    if (part.size(axis) > 0) values.push_back(part.value());
+  }
+  return first.scope().wrap(values.empty() ? first.value() : builder_of(first).concatenate(values, axis));
+}
+
+Array stack(const Arrays& parts, int64_t axis) {
+  Arrays widened;
+  for (const Array part : parts) widened.push_back(unsqueeze(part, axis));
+  return concatenate(widened, axis);
+}
+
+Array pad(Array x, Term value, const Dims& low, const Dims& high, const Dims& interior) {
+  const Array padded =
+      x.scope().wrap(builder_of(x).pad(x.value(), value.beside(x).value(), low, high, interior));
+  for (const int64_t size : padded.dims()) require(size >= 0, "the padding leaves a negative size");
+  return padded;
+}
+
+Array pad_axis(Array x, Term value, int64_t axis, int64_t low, int64_t high, int64_t interior) {
+  const Dims zeros(x.rank());
+  return pad(x, value, with(zeros, axis, low), with(zeros, axis, high), with(zeros, axis, interior));
+}
+
+Array take(Array x, int64_t axis, Array index) { return take(x, {axis}, {index}, axis); }
+
+Array put(Array x, int64_t axis, Array index, Array updates, Combiner combiner) {
+  return put(x, {axis}, {index}, axis, updates, combiner);
+}
+
+Array take(Array x, const Dims& axes, const Arrays& indices, int64_t position) {
+  return gather(x, address(x, axes, indices, position));
+}
+
+Array put(Array x, const Dims& axes, const Arrays& indices, int64_t position, Array updates,
+          Combiner combiner) {
+  return scatter(x, address(x, axes, indices, position), updates, combiner);
+}
+
+Array take_along(Array x, int64_t axis, Array index) { return gather(x, address_along(x, axis, index)); }
+
+Array put_along(Array x, int64_t axis, Array index, Array updates, Combiner combiner) {
+  return scatter(x, address_along(x, axis, index), updates, combiner);
+}
+
+Array identity(Scope& scope, Opcode combiner, ElementType element) {
+  if (combiner == Opcode::Maximum) return scope.full(element, {}, element == Bool ? 0 : -kInfinity);
+  if (combiner == Opcode::Minimum) return scope.full(element, {}, kInfinity);
+  return scope.full(element, {}, combiner == Opcode::Multiply || combiner == Opcode::And ? 1 : 0);
+}
+
+ir::Region combiner_region(Scope& scope, Combiner combiner, ElementType element) {
+  Scope inner(scope.ledger());
+  const Array old = inner.parameter({element, {}});
+  const Array update = inner.parameter({element, {}});
+  return inner.finish({combiner ? apply(*combiner, old, update) : update});
+}
+
+Array reduce(Opcode combiner, Array x, const Dims& axes, bool keep) {
+  if (axes.empty()) return x.scope().wrap(x.value());
+  Dims kept = x.dims();
+  for (const int64_t axis : axes) kept.at(axis) = 1;
+  const Value init = identity(x.scope(), combiner, x.element()).value();
+  const Array result = x.scope().wrap(builder_of(x).reduce(combiner, x.value(), init, axes));
+  return keep ? reshape(result, kept) : result;
+}
+
+Array sum(Array x, const Dims& axes, bool keep) { return reduce(Opcode::Add, x, axes, keep); }
+
+Array sum(Array x) { return sum(x, sequence(0, x.rank())); }
+
+Array mean(Array x, const Dims& axes, bool keep) {
+  return sum(x, axes, keep) / product(pick(x.dims(), axes));
+}
+
+Array scan(Opcode combiner, Array x, int64_t axis) {
+  if (x.size(axis) <= 1 || x.count() == 0) return x.scope().wrap(x.value());
+  const Dims ones(x.rank(), 1);
+  const Dims zeros(x.rank());
+  return reduce_windows(
+      combiner, x, {with(ones, axis, x.size(axis)), ones, ones, with(zeros, axis, x.size(axis) - 1), zeros});
+}
+
+Array dot(Array a, Array b, const Dims& a_summed, const Dims& b_summed, const Dims& a_batch,
+          const Dims& b_batch) {
+  require_same_element(a, b);
+  if (pick(a.dims(), join(a_batch, a_summed)) != pick(b.dims(), join(b_batch, b_summed)))
+    decline(a.type(), " and ", b.type(), " cannot be multiplied");
+  return a.scope().wrap(builder_of(a).dot(a.value(), b.value(), a_batch, b_batch, a_summed, b_summed));
+}
+
+Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region combiner,
+                      const Windows& windows) {
+  Dims dims = inputs.at(0).dims();
+  const size_t leading = dims.size() - windows.sizes.size();
+  for (size_t i = 0; i < windows.sizes.size(); ++i) {
+    const int64_t span = (windows.sizes[i] - 1) * windows.dilations[i] + 1;
+    dims[leading + i] =
+        (dims[leading + i] + windows.low[i] + windows.high[i] - span) / windows.strides[i] + 1;
+  }
+  ir::Op op{Opcode::ReduceWindow};
+  op.attributes = {{"window_dimensions", join(Dims(leading, 1), windows.sizes)},
+                   {"window_strides", join(Dims(leading, 1), windows.strides)},
+                   {"window_dilations", join(Dims(leading, 1), windows.dilations)},
+                   {"base_dilations", Dims(dims.size(), 1)},
+                   {"low", join(Dims(leading), windows.low)},
+                   {"high", join(Dims(leading), windows.high)}};
+  op.regions.push_back(std::move(combiner));
+  std::vector<Type> types;
+  for (const Array input : inputs) types.push_back({input.element(), dims});
+  Arrays operands = inputs;
+  operands.insert(operands.end(), inits.begin(), inits.end());
+  return inputs[0].scope().append(std::move(op), operands, std::move(types));
+}
+
+Array reduce_windows(Opcode combiner, Array x, const Windows& windows) {
+  return reduce_windows({x}, {identity(x.scope(), combiner, x.element())},
+                        combiner_region(x.scope(), combiner, x.element()), windows)[0];
+}
+
+}  // namespace ferrule::aten::converters

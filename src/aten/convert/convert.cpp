@@ -1,0 +1,133 @@
+#include "aten/convert.h"
+
+#include <stdexcept>
+
+#include "aten/convert/evaluator.h"
+#include "aten/convert/layout.h"
+#include "ir/verify.h"
+
+namespace ferrule::aten {
+namespace {
+
+using converters::Array;
+using converters::Item;
+using converters::Items;
+
+void collect_leaves(std::span<const Datum> data, std::vector<const Datum*>& leaves) {
+  for (const Datum& datum : data) {
+    if (const auto* list = std::get_if<Datum::List>(&datum.value)) {
+      collect_leaves(*list, leaves);
+    } else if (!std::holds_alternative<std::monostate>(datum.value) &&
+               !std::holds_alternative<std::string>(datum.value)) {
+      leaves.push_back(&datum);
+    }
+  }
+}
+
+class SegmentConverter {
+ public:
+  explicit SegmentConverter(converters::Ledger& ledger) : ledger_(ledger), scope_(ledger) {}
+
+  Conversion run(const Region& segment, std::span<const Datum> arguments, std::span<const Strided> weights) {
+    const Items items = take(arguments);
+    converters::Frame frame{scope_};
+    std::set<int64_t> used;
+    converters::collect_weights(segment, used);
+    for (const int64_t index : used) {
+      if (index < 0 || index >= std::ssize(weights)) converters::decline("there is no weight ", index);
+      conversion_.module.stable_parameters.push_back(static_cast<int>(conversion_.parameters.size()));
+      conversion_.parameters.push_back({true, index});
+      frame.weights[index] = take(weights[index]);
+    }
+    const std::optional<Items> results = converters::Evaluator().evaluate(frame, segment, items);
+    if (!results) converters::decline("it raises: ", ledger_.checks.back().reason);
+    ledger_.current = {"segment"};
+    for (const Item& result : *results) conversion_.results.push_back(give(result));
+    if (scope_.status()) {
+      outputs_.push_back(scope_.status());
+      conversion_.checks = ledger_.checks;
+    }
+    conversion_.numbers_read.assign(ledger_.numbers_read.begin(), ledger_.numbers_read.end());
+    conversion_.module.name = "segment";
+    conversion_.module.functions.push_back({"main", scope_.finish(outputs_)});
+    ir::verify(conversion_.module);
+    return std::move(conversion_);
+  }
+
+ private:
+  Array take(const Strided& tensor) {
+    const Array memory = scope_.parameter(tensor.memory.type());
+    const Array x = converters::in_order(permute(memory, converters::inverse(tensor.order)), tensor.order);
+    return x.with_strides(x.strides(), tensor.is_whole);
+  }
+
+  Items take(std::span<const Datum> data) {
+    Items items;
+    for (const Datum& datum : data) items.push_back(take(datum));
+    return items;
+  }
+
+  Item take(const Datum& datum) {
+    if (std::holds_alternative<std::monostate>(datum.value)) return {};
+    if (const auto* text = std::get_if<std::string>(&datum.value)) return *text;
+    if (const auto* list = std::get_if<Datum::List>(&datum.value)) return take(std::span(*list));
+    const int64_t leaf = std::ssize(conversion_.parameters);
+    conversion_.parameters.push_back({false, leaf});
+    if (const auto* tensor = std::get_if<Strided>(&datum.value)) return take(*tensor);
+    Item number;
+    if (const auto* flag = std::get_if<bool>(&datum.value)) number = *flag;
+    if (const auto* integer = std::get_if<int64_t>(&datum.value)) number = *integer;
+    if (const auto* real = std::get_if<double>(&datum.value)) number = *real;
+    return number.as_argument(scope_.parameter({number.element(), {}}), leaf);
+  }
+
+  Conversion::Result give(const Item& item) {
+    Conversion::Result result;
+    if (item.is_tensor()) {
+      result.kind = Conversion::Result::Kind::Tensor;
+      result.order = converters::order_of(item.tensor());
+      outputs_.push_back(permute(item.tensor(), result.order));
+    } else if (item.is_number() && !item.is_constant()) {
+      result.kind = Conversion::Result::Kind::Scalar;
+      outputs_.push_back(item.array(scope_));
+    } else {
+      result.known = known(item);
+    }
+    return result;
+  }
+
+  static Datum known(const Item& item) {
+    if (item.is_none()) return {};
+    if (item.is_text()) return {item.text()};
+    if (item.element() == ElementType::Bool) return {item.flag()};
+    return item.element() == ElementType::I64 ? Datum{item.integer()} : Datum{item.real()};
+  }
+
+  converters::Ledger& ledger_;
+  converters::Scope scope_;
+  Conversion conversion_;
+  converters::Arrays outputs_;
+};
+
+}  // namespace
+
+std::vector<const Datum*> leaves_of(std::span<const Datum> arguments) {
+  std::vector<const Datum*> leaves;
+  collect_leaves(arguments, leaves);
+  return leaves;
+}
+
+std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
+                                           std::span<const Strided> weights) {
+  converters::Ledger ledger{{"segment"}};
+  try {
+    return SegmentConverter(ledger).run(segment, arguments, weights);
+  } catch (const Error& error) {
+    ledger.current.reason = error.what();
+  } catch (const std::logic_error&) {
+    ledger.current.reason = converters::kBadShapes;
+  }
+  return ledger.current;
+}
+
+}  // namespace ferrule::aten

@@ -1,0 +1,249 @@
+// Operators that read or write where a tensor of indices says.
+#include <algorithm>
+
+#include "aten/convert/functions.h"
+
+namespace ferrule::aten::converters {
+namespace {
+
+Array wrapped_index(Array index, int64_t size) {
+  require(index.element() == I64 || index.element() == I32, "an index is a mask, so a shape depends on data");
+  return checked_index(where(index < 0, index + size, index), size);
+}
+
+/// NumPy's advanced indexing: the indexed axes give way to the shape that the indices broadcast to.
+struct Selection {
+  Dims axes;
+  Arrays indices;
+  Dims shape;
+  int64_t position = 0;
+
+  Selection(Array x, const Items& items) {
+    require(std::ssize(items) <= x.rank(), "there are more indices than dimensions");
+    for (size_t axis = 0; axis < items.size(); ++axis) {
+      if (items[axis].is_none()) continue;
+      axes.push_back(axis);
+      indices.push_back(items[axis].tensor());
+      shape = broadcast_dims(shape, indices.back().dims());
+    }
+    require(!axes.empty(), "there is no index");
+    for (size_t i = 0; i < axes.size(); ++i)
+      indices[i] = expand(cast(wrapped_index(indices[i], x.size(axes[i])), I64), shape);
+    if (axes.back() - axes.front() + 1 == std::ssize(axes)) position = axes.front();
+  }
+};
+
+Item index(const Call& c) {
+  const Array x = c.self();
+  const Selection at(x, c["indices"].list());
+  const Array result = take(x, at.axes, at.indices, at.position);
+  std::vector<Dims> strides{pick(x.strides(), other_axes(x.rank(), at.axes))};
+  strides[0].insert(strides[0].begin() + at.position, at.shape.size(), 0);
+  for (const int64_t axis : at.axes) {
+    const Array given = c["indices"].list()[axis].tensor();
+    Dims& placed = strides.emplace_back(result.rank());
+    for (int64_t i = 0; i < given.rank(); ++i) {
+      if (given.size(i) > 1)
+        placed[at.position + std::ssize(at.shape) - given.rank() + i] = given.strides()[i];
+    }
+  }
+  return in_order(result, order_by_strides(result.dims(), strides));
+}
+
+Item index_put(const Call& c) {
+  const Array x = c.self();
+  const Items& items = c["indices"].list();
+  Array values = c.tensor("values");
+  require(values.element() == x.element(), "the values have another type");
+  const bool adds = c["accumulate"].flag();
+  const int64_t first = std::ranges::count_if(items, &Item::is_none);
+  if (first + 1 == std::ssize(items) && items.back().is_tensor() && items.back().element() == Bool &&
+      values.count() == 1) {
+    const Array mask = items.back().tensor();
+    const Dims axes = sequence(first, first + mask.rank());
+    require(mask.dims() == pick(x.dims(), axes), "the mask has another shape");
+    values = reshape(values, {});
+    return laid_out_like(where(broadcast(mask, x.dims(), axes), adds ? x + values : values, x), x);
+  }
+  const Selection at(x, items);
+  return laid_out_like(
+      put(x, at.axes, at.indices, at.position, values, adds ? Combiner(Opcode::Add) : Combiner()), x);
+}
+
+Array index_vector(const Call& c) {
+  require(c.tensor("index").rank() <= 1, "the index is not a vector");
+  return at_least_1d(c.tensor("index"));
+}
+
+Item index_select(const Call& c) {
+  const Array x = at_least_1d(c.self());
+  const Array result = take(x, c.axis(), checked_index(index_vector(c), x.size(c.axis())));
+  return c.self().rank() == 0 ? reshape(result, {}) : result;
+}
+
+Array put_slices(const Call& c, Array source, Combiner combiner) {
+  const Array x = at_least_1d(c.self());
+  const Array index = checked_index(index_vector(c), x.size(c.axis()));
+  require(at_least_1d(source).dims() == take(x, c.axis(), index).dims(), "the source has another shape");
+  return reshape(put(x, c.axis(), index, source, combiner), c.self().dims());
+}
+
+Item index_add(const Call& c) {
+  return put_slices(c, c["alpha"].is(1) ? c.tensor("source") : c.tensor("source") * c.scalar("alpha"),
+                    Opcode::Add);
+}
+
+Item index_copy(const Call& c) {
+  require(c["index"].element() == I64, "the index is not int64");
+  return put_slices(c, c.tensor("source"), {});
+}
+
+Item index_fill(const Call& c) {
+  const Array x = at_least_1d(c.self());
+  require(c["index"].element() == I64, "the index is not int64");
+  require(c["value"].is_number() || c.tensor("value").rank() == 0, "the value has dimensions");
+  const Array filled = put(x, c.axis(), wrapped_index(index_vector(c), x.size(c.axis())),
+                           c["value"].scalar(c.scope, c.type()), {});
+  return laid_out_like(reshape(filled, c.self().dims()), c.self());
+}
+
+/// The corner of `x` that has the shape of `index`, but for all of `axis`.
+Array corner(Array x, Array index, int64_t axis) {
+  require(x.rank() == index.rank(), "the index has another number of dimensions");
+  for (const int64_t other : other_axes(x.rank(), {axis})) x = slice(x, other, 0, index.size(other));
+  return x;
+}
+
+Item gather(const Call& c) {
+  const Array x = at_least_1d(c.self());
+  const Array index = at_least_1d(c.tensor("index"));
+  const Array result =
+      take_along(corner(x, index, c.axis()), c.axis(), checked_index(index, x.size(c.axis())));
+  return reshape(result, c.tensor("index").dims());
+}
+
+/// `x` has the shape of `self`. An update of rank 0 serves every index.
+Array scattered(const Call& c, Array x, Array updates, Combiner combiner) {
+  x = at_least_1d(x);
+  const Array index = at_least_1d(c.tensor("index"));
+  Array result = put_along(corner(x, index, c.axis()), c.axis(), index, updates, combiner);
+  if (result.dims() != x.dims()) {
+    Dims high = x.dims();
+    for (int64_t axis = 0; axis < x.rank(); ++axis) high[axis] -= result.size(axis);
+    const auto extend = [&](Array y) { return pad(y, 0, Dims(x.rank()), high); };
+    result = where(extend(c.scope.full(Bool, result.dims(), 1)), extend(result), x);
+  }
+  return reshape(result, c.self().dims());
+}
+
+/// What each index writes, once the indices are checked.
+Array scatter_updates(const Call& c) {
+  const Array index = checked_index(at_least_1d(c.tensor("index")), at_least_1d(c.self()).size(c.axis()));
+  return c[3].is_number() ? c[3].scalar(c.scope, c.self().element())
+                          : corner(at_least_1d(c[3].tensor()), index, -1);
+}
+
+Item scatter(const Call& c) {
+  Combiner combiner;
+  if (!c["reduce"].is_none()) {
+    require(c["reduce"].text() == "add" || c["reduce"].text() == "multiply", "the reduction is unknown");
+    combiner = c["reduce"].text() == "add" ? Opcode::Add : Opcode::Multiply;
+  }
+  return scattered(c, c.self(), scatter_updates(c), combiner);
+}
+
+Item scatter_reduce(const Call& c) {
+  const std::string& name = c["reduce"].text();
+  Opcode combiner = Opcode::Add;
+  if (name == "prod") {
+    combiner = Opcode::Multiply;
+  } else if (name == "amax" || name == "amin") {
+    combiner = name == "amax" ? Opcode::Maximum : Opcode::Minimum;
+  } else {
+    require(name == "sum" || (name == "mean" && c.type() != Bool),
+            "the reduction is unknown, or not for bools");
+  }
+  Array x = c.self();
+  const bool includes_self = c["include_self"].flag();
+  const Array updates = scatter_updates(c);
+  if (!includes_self) x = scattered(c, x, identity(c.scope, combiner, x.element()), {});
+  x = scattered(c, x, updates, combiner);
+  if (name != "mean") return x;
+  const Array hits =
+      scattered(c, full_like(x, includes_self ? 1 : 0), c.scope.integer(x.element(), 1), Opcode::Add);
+  const Array count = where(eq(hits, 0), 1, hits);
+  return is_float(x.element()) ? x / count : floor_divide(x, count);
+}
+
+Item masked_scatter(const Call& c) {
+  const Dims dims = broadcast_dims(c.self().dims(), c.tensor("mask").dims());
+  const Array mask = flatten(expand(c.tensor("mask"), dims));
+  const Array source = flatten(c.tensor("source"));
+  const Array taken = scan(Opcode::Add, cast(mask, I64), 0);
+  c.scope.check(taken <= source.count(), "the source has fewer elements than the mask selects");
+  return reshape(where(mask, take(source, 0, taken - 1), flatten(expand(c.self(), dims))), dims);
+}
+
+Item embedding(const Call& c) {
+  const Array table = c.tensor("weight");
+  require(table.rank() == 2, "the weight is not a matrix");
+  return take(table, 0, checked_index(c.tensor("indices"), table.size(0)));
+}
+
+Item embedding_backward(const Call& c) {
+  const Array index = c.tensor("indices");
+  const int64_t rows = c["num_weights"].integer();
+  Array grad = reshape(c.self(), join(index.dims(), {c.self().size(-1)}));
+  if (c["scale_grad_by_freq"].flag()) {
+    const Array counts = put(c.scope.full(grad.element(), {rows}, 0), 0, index,
+                             c.scope.integer(grad.element(), 1), Opcode::Add);
+    grad = grad / unsqueeze(take(counts, 0, index), index.rank());
+  }
+  const Array kept = where(eq(index, c["padding_idx"].integer()), -1, index);
+  return put(c.scope.full(grad.element(), {rows, grad.size(-1)}, 0), 0, kept, grad, Opcode::Add);
+}
+
+Item one_hot(const Call& c) {
+  const int64_t classes = c["num_classes"].integer();
+  require(classes > 0, "the number of classes depends on data");
+  require(c.type() == I64, "the tensor is not int64");
+  return cast(eq(unsqueeze(checked_index(c.self(), classes), c.self().rank()), c.scope.iota(I64, {classes})),
+              I64);
+}
+
+constexpr Row kRows[] = {
+    {"index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor", "self indices", kComplex, index},
+    {"index_put index_put.hacked_twin _unsafe_index_put", "self indices values accumulate=False", 0,
+     index_put},
+    {"index_select", "self dim index", kComplex, index_select},
+    {"index_add", "self dim index source alpha=1", kWiden, index_add},
+    {"index_copy", "self dim index source", 0, index_copy},
+    {"index_fill.int_Scalar index_fill.int_Tensor", "self dim index value", kRunTimeNumbers, index_fill},
+    {"gather", "self dim index sparse_grad=False", kComplex, gather},
+    {"scatter.src", "self dim index src", 0, scatter},
+    {"scatter.value", "self dim index value", kRunTimeNumbers, scatter},
+    {"scatter.reduce", "self dim index src reduce", 0, scatter},
+    {"scatter.value_reduce", "self dim index value reduce", kRunTimeNumbers, scatter},
+    {"scatter_add", "self dim index src", kWiden,
+     [](const Call& c) -> Item { return scattered(c, c.self(), scatter_updates(c), Opcode::Add); }},
+    {"scatter_reduce.two", "self dim index src reduce include_self=True", kWiden, scatter_reduce},
+    {"masked_scatter", "self mask source", 0, masked_scatter},
+    {"embedding", "weight indices padding_idx=-1 scale_grad_by_freq=False sparse=False", 0, embedding},
+    {"embedding_dense_backward", "grad_output indices num_weights padding_idx scale_grad_by_freq", kFloat,
+     embedding_backward},
+    {"one_hot", "self num_classes=-1", 0, one_hot},
+};
+
+}  // namespace
+
+Array checked_index(Array index, int64_t size) {
+  if (index.element() != I64 && index.element() != I32)
+    decline("expected int64 or int32 indices, found ", index.type());
+  const Array wide = size > INT32_MAX ? cast(index, I64) : index;
+  index.scope().check((wide >= 0) & (wide < size), cat("an index is out of range for a size of ", size));
+  return index;
+}
+
+Rows indexing_rows() { return kRows; }
+
+}  // namespace ferrule::aten::converters

@@ -1,0 +1,133 @@
+#include "aten/convert/array.h"
+#include "base/float_format.h"
+
+namespace ferrule::aten::converters {
+
+void require(bool holds, const char* reason) {
+  if (!holds) decline(reason);
+}
+
+const Array::Node& Array::node() const {
+  require(node_ != nullptr, "expected a tensor, found None");
+  return *node_;
+}
+
+int64_t Array::size(int64_t axis) const {
+  if (axis < -rank() || axis >= rank()) decline(type(), " has no dimension ", axis);
+  return dims()[axis < 0 ? axis + rank() : axis];
+}
+
+Array Array::with_strides(Dims strides, bool is_whole) const {
+  return scope().wrap(value(), std::move(strides), is_whole);
+}
+
+Scope::Scope(Ledger& ledger) : ledger_(ledger) { builder_.set_location(ledger.current.location); }
+
+Scope::~Scope() = default;
+
+Array Scope::wrap(Value value) { return wrap(value, strides_of(region_.type(value).dims), false); }
+
+Array Scope::wrap(Value value, Dims strides, bool is_whole) {
+  ensure(std::ssize(strides) == region_.type(value).rank(), "an array has one stride for each axis");
+  return Array(
+      nodes_.emplace_back(Array::Node{this, value, region_.type(value), std::move(strides), is_whole}));
+}
+
+Array Scope::parameter(const Type& type) { return wrap(region_.add_parameter(type)); }
+
+Array Scope::parameter_like(Array outer) {
+  return wrap(region_.add_parameter(outer.type()), outer.strides(), outer.is_whole());
+}
+
+Arrays Scope::append(ir::Op op, const Arrays& operands, std::vector<Type> result_types) {
+  for (const Array operand : operands) op.operands.push_back(operand.value());
+  Arrays results;
+  for (const Value result : builder_.append(std::move(op), std::move(result_types)))
+    results.push_back(wrap(result));
+  return results;
+}
+
+ir::Region Scope::finish(const Arrays& results) {
+  Values values;
+  for (const Array result : results) values.push_back(result.value());
+  region_.set_results(std::move(values));
+  return std::move(region_);
+}
+
+Array Scope::full(ElementType element, const Dims& dims, double value) {
+  for (const int64_t size : dims) require(size >= 0, "a size is negative");
+  return wrap(builder_.full({element, dims}, value));
+}
+
+Array Scope::integer(ElementType element, int64_t value) {
+  return wrap(builder_.full_integer({element, {}}, value));
+}
+
+Array Scope::iota(ElementType element, const Dims& dims, int64_t axis) {
+  for (const int64_t size : dims) require(size >= 0, "a size is negative");
+  return wrap(builder_.iota({element, dims}, axis));
+}
+
+Array Scope::integers(const Dims& values) {
+  if (values.empty()) return full(I64, {0}, 0);
+  return wrap(builder_.constant(Tensor({I64, {std::ssize(values)}}, values.data())));
+}
+
+Array Scope::reals(ElementType element, const std::vector<double>& values) {
+  Tensor tensor(Type{element, {std::ssize(values)}});
+  for (size_t i = 0; i < values.size(); ++i) tensor.set_bits(i, encode(element, values[i]));
+  return wrap(builder_.constant(std::move(tensor)));
+}
+
+void Scope::check(Array holds, std::string reason) {
+  if (holds.count() == 0) return;
+  ledger_.checks.push_back({ledger_.current.op, ledger_.current.location, std::move(reason)});
+  merge_status(where(reduce(Opcode::And, holds, sequence(0, holds.rank())), 0,
+                     integer(I32, std::ssize(ledger_.checks))));
+}
+
+void Scope::merge_status(Array status) {
+  status_ = status_ ? where(ne(status_, 0), status_, status) : status;
+}
+
+Arrays while_loop(Scope& scope, const Arrays& carried, const Arrays& invariants,
+                  const std::function<Array(Scope&, const Arrays&)>& condition,
+                  const std::function<Arrays(Scope&, const Arrays&)>& body) {
+  Arrays operands = carried;
+  operands.insert(operands.end(), invariants.begin(), invariants.end());
+  const auto parameters_in = [&](Scope& inner) {
+    Arrays parameters;
+    for (const Array operand : operands) parameters.push_back(inner.parameter_like(operand));
+    return parameters;
+  };
+  // The status is carried in front of the rest.
+  std::vector<Type> types{{I32, {}}};
+  Scope step(scope.ledger());
+  const Array unchanged = step.parameter(types[0]);
+  Arrays next = body(step, parameters_in(step));
+  require(next.size() == carried.size(), "the loop's body returns another number of values than it carries");
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (next[i].type() != carried[i].type())
+      decline("a carried value changes from ", carried[i].type(), " to ", next[i].type());
+    types.push_back(next[i].type());
+  }
+  next.insert(next.begin(), step.status() ? step.status() : unchanged);
+
+  Scope test(scope.ledger());
+  const Array status = test.parameter(types[0]);
+  Array goes_on = condition(test, parameters_in(test));
+  require(!test.status(), "the loop's condition may raise");
+  if (step.status()) goes_on = goes_on & eq(status, 0);
+
+  ir::Op loop{Opcode::While};
+  loop.regions.push_back(test.finish({goes_on}));
+  loop.regions.push_back(step.finish(next));
+  operands.insert(operands.begin(), scope.integer(I32, 0));
+  Arrays results = scope.append(std::move(loop), operands, std::move(types));
+  if (step.status()) scope.merge_status(results[0]);
+  for (size_t i = 1; i < results.size(); ++i) results[i] = results[i].with_strides(next[i].strides());
+  results.erase(results.begin());
+  return results;
+}
+
+}  // namespace ferrule::aten::converters
