@@ -1,0 +1,62 @@
+// Writes the ops of an imported program. Constants, weights, tuples and undefined values get theirs only
+// where they are used, so each region makes its own.
+#pragma once
+
+#include "torch/importer.h"
+#include "torch/scope.h"
+
+namespace ferrule::bridge {
+
+/// What the importer knows of a TorchScript value.
+struct Item {
+  enum class Kind : uint8_t { Undefined, Known, Computed, Tuple };
+
+  Kind kind = Kind::Undefined;
+  /// Of one that is undefined or a tuple.
+  c10::TypePtr type;
+  IValue known;
+  Scope* scope = nullptr;
+  aten::Value computed = -1;
+  std::vector<Item> items;
+
+  static Item of(IValue value) { return {.kind = Kind::Known, .known = std::move(value)}; }
+  static Item of(Scope& scope, aten::Value value) {
+    return {.kind = Kind::Computed, .scope = &scope, .computed = value};
+  }
+  const IValue* if_known() const { return kind == Kind::Known ? &known : nullptr; }
+};
+
+using Items = std::vector<Item>;
+
+class Emitter {
+ public:
+  Emitter(Imported& imported, ModuleState& state) : imported_(imported), state_(state) {}
+
+  /// For an op that may change or keep the value.
+  aten::Value use(Scope& scope, const Item& item);
+  /// For an op that only reads a list or dict, though it may pass its items on.
+  aten::Value borrow(Scope& scope, const Item& item);
+  /// For one that changes nothing, at any depth.
+  aten::Value read(Scope& scope, const Item& item);
+
+  aten::Value make_container(Scope& scope, const c10::TypePtr& type, aten::Values operands);
+
+  /// `call` gives the location and modules.
+  aten::Value get_state(Scope& scope, const Slot& slot, aten::Op call);
+  void set_state(Scope& scope, const Slot& slot, const Item& item, aten::Op call);
+
+  /// Makes `operation` run the op for as long as the module is at hand.
+  void bind(aten::Op& op, Operation operation);
+  void forbid_storing(std::string cause);
+
+ private:
+  aten::Value make_known(Scope& scope, const IValue& value);
+  int64_t weight_index(const at::Tensor& tensor);
+
+  Imported& imported_;
+  ModuleState& state_;
+  std::unordered_map<const void*, int64_t> weights_;
+  std::unordered_map<const void*, int64_t> storages_;
+};
+
+}  // namespace ferrule::bridge
