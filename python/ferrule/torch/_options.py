@@ -36,9 +36,11 @@ class Options:
 
     def forces(self, operator: str) -> bool:
         """Whether `fallback_ops` names an operator such as "aten::add_.Tensor"."""
-        base = operator.partition(".")[0]
-        names = {operator, base, base.removesuffix("_")}
-        return any(name in names or f"aten::{name}" in names for name in self.fallback_ops)
+        base, dot, overload = operator.partition(".")
+        bases = base, base.removesuffix("_")
+        names = {(b + tail).replace("::", ".") for b in bases for tail in ("", dot + overload or ".default")}
+        given = (name.removeprefix("torch.ops.").replace("::", ".") for name in self.fallback_ops)
+        return any(name in names or f"aten.{name}" in names for name in given)
 
 
 def class_name(cls: type) -> str:

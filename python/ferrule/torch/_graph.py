@@ -1,0 +1,89 @@
+"""An FX graph of ATen operators, partitioned and callable. torch.compile and torch.export both end here."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from ferrule.torch import _metadata as metadata
+from ferrule.torch._host_graph import HostGraph
+from ferrule.torch._options import Options
+from ferrule.torch._python_host import PythonHost
+from ferrule.torch._report import Report
+from ferrule.torch._segments import NativeProgram
+
+
+class CompiledGraph:
+    """Takes a value for each placeholder, and records nothing for autograd in its segments."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        options: Options,
+        weights: Collection[int] = (),
+        modules: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        """`weights` are the positions of the arguments that rarely change, and so are worth packing.
+        `modules` are paths and classes that an option may name even if the graph has no op of theirs.
+        """
+        graph = HostGraph(module, weights)
+        self.native = NativeProgram(
+            {
+                "program": graph.program,
+                "options": dataclasses.asdict(options),
+                "ops": sorted(torch._C._dispatch_get_all_op_names()) if options.fallback_ops else [],
+                "modules": modules,
+            }
+        )
+        self.forward = PythonHost(graph, self.native).function(self.native.program()["methods"][0]["body"])
+        self.constants = tuple(graph.constants)
+        self.parameter_positions = graph.parameter_positions
+        spec = graph.result_spec
+        is_flat = spec.type not in (None, dict) and spec.num_nodes == spec.num_leaves + 1
+        self.result_spec = None if is_flat else spec
+        self.sparse_strides = strides_with_gaps(module)
+
+    def __call__(self, *arguments: Any) -> Any:
+        inputs = arguments + self.constants
+        results: Any = self.forward(inputs, *[inputs[position] for position in self.parameter_positions])
+        for position, strides in self.sparse_strides:
+            results[position] = restride(results[position], strides)
+        return pytree.tree_unflatten(results, self.result_spec) if self.result_spec else tuple(results)
+
+    def report(self) -> Report:
+        return self.native.report()
+
+
+def strides_with_gaps(module: GraphModule) -> list[tuple[int, tuple[int, ...]]]:
+    """The results that are slices or broadcasts of memory that nothing else sees, with their strides.
+
+    A segment returns those dense.
+    """
+    results = pytree.tree_leaves(module.graph.output_node().args[0])
+    roots = [*module.graph.find_nodes(op="placeholder"), *results]
+    storages = [metadata.storage_of(tensor) for tensor in metadata.tensors_of(roots)]
+    found = []
+    for position, node in enumerate(results):
+        example = node.meta.get("val") if isinstance(node, Node) else None
+        if (
+            isinstance(example, torch.Tensor)
+            and not metadata.why_foreign(example)
+            and all(type(n) is int for n in (*example.shape, *example.stride()))
+            and example.numel() > 1
+            and metadata.dense_order(example) is None
+            and storages.count(metadata.storage_of(example)) == 1
+        ):
+            found.append((position, example.stride()))
+    return found
+
+
+def restride(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    if tensor.stride() == strides or tensor._is_view():
+        return tensor
+    result = tensor.new_empty_strided(tensor.shape, strides)
+    distinct = tuple(slice(None) if stride else slice(1) for stride in strides)
+    result[distinct] = tensor[distinct]
+    return result
