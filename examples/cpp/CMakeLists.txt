@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(classify LANGUAGES CXX)
+
+find_package(ferrule 0.1 REQUIRED)
+
+add_executable(classify classify.cpp)
+target_link_libraries(classify PRIVATE ferrule::ferrule)
