@@ -170,10 +170,9 @@ Buffer upload(const Client& client, const Datum& leaf) {
   return client.upload({ElementType::I64}, &std::get<int64_t>(leaf.value));
 }
 
-/// A tensor without data gives zero.
 Datum number_in(const Tensor& scalar) {
   const ElementType element = scalar.type().element;
-  const uint64_t bits = scalar.data() ? scalar.bits(0) : 0;
+  const uint64_t bits = scalar.bits(0);
   if (element == ElementType::Bool) return {bits != 0};
   return element == ElementType::F64 ? Datum{std::bit_cast<double>(bits)} : Datum{static_cast<int64_t>(bits)};
 }
@@ -194,7 +193,7 @@ std::vector<Datum> gather_results(const Conversion& conversion, std::vector<Tens
 std::vector<Datum> results_without_data(const Conversion& conversion) {
   const ir::Region& body = conversion.module.function("main").body;
   std::vector<Tensor> tensors;
-  for (Type& type : body.types(body.results())) tensors.push_back(Tensor::view(std::move(type), nullptr));
+  for (Type& type : body.types(body.results())) tensors.push_back(without_data(std::move(type)));
   return gather_results(conversion, std::move(tensors));
 }
 
@@ -206,6 +205,11 @@ void collect_weights(const aten::Region& region, Dims& weights) {
 }
 
 }  // namespace
+
+Tensor without_data(Type type) {
+  static constexpr uint64_t kZero[2] = {};
+  return Tensor::view(std::move(type), kZero);
+}
 
 class CompiledSegments::State {
  public:

@@ -11,6 +11,9 @@
 
 namespace ferrule::model {
 
+/// A tensor that only has a type. Its first element reads as zero, and no other may be read.
+Tensor without_data(Type type);
+
 struct SegmentOptions {
   /// Whether the caller can run a segment's region itself. If not, `run` throws where it would return
   /// nothing, and a full cache drops its least recently used variant and goes on compiling.
@@ -41,7 +44,7 @@ class CompiledSegments final : public Segments {
   std::optional<std::vector<aten::Datum>> run(int64_t segment,
                                               std::span<const aten::Datum> arguments) override;
 
-  /// Executes nothing and reads no elements, so tensors may be `Tensor::view(type, nullptr)`. With `compile`,
+  /// Executes nothing and reads no elements, so tensors may come from `without_data`. With `compile`,
   /// the variant is also compiled and kept for `run`. Throws Unimplemented, with the op and its line, where
   /// the segment cannot be compiled for these arguments.
   Specialisation specialise(int64_t segment, std::span<const aten::Datum> arguments, bool compile = false);
