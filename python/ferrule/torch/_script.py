@@ -1,0 +1,106 @@
+"""TorchScript modules, which libferrule_torch.so imports and runs."""
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ferrule import _native
+from ferrule.torch._options import Options
+from ferrule.torch._report import Report
+from ferrule.torch._save import save_package
+
+load_bridge = _native.function("ferrule_script_load")
+compile_module = _native.function("ferrule_script_compile", ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
+write_report = _native.text_function("ferrule_script_report", ctypes.c_void_p)
+check_storable = _native.function("ferrule_script_check_storable", ctypes.c_void_p)
+
+
+class Partition:
+    """A module's methods, partitioned for the values that its fixed attributes have now."""
+
+    def __init__(self, module: torch.jit.ScriptModule, options: Options) -> None:
+        load_bridge()
+        self.handle = ctypes.c_void_p()
+        torch.ops.ferrule.exchange(module._c)
+        try:
+            compile_module(options.to_json().encode(), ctypes.byref(self.handle))
+        finally:
+            self.owner = torch.ops.ferrule.exchange(None)
+        destroy = _native.declare("ferrule_script_destroy", None, ctypes.c_void_p)
+        weakref.finalize(self, destroy, self.handle).atexit = False
+        # A method does not keep its owner alive.
+        self.methods = {name: self.owner._get_method(name) for name in self.owner._method_names()}
+        is_current = _native.declare("ferrule_script_is_current", ctypes.c_bool, ctypes.c_void_p)
+        self.is_current = functools.partial(is_current, self.handle)
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name in self.methods:
+            return self.methods[name](*args, **kwargs)
+        refusals = []
+        for overload in self.overloads(name):
+            try:
+                return self.methods[overload](*args, **kwargs)
+            except RuntimeError as error:
+                # TorchScript names the method when arguments do not fit its schema.
+                if not str(error).startswith(f"{overload}()"):
+                    raise
+                refusals.append(str(error))
+        raise RuntimeError("\n".join(refusals) or f"the module has no TorchScript method {name!r}")
+
+    def overloads(self, name: str) -> list[str]:
+        """Such as the two `forward` methods of `nn.LSTM`."""
+        return [other for other in self.methods if other.rpartition("__")[0] == name and other[-1].isdigit()]
+
+
+class CompiledScript:
+    """Is called like `module`, has its other methods too, and shares its tensors and attributes."""
+
+    def __init__(self, module: torch.jit.ScriptModule, options: Options) -> None:
+        self._module = module
+        self._options = options
+        self._partition = Partition(module, options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # The hooks of submodules are part of the program, but the module's own are Python's to call.
+        for hook in self._module._forward_pre_hooks.values():
+            if (changed := hook(self._module, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        result = self._call("forward", *args, **kwargs)
+        for hook in self._module._forward_hooks.values():
+            if (changed := hook(self._module, args, result)) is not None:
+                result = changed
+        return result
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        partition = self.__dict__.get("_partition")
+        if partition is None or not (name in partition.methods or partition.overloads(name)):
+            raise AttributeError(f"the compiled module has no method {name!r}")
+        return functools.partial(self._call, name)
+
+    def report(self) -> Report:
+        """The partition of every method, and what the calls so far have shown."""
+        partition = self._current()
+        return Report(write_report(partition.handle))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a package for `ferrule.load`, with the module's tensors and attributes as they are now."""
+        partition = self._current()
+        check_storable(partition.handle)
+        save_package(self._module._c.save_to_buffer(), self._options, path)
+
+    def _current(self) -> Partition:
+        partition = self._partition
+        if not partition.is_current():
+            partition = self._partition = Partition(self._module, self._options)
+        return partition
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._current().call(name, args, kwargs)
+        finally:
+            _native.emit_warnings()
