@@ -1,0 +1,36 @@
+// NumPy's .npy and .npz files.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "model/bytes.h"
+
+namespace ferrule::cli {
+
+struct Array {
+  /// Row-major and in the host's byte order.
+  Tensor tensor;
+  /// The file says only how wide an element is, as for bfloat16. The tensor is then unsigned.
+  bool is_opaque = false;
+};
+
+bool is_npy(std::string_view bytes);
+/// Reads header versions 1 to 3. Refuses arrays of objects, which are pickles, and of strings and records.
+Array read_npy(const model::Bytes& file);
+/// In the order of the file, and named without ".npy".
+std::vector<std::pair<std::string, Array>> read_npz(const model::Bytes& file, int64_t max_bytes);
+
+/// The two parts of a .npy file.
+struct Encoded {
+  std::string header;
+  model::Bytes data;
+};
+
+/// Elements of a type that NumPy lacks are widened, exactly, to float32, int8 or uint8.
+Encoded encode_npy(const Tensor& tensor);
+/// A string array of rank 0, from UTF-8.
+Encoded encode_npy(std::string_view text);
+
+}  // namespace ferrule::cli

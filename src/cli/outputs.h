@@ -1,0 +1,16 @@
+// Writes and shows the result of a call.
+#pragma once
+
+#include <string>
+
+#include "ferrule/value.h"
+
+namespace ferrule::cli {
+
+/// As .npy or .json where the path ends so, and otherwise as .npz.
+void write_result(const std::string& path, const Value& result);
+
+/// A line for each leaf, under its name in a .npz file, with a tensor's first elements.
+std::string summarise(const Value& result);
+
+}  // namespace ferrule::cli
