@@ -40,6 +40,11 @@ std::string with_newline(std::string text) {
   return text.empty() || text.ends_with('\n') ? text : text + '\n';
 }
 
+bool has_placeholder(const Value& value) {
+  return value.is_placeholder() ||
+         (value.kind() > ValueType::Tensor && std::ranges::any_of(value.items(), has_placeholder));
+}
+
 class Session {
  public:
   explicit Session(const Request& request) : request_(request) {}
@@ -91,7 +96,10 @@ class Session {
 
   Answer run() {
     const Method method = choose_method(load());
-    const Value result = method.call({}, arguments_for(method, false));
+    const Keywords arguments = arguments_for(method, false);
+    // A placeholder is the input's fault, though its error has the code of a missing library.
+    if (std::ranges::any_of(arguments, has_placeholder, &Keywords::value_type::second)) stage_ = Exit::Input;
+    const Value result = method.call({}, arguments);
     stage_ = Exit::Output;
     const bool writes = !request_.output.empty();
     if (writes) write_result(request_.output, result);
