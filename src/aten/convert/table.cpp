@@ -61,9 +61,10 @@ using Table = std::map<std::string, Entry, std::less<>>;
 Table make_table() {
   Table table;
   for (const Rows rows :
-       {activation_rows(), attention_rows(), convolution_rows(), creation_rows(), indexing_rows(),
-        loss_rows(), metadata_rows(), movement_rows(), normalisation_rows(), number_rows(), pointwise_rows(),
-        pooling_rows(), product_rows(), recurrent_rows(), reduction_rows(), resampling_rows(), view_rows()}) {
+       {activation_rows(), attention_rows(), convolution_rows(), creation_rows(), fourier_rows(),
+        indexing_rows(), loss_rows(), metadata_rows(), movement_rows(), normalisation_rows(), number_rows(),
+        pointwise_rows(), pooling_rows(), product_rows(), recurrent_rows(), reduction_rows(),
+        resampling_rows(), view_rows()}) {
     for (const Row& row : rows) {
       const OperatorInfo info{(row.traits & kView) != 0, (row.traits & kFree) != 0,
                               (row.traits & kHeavy) != 0};

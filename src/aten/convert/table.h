@@ -77,6 +77,7 @@ Rows activation_rows();
 Rows attention_rows();
 Rows convolution_rows();
 Rows creation_rows();
+Rows fourier_rows();
 Rows indexing_rows();
 Rows loss_rows();
 Rows metadata_rows();

@@ -127,6 +127,17 @@ Item assign(const Call& c) {
   return cast(source, x.element()).with_strides(x.strides());
 }
 
+/// Keeps the elements in the order of memory.
+Item resize(const Call& c) {
+  const Array x = c.self();
+  require(x.is_whole(), "the tensor may be a part of a larger storage");
+  const Array shape = c.scope.full(c.type(), c["size"].integers(), 0);
+  const Dims order = order_for(c["memory_format"], Format::Contiguous, shape);
+  const Array memory = pad_axis(flatten(permute(x, order_of(x))), 0, 0, 0, shape.count() - x.count());
+  if (shape.dims() == x.dims() && c["memory_format"].is_none()) return x;
+  return in_order(permute(reshape(memory, pick(shape.dims(), order)), inverse(order)), order);
+}
+
 /// Nested lists of numbers.
 Array from_numbers(Scope& scope, const Item& data, ElementType type) {
   if (!data.is_list()) return data.scalar(scope, type);
@@ -187,6 +198,7 @@ constexpr Row kRows[] = {
     {"type_as", "self other", kView | kComplex, to},
     {"cpu", "self", kView | kComplex, to},
     {"copy", "self src non_blocking=False", kComplex, copy},
+    {"resize", "self size memory_format?", 0, resize},
     {kAssign, "self src", kComplex, assign},
 };
 

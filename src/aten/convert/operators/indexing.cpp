@@ -203,6 +203,50 @@ Item embedding_backward(const Call& c) {
   return put(c.scope.full(grad.element(), {rows, grad.size(-1)}, 0), 0, kept, grad, Opcode::Add);
 }
 
+/// The sum, mean or maximum of each bag of rows; then what the backward pass needs, in the shapes that
+/// PyTorch's CPU kernels give it: the bag of each index, the size of each bag, and the row of each maximum.
+template <bool is_for_training>
+Item embedding_bag(const Call& c) {
+  enum Mode : uint8_t { kSum, kMean, kMax };
+  const int64_t mode = c["mode"].integer();
+  const Array table = c.self();
+  const ElementType integer = promote(c["indices"].element(), c["offsets"].element());
+  const Array index = cast(checked_index(c.tensor("indices"), table.size(0)), integer);
+  const Array offsets = cast(c.tensor("offsets"), integer);
+  const Array weights = c["per_sample_weights"].optional_tensor();
+  const int64_t count = index.count();
+  const int64_t bags = offsets.count() - (c["include_last_offset"].flag() ? 1 : 0);
+  require(table.rank() == 2 && index.rank() == 1 && offsets.rank() == 1 && bags > 0 && count > 0,
+          "expected a matrix, and indices and bags that are not empty");
+  require(mode >= kSum && mode <= kMax && (!weights || (mode == kSum && weights.dims() == index.dims())),
+          "the mode is unknown, or does not suit the weights");
+  const Array bounds = pad_axis(offsets, count, 0, 0, 1);
+  c.scope.check(eq(slice(bounds, 0, 0, 1), 0) & eq(slice(bounds, 0, bags, 1), count) &
+                    (slice(bounds, 0, 0, bags) <= slice(bounds, 0, 1, bags)),
+                "the offsets do not rise from 0 to the number of indices");
+  const Array one = c.scope.integer(integer, 1);
+  const Array bag = scan(Opcode::Add, put(full_like(index, 0), 0, offsets, one, Opcode::Add), 0) - 1;
+  const int64_t padding = c["padding_idx"].integer_or(-1);
+  const Array target = where(eq(index, padding), -1, bag);
+  const Array sizes = put(c.scope.full(integer, {bags}, 0), 0, target, one, Opcode::Add);
+  const Array rows = weights ? take(table, 0, index) * unsqueeze(weights, 1) : take(table, 0, index);
+  const Dims dims{bags, table.size(1)};
+  if (mode == kMax) {
+    const Array peaks = put(c.scope.full(rows.element(), dims, -kInfinity), 0, target, rows, Opcode::Maximum);
+    const Array hits = where(eq(rows, take(peaks, 0, bag)), c.scope.iota(integer, rows.dims()), count);
+    const Array first = put(c.scope.full(integer, dims, count), 0, target, hits, Opcode::Minimum);
+    const Array is_empty = unsqueeze(eq(sizes, 0), 1);
+    return Items{where(is_empty, 0, peaks), bag, sizes, where(is_empty, 0, take(index, 0, first))};
+  }
+  const Array totals = put(c.scope.full(rows.element(), dims, 0), 0, target, rows, Opcode::Add);
+  if (mode == kMean)
+    return Items{totals / unsqueeze(cast(maximum(sizes, 1), rows.element()), 1), bag, sizes, sizes};
+  const bool is_fast =
+      c.type() != F64 && table.strides()[1] == 1 && padding < 0 && (!weights || weights.strides()[0] == 1);
+  const Array zeros = full_like(is_for_training ? sizes : offsets, 0);
+  return Items{totals, is_fast ? slice(bag, 0, 0, 0) : bag, zeros, zeros};
+}
+
 Item one_hot(const Call& c) {
   const int64_t classes = c["num_classes"].integer();
   require(classes > 0, "the number of classes depends on data");
@@ -210,6 +254,10 @@ Item one_hot(const Call& c) {
   return cast(eq(unsqueeze(checked_index(c.self(), classes), c.self().rank()), c.scope.iota(I64, {classes})),
               I64);
 }
+
+constexpr std::string_view kBag =
+    "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False per_sample_weights? "
+    "include_last_offset=False padding_idx=-1";
 
 constexpr Row kRows[] = {
     {"index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor", "self indices", kComplex, index},
@@ -231,6 +279,8 @@ constexpr Row kRows[] = {
     {"embedding", "weight indices padding_idx=-1 scale_grad_by_freq=False sparse=False", 0, embedding},
     {"embedding_dense_backward", "grad_output indices num_weights padding_idx scale_grad_by_freq", kFloat,
      embedding_backward},
+    {"_embedding_bag", kBag, kFloat, embedding_bag<true>},
+    {"_embedding_bag_forward_only", kBag, kFloat, embedding_bag<false>},
     {"one_hot", "self num_classes=-1", 0, one_hot},
 };
 
