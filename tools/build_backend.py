@@ -1,8 +1,8 @@
 """The PEP 517 backend behind `pip install`. It needs no compiler and no conda tool on the machine.
 
 The build group of environment.yml is installed into a temporary folder, unless FERRULE_ENV names an
-environment that ./dev has made. libferrule_torch.so is built for the PyTorch in FERRULE_TORCH_PREFIX or
-in that environment, and left out where there is none.
+environment that ./dev has made. libferrule_torch.so is built for the first PyTorch found: in
+FERRULE_TORCH_PREFIX, in the Python that runs pip, or in that environment. It is left out where there is none.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import os
 import platform
 import re
 import subprocess
+import sysconfig
 import tarfile
 import tempfile
 from pathlib import Path
@@ -18,7 +19,7 @@ from pathlib import Path
 from bundle import BRIDGE, Bundler
 from package import DIST_INFO, ROOT, STEM, metadata, write_metadata, write_wheel
 
-TARGETS = ("ferrule_pjrt_plugin", "ferrule_library", "ferrule_command", "ferrule_torch_bridge")
+TARGETS = ("ferrule_pjrt_plugin", "ferrule_library", "ferrule_command")
 SDIST = (
     "cmake",
     "include",
@@ -55,14 +56,22 @@ def compile_products(prefix: Path) -> Path:
         "CCACHE_NOHASHDIR": "1",
     }
     jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
+    installed_torch = Path(sysconfig.get_path("platlib"), "torch")
+    if (installed_torch / "include" / "torch").is_dir():
+        environment.setdefault("FERRULE_TORCH_PREFIX", str(installed_torch))
+
+    def run(*command: str, check: bool = True) -> bool:
+        return subprocess.run(command, cwd=ROOT, env=environment, check=check).returncode == 0
+
     build = ROOT / "build-wheel"
     # An earlier build may have been for another PyTorch.
     Bundler(build, prefix).source(BRIDGE).unlink(missing_ok=True)
-    for command in (
-        ["cmake", "--preset", "wheel", "--fresh"],
-        ["ninja", "-C", str(build), "-j", jobs, *TARGETS],
-    ):
-        subprocess.run(command, cwd=ROOT, env=environment, check=True)
+    run("cmake", "--preset", "wheel", "--fresh")
+    ninja = ("ninja", "-C", str(build), "-j", jobs)
+    run(*ninja, *TARGETS)
+    # libtorch's interfaces change, and a PyTorch that merely happens to be there must not fail the build.
+    if not run(*ninja, "ferrule_torch_bridge", check="FERRULE_TORCH_PREFIX" in os.environ):
+        print("libferrule_torch.so does not compile against this PyTorch, and is left out", flush=True)
     return build
 
 

@@ -22,6 +22,8 @@ HOST_LIBRARY = re.compile(
 )
 # The newest version in the libgcc_s of a system with that glibc.
 NEWEST_LIBGCC = (7, 0)
+# GCC 11's, which is all that the bridge may ask of a host.
+NEWEST_LIBSTDCXX = (3, 4, 29)
 
 PLUGIN = "lib/libferrule_pjrt.so"
 LIBRARY = "lib/libferrule.so"
@@ -106,18 +108,21 @@ class Bundler:
         make_unique_symbols_ordinary(draft)
         draft.replace(target)
 
-    def versions_beyond(self, binary: Path, family: str, newest: tuple[int, int]) -> list[str]:
+    def versions_beyond(self, binary: Path, family: str, newest: tuple[int, ...]) -> list[str]:
         """The symbol versions that `binary` needs, such as GLIBC_2.34, that are newer than `newest`."""
         needs = self.tool("llvm-readelf", "--version-info", binary).partition("Version needs")[2]
         return [
             f"{family}_{version}"
             for version in re.findall(rf"Name: {family}_(\S+)", needs)
-            if not version[0].isdigit() or tuple(map(int, version.split(".")))[:2] > newest
+            if not version[0].isdigit() or tuple(map(int, version.split(".")))[: len(newest)] > newest
         ]
 
-    def check_glibc(self, binary: Path) -> None:
-        if versions := self.versions_beyond(binary, "GLIBC", NEWEST_GLIBC):
-            raise RuntimeError(f"{binary.name} needs {versions[0]}, which glibc 2.28 lacks")
+    def check_versions(self, binary: Path) -> None:
+        versions = self.versions_beyond(binary, "GLIBC", NEWEST_GLIBC)
+        if binary.match(BRIDGE):
+            versions += self.versions_beyond(binary, "GLIBCXX", NEWEST_LIBSTDCXX)
+        if versions:
+            raise RuntimeError(f"{binary.name} needs {versions[0]}, which the oldest supported systems lack")
 
     def licences(self, products: Iterable[str], static: tuple[str, ...]) -> dict[str, bytes]:
         """The notices of the packages that `products` load and of the `static` ones, by file name."""

@@ -81,7 +81,7 @@ def release(bundler: Bundler, products: list[str], folder: Path) -> dict[str, by
     products = [*products, *bundler.built([BRIDGE])]
     for product in products:
         for binary in bundler.bundle(product, folder, strip=True):
-            bundler.check_glibc(binary)
+            bundler.check_versions(binary)
     return {"LICENSE": (ROOT / "LICENSE").read_bytes(), **bundler.licences(products, STATIC_PACKAGES)}
 
 
