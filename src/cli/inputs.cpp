@@ -43,16 +43,11 @@ std::optional<Value> placeholder_from(const std::string& text) {
 
 Value value_of(const Array& array, const Spec& spec, const Path& path) {
   const Type& type = array.tensor.type();
-  if (array.is_opaque) {
-    if (!spec.element || byte_width(*spec.element) != byte_width(type.element))
-      model::mismatch(path, to_string(spec),
-                      cat("an array of raw ", byte_width(type.element), "-byte elements"));
-    return array.tensor.viewed_as(type.with_element(*spec.element));
-  }
-  const ValueType::Kind kind = without_optional(spec.type).kind();
-  if (kind < ValueType::Bool || kind > ValueType::Float || type.rank() > 0 || is_complex(type.element))
-    return array.tensor;
-  return value_from_json(value_to_json(array.tensor)["data"].at(0), spec, path, nullptr);
+  if (!array.is_opaque) return array.tensor;
+  if (!spec.element || byte_width(*spec.element) != byte_width(type.element))
+    model::mismatch(path, to_string(spec),
+                    cat("an array of raw ", byte_width(type.element), "-byte elements"));
+  return array.tensor.viewed_as(type.with_element(*spec.element));
 }
 
 /// Gathers inputs under dotted names, such as "inputs.ids.2", and then nests them as the signature says.

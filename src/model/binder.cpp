@@ -149,7 +149,7 @@ const Value& Binder::argument_for(size_t position, std::span<const Value> argume
 void Binder::check(const Place& place, const Value& value, Bound& bound) const {
   const Spec& spec = *place.spec;
   if (spec.constant) {
-    if (!equals_constant(value, *spec.constant))
+    if (!equals_constant(unwrap_number(value), *spec.constant))
       mismatch(Path{place.path}, shortened(spec), shortened(value), "; the value was fixed at export");
   } else if (spec.items) {
     check_items(place, value, bound);

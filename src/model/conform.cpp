@@ -84,6 +84,16 @@ std::optional<ValueType> unify(const ValueType& a, const ValueType& b) {
   return a.kind() == ValueType::List ? ValueType::list(members[0]) : ValueType::optional(members[0]);
 }
 
+Value unwrap_number(const Value& value) {
+  if (value.kind() != ValueType::Tensor || value.is_placeholder()) return value;
+  const Tensor& tensor = value.as_tensor();
+  const ElementType element = tensor.type().element;
+  if (tensor.type().rank() > 0 || !tensor.data()) return value;
+  if (element == ElementType::Bool) return tensor.bits(0) != 0;
+  if (is_float(element)) return decode(element, tensor.bits(0));
+  return is_signed(element) || (is_integer(element) && tensor.integer(0) >= 0) ? tensor.integer(0) : value;
+}
+
 std::optional<Value> conform(const Value& value, const ValueType& type, const Path& path) {
   const bool is_optional = type.kind() == ValueType::Optional;
   const ValueType& wanted = is_optional && !value.is_none() ? type.members()[0] : type;
@@ -91,8 +101,11 @@ std::optional<Value> conform(const Value& value, const ValueType& type, const Pa
   const ValueType found = value.type();
   if (found == wanted) return std::nullopt;
 
-  if (found.kind() == ValueType::Int && wanted.kind() == ValueType::Float) return value.as_float();
-  if (is_sequence(found.kind()) && wanted.kind() == ValueType::Tuple) {
+  if (wanted.kind() <= ValueType::Float) {
+    const Value number = unwrap_number(value);
+    if (number.kind() == wanted.kind()) return number;
+    if (number.kind() == ValueType::Int && wanted.kind() == ValueType::Float) return number.as_float();
+  } else if (is_sequence(found.kind()) && wanted.kind() == ValueType::Tuple) {
     if (value.size() == wanted.members().size()) return conformed_sequence(value, wanted, path);
     if (found.kind() == ValueType::List)
       mismatch(path, to_string(type), cat(found, " of length ", value.size()));

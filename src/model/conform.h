@@ -48,8 +48,12 @@ std::string bracketed(ValueType::Kind kind, std::span<const Value> keys, const I
 /// The one type that serves for both, where they differ only in what is unknown or Any.
 std::optional<ValueType> unify(const ValueType& a, const ValueType& b);
 
-/// The value as one of exactly this type, or nothing if it is one already. An int becomes a float, lists and
-/// tuples become each other, and containers take on the types of their items. Anything else is a `mismatch`.
+/// The bool, int or float in a tensor of rank 0, which is how NumPy's scalars arrive. Any other value itself.
+Value unwrap_number(const Value& value);
+
+/// The value as one of exactly this type, or nothing if it is one already. An int becomes a float, a tensor
+/// of rank 0 a number, lists and tuples each other, and containers take on the types of their items. Anything
+/// else is a `mismatch`.
 std::optional<Value> conform(const Value& value, const ValueType& type, const Path& path);
 
 /// Writes a bool, int or float to an element. False where that would change a bool or an integer, or make

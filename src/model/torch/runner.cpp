@@ -22,18 +22,12 @@ bool is_plain(const aten::Type& type) {
          std::ranges::all_of(type.members, is_plain);
 }
 
-/// It stands where only a tensor's type is read.
-aten::Strided without_data(Type type, Dims order) {
-  static constexpr std::byte kNothing{};
-  return {Tensor::view(std::move(type), &kNothing), std::move(order)};
-}
-
 Datum datum_of(const Value& value) {
   const ValueType::Kind kind = value.kind();
   if (kind == ValueType::Tensor) {
-    Dims order = sequence(0, value.tensor_type().rank());
-    if (value.is_placeholder()) return {without_data(value.tensor_type(), std::move(order))};
-    return {aten::Strided{value.as_tensor(), std::move(order)}};
+    const Type& type = value.tensor_type();
+    return {aten::Strided{value.is_placeholder() ? without_data(type) : value.as_tensor(),
+                          sequence(0, type.rank())}};
   }
   if (kind == ValueType::None) return {};
   if (kind == ValueType::Bool) return {value.as_bool()};
@@ -214,7 +208,7 @@ std::optional<Datum> static_datum(const aten::Type& type) {
       contains(*type.dims, aten::kUnknownExtent))
     return std::nullopt;
   const Dims order = type.order.value_or(sequence(0, std::ssize(*type.dims)));
-  return Datum{without_data({*type.element, pick(*type.dims, order)}, order)};
+  return Datum{aten::Strided{without_data({*type.element, pick(*type.dims, order)}), order}};
 }
 
 }  // namespace
