@@ -14,7 +14,7 @@ constexpr const char* kExitHelp =
     "Exit status: 0 success, 1 the model failed, 2 bad usage, 3 the model cannot be loaded, 4 a bad input, "
     "5 no usable plugin or libtorch, 6 the output cannot be written.";
 
-/// One value for each use. CLI11 would otherwise take the words after it too, and split "[1,2]".
+/// One value for each use. CLI11 would otherwise take the words after it too.
 CLI::Option* add_list(CLI::App& app, const char* name, std::vector<std::string>& values, const char* help) {
   return app.add_option(name, values, help)->allow_extra_args(false);
 }
@@ -104,6 +104,21 @@ void add_commands(CLI::App& app, Request& request) {
   add_command(app, request, Info, "info", "Describe this installation and its plugin");
 }
 
+/// CLI11 has a syntax of its own for words in brackets and braces, which here are JSON. So it sees them
+/// behind a null character, which no real word holds.
+void parse(CLI::App& app, int count, char** words, Request& request) {
+  std::vector<std::string> last_first;
+  for (int i = count - 1; i > 0; --i) {
+    std::string& word = last_first.emplace_back(words[i]);
+    if (word.starts_with('[') || word.starts_with('{') || word.empty()) word.insert(0, 1, '\0');
+  }
+  app.parse(last_first);
+  for (std::string& input : request.inputs) std::erase(input, '\0');
+  for (std::string* text :
+       {&request.model, &request.method, &request.output, &request.svg, &request.options.plugin})
+    std::erase(*text, '\0');
+}
+
 Exit parse_and_execute(int count, char** words) {
   Request request;
   CLI::App app("Runs JAX and PyTorch models without Python.", "ferrule");
@@ -112,7 +127,7 @@ Exit parse_and_execute(int count, char** words) {
   app.footer(kExitHelp);
   add_commands(app, request);
   try {
-    app.parse(count, words);
+    parse(app, count, words, request);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::Success : Exit::Usage;
   }
