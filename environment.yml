@@ -52,6 +52,7 @@ dependencies:
       - transformers==5.27.1
       - expecttest==0.3.0
       - xla-cpu-pjrt==0.0.1
+      - nvidia-cuda-nvcc-cu12==12.9.86  # for its ptxas
 
 # PyTorch needs the OpenMP build of OpenBLAS, and Ferrule needs the pthreads one, so ./dev
 # installs it in a prefix of its own and puts that last on Python's path.
