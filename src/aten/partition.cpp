@@ -53,14 +53,6 @@ int64_t static_bytes(const Type& type) {
   return bytes;
 }
 
-/// Also of an in-place operator, as if it were functional.
-std::string why_no_converter(const Region& region, const Op& call) {
-  if (!can_be_functional(region, call)) return why_unsupported(region, call);
-  Op functional = call;
-  functional.attributes.name = functional_name(call.attributes.name);
-  return why_unsupported(region, functional);
-}
-
 class HostPolicy final : public partition::Policy<HostDialect> {
  public:
   HostPolicy(const Program& program, const Forced& forced, bool sees_aliasing)
@@ -262,9 +254,8 @@ Partitioned partition_program(Program program, const PartitionOptions& options,
   const Forced forced(program, options, surroundings);
   Program original = options.dry_run ? program : Program();
   flatten(program);
-  make_functional(program, [&](const Region& region, const Op& op) {
-    return op.attributes.host_reason.empty() && forced.reason(op).empty() &&
-           why_no_converter(region, op).empty();
+  make_functional(program, [&](const Op& op) {
+    return !op.attributes.host_reason.empty() || !forced.reason(op).empty();
   });
 
   const HostPolicy policy(program, forced, surroundings.sees_aliasing);

@@ -40,7 +40,8 @@ std::vector<const Json*> flat_arguments(const Json& arguments) {
 
 }  // namespace
 
-GraphReader::GraphReader(const Json& graph, Region& region) : graph_(graph), region_(region) {
+GraphReader::GraphReader(const Json& graph, Region& region, Location location)
+    : graph_(graph), region_(region), location_(std::move(location)) {
   constexpr std::pair<const char*, Kind> kTables[] = {{"tensor_values", Kind::Tensor},
                                                       {"sym_int_values", Kind::Int},
                                                       {"sym_bool_values", Kind::Bool},
@@ -114,6 +115,7 @@ void GraphReader::read_node(const Json& node) {
   Op op{.opcode = Opcode::Call,
         .attributes = {.name = operator_name(node["target"].text()), .modules = modules_of(node["metadata"])},
         .location = location_of(node["metadata"])};
+  if (!op.location) op.location = location_;
   if (!op.attributes.name.starts_with(kHigherOrder)) return read_call(node, std::move(op));
   const std::string what = describe(op);
   const Values results = read_higher_order(node, std::move(op));
@@ -169,19 +171,19 @@ Values GraphReader::read_higher_order(const Json& node, Op op) {
   };
   const std::string name = op.attributes.name.substr(kHigherOrder.size());
   // Nothing here records gradients, and autocasting that is switched off changes nothing.
-  if (name == "wrap_with_set_grad_enabled") return read_inline(inputs.array(), 1);
+  if (name == "wrap_with_set_grad_enabled") return read_inline(inputs.array(), 1, op.location);
   if (name == "wrap_with_autocast" && argument(2) == Json(Json::Object{{"as_bool", false}}))
-    return read_inline(inputs.array(), 4);
+    return read_inline(inputs.array(), 4, op.location);
   if (name == "cond") {
     op.opcode = Opcode::If;
     op.operands = {use(argument(0))};
     add_operands(3);
-    op.regions = {read_region(argument(1)), read_region(argument(2))};
+    op.regions = {read_region(argument(1), op.location), read_region(argument(2), op.location)};
   } else if (name == "while_loop") {
     op.opcode = Opcode::While;
     add_operands(2);
     add_operands(3);
-    op.regions = {read_region(argument(0)), read_region(argument(1))};
+    op.regions = {read_region(argument(0), op.location), read_region(argument(1), op.location)};
   } else {
     fail(Code::Unimplemented, "the archive uses ", describe(op),
          ", which Ferrule cannot read; of the higher-order operators it reads cond and while_loop");
@@ -193,7 +195,7 @@ Values GraphReader::read_higher_order(const Json& node, Op op) {
   return region_.append(std::move(op), std::move(types)).results;
 }
 
-Values GraphReader::read_inline(const Json::Array& inputs, size_t graph_position) {
+Values GraphReader::read_inline(const Json::Array& inputs, size_t graph_position, const Location& location) {
   if (graph_position >= inputs.size()) fail(Code::InvalidArgument, "a higher-order operator lacks its graph");
   const Json& graph = inputs[graph_position]["arg"]["as_graph"]["graph"];
   const Json::Array& parameters = graph["inputs"].array();
@@ -201,15 +203,15 @@ Values GraphReader::read_inline(const Json::Array& inputs, size_t graph_position
   if (parameters.size() != given)
     fail(Code::InvalidArgument, "a nested graph takes ", parameters.size(), " arguments, but is given ",
          given);
-  GraphReader reader(graph, region_);
+  GraphReader reader(graph, region_, location);
   for (size_t i = 0; i < given; ++i) reader.define(parameters[i], use(inputs[graph_position + 1 + i]["arg"]));
   return reader.read_body();
 }
 
-Region GraphReader::read_region(const Json& argument) {
+Region GraphReader::read_region(const Json& argument, const Location& location) {
   const Json& graph = argument["as_graph"]["graph"];
   Region region;
-  GraphReader reader(graph, region);
+  GraphReader reader(graph, region, location);
   for (const Json* input : flat_arguments(graph["inputs"]))
     reader.define(*input, region.add_parameter(reader.type_of(*input)));
   region.set_results(reader.read_body());

@@ -11,8 +11,8 @@ namespace ferrule::aten::exported {
 
 class GraphReader {
  public:
-  /// The JSON must outlive this. Ops are added to `region`.
-  GraphReader(const Json& graph, Region& region);
+  /// The JSON must outlive this. Ops are added to `region`, at `location` if they name no line.
+  GraphReader(const Json& graph, Region& region, Location location = nullptr);
 
   /// Of an Argument that is a constant, a tensor or a symbolic number.
   Type type_of(const Json& argument) const;
@@ -30,11 +30,12 @@ class GraphReader {
   void read_node(const Json& node);
   void read_call(const Json& node, Op op);
   Values read_higher_order(const Json& node, Op op);
-  Values read_inline(const Json::Array& inputs, size_t graph_position);
-  static Region read_region(const Json& argument);
+  Values read_inline(const Json::Array& inputs, size_t graph_position, const Location& location);
+  static Region read_region(const Json& argument, const Location& location);
 
   const Json& graph_;
   Region& region_;
+  Location location_;
   struct Declaration {
     Type::Kind kind;
     const Json* meta;

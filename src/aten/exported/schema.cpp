@@ -199,6 +199,7 @@ Location location_of(const Json& metadata) {
     // File "model.py", line 12, in forward
     const std::vector<std::string_view> parts = split(line, '"');
     if (parts.size() < 3 || !parts[0].ends_with("File ") || !parts[2].starts_with(", line ")) continue;
+    if (parts[1].starts_with("<eval_with_key>")) continue;
     const bool is_pytorchs =
         parts[1].starts_with("torch/") || parts[1].find("-packages/torch/") != std::string_view::npos;
     if (is_pytorchs && is_users) continue;

@@ -164,6 +164,13 @@ bool can_be_functional(const Region& region, const Op& op) {
   return info && !info->may_alias_self && !is_among(without_overload(op.attributes.name), kRemodellers);
 }
 
+std::string why_no_converter(const Region& region, const Op& call) {
+  if (!can_be_functional(region, call)) return why_unsupported(region, call);
+  Op functional = call;
+  functional.attributes.name = functional_name(call.attributes.name);
+  return why_unsupported(region, functional);
+}
+
 const Literal* constant_argument(const Region& region, const Op& op, std::string_view name) {
   const std::vector<std::string>& names = op.attributes.argument_names;
   const auto found = std::ranges::find(names, name);

@@ -37,6 +37,8 @@ std::string_view without_overload(std::string_view name);
 std::string functional_name(std::string_view name);
 /// Whether this is an in-place operator on a tensor that has a converter and changes only elements.
 bool can_be_functional(const Region& region, const Op& op);
+/// `why_unsupported`, for which such an in-place operator counts as its functional form.
+std::string why_no_converter(const Region& region, const Op& call);
 /// Null unless the op has such an argument and it is a constant.
 const Literal* constant_argument(const Region& region, const Op& op, std::string_view name);
 

@@ -14,7 +14,7 @@
 namespace ferrule::aten {
 namespace {
 
-using MayCompile = std::function<bool(const Region&, const Op&)>;
+using IsForced = std::function<bool(const Op&)>;
 
 constexpr int kForEver = std::numeric_limits<int>::max();
 
@@ -39,11 +39,19 @@ bool may_overlap_itself(std::string_view name) {
       [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
 }
 
+/// Whether the op turns a tensor into a view of itself, and returns it.
+bool becomes_view(const Op& op) {
+  const std::string_view name = without_overload(op.attributes.name);
+  return op.opcode == Opcode::Call && !op.operands.empty() && op.results.size() == 1 &&
+         (name == "aten::detach_" || name == "aten::squeeze_" || name == "aten::unsqueeze_" ||
+          name == "aten::t_" || name == "aten::transpose_");
+}
+
 class Functionaliser {
  public:
-  Functionaliser(const Region& source, bool is_outermost, const MayCompile& may_compile)
+  Functionaliser(const Region& source, bool is_outermost, const IsForced& is_forced)
       : source_(source),
-        may_compile_(may_compile),
+        is_forced_(is_forced),
         behaviour_(source, is_outermost),
         tensor_of_(source.value_count()),
         last_use_(source.value_count(), -1),
@@ -56,7 +64,7 @@ class Functionaliser {
       copies_[parameter] = target_.add_parameter(source_.type(parameter));
     for (const Op& op : source_.ops()) {
       for (Value operand : op.operands) retire(tensor_of_[operand]);
-      if (!make_pure(op)) {
+      if (!make_pure(op) && !make_view(op)) {
         copy(op);
         follow_aliases(op);
       }
@@ -96,7 +104,8 @@ class Functionaliser {
     const int count = static_cast<int>(source_.ops().size());
     for (int position = 0; position < count; ++position) {
       const Op& op = source_.ops()[position];
-      if (returns_self(op, behaviour_.ops[position])) tensor_of_[op.result()] = tensor_of_[op.operands[0]];
+      if (returns_self(op, behaviour_.ops[position]) || becomes_view(op))
+        tensor_of_[op.result()] = tensor_of_[op.operands[0]];
       for (Value operand : op.operands) last_use_[tensor_of_[operand]] = position;
     }
     for (Value result : source_.results()) last_use_[tensor_of_[result]] = count;
@@ -148,8 +157,8 @@ class Functionaliser {
     };
     if (makes_sequence(op) && behaviour_.is_bundle[op.result()]) return hold_all(last_use_[op.result()]);
     // A write that is not known to change only elements may change a shape, or which memory a tensor has.
-    const bool may_keep =
-        !op.regions.empty() || does.is_barrier || !does.written.empty() || !does.reshuffled.empty();
+    const bool may_keep = becomes_view(op) || !op.regions.empty() || does.is_barrier ||
+                          !does.written.empty() || !does.reshuffled.empty();
     if (may_keep || does.sources.size() > 1 || may_overlap_itself(op.attributes.name)) {
       const bool only_reads = !op.regions.empty() && !any_has(op.results, has_memory) && !writes_within(op);
       return hold_all(only_reads ? -1 : kForEver);
@@ -176,22 +185,40 @@ class Functionaliser {
     });
   }
 
+  /// Whether nothing else that may share its memory is used after the current op.
+  bool lives_alone(Value tensor) {
+    const Family* family = family_of(tensor);
+    return family && family->held_until <= position_ && family->living == members_[tensor].is_living;
+  }
+
+  bool make_view(const Op& op) {
+    if (!becomes_view(op) || is_forced_(op) || !lives_alone(tensor_of_[op.operands[0]])) return false;
+    Op view{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
+    view.attributes.name = functional_name(op.attributes.name);
+    view.attributes.aliasing = Aliasing{.sources = {{0}}};
+    const Value tensor = tensor_of_[op.result()];
+    copies_[tensor] = add(std::move(view), source_.type(op.result()));
+    found_family(tensor);
+    return true;
+  }
+
   bool make_pure(const Op& op) {
     if (!can_be_functional(source_, op)) return false;
     if (!op.results.empty() && !returns_self(op, behaviour_.ops[position_])) return false;
     const Value tensor = tensor_of_[op.operands[0]];
     const Family* family = family_of(tensor);
     if (!family || family->held_until > position_) return false;
-    const bool is_alone = family->living == members_[tensor].is_living;
+    const bool is_alone = lives_alone(tensor);
     const bool can_scatter =
         family->inexact_until <= position_ && members_[tensor].exact_root == family->root;
-    if (!is_alone && !(can_scatter && may_compile_(source_, op))) return false;
+    if (!is_alone && !(can_scatter && !is_forced_(op) && why_no_converter(source_, op).empty())) return false;
 
     Op pure{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
     pure.attributes.aliasing = Aliasing{.has_side_effects = behaviour_.ops[position_].has_side_effects};
     // The root's old contents are scattered into after the write, so the write must not reach them.
     if (!is_alone && tensor != family->root) pure.operands[0] = clone(pure.operands[0], op);
-    const Value written = add(std::move(pure), source_.type(op.operands[0]));
+    const Value written =
+        add(std::move(pure), source_.type(op.results.empty() ? op.operands[0] : op.result()));
     if (is_alone) {
       copies_[tensor] = written;
       found_family(tensor);
@@ -275,13 +302,13 @@ class Functionaliser {
   void copy(const Op& op) {
     Op added{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
     for (const Region& nested : op.regions)
-      added.regions.push_back(Functionaliser(nested, false, may_compile_).run());
+      added.regions.push_back(Functionaliser(nested, false, is_forced_).run());
     const Values& results = target_.append(std::move(added), source_.types(op.results)).results;
     for (size_t i = 0; i < results.size(); ++i) copies_[op.results[i]] = results[i];
   }
 
   const Region& source_;
-  const MayCompile& may_compile_;
+  const IsForced& is_forced_;
   const RegionBehaviour behaviour_;
   /// For each value, the first that names the same tensor. The other tables are indexed by that one.
   Values tensor_of_;
@@ -295,8 +322,8 @@ class Functionaliser {
 
 }  // namespace
 
-void make_functional(Program& program, const MayCompile& may_compile) {
-  for (Method& method : program.methods) method.body = Functionaliser(method.body, true, may_compile).run();
+void make_functional(Program& program, const IsForced& is_forced) {
+  for (Method& method : program.methods) method.body = Functionaliser(method.body, true, is_forced).run();
 }
 
 }  // namespace ferrule::aten

@@ -11,8 +11,9 @@ namespace ferrule::aten {
 /// and has nested regions make the constants, weights and undefined values that they would capture.
 void flatten(Program& program);
 
-/// Marks each in-place operator on a tensor that nothing else can see as consuming it (behaviour.h). A write
-/// through a view of such a tensor becomes a new view, scattered into a new tensor, if `may_compile` it.
-void make_functional(Program& program, const std::function<bool(const Region&, const Op&)>& may_compile);
+/// Marks each in-place operator on a tensor that nothing else can see as consuming it (behaviour.h), or
+/// replaces it with a view where that is all it makes, as `unsqueeze_` does. A write through a view of such a
+/// tensor becomes a new view, scattered into a new tensor. An op that is forced onto the host keeps its form.
+void make_functional(Program& program, const std::function<bool(const Op&)>& is_forced);
 
 }  // namespace ferrule::aten
