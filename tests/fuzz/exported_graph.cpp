@@ -1,0 +1,20 @@
+// The reader of a .pt2 archive's JSON. The input is an array of the model, its weights' configuration and its
+// constants'.
+#include "aten/exported.h"
+#include "aten/partition.h"
+#include "target.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace ferrule;
+  return feed(data, size, [](std::string_view input) {
+    const Json files = Json::parse(input);
+    const aten::Exported exported = aten::read_exported(files.at(0), files.at(1), files.at(2));
+    for (const aten::Exported::Leaf& leaf : exported.inputs) {
+      for (const aten::SizeExpression& extent : leaf.sizes) {
+        to_string(extent);
+        extent.evaluate([](const std::string&) { return 3; });
+      }
+    }
+    aten::partition_program(exported.program, {});
+  });
+}
