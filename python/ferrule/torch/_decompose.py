@@ -38,6 +38,8 @@ def decompose(module: GraphModule, options: Options, depth: int = 0) -> GraphMod
         elif (start := wrapped_call_start(node)) is not None:
             body = decompose(attributes[node.args[start].target], options, depth)
             expansions[node] = body, node.args[start + 1 :]
+        elif is_detaching_a_literal(node):
+            expansions[node] = identity(), node.args
         elif pieces := pieces_of(node, options, depth):
             expansions[node] = pieces, node.all_input_nodes
     return rebuild(module, attributes, expansions) if expansions or is_changed else module
@@ -55,6 +57,18 @@ def wrapped_call_start(node: Node) -> int | None:
         case "higher_order::wrap_with_autocast" if not node.args[2]:
             return 4
     return None
+
+
+def is_detaching_a_literal(node: Node) -> bool:
+    """`torch.tensor(...)` traces as a copy and a `detach_`, which looks like a write but does nothing."""
+    aten = torch.ops.aten
+    return node.target is aten.detach_.default and node.args[0].target is aten.lift_fresh_copy.default
+
+
+def identity() -> GraphModule:
+    graph = Graph()
+    graph.output(graph.placeholder("x"))
+    return GraphModule({}, graph)
 
 
 def pieces_of(node: Node, options: Options, depth: int) -> GraphModule | None:

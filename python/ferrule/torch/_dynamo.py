@@ -159,8 +159,7 @@ def compile_with_autograd(
 def force_pieces(module: GraphModule, options: Options) -> None:
     """Keeps in PyTorch what autograd has made of a forced operator, such as the `addmm` of a `linear`."""
     for node in all_nodes(module):
-        if calls := node.meta.get("source_fn_stack"):
-            function = calls[-1][1]
-            name = getattr(function, "__name__", function)
-            if node.op == "call_function" and options.forces(f"aten::{name}"):
-                node.meta[FORCED] = f"it is part of aten::{name}, which fallback_ops names"
+        if node.op == "call_function" and node.meta.get("torch_fn"):
+            name = "aten::" + node.meta["torch_fn"][1].rpartition(".")[2]
+            if options.forces(name):
+                node.meta[FORCED] = f"it is part of {name}, which fallback_ops names"
