@@ -73,7 +73,7 @@ struct Call {
 };
 
 aten::Partitioned partition_request(const Json& request) {
-  aten::Surroundings surroundings;
+  aten::Surroundings surroundings{.sees_aliasing = request["sees_aliasing"].boolean()};
   for (const Json& op : request["ops"].array()) surroundings.ops.push_back(op.text());
   for (const Json& module : request["modules"].array())
     surroundings.modules.emplace_back(module.at(0).text(), module.at(1).text());

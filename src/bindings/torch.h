@@ -23,7 +23,7 @@ extern "C" {
 /// numbers}.
 FERRULE_API int32_t ferrule_torch_tables(const char** json) noexcept;
 
-/// `request` is {"program": a host program, "options": PartitionOptions, "ops" and "modules": as in
+/// `request` is {"program": a host program, "options": PartitionOptions, and the members of
 /// Surroundings}.
 FERRULE_API int32_t ferrule_torch_partition(const char* request,
                                             ferrule::bindings::FxProgram** program) noexcept;

@@ -76,7 +76,7 @@ def pieces_of(node: Node, options: Options, depth: int) -> GraphModule | None:
     op = node.target
     if not isinstance(op, OpOverload) or operators.has_converter(op.name()) or options.forces(op.name()):
         return None
-    if depth == DEEPEST or torch.Tag.inplace_view in op.tags or "unbacked_bindings" in node.meta:
+    if depth == DEEPEST or torch.Tag.inplace_view in op.tags:
         return None
     rule = torch._decomp.decomposition_table.get(op) or (op.decompose if op._can_decompose() else None)
     if rule is None or host_reason(node):

@@ -24,8 +24,6 @@ from ferrule.torch._module_paths import name_modules
 from ferrule.torch._options import Options
 from ferrule.torch._report import Report
 
-Compiler = Callable[[GraphModule, Collection[int]], CompiledGraph]
-
 # Used as a set that keeps its order.
 compiled_graphs: weakref.WeakKeyDictionary[CompiledGraph, None] = weakref.WeakKeyDictionary()
 
@@ -53,8 +51,10 @@ class Backend:
         parsed = Options.parse(options or {})
         modules = name_modules(module, search_everywhere=bool(parsed.fallback_modules))
 
-        def compile_graph(graph: GraphModule, weights: Collection[int]) -> CompiledGraph:
-            compiled = CompiledGraph(decompose(graph, parsed), parsed, weights, modules)
+        def compile_graph(
+            graph: GraphModule, weights: Collection[int] = (), sees_aliasing: bool = True
+        ) -> CompiledGraph:
+            compiled = CompiledGraph(decompose(graph, parsed), parsed, weights, modules, sees_aliasing)
             compiled_graphs[compiled] = None
             if parsed.dry_run:
                 print(compiled.report())
@@ -62,7 +62,8 @@ class Backend:
 
         if is_plain_inference(module, inputs) and (traced := trace_once(module, inputs)):
             return compile_graph(traced, {i for i, item in enumerate(inputs) if is_weight(item)})
-        return compile_with_autograd(module, inputs, parsed, compile_graph)
+        mark_forced_calls(module, parsed)
+        return compile_with_autograd(module, inputs, compile_graph)
 
     def reset(self) -> None:
         compiled_graphs.clear()
@@ -135,14 +136,20 @@ def trace_once(module: GraphModule, inputs: Sequence[Any]) -> GraphModule | None
 
 
 def compile_with_autograd(
-    module: GraphModule, inputs: Sequence[Any], options: Options, compile_graph: Compiler
+    module: GraphModule, inputs: Sequence[Any], compile_graph: Callable[..., CompiledGraph]
 ) -> Callable[..., Any]:
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch.aot_autograd import make_boxed_func
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-    def compile_training(graph: GraphModule, _: Sequence[Any], weights: Collection[int] = ()) -> Any:
-        force_pieces(graph, options)
-        return make_boxed_func(compile_graph(graph, weights))
+    def compile_forward(graph: GraphModule, _: Sequence[Any]) -> Any:
+        # The graph also returns what is saved for the backward pass, which may as well be copies.
+        outputs = torch._guards.TracingContext.get().fw_metadata.output_info
+        has_views = any(output.output_type.name != "non_alias" for output in outputs)
+        return make_boxed_func(compile_graph(graph, sees_aliasing=has_views))
+
+    def compile_backward(graph: GraphModule, _: Sequence[Any]) -> Any:
+        return make_boxed_func(compile_graph(graph, sees_aliasing=False))
 
     def compile_inference(graph: GraphModule, examples: Sequence[Any]) -> Any:
         # Positions are Dynamo's unless AOTAutograd has merged, split or added arguments.
@@ -151,15 +158,21 @@ def compile_with_autograd(
         mutated = torch._guards.TracingContext.get().fw_metadata.mutated_inp_runtime_indices
         placeholders = graph.graph.find_nodes(op="placeholder")
         weights = {i for i in state.difference(mutated) if metadata.tensors_of(placeholders[i])}
-        return compile_training(graph, examples, weights)
+        return make_boxed_func(compile_graph(graph, weights))
 
-    return aot_autograd(fw_compiler=compile_training, inference_compiler=compile_inference)(module, inputs)
+    # The default partition saves views for the backward pass, and a segment cannot return a view.
+    return aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=compile_backward,
+        inference_compiler=compile_inference,
+        partition_fn=min_cut_rematerialization_partition,
+    )(module, inputs)
 
 
-def force_pieces(module: GraphModule, options: Options) -> None:
-    """Keeps in PyTorch what autograd has made of a forced operator, such as the `addmm` of a `linear`."""
+def mark_forced_calls(module: GraphModule, options: Options) -> None:
+    """Keeps in PyTorch whatever autograd makes of a forced operator, such as the `addmm` of a `linear`."""
     for node in all_nodes(module):
-        if node.op == "call_function" and node.meta.get("torch_fn"):
-            name = "aten::" + node.meta["torch_fn"][1].rpartition(".")[2]
-            if options.forces(name):
-                node.meta[FORCED] = f"it is part of {name}, which fallback_ops names"
+        name = f"aten::{getattr(node.target, '__name__', node.target)}"
+        if node.op in ("call_function", "call_method") and options.forces(name):
+            reason = f"it is part of {name}, which fallback_ops names"
+            node.meta["custom"] = node.meta.get("custom", {}) | {FORCED: reason}

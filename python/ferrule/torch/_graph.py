@@ -25,9 +25,11 @@ class CompiledGraph:
         options: Options,
         weights: Collection[int] = (),
         modules: Sequence[tuple[str, str]] = (),
+        sees_aliasing: bool = True,
     ) -> None:
         """`weights` are the positions of the arguments that rarely change, and so are worth packing.
         `modules` are paths and classes that an option may name even if the graph has no op of theirs.
+        `sees_aliasing` says whether a result that is a view must remain one.
         """
         graph = HostGraph(module, weights)
         self.native = NativeProgram(
@@ -36,6 +38,8 @@ class CompiledGraph:
                 "options": dataclasses.asdict(options),
                 "ops": sorted(torch._C._dispatch_get_all_op_names()) if options.fallback_ops else [],
                 "modules": modules,
+                # A view costs less than a copy, so it compiles only if it must.
+                "sees_aliasing": sees_aliasing or not options.require_full_compilation,
             }
         )
         self.forward = PythonHost(graph, self.native).function(self.native.program()["methods"][0]["body"])

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from ferrule.torch import _metadata as metadata
 from ferrule.torch import _operators as operators
 
-# A reason of the user's to keep an op in PyTorch, in a node's `meta`.
+# A reason of the user's to keep an op in PyTorch, in a node's `meta["custom"]`, which tracing passes on.
 FORCED = "ferrule_forced"
 
 
@@ -286,14 +286,16 @@ def close_over(module: GraphModule, node: Node) -> Callable[..., Any]:
 
 def host_reason(node: Node) -> str | None:
     """Why the op must stay in PyTorch, where the partitioner could not tell."""
-    if FORCED in node.meta:
-        return node.meta[FORCED]
+    if reason := node.meta.get("custom", {}).get(FORCED):
+        return reason
     inputs, results = metadata.tensors_of(node.all_input_nodes), metadata.tensors_of(node)
     for tensor in inputs + results:
         if reason := metadata.why_foreign(tensor):
             return reason
     if not isinstance(node.target, OpOverload):
         return None
+    if results and node.meta.get("unbacked_bindings"):
+        return "the shape of its result depends on data"
     arguments = operators.named_arguments(node)
     if operators.is_random(node.target, arguments):
         return "it draws from PyTorch's random numbers"

@@ -1,0 +1,155 @@
+"""ferrule.torch.compile on programs from torch.export."""
+
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim, export
+from torch.testing import assert_close
+
+import ferrule
+import ferrule.torch
+from torch_support import Function, assert_ran_compiled, fallbacks, mlp, segments, through_export
+
+
+class Nested(nn.Module):
+    def forward(self, pair, mask, *, extra, power):
+        return {"sum": pair[0] + pair[1] * extra["scale"], "rest": [pair[0] ** power, None, 7]}
+
+
+@pytest.fixture(scope="module")
+def nested():
+    batch = Dim("batch", max=10)
+    program = export(
+        Nested(),
+        ((torch.ones(3, 2), torch.ones(3, 2)), None),
+        {"extra": {"scale": torch.ones(2)}, "power": 2},
+        dynamic_shapes={
+            "pair": ({0: batch}, {0: batch}),
+            "mask": None,
+            "extra": {"scale": {}},
+            "power": None,
+        },
+    )
+    return ferrule.torch.compile(program)
+
+
+def nested_arguments(**changes):
+    pair = torch.randn(5, 2), torch.randn(5, 2)
+    return {"power": 2, "extra": {"scale": torch.randn(2)}, "mask": None, "pair": pair} | changes
+
+
+def test_pytrees_and_keywords(nested):
+    given = nested_arguments()
+    expected = Nested()(**given)
+    assert_close(nested(**given), expected)
+    assert_close(nested(given.pop("pair"), given.pop("mask"), **given), expected)
+    assert_ran_compiled([nested.report()])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"pair": (torch.ones(11, 2), torch.ones(11, 2))}, r"shape\[0\] to be <= 10"),
+        ({"pair": (torch.ones(4, 2), torch.ones(5, 2))}, r"shape\[0\] to be equal to 4"),
+        ({"pair": (torch.ones(4, 3), torch.ones(4, 2))}, r"shape\[1\] to be equal to 2"),
+        ({"pair": (torch.ones(4, 2).double(), torch.ones(4, 2))}, "torch.float32, got torch.float64"),
+        ({"pair": (torch.ones(4, 2), None)}, "pair_1: expected a tensor"),
+        ({"extra": {"shift": torch.ones(2)}}, "scale"),
+        ({"mask": torch.ones(2)}, "mask: expected None"),
+        ({"power": 3}, "equal to 2, but got 3"),
+        ({"other": 3}, "was exported with"),
+    ],
+)
+def test_arguments_must_fit_the_export(nested, changes, message):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
+        nested(**nested_arguments(**changes))
+
+
+def test_guards_that_tracing_added_are_checked():
+    def function(x):
+        return x.sin() if x.shape[0] % 3 != 1 else x.cos()
+
+    compiled, _ = through_export(function, torch.ones(6), dynamic_shapes=[({0: Dim.AUTO},)])
+    assert_close(compiled(torch.ones(9)), torch.ones(9).sin())
+    with pytest.raises((AssertionError, RuntimeError), match="3"):
+        compiled(torch.ones(7))
+
+
+def test_other_objects_are_refused():
+    with pytest.raises(TypeError, match="expected an ExportedProgram or a ScriptModule, got Sequential"):
+        ferrule.torch.compile(mlp())
+
+
+class Accumulates(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3), persistent=False)
+        self.shift = torch.arange(3.0)
+
+    def forward(self, x):
+        self.total.add_(x.mul_(2))
+        return self.total * self.shift + torch.tensor([1.0, 2.0, 3.0])
+
+
+def test_a_functional_program_loaded_from_a_file_updates_its_state():
+    archive = io.BytesIO()
+    torch.export.save(export(Accumulates(), (torch.ones(3),)).run_decompositions(), archive)
+    compiled = ferrule.torch.compile(torch.export.load(archive), require_full_compilation=True)
+    reference = Accumulates()
+    for _ in range(3):
+        x, expected_x = torch.ones(3), torch.ones(3)
+        assert_close((compiled(x), x), (reference(expected_x), expected_x))
+    assert_ran_compiled([compiled.report()])
+
+
+def test_blocks_that_only_change_modes_compile():
+    def function(x):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            y = x @ x
+        with torch.autocast("cpu"):
+            return y.sin() @ x
+
+    x = torch.randn(3, 3)
+    compiled, reports = through_export(function, x)
+    assert_close(compiled(x), function(x))
+    assert fallbacks(reports()) == ["higher_order::wrap_with_autocast"]
+
+
+def test_unusual_tensors_given_to_a_compiled_segment_run_in_pytorch():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.randn(3, dtype=torch.complex64)
+    compiled, _ = through_export(lambda x: x * 2, x)
+    for unusual in (x.conj(), x.as_subclass(Tagged), x.to_sparse(), x.to("meta")):
+        result = compiled(unusual)
+        assert type(result) is type(unusual)
+        assert_close(result, unusual * 2)
+
+
+def test_a_segment_that_fails_to_compile_warns_once_and_runs_in_pytorch():
+    def function(x):
+        return x.as_strided((2, 2), (1, 2), 1) * 2
+
+    compiled, reports = through_export(function, torch.randn(6))
+    # The memory in front of this argument is not Ferrule's to read.
+    x = torch.randn(8)[2:]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(3):
+            assert_close(compiled(x), function(x))
+    assert [warning.category for warning in caught] == [RuntimeWarning]
+    assert "aten::as_strided" in str(caught[0].message)
+    [segment] = segments(reports(), "compiled")
+    assert segment.host_calls == 3 and "aten::as_strided" in segment.failures[0]
+
+
+def test_a_saved_package_holds_decomposed_operators(tmp_path):
+    model = nn.Sequential(mlp(), Function(lambda x: torch.kron(x, x)))
+    x = torch.randn(3, 8)
+    through_export(model, x)[0].save(tmp_path / "model.ferrule")
+    loaded = ferrule.load(tmp_path / "model.ferrule")
+    assert_close(torch.from_numpy(np.array(loaded(x.numpy()))), model(x))
