@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
+import torch._dynamo  # Both compilers need it, so neither is charged for importing it.
 
 import torch_models
 
