@@ -49,6 +49,13 @@ aten::Value Emitter::read(Scope& scope, const Item& item) {
     case Item::Kind::Known:
       if (size_of(item.known) > kLargestRebuilt) state_.escape(item.known);
       return make_known(scope, item.known);
+    case Item::Kind::Size: {
+      const aten::Op op{Opcode::Call,
+                        {read(scope, item.items[0])},
+                        {},
+                        {"prim::NumToTensor.Scalar", {"a"}, aten::Aliasing{}}};
+      return scope.append(op, {{aten::Type::Kind::Tensor}})[0];
+    }
     case Item::Kind::Tuple: break;
   }
   aten::Values operands;

@@ -9,7 +9,15 @@ namespace ferrule::bridge {
 
 /// What the importer knows of a TorchScript value.
 struct Item {
-  enum class Kind : uint8_t { Undefined, Known, Computed, Tuple };
+  enum class Kind : uint8_t {
+    Undefined,
+    Known,
+    Computed,
+    Tuple,
+    /// A tensor of rank 0 that holds the one integer among `items` and is never written. Tracing records
+    /// arithmetic on sizes so, and a segment must know the integer itself.
+    Size,
+  };
 
   Kind kind = Kind::Undefined;
   /// Of one that is undefined or a tuple.
@@ -23,6 +31,7 @@ struct Item {
   static Item of(Scope& scope, aten::Value value) {
     return {.kind = Kind::Computed, .scope = &scope, .computed = value};
   }
+  static Item size(Item integer) { return {.kind = Kind::Size, .items = {std::move(integer)}}; }
   const IValue* if_known() const { return kind == Kind::Known ? &known : nullptr; }
 };
 

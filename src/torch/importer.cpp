@@ -49,6 +49,7 @@ TypeKind kind_of(const Item& item) {
       return item.known.isTensor() ? TypeKind::Tensor : host_type(*item.known.type()).kind;
     case Item::Kind::Computed: return item.scope->type(item.computed).kind;
     case Item::Kind::Tuple: return TypeKind::Tuple;
+    case Item::Kind::Size: return TypeKind::Tensor;
   }
   return TypeKind::Any;
 }
@@ -64,6 +65,16 @@ std::optional<Items> members_of(const Item& item) {
   Items members;
   for (IValue& member : items_of(item.known)) members.push_back(Item::of(std::move(member)));
   return members;
+}
+
+/// Of a size, or of a constant that tracing made from a Python integer.
+std::optional<Item> integer_in(const Item& item, const jit::Value& value) {
+  if (item.kind == Item::Kind::Size) return item.items[0];
+  if (kind_of(item) == TypeKind::Int) return item;
+  if (value.node()->kind() != prim::Constant || !item.known.isTensor()) return std::nullopt;
+  const at::Tensor& tensor = item.known.toTensor();
+  if (tensor.dim() != 0 || tensor.scalar_type() != c10::kLong || !is_only_read(value)) return std::nullopt;
+  return Item::of(tensor.item());
 }
 
 std::vector<aten::Type> types_of(c10::ArrayRef<jit::Value*> values) {
@@ -83,6 +94,8 @@ std::optional<Item> fold(jit::Node& node, const jit::Operator& callee, const Ite
   const c10::Symbol kind = node.kind();
   const bool compares_identity = kind == c10::aten::__is__ || kind == c10::aten::__isnot__;
   if (compares_identity) {
+    if (kind_of(inputs[0]) == TypeKind::Tensor && is_same(inputs[0], inputs[1]))
+      return Item::of(kind == c10::aten::__is__);
     const TypeKind left = kind_of(inputs[0]), right = kind_of(inputs[1]);
     if (is_definite(left) && is_definite(right) && (left == TypeKind::None || right == TypeKind::None))
       return Item::of((left == right) == (kind == c10::aten::__is__));
@@ -149,6 +162,7 @@ class Importer {
   Items import_attribute(Site& site);
   Items import_unpack(Site& site, size_t count, const c10::TypePtr& type);
   Items import_instance_test(Site& site);
+  std::optional<Item> import_size_arithmetic(Site& site);
   Items import_operator(Site& site);
   /// Leaves the node to TorchScript. Unless `literal` describes it, the program cannot be stored.
   Items import_whole(Site& site, std::optional<aten::Literal::List> literal = std::nullopt);
@@ -254,16 +268,23 @@ Items Importer::import_node(Site& site) {
     case prim::unchecked_unwrap_optional:
       if (inputs[0].if_known() || is_definite(kind_of(inputs[0]))) return inputs;
       break;
+    // TorchScript's interpreter does these itself.
+    case c10::aten::wait:
+    case prim::awaitable_wait: return import_whole(site);
     case prim::isinstance: return import_instance_test(site);
-    // Tracing passes each size through a tensor.
-    case prim::NumToTensor: {
-      const auto is_read_back = [](const jit::Use& use) { return use.user->kind() == c10::aten::Int; };
-      if (kind_of(inputs[0]) == TypeKind::Int && std::ranges::all_of(node.output()->uses(), is_read_back))
-        return inputs;
+    case prim::NumToTensor:
+      if (kind_of(inputs[0]) == TypeKind::Int && is_only_read(*node.output())) return {Item::size(inputs[0])};
       break;
-    }
     case c10::aten::Int:
-      if (kind_of(inputs[0]) == TypeKind::Int) return inputs;
+    case c10::aten::ScalarImplicit:
+      if (inputs[0].kind == Item::Kind::Size) return inputs[0].items;
+      break;
+    case c10::aten::add:
+    case c10::aten::sub:
+    case c10::aten::mul:
+    case c10::aten::floor_divide:
+    case c10::aten::remainder:
+      if (std::optional<Item> size = import_size_arithmetic(site)) return {std::move(*size)};
       break;
     default: break;
   }
@@ -389,6 +410,22 @@ Items Importer::import_instance_test(Site& site) {
     annotations.push_back({candidate->annotation_str()});
   }
   return import_whole(site, std::move(annotations));
+}
+
+std::optional<Item> Importer::import_size_arithmetic(Site& site) {
+  const jit::Node& node = site.node;
+  if (site.inputs.size() < 2) return std::nullopt;
+  if (site.inputs[0].kind != Item::Kind::Size && site.inputs[1].kind != Item::Kind::Size) return std::nullopt;
+  const bool is_scaled = site.inputs.size() > 2 && !is_known_to_be(site.inputs[2], 1);
+  const std::optional<Item> left = integer_in(site.inputs[0], *node.input(0));
+  const std::optional<Item> right = integer_in(site.inputs[1], *node.input(1));
+  if (is_scaled || !left || !right || !is_only_read(*node.output())) return std::nullopt;
+  aten::Op op = site.op(Opcode::Call, {emitter_.read(site.scope, *left), emitter_.read(site.scope, *right)});
+  op.attributes.name =
+      cat(node.kind() == c10::aten::floor_divide ? "aten::floordiv" : node.kind().toQualString(), ".int");
+  op.attributes.argument_names = {"a", "b"};
+  op.attributes.aliasing.emplace();
+  return Item::size(Item::of(site.scope, site.scope.append(std::move(op), {{TypeKind::Int}})[0]));
 }
 
 Items Importer::import_operator(Site& site) {

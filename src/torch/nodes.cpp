@@ -16,6 +16,8 @@ bool is_pytorchs(std::string_view file) {
 }
 
 void offer_line(Origin& origin, std::string_view file, std::string_view line) {
+  // Some of TorchScript's built-in functions are compiled from strings.
+  if (origin.location && file == "<string>") return;
   const bool is_users = !is_pytorchs(file);
   if (origin.is_users && !is_users) return;
   origin.location = std::make_shared<const std::string>(cat(file, ':', line));
@@ -173,6 +175,13 @@ bool only_reads(const jit::Operator& callee, size_t position) {
   const bool is_generic =
       (type.kind == aten::Type::Kind::Optional ? type.members[0] : type).kind == aten::Type::Kind::Any;
   return !is_generic && !is_written(argument.alias_info());
+}
+
+bool is_only_read(const jit::Value& tensor) {
+  return std::ranges::all_of(tensor.uses(), [](const jit::Use& use) {
+    const c10::FunctionSchema* schema = use.user->kind().is_aten() ? use.user->maybeSchema() : nullptr;
+    return schema && use.offset < schema->arguments().size() && !schema->arguments()[use.offset].alias_info();
+  });
 }
 
 Operation run_alone(jit::Node& node) {

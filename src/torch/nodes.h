@@ -32,6 +32,9 @@ std::optional<aten::Aliasing> aliasing_of(const jit::Node& node, const jit::Oper
 /// Whether the operator neither changes nor keeps the list or dict that is its argument at `position`.
 bool only_reads(const jit::Operator& callee, size_t position);
 
+/// Whether it goes only to operators that neither write nor view it.
+bool is_only_read(const jit::Value& tensor);
+
 /// Runs a copy of the node in TorchScript's own interpreter. It takes the inputs that are not functions.
 Operation run_alone(jit::Node& node);
 
