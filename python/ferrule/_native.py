@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import os
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +28,15 @@ def error(code: int) -> Exception:
 def emit_warnings() -> None:
     take = declare("ferrule_take_warning", ctypes.c_char_p)
     while (message := take()) is not None:
-        warnings.warn(message.decode(errors="replace"), RuntimeWarning, stacklevel=2)
+        warnings.warn(message.decode(errors="replace"), RuntimeWarning, stacklevel=callers_level())
+
+
+def callers_level() -> int:
+    """How far up the stack the code is that called this package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith((os.path.dirname(__file__), "<ferrule>")):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def function(name: str, *arguments: Any) -> Callable[..., None]:

@@ -79,6 +79,15 @@ def test_guards_that_tracing_added_are_checked():
         compiled(torch.ones(7))
 
 
+def test_gradients_of_arguments_and_autocast_are_left_to_pytorch():
+    model, x = mlp(), torch.randn(3, 8, requires_grad=True)
+    compiled, _ = through_export(model, x)
+    with pytest.warns(RuntimeWarning, match="an argument requires gradients"):
+        assert_close(*(torch.autograd.grad(f(x).sum(), x) for f in (compiled, model)))
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert_close(compiled(x), model(x))
+
+
 def test_other_objects_are_refused():
     with pytest.raises(TypeError, match="expected an ExportedProgram or a ScriptModule, got Sequential"):
         ferrule.torch.compile(mlp())
@@ -142,7 +151,7 @@ def test_a_segment_that_fails_to_compile_warns_once_and_runs_in_pytorch():
         for _ in range(3):
             assert_close(compiled(x), function(x))
     assert [warning.category for warning in caught] == [RuntimeWarning]
-    assert "aten::as_strided" in str(caught[0].message)
+    assert "aten::as_strided" in str(caught[0].message) and caught[0].filename == __file__
     [segment] = segments(reports(), "compiled")
     assert segment.host_calls == 3 and "aten::as_strided" in segment.failures[0]
 

@@ -48,6 +48,7 @@ def test_a_model_compiles_whole_and_keeps_its_layers_whole(route):
     [
         ({"fallback_ops": ["aten::linear"]}, ["aten::linear", "aten::linear"]),
         ({"fallback_ops": [torch.ops.aten.gelu.default, "aten::lgamma"]}, ["aten::gelu"]),
+        ({"fallback_ops": ["aten::native_layer_norm"]}, ["aten::layer_norm"]),
         ({"fallback_modules": ["3"]}, ["aten::linear"]),
         ({"fallback_modules": ["LayerNorm"]}, ["aten::layer_norm"]),
         ({"fallback_modules": [nn.GELU]}, ["aten::gelu"]),

@@ -7,7 +7,7 @@ Its writes and views stay in the graph, where the partitioner orders them, howev
 
 import operator
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,8 +18,8 @@ from ferrule.torch import _metadata as metadata
 from ferrule.torch import _operators as operators
 from ferrule.torch._decompose import decompose
 from ferrule.torch._exported import can_be_weight
+from ferrule.torch._forced import mark_before_autograd
 from ferrule.torch._graph import CompiledGraph
-from ferrule.torch._host_graph import FORCED
 from ferrule.torch._module_paths import name_modules
 from ferrule.torch._options import Options
 from ferrule.torch._report import Report
@@ -62,7 +62,7 @@ class Backend:
 
         if is_plain_inference(module, inputs) and (traced := trace_once(module, inputs)):
             return compile_graph(traced, {i for i, item in enumerate(inputs) if is_weight(item)})
-        mark_forced_calls(module, parsed)
+        mark_before_autograd(module, parsed)
         return compile_with_autograd(module, inputs, compile_graph)
 
     def reset(self) -> None:
@@ -76,10 +76,6 @@ def is_weight(item: Any) -> bool:
     """Dynamo marks the buffers of modules."""
     is_state = isinstance(item, torch.nn.Parameter) or hasattr(item, "_dynamo_static_input_type")
     return is_state and can_be_weight(item)
-
-
-def all_nodes(module: GraphModule) -> Iterator[Node]:
-    return (node for part in module.modules() if isinstance(part, GraphModule) for node in part.graph.nodes)
 
 
 def is_plain_inference(module: GraphModule, inputs: Sequence[Any]) -> bool:
@@ -103,7 +99,7 @@ def is_plain_inference(module: GraphModule, inputs: Sequence[Any]) -> bool:
         not torch._C._is_any_autocast_enabled()
         and not torch.is_autocast_enabled("cpu")
         and all(type(item) in (torch.Tensor, torch.nn.Parameter, torch.SymInt) for item in inputs)
-        and all(map(is_plain, all_nodes(module)))
+        and all(map(is_plain, metadata.all_nodes(module)))
     )
 
 
@@ -130,7 +126,7 @@ def trace_once(module: GraphModule, inputs: Sequence[Any]) -> GraphModule | None
             traced = make_fx(run, pre_dispatch=True)(*map(fake, inputs))
     except Exception:
         return None
-    targets = (node.target for node in all_nodes(traced) if node.op == "call_function")
+    targets = (node.target for node in metadata.all_nodes(traced) if node.op == "call_function")
     changes_modes = any(operators.name_of(t).startswith(("torch._", "torch.amp")) for t in targets)
     return None if changes_modes else traced
 
@@ -167,12 +163,3 @@ def compile_with_autograd(
         inference_compiler=compile_inference,
         partition_fn=min_cut_rematerialization_partition,
     )(module, inputs)
-
-
-def mark_forced_calls(module: GraphModule, options: Options) -> None:
-    """Keeps in PyTorch whatever autograd makes of a forced operator, such as the `addmm` of a `linear`."""
-    for node in all_nodes(module):
-        name = f"aten::{getattr(node.target, '__name__', node.target)}"
-        if node.op in ("call_function", "call_method") and options.forces(name):
-            reason = f"it is part of {name}, which fallback_ops names"
-            node.meta["custom"] = node.meta.get("custom", {}) | {FORCED: reason}

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ class CompiledExport:
         self._options = options
         self._module = decompose(program.graph_module, options)
         self._arguments = Arguments(program)
+        self._original: torch.nn.Module | None = None
 
         inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
         state = {**program.state_dict, **program.constants, None: torch.empty(0)}
@@ -54,11 +56,16 @@ class CompiledExport:
         self._graph = CompiledGraph(self._module, options, weights, modules)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves = self._arguments.flatten(args, kwargs)
+        was_enabled = torch.is_grad_enabled()
+        if was_enabled and any(getattr(leaf, "requires_grad", False) for leaf in leaves):
+            return self._run_in_pytorch(leaves, "an argument requires gradients")
+        if torch.is_autocast_enabled("cpu"):
+            return self._run_in_pytorch(leaves, "autocast is on")
         inputs: list[Any] = self._inputs.copy()
-        for position, item in zip(self._user_positions, self._arguments.flatten(args, kwargs), strict=True):
+        for position, item in zip(self._user_positions, leaves, strict=True):
             inputs[position] = item
         # `torch.no_grad()` takes longer than a small segment does.
-        was_enabled = torch.is_grad_enabled()
         torch._C._set_grad_enabled(False)
         try:
             results = self._graph(*inputs)
@@ -67,6 +74,13 @@ class CompiledExport:
         finally:
             torch._C._set_grad_enabled(was_enabled)
         return self._result_spec.unflatten([results[position] for position in self._result_positions])
+
+    def _run_in_pytorch(self, leaves: Sequence[Any], reason: str) -> Any:
+        if self._original is None:
+            warnings.warn(f"{reason}, so the exported program runs in PyTorch", RuntimeWarning, stacklevel=3)
+            self._original = self._program.module()
+        args, kwargs = self._arguments.spec.unflatten(leaves)
+        return self._original(*args, **kwargs)
 
     def report(self) -> Report:
         return self._graph.report()
@@ -94,15 +108,20 @@ def can_be_weight(item: Any) -> bool:
     return isinstance(item, torch.Tensor) and not why_foreign(item) and not item.is_inference()
 
 
+def children(spec: pytree.TreeSpec) -> list[pytree.TreeSpec]:
+    """PyTorch 2.9 has only the attribute, which later versions deprecate."""
+    return spec.children() if hasattr(spec, "children") else spec.children_specs
+
+
 class Arguments:
     """Flattens a call's arguments, and checks them against what the export assumed."""
 
     def __init__(self, program: ExportedProgram) -> None:
         self.program = program
         self.spec = program.call_spec.in_spec
-        positional, keywords = self.spec.unflatten([None] * self.spec.num_leaves)
-        self.positional_count, self.keywords = len(positional), set(keywords)
-        self.is_flat = not keywords and all(item is None for item in positional)
+        positional, keywords = children(self.spec)
+        self.positional_count, self.keywords = positional.num_children, set(keywords.context)
+        self.is_flat = not self.keywords and all(child.is_leaf() for child in children(positional))
         signature = program.module_call_graph[0].signature
         self.names = (signature and signature.forward_arg_names) or []
 
@@ -149,8 +168,9 @@ class Arguments:
             if isinstance(example, torch.Tensor) and getattr(leaf, "dtype", None) != example.dtype:
                 found = leaf.dtype if isinstance(leaf, torch.Tensor) else type(leaf).__name__
                 raise TypeError(f"{node.name}: expected a tensor of {example.dtype}, got {found}")
-        paths = [path for path, _ in pytree.tree_leaves_with_path(self.spec.unflatten(range(len(leaves))))]
         nodes = [node for _, node in self.expected]
+        # Messages call an argument with such a path by its bare name.
+        paths = [(pytree.SequenceKey(1), pytree.MappingKey(node.name)) for node in nodes]
         _check_input_constraints_for_graph(
             nodes, list(zip(paths, leaves, strict=True)), self.program.range_constraints
         )

@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from ferrule.torch import _metadata as metadata
+from ferrule.torch._forced import forced_nodes
 from ferrule.torch._host_graph import HostGraph
 from ferrule.torch._options import Options
 from ferrule.torch._python_host import PythonHost
@@ -31,7 +32,7 @@ class CompiledGraph:
         `modules` are paths and classes that an option may name even if the graph has no op of theirs.
         `sees_aliasing` says whether a result that is a view must remain one.
         """
-        graph = HostGraph(module, weights)
+        graph = HostGraph(module, weights, forced_nodes(module, options))
         self.native = NativeProgram(
             {
                 "program": graph.program,
@@ -48,12 +49,12 @@ class CompiledGraph:
         spec = graph.result_spec
         is_flat = spec.type not in (None, dict) and spec.num_nodes == spec.num_leaves + 1
         self.result_spec = None if is_flat else spec
-        self.sparse_strides = strides_with_gaps(module)
+        self.gapped_results = strides_with_gaps(module)
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = arguments + self.constants
         results: Any = self.forward(inputs, *[inputs[position] for position in self.parameter_positions])
-        for position, strides in self.sparse_strides:
+        for position, strides in self.gapped_results:
             results[position] = restride(results[position], strides)
         return pytree.tree_unflatten(results, self.result_spec) if self.result_spec else tuple(results)
 

@@ -15,9 +15,6 @@ from torch.utils import _pytree as pytree
 from ferrule.torch import _metadata as metadata
 from ferrule.torch import _operators as operators
 
-# A reason of the user's to keep an op in PyTorch, in a node's `meta["custom"]`, which tracing passes on.
-FORCED = "ferrule_forced"
-
 
 @dataclasses.dataclass
 class Value:
@@ -40,7 +37,11 @@ class HostGraph:
     the program's one method.
     """
 
-    def __init__(self, module: GraphModule, weight_positions: Collection[int]) -> None:
+    def __init__(
+        self, module: GraphModule, weight_positions: Collection[int], forced: dict[Node, str]
+    ) -> None:
+        """`forced` gives reasons to keep nodes in PyTorch."""
+        self.forced = forced
         self.objects: list[Any] = []
         self.constants: list[torch.Tensor] = []
         self.weights: list[dict[str, Any]] = []
@@ -143,7 +144,7 @@ class RegionWriter:
         attributes = {
             "location": metadata.source_line(node.meta.get("stack_trace") or ""),
             "modules": metadata.modules_of(node),
-            "host_reason": host_reason(node),
+            "host_reason": self.graph.forced.get(node) or host_reason(node),
         }
         if node.target is torch.ops.higher_order.cond:
             predicate, true, false, captured = self.meaning(node.args)
@@ -286,8 +287,6 @@ def close_over(module: GraphModule, node: Node) -> Callable[..., Any]:
 
 def host_reason(node: Node) -> str | None:
     """Why the op must stay in PyTorch, where the partitioner could not tell."""
-    if reason := node.meta.get("custom", {}).get(FORCED):
-        return reason
     inputs, results = metadata.tensors_of(node.all_input_nodes), metadata.tensors_of(node)
     for tensor in inputs + results:
         if reason := metadata.why_foreign(tensor):

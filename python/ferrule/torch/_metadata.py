@@ -3,10 +3,11 @@
 import functools
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from ferrule.torch._operators import DTYPES
 from ferrule.torch._options import class_name
@@ -21,6 +22,11 @@ KINDS: list[tuple[Any, str]] = [
     (torch.device, "Device"),
 ]
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+
+def all_nodes(module: GraphModule) -> Iterator[Node]:
+    """With those of its branches and loop bodies."""
+    return (node for part in module.modules() if isinstance(part, GraphModule) for node in part.graph.nodes)
 
 
 def tensors_in(example: Any) -> list[torch.Tensor]:

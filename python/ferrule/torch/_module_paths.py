@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from torch import nn
 from torch.fx import GraphModule
 
+from ferrule.torch._metadata import all_nodes
 from ferrule.torch._options import class_name
 
 
@@ -25,15 +26,14 @@ def name_modules(graph: GraphModule, search_everywhere: bool) -> list[tuple[str,
     known = list(running[0].named_modules()) if running else []
     paths = {str(id(module)): path for path, module in known}
     outer = [(paths[str(id(m))], class_name(type(m))) for m in running if str(id(m)) in paths]
-    for part in graph.modules():
-        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
-            # A key is the module's id, followed from its second call on by "@" and a count.
-            inner = [
-                (paths.get(key.partition("@")[0], path_below_variable(source)), class_name(cls))
-                for key, (source, cls) in node.meta.get("nn_module_stack", {}).items()
-                if isinstance(cls, type)
-            ]
-            node.meta["nn_module_stack"] = {str(i): entry for i, entry in enumerate(outer + inner)}
+    for node in all_nodes(graph):
+        # A key is the module's id, followed from its second call on by "@" and a count.
+        inner = [
+            (paths.get(key.partition("@")[0], path_below_variable(source)), class_name(cls))
+            for key, (source, cls) in node.meta.get("nn_module_stack", {}).items()
+            if isinstance(cls, type)
+        ]
+        node.meta["nn_module_stack"] = {str(i): entry for i, entry in enumerate(outer + inner)}
     if search_everywhere and not running:
         known = [pair for module in all_modules() for pair in module.named_modules()]
     return sorted({(path, class_name(type(module))) for path, module in known})
