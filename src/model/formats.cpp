@@ -1,6 +1,7 @@
 #include "model/formats.h"
 
 #include "base/error.h"
+#include "model/jax/jax.h"
 #include "model/package.h"
 #include "model/torch/torch.h"
 #include "model/zip.h"
@@ -14,6 +15,8 @@ constexpr std::string_view kFormats =
 
 std::unique_ptr<Backend> open_package(const Bytes& file, const LoadOptions& options) {
   Package package = read_package(file);
+  if (package.saved.kind == "stablehlo")
+    return restore_stablehlo(package.saved, std::move(package.signatures), options);
   if (package.saved.kind != "aten")
     fail(Code::Unimplemented, "the package holds a program of the unknown kind ",
          Json(package.saved.kind).dump());
@@ -53,6 +56,8 @@ Opened open_model(const Bytes& file, const LoadOptions& options) {
   if (bytes.empty()) fail(Code::DataLoss, "the file is empty");
   if (is_package(bytes)) return {Model::Format::Package, open_package(file, options)};
   if (is_zip(bytes)) return open_archive(file, options);
+  if (is_stablehlo(bytes)) return {Model::Format::StableHlo, load_stablehlo(file, options)};
+  if (is_jax_export(bytes)) return {Model::Format::JaxExport, load_jax_export(file, options)};
   if (bytes.starts_with("version https://git-lfs"))
     fail(Code::InvalidArgument, "not a model, but a Git LFS pointer to one");
   fail(Code::InvalidArgument, "not a model, or one that is truncated or damaged at its start; ", kFormats);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/float_format.h"
+#include "ir/verify.h"
 
 namespace ferrule::stablehlo {
 namespace {
@@ -15,6 +16,8 @@ using TypeKind = syntax::Type::Kind;
 constexpr char kDigits[] = "0123456789ABCDEF";
 /// Longer constants are written as bytes, which are faster to write and to read.
 constexpr int64_t kMostListed = 16;
+/// Types and attributes may share their parts, so a small input can describe a vast one.
+constexpr int64_t kMostParts = 1 << 16;
 
 template <typename Number, typename... Format>
 void print_chars(std::string& out, Number value, Format... format) {
@@ -114,6 +117,21 @@ void print_types(std::string& out, const std::vector<const syntax::Type*>& types
   out += close;
 }
 
+bool is_printable(const syntax::Type& type, int depth, int64_t& parts_left) {
+  const auto printable = [&](const syntax::Type* part) { return is_printable(*part, depth + 1, parts_left); };
+  return --parts_left >= 0 && depth < ir::kMaxNesting && std::ranges::all_of(type.members, printable) &&
+         std::ranges::all_of(type.results, printable);
+}
+
+bool is_printable(const Attribute& value, int depth, int64_t& parts_left) {
+  const auto printable = [&](const syntax::Entry& entry) {
+    return is_printable(*entry.value, depth + 1, parts_left);
+  };
+  return --parts_left >= 0 && depth < ir::kMaxNesting && value.kind != Attribute::Kind::Opaque &&
+         (!value.type || is_printable(*value.type, depth, parts_left)) &&
+         std::ranges::all_of(value.entries, printable);
+}
+
 }  // namespace
 
 void print_integer(std::string& out, int64_t value) { print_chars(out, value); }
@@ -161,14 +179,13 @@ void print_type(std::string& out, const syntax::Type& type) {
 }
 
 bool is_printable(const Attribute& value) {
-  // Attributes may share their parts, so a small input can describe a vast one.
-  constexpr size_t kMostParts = 1 << 16;
-  std::vector<const Attribute*> parts{&value};
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i]->kind == Attribute::Kind::Opaque || parts.size() > kMostParts) return false;
-    for (const syntax::Entry& entry : parts[i]->entries) parts.push_back(entry.value);
-  }
-  return true;
+  int64_t parts_left = kMostParts;
+  return is_printable(value, 0, parts_left);
+}
+
+bool is_printable(const syntax::Type& type) {
+  int64_t parts_left = kMostParts;
+  return is_printable(type, 0, parts_left);
 }
 
 void print_attribute(std::string& out, const Attribute& value) {

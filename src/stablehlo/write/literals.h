@@ -12,8 +12,9 @@ void print_integers(std::string& out, const Dims& values);
 void print_string(std::string& out, std::string_view text);
 /// Throws Unimplemented for a type that the tree holds only by name.
 void print_type(std::string& out, const syntax::Type& type);
-/// Whether the tree holds all of an attribute.
+/// Whether the tree holds all of an attribute, and it is of a sane size. For a type, only the latter.
 bool is_printable(const syntax::Attribute& value);
+bool is_printable(const syntax::Type& type);
 /// A printable attribute in its builtin form. Numbers are exact.
 void print_attribute(std::string& out, const syntax::Attribute& value);
 

@@ -51,8 +51,10 @@ class Printer {
   }
 
   void type(const syntax::Type& type) {
-    if (type.is_aggregate()) budget_.spend(type.leaf_count());
+    if (!is_printable(type)) fail(Code::ResourceExhausted, "a type is too large or nested too deeply");
+    const size_t before = out_.size();
     print_type(out_, type);
+    budget_.spend_bytes(out_.size() - before);
   }
 
   void types(const Values& all) {
@@ -157,7 +159,9 @@ class Printer {
       print_list(out_, op.regions, [&](const syntax::Region& inner) { region(inner); });
       out_ += ')';
     }
+    const size_t before = out_.size();
     print_op_attributes(out_, reader);
+    budget_.spend_bytes(out_.size() - before);
     out_ += " : ";
     types(op.operands);
     out_ += " -> ";

@@ -1,0 +1,118 @@
+// Gives a StableHLO program its signature.
+#include <algorithm>
+#include <set>
+
+#include "model/jax/jax.h"
+#include "model/jax/runner.h"
+#include "stablehlo/bytecode/read_bytecode.h"
+
+namespace ferrule::model {
+namespace {
+
+using stablehlo::Refinable;
+namespace syntax = stablehlo::syntax;
+
+/// Tokens have no place in a signature.
+std::vector<Spec> specs_of(const std::vector<const syntax::Type*>& types, int depth = 0) {
+  if (depth >= kDeepestValue) fail(Code::ResourceExhausted, "a tuple is nested more than ", depth, " deep");
+  std::vector<Spec> specs;
+  for (const syntax::Type* type : types) {
+    if (type->is_aggregate()) {
+      specs.push_back(Spec::tuple(specs_of(type->members, depth + 1)));
+    } else if (!type->element) {
+      fail(Code::Unimplemented, "the entry point takes or returns something other than arrays");
+    } else if (type->element != ElementType::Token) {
+      std::vector<Dimension> dims;
+      for (int64_t dim : type->dims) dims.push_back({dim == syntax::kDynamic ? -1 : dim});
+      specs.push_back(Spec::tensor(*type->element, std::move(dims)));
+      if (type->kind == syntax::Type::Kind::UnrankedTensor) specs.back().dims.reset();
+    }
+  }
+  return specs;
+}
+
+int64_t count_leaves(const Spec& spec) {
+  if (!spec.items) return 1;
+  int64_t count = 0;
+  for (const Spec& item : *spec.items) count += count_leaves(item);
+  return count;
+}
+
+/// JAX calls a leaf by its path, such as "inputs['ids'][2]" or "state.mean". The leaves of `*args` all start
+/// alike, so names that are missing or not distinct give way to positions.
+void name_parameters(std::vector<Parameter>& parameters, const std::vector<std::string>& paths) {
+  std::multiset<std::string> names;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].is_keyword_only) parameters[i].name = paths[i].substr(0, paths[i].find_first_of("[."));
+    names.insert(parameters[i].name);
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    std::string& name = parameters[i].name;
+    const auto [first, last] = names.equal_range(name);
+    if (parameters[i].is_keyword_only || (!name.empty() && std::next(first) == last)) continue;
+    for (name = cat("arg", i); names.contains(name);) name += '_';
+  }
+}
+
+std::unique_ptr<Backend> make_backend(Refinable program, Signature signature, Convention convention,
+                                      const LoadOptions& options) {
+  std::vector<Tensor> weights = program.take_weights();
+  return make_runner({std::move(program), std::move(weights), std::move(signature), std::move(convention)},
+                     options.plugin);
+}
+
+}  // namespace
+
+bool is_stablehlo(std::string_view bytes) {
+  if (stablehlo::is_bytecode(bytes)) return true;
+  while (true) {
+    bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
+    if (!bytes.starts_with("//")) break;
+    bytes.remove_prefix(std::min(bytes.find('\n'), bytes.size()));
+  }
+  // Aliases of locations and types may come first, as in "#loc1 = ...".
+  const size_t name_end = std::min(bytes.find_first_of(" =\n"), bytes.size());
+  const bool is_alias = (bytes.starts_with('#') || bytes.starts_with('!')) && name_end > 1 &&
+                        (bytes.substr(name_end).starts_with(" =") || bytes.substr(name_end).starts_with('='));
+  constexpr std::string_view kStarts[] = {"module",    "builtin.module", "\"builtin.module\"",
+                                          "func.func", "\"func.func\"",  "sdy.mesh"};
+  return is_alias || std::ranges::any_of(kStarts, [&](auto start) { return bytes.starts_with(start); });
+}
+
+std::unique_ptr<Backend> load_stablehlo(const Bytes& file, const LoadOptions& options) {
+  Refinable program(file.view, Refinable::Use::WithWeights);
+  Signature signature{.name = "main"};
+  std::vector<std::string> paths;
+  int64_t leaf_count = 0;
+  const std::vector<const syntax::Type*> types = program.parameter_types();
+  for (size_t i = 0; i < types.size(); ++i) {
+    for (Spec& spec : specs_of({types[i]})) {
+      leaf_count += count_leaves(spec);
+      signature.parameters.push_back({"", std::move(spec)});
+      paths.push_back(program.parameter_names()[i]);
+    }
+  }
+  name_parameters(signature.parameters, paths);
+  std::vector<Spec> results = specs_of(program.result_types());
+  signature.result = results.size() == 1 ? std::move(results[0]) : Spec::tuple(std::move(results));
+  return make_backend(std::move(program), std::move(signature), {sequence(0, leaf_count)}, options);
+}
+
+std::unique_ptr<Backend> load_jax_export(const Bytes& file, const LoadOptions& options) {
+  Artifact artifact = read_artifact(file.view);
+  Refinable program(artifact.program, Refinable::Use::WithWeights);
+  // The leaves that were kept are the last parameters of the entry point.
+  const std::vector<int64_t>& kept = artifact.convention.kept;
+  const std::vector<std::string>& names = program.parameter_names();
+  std::vector<std::string> paths(artifact.signature.parameters.size());
+  for (size_t i = 1; i <= std::min(kept.size(), names.size()); ++i) {
+    const size_t next = std::ranges::upper_bound(artifact.first_leaves, kept[kept.size() - i]) -
+                        artifact.first_leaves.begin();
+    if (next <= paths.size()) paths[next - 1] = names[names.size() - i];
+  }
+  name_parameters(artifact.signature.parameters, paths);
+  return make_backend(std::move(program), std::move(artifact.signature), std::move(artifact.convention),
+                      options);
+}
+
+}  // namespace ferrule::model

@@ -1,0 +1,289 @@
+#include "model/jax/runner.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "client/state.h"
+#include "model/jax/jax.h"
+#include "model/signatures.h"
+#include "partition/report.h"
+
+namespace ferrule::model {
+namespace {
+
+/// Beyond this many specialisations, the one that has gone unused the longest is dropped.
+constexpr size_t kMostVariants = 64;
+
+/// Appends the path of each leaf, such as `inputs["ids"][2]`.
+void name_leaves(const Spec& spec, const std::string& path, std::vector<std::string>& names) {
+  if (spec.constant) return;
+  if (!spec.items) return names.push_back(path);
+  for (size_t i = 0; i < spec.items->size(); ++i) {
+    name_leaves((*spec.items)[i],
+                cat(path, '[', i < spec.keys.size() ? to_string(spec.keys[i]) : cat(i), ']'), names);
+  }
+}
+
+size_t count_arrays(const std::vector<const stablehlo::syntax::Type*>& types) {
+  size_t count = 0;
+  for (const stablehlo::syntax::Type* type : types) {
+    count += type->is_aggregate() ? count_arrays(type->members) : type->element != ElementType::Token;
+  }
+  return count;
+}
+
+void list_ops(const stablehlo::syntax::Region& region, std::vector<partition::Report::Op>& ops) {
+  for (const stablehlo::syntax::Op& op : region.ops) {
+    if (op.name != "func" && op.name != "return") {
+      ops.push_back({std::string(op.name), op.location ? *op.location : "", "", !op.operands.empty()});
+    }
+    for (const stablehlo::syntax::Region& inner : op.regions) list_ops(inner, ops);
+  }
+}
+
+/// The program for one list of argument types.
+struct Variant {
+  std::vector<Type> types;
+  /// The leaves that hold sizes, with the values that it is for.
+  std::vector<std::pair<size_t, Tensor>> sizes;
+  std::vector<Type> results;
+  Executable executable;
+  std::vector<const Buffer*> weights;
+
+  bool serves(std::span<const Value* const> leaves) const {
+    const auto type_of = [](const Value* leaf) -> const Type& { return leaf->tensor_type(); };
+    return std::ranges::equal(types, leaves, {}, {}, type_of) &&
+           std::ranges::all_of(sizes, [&](const auto& size) {
+             return !leaves[size.first]->is_placeholder() && leaves[size.first]->as_tensor() == size.second;
+           });
+  }
+};
+
+class Runner final : public Backend {
+ public:
+  Runner(StableHloModel model, std::string plugin)
+      : model_(std::move(model)), plugin_(std::move(plugin)), weight_buffers_(model_.weights.size()) {
+    for (const Parameter& parameter : model_.signature.parameters) {
+      name_leaves(parameter.spec, parameter.name, leaf_names_);
+    }
+    std::vector<std::string> results;
+    name_leaves(model_.signature.result, "", results);
+    const auto is_leaf = [&](int64_t position) {
+      return position >= 0 && position < std::ssize(leaf_names_);
+    };
+    if (!std::ranges::all_of(kept(), is_leaf) ||
+        count_arrays(model_.program.parameter_types()) != kept().size() + takes_platform() ||
+        count_arrays(model_.program.result_types()) != results.size()) {
+      fail(Code::DataLoss, "the model is damaged: its program does not match its signature");
+    }
+  }
+
+  std::vector<Signature> signatures() const override { return {model_.signature}; }
+
+  std::vector<Value> call(size_t /*method*/, const Arguments& arguments) override {
+    const std::shared_ptr<const Variant> variant = variant_for(arguments.leaves);
+    std::vector<Buffer> inputs;
+    inputs.reserve(kept().size());
+    std::vector<const Buffer*> buffers;
+    buffers.reserve(kept().size() + variant->weights.size());
+    for (int64_t position : kept()) {
+      buffers.push_back(&inputs.emplace_back(client_->upload(arguments.leaves[position]->as_tensor())));
+    }
+    buffers.insert(buffers.end(), variant->weights.begin(), variant->weights.end());
+    std::vector<Tensor> results = variant->executable.run(buffers);
+    calls_.fetch_add(1, std::memory_order_relaxed);
+    return {std::make_move_iterator(results.begin()), std::make_move_iterator(results.end())};
+  }
+
+  Specialised specialise(size_t /*method*/, const Arguments& arguments, Goal goal) override {
+    Specialised specialised;
+    std::vector<Type> results;
+    if (goal == Goal::Compile) {
+      results = variant_for(arguments.leaves)->results;
+    } else {
+      const std::lock_guard lock(compile_mutex_);
+      stablehlo::Refined refined = refine(arguments.leaves);
+      specialised.stablehlo = std::move(refined.text);
+      results = std::move(refined.results);
+    }
+    for (Type& type : results) specialised.results.push_back(Value::placeholder(std::move(type)));
+    return specialised;
+  }
+
+  Report report() const override {
+    partition::Report report{{{.is_compiled = true,
+                               .index = 0,
+                               .region = model_.signature.name,
+                               .variants = compilations_,
+                               .compiled_calls = calls_}}};
+    list_ops(model_.program.program().module.regions[0], report.segments[0].ops);
+    return {report.compiled_ops(), 0, 1, to_string(report), to_json(report).dump(), to_svg(report)};
+  }
+
+  Saved save() const override {
+    Saved saved{.kind = "stablehlo", .blobs = {Bytes::of(model_.program.text())}};
+    Json::Array weights;
+    for (const Tensor& weight : model_.weights) {
+      weights.emplace_back(Json::Object{{"dtype", std::string(dtype_name(weight.type().element))},
+                                        {"shape", Json::array_of(weight.type().dims)},
+                                        {"blob", saved.blobs.size()}});
+      saved.blobs.push_back(Bytes::of(weight));
+    }
+    saved.program = Json::Object{{"text", 0},
+                                 {"weights", std::move(weights)},
+                                 {"kept", Json::array_of(kept())},
+                                 {"platforms", Json::array_of(model_.convention.platforms)},
+                                 {"any_platform", model_.convention.allows_any_platform}};
+    return saved;
+  }
+
+ private:
+  const std::vector<int64_t>& kept() const { return model_.convention.kept; }
+  bool takes_platform() const { return model_.convention.platforms.size() > 1; }
+
+  /// A warm call only looks through the cache, and so never waits for another thread's compilation.
+  std::shared_ptr<const Variant> variant_for(std::span<const Value* const> leaves) {
+    if (auto cached = find_variant(leaves)) return cached;
+    const std::lock_guard compiling(compile_mutex_);
+    if (auto cached = find_variant(leaves)) return cached;
+    std::shared_ptr<const Variant> variant = compile(leaves);
+    std::shared_ptr<const Variant> dropped;
+    const std::lock_guard lock(cache_mutex_);
+    variants_.insert(variants_.begin(), variant);
+    if (variants_.size() > kMostVariants) {
+      dropped = std::move(variants_.back());
+      variants_.pop_back();
+    }
+    return variant;
+  }
+
+  std::shared_ptr<const Variant> find_variant(std::span<const Value* const> leaves) {
+    const std::lock_guard lock(cache_mutex_);
+    const auto found =
+        std::ranges::find_if(variants_, [&](const auto& variant) { return variant->serves(leaves); });
+    if (found == variants_.end()) return nullptr;
+    std::rotate(variants_.begin(), found, found + 1);
+    return variants_.front();
+  }
+
+  // The functions below need `compile_mutex_`.
+
+  const Client& client() {
+    // Each caller runs its own call, so that threads do not queue for the device's.
+    if (!client_)
+      client_ = Client({.plugin = plugin_, .ferrule_options = {{"inline_execution", int64_t{1}}}});
+    return *client_;
+  }
+
+  /// The position of the platform, among those of the export, whose code is run.
+  int64_t choose_platform() {
+    const std::vector<std::string>& exported = model_.convention.platforms;
+    if (exported.empty()) return 0;
+    const std::string actual = plugin_.empty() ? "ferrule" : client().platform();
+    // JAX lowers for Ferrule with its rules for the CPU, so either runs the other's programs.
+    const std::string alike = actual == "ferrule" ? "cpu" : actual == "cpu" ? "ferrule" : actual;
+    for (const std::string& name : {actual, alike}) {
+      const auto found = std::ranges::find(exported, name);
+      if (found != exported.end()) return found - exported.begin();
+    }
+    if (model_.convention.allows_any_platform) return 0;
+    fail(Code::FailedPrecondition, model_.signature.name, " was exported for the platforms ", exported,
+         ", but is run on ", actual, "; export it with platforms=[\"", alike == "cpu" ? alike : actual,
+         "\"]");
+  }
+
+  /// In the result, `fixed` has positions of leaves.
+  stablehlo::Refined refine(std::span<const Value* const> leaves) {
+    const int64_t platform = choose_platform();
+    std::vector<stablehlo::Argument> arguments;
+    Tensor index;
+    if (takes_platform()) {
+      index = Tensor(Type{model_.program.parameter_types()[0]->element == ElementType::I64 ? ElementType::I64
+                                                                                           : ElementType::I32,
+                          {}});
+      index.set_bits(0, platform);
+      arguments.push_back({index.type(), &index, true});
+    }
+    for (int64_t position : kept()) {
+      const Value& leaf = *leaves[position];
+      arguments.push_back({leaf.tensor_type(), leaf.is_placeholder() ? nullptr : &leaf.as_tensor()});
+    }
+    const auto leaf_of = [&](size_t argument) { return kept()[argument - takes_platform()]; };
+    try {
+      stablehlo::Refined refined = model_.program.refine(arguments, model_.weights);
+      for (size_t& position : refined.fixed) position = leaf_of(position);
+      return refined;
+    } catch (const stablehlo::NeedsValue& need) {
+      client::fail_without_data(
+          cat(leaf_names_[leaf_of(need.position)], " is a placeholder, but ", need.what()));
+    }
+  }
+
+  std::shared_ptr<const Variant> compile(std::span<const Value* const> leaves) {
+    stablehlo::Refined refined = refine(leaves);
+    auto variant = std::make_shared<Variant>();
+    for (const Value* leaf : leaves) variant->types.push_back(leaf->tensor_type());
+    for (size_t position : refined.fixed) {
+      const Tensor& size = leaves[position]->as_tensor();
+      variant->sizes.emplace_back(position, Tensor(size.type(), size.data()));
+    }
+    variant->results = std::move(refined.results);
+    variant->executable = client().compile(refined.text);
+    for (size_t position : refined.weights) {
+      Buffer& buffer = weight_buffers_[position];
+      if (!buffer.has_data()) buffer = client().upload(model_.weights[position]);
+      variant->weights.push_back(&buffer);
+    }
+    ++compilations_;
+    return variant;
+  }
+
+  const StableHloModel model_;
+  const std::string plugin_;
+  std::vector<std::string> leaf_names_;
+  std::atomic<int64_t> compilations_ = 0;
+  std::atomic<int64_t> calls_ = 0;
+
+  std::mutex compile_mutex_;
+  /// Set before the first variant is cached, and then never again; so is each buffer that a variant uses.
+  std::optional<Client> client_;
+  std::vector<Buffer> weight_buffers_;
+
+  std::mutex cache_mutex_;
+  /// The most recently used comes first.
+  std::vector<std::shared_ptr<const Variant>> variants_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_runner(StableHloModel model, std::string plugin) {
+  return std::make_unique<Runner>(std::move(model), std::move(plugin));
+}
+
+std::unique_ptr<Backend> restore_stablehlo(const Saved& saved, std::vector<Signature> signatures,
+                                           const LoadOptions& options) {
+  if (signatures.size() != 1) fail(Code::DataLoss, "the package is damaged: expected one method");
+  const auto blob = [&](const Json& position) -> const Bytes& {
+    if (position.integer() < 0 || position.integer() >= std::ssize(saved.blobs)) {
+      fail(Code::DataLoss, "the package is damaged: it has no blob ", position.integer());
+    }
+    return saved.blobs[position.integer()];
+  };
+  StableHloModel model{
+      .program = stablehlo::Refinable::restore(std::string(blob(saved.program["text"]).view)),
+      .signature = std::move(signatures[0]),
+      .convention = {saved.program["kept"].integers(), {}, saved.program["any_platform"].boolean()}};
+  for (const Json& name : saved.program["platforms"].array())
+    model.convention.platforms.push_back(name.text());
+  for (const Json& weight : saved.program["weights"].array()) {
+    const Type type{element_from_json(weight["dtype"]), weight["shape"].integers()};
+    if (std::ranges::any_of(type.dims, [](int64_t dim) { return dim < 0; })) {
+      fail(Code::DataLoss, "the package is damaged: a weight has the type ", type);
+    }
+    model.weights.push_back(blob(weight["blob"]).as_tensor(type));
+  }
+  return make_runner(std::move(model), options.plugin);
+}
+
+}  // namespace ferrule::model

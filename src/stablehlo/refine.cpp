@@ -1,0 +1,74 @@
+#include "stablehlo/refine.h"
+
+#include "stablehlo/bytecode/read_bytecode.h"
+#include "stablehlo/printable.h"
+#include "stablehlo/refine/normalise.h"
+#include "stablehlo/refine/specialise.h"
+#include "stablehlo/text/read_text.h"
+#include "stablehlo/write/print.h"
+
+namespace ferrule::stablehlo {
+namespace {
+
+template <typename Action>
+auto with_printable_errors(const Action& action) {
+  try {
+    return action();
+  } catch (const NeedsValue& error) {
+    throw NeedsValue(error.position, printable(error.what()));
+  } catch (const Error& error) {
+    throw Error(error.code(), printable(error.what()));
+  }
+}
+
+}  // namespace
+
+Refinable::Refinable(std::string_view bytes, Use use) {
+  with_printable_errors([&] {
+    syntax::Program source = is_bytecode(bytes) ? read_bytecode(bytes) : read_text(bytes);
+    normalise(source, use == Use::WithWeights ? &weights_ : nullptr);
+    // Reading the text again frees the source, and gives exactly the program that a package restores.
+    adopt(print(source));
+  });
+}
+
+Refinable Refinable::restore(std::string text) {
+  Refinable restored;
+  with_printable_errors([&] { restored.adopt(std::move(text)); });
+  return restored;
+}
+
+void Refinable::adopt(std::string text) {
+  text_ = std::make_unique<const std::string>(std::move(text));
+  program_ = read_text(*text_);
+  check_functions(program_);
+  parameter_names_.resize(entry().regions[0].parameters.size());
+}
+
+const syntax::Op& Refinable::entry() const { return find_entry(program_); }
+
+std::vector<const syntax::Type*> Refinable::parameter_types() const {
+  std::vector<const syntax::Type*> types;
+  for (syntax::Value value : entry().regions[0].parameters) types.push_back(program_.value_types[value]);
+  return types;
+}
+
+std::vector<const syntax::Type*> Refinable::result_types() const {
+  return entry().find("function_type")->type->results;
+}
+
+Refined Refinable::refine(std::span<const Argument> arguments, std::span<const Tensor> weights) const {
+  return with_printable_errors([&] {
+    // Each attempt that meets a shape computed from an argument fixes that argument for the next.
+    for (std::vector<size_t> fixed;;) {
+      try {
+        return specialise(program_, arguments, fixed, weights);
+      } catch (const NeedsValue& need) {
+        if (!arguments[need.position].value) throw;
+        fixed.push_back(need.position);
+      }
+    }
+  });
+}
+
+}  // namespace ferrule::stablehlo

@@ -1,0 +1,147 @@
+#include "stablehlo/refine/normalise.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "stablehlo/import/source_op.h"
+#include "stablehlo/refine/target.h"
+
+namespace ferrule::stablehlo {
+namespace {
+
+using syntax::Attribute;
+
+/// Smaller constants stay where compilers can fold them.
+constexpr int64_t kSmallestWeight = 4096;
+
+constexpr std::string_view kShardingCalls[] = {"Sharding", "xla.sdy.FuncResultSharding",
+                                               "xla.sdy.PropagationBarrier", "xla.sdy.ShardingGroup"};
+/// Between these, a program works on the part of an array that one device has.
+constexpr std::string_view kManualCalls[] = {"SPMDFullToShardShape", "SPMDShardToFullShape",
+                                             "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"};
+
+bool calls_any(const OpReader& op, std::span<const std::string_view> targets) {
+  return op.name() == "custom_call" && std::ranges::count(targets, op.text("call_target_name")) > 0;
+}
+
+class Normaliser {
+ public:
+  Normaliser(syntax::Program& program, std::vector<Tensor>* weights)
+      : program_(program), weights_(weights), replacements_(program.value_types.size()) {
+    std::iota(replacements_.begin(), replacements_.end(), 0);
+  }
+
+  void run() {
+    const OpReader module(program_.module, nowhere_, budget_);
+    if (const int64_t replicas = module.integer_or("mhlo.num_replicas", 1); replicas > 1) {
+      module.unsupported("the program needs ", replicas, " devices, and a model runs on one");
+    }
+    partitions_ = module.integer_or("mhlo.num_partitions", 1);
+    set_attributes(program_.module, make_, {}, {"mhlo.num_partitions", "mhlo.num_replicas"});
+    std::vector<syntax::Op>& functions = program_.module.regions[0].ops;
+    std::erase_if(functions, [](const syntax::Op& op) { return op.name == "sdy.mesh"; });
+    check_functions(program_);
+    for (syntax::Op& function : functions) {
+      if (weights_) set_attributes(function, make_, {}, {"arg_attrs", "res_attrs"});
+      rewrite(function.regions[0]);
+    }
+  }
+
+ private:
+  void rewrite(syntax::Region& region) { append(std::exchange(region.ops, {}), region.ops); }
+
+  void replace(const OpReader& op, const TreeValues& values, const TreeValues& by) {
+    op.require(values.size() == by.size(), "its operands, parameters and results do not correspond");
+    for (size_t i = 0; i < values.size(); ++i) replacements_[values[i]] = by[i];
+  }
+
+  void append(std::vector<syntax::Op> ops, std::vector<syntax::Op>& out) {
+    const Nesting nesting(depth_);
+    for (syntax::Op& op : ops) {
+      for (syntax::Value& operand : op.operands) operand = replacements_[operand];
+      if (op.name == "sdy.constant" || op.name == "chlo.constant") op.name = "constant";
+      if (op.name == "sdy.return") op.name = "return";
+      const OpReader reader(op, nowhere_, budget_);
+      const bool is_manual = op.name == "sdy.manual_computation" || calls_any(reader, kManualCalls);
+      if (is_manual && partitions_ > 1) {
+        reader.unsupported("the program needs ", partitions_, " devices, and a model runs on one");
+      }
+      if (op.name == "sdy.manual_computation" || op.name == "sdy.named_computation") {
+        inline_body(op, reader, out);
+      } else if (is_manual || op.name.starts_with("sdy.") || calls_any(reader, kShardingCalls) ||
+                 op.name == "builtin.unrealized_conversion_cast") {
+        if (!op.results.empty()) replace(reader, op.results, op.operands);
+      } else {
+        if (op.name == "constant" && weights_) lift(op);
+        for (syntax::Region& region : op.regions) rewrite(region);
+        out.push_back(std::move(op));
+      }
+    }
+  }
+
+  void inline_body(syntax::Op& op, const OpReader& reader, std::vector<syntax::Op>& out) {
+    reader.require(op.regions.size() == 1 && !op.regions[0].ops.empty() &&
+                       op.regions[0].ops.back().name.ends_with("return"),
+                   "expected one region that ends in a return");
+    replace(reader, op.regions[0].parameters, op.operands);
+    TreeValues results = op.regions[0].ops.back().operands;
+    op.regions[0].ops.pop_back();
+    append(std::move(op.regions[0].ops), out);
+    for (syntax::Value& result : results) result = replacements_[result];
+    replace(reader, op.results, results);
+  }
+
+  void lift(syntax::Op& op) {
+    const Attribute* value = op.find("value");
+    if (!value || value->numbers.type().bytes() < kSmallestWeight || value->numbers.is_splat()) return;
+    const auto [entry, is_new] = positions_.try_emplace(value, weights_->size());
+    if (is_new) weights_->push_back(value->numbers);
+    op.name = "custom_call";
+    set_attributes(op, make_,
+                   {{"call_target_name", make_.text(std::string(kWeightTarget))},
+                    {"backend_config", make_.text(cat(entry->second))}},
+                   {"value"});
+  }
+
+  syntax::Program& program_;
+  std::vector<Tensor>* weights_;
+  TreeBuilder make_{program_};
+  Budget budget_{program_.input_size()};
+  const ir::Location nowhere_;
+  TreeValues replacements_;
+  std::unordered_map<const Attribute*, size_t> positions_;
+  int64_t partitions_ = 1;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+void normalise(syntax::Program& program, std::vector<Tensor>* weights) { Normaliser(program, weights).run(); }
+
+void check_functions(const syntax::Program& program) {
+  Budget budget(program.input_size());
+  const ir::Location nowhere;
+  for (const syntax::Op& op : program.module.regions[0].ops) {
+    const OpReader function(op, nowhere, budget);
+    if (op.name != "func") function.unsupported("this op is not supported at the top of a module");
+    const Attribute* type = op.find("function_type");
+    function.require(type && type->kind == Attribute::Kind::Type, "expected a function_type");
+    function.require(op.regions.size() == 1 && !op.regions[0].ops.empty(), "the function '",
+                     function.text("sym_name"), "' has no body");
+  }
+  find_entry(program);
+}
+
+const syntax::Op& find_entry(const syntax::Program& program) {
+  const syntax::Op* first_public = nullptr;
+  for (const syntax::Op& function : program.module.regions[0].ops) {
+    if (function.find("sym_name")->text == "main") return function;
+    const Attribute* visibility = function.find("sym_visibility");
+    if (!first_public && !(visibility && visibility->text == "private")) first_public = &function;
+  }
+  if (!first_public) fail(Code::InvalidArgument, "the program has no function 'main', nor any public one");
+  return *first_public;
+}
+
+}  // namespace ferrule::stablehlo
