@@ -21,12 +21,28 @@ auto with_printable_errors(const Action& action) {
   }
 }
 
+/// JAX names the parameters of the function that it traced, which it may then wrap in another. Both end with
+/// the same parameters.
+std::vector<std::string> find_parameter_names(const syntax::Program& program) {
+  std::vector<std::string> names(find_entry(program).regions[0].parameters.size());
+  const syntax::Op* named = &find_entry(program);
+  for (const syntax::Op& function : program.module.regions[0].ops) {
+    if (function.find("sym_name")->text == "_wrapped_jax_export_main") named = &function;
+  }
+  const std::vector<std::string_view>& known = named->regions[0].parameter_names;
+  for (size_t i = 1; i <= std::min(names.size(), known.size()); ++i) {
+    names[names.size() - i] = printable(known[known.size() - i]);
+  }
+  return names;
+}
+
 }  // namespace
 
 Refinable::Refinable(std::string_view bytes, Use use) {
   with_printable_errors([&] {
     syntax::Program source = is_bytecode(bytes) ? read_bytecode(bytes) : read_text(bytes);
     normalise(source, use == Use::WithWeights ? &weights_ : nullptr);
+    parameter_names_ = find_parameter_names(source);
     // Reading the text again frees the source, and gives exactly the program that a package restores.
     adopt(print(source));
   });

@@ -98,6 +98,8 @@ struct Op;
 struct Region {
   std::vector<Value> parameters;
   std::vector<Op> ops;
+  /// What bytecode calls each parameter, or empty.
+  std::vector<std::string_view> parameter_names;
 };
 
 struct Op {

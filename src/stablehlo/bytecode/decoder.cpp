@@ -339,6 +339,13 @@ const ir::Location& Decoder::location(uint64_t index) {
   return *decoded;
 }
 
+std::string_view Decoder::location_name(uint64_t index) {
+  Encoded entry = checked_entry(container_.attributes, index, "location");
+  const bool is_named = !entry.is_text && entry.dialect == "builtin" &&
+                        static_cast<BuiltinAttribute>(entry.data.varint()) == BuiltinAttribute::Named;
+  return is_named ? read_string_attribute(entry.data) : "";
+}
+
 ir::Location Decoder::builtin_location(Cursor in) {
   const auto first_known = [&](size_t count) -> ir::Location {
     for (; count > 0; --count) {

@@ -16,6 +16,8 @@ class Decoder {
   const syntax::Attribute& attribute(uint64_t index);
   /// The innermost source line. The frames around it are never decoded.
   const ir::Location& location(uint64_t index);
+  /// Empty unless the location is a named one.
+  std::string_view location_name(uint64_t index);
 
  private:
   syntax::Type builtin_type(Cursor in);

@@ -165,7 +165,7 @@ class IrReader {
         const auto [type, has_location] = container_.version >= Since::OptionalLocations
                                               ? in.flagged()
                                               : Cursor::Flagged{in.varint(), true};
-        if (has_location) in.varint();
+        region.parameter_names.push_back(has_location ? decoder_.location_name(in.varint()) : "");
         region.parameters.push_back(define(undefined, type));
       }
       if (container_.version >= Since::UseListOrders && in.byte() != 0) {

@@ -62,20 +62,33 @@ Given dynamic_gather(Step& step) {
 Given dynamic_conv(Step& step) {
   to_attributes(step, {"padding"});
   step.op.name = "convolution";
+  // Early versions of JAX wrote two strides for one axis, and the dynamic form does not check their number.
+  Dims strides = step.dims("window_strides");
+  strides.resize(step.dims("input_spatial_dimensions").size(), 1);
+  set_attributes(step.op, step.target.make, {{"window_strides", step.target.make.integers(strides)}});
   return std::nullopt;
 }
 
-/// The sizes of a slice whose start is known only at run time: its limit is its start plus its sizes.
+/// The sizes of a slice that becomes a `dynamic_slice`. Either its start is known only at run time, or it
+/// reaches outside its operand: early versions of JAX rely on its being moved inside.
 std::optional<Dims> sizes_of_moving_slice(const Step& step) {
+  const auto is_one = [](int64_t stride) { return stride == 1; };
+  if (!std::ranges::all_of(step.need_operand(3), is_one)) return std::nullopt;
   const syntax::Value start = step.operand(1);
   const Facts& limit = step.target.facts(step.operand(2));
-  if (step.target.facts(start).value && limit.value) return std::nullopt;
-  if (std::ranges::any_of(step.need_operand(3), [](int64_t stride) { return stride != 1; }))
-    return std::nullopt;
-  if (limit.terms && limit.terms->first == start) return step.need(limit.terms->second);
-  if (limit.terms && limit.terms->second == start) return step.need(limit.terms->first);
-  if (step.declared.size() == 1 && step.declared[0]->to_static()) return step.declared[0]->dims;
-  return std::nullopt;
+  if (!step.target.facts(start).value || !limit.value) {
+    if (limit.terms && limit.terms->first == start) return step.need(limit.terms->second);
+    if (limit.terms && limit.terms->second == start) return step.need(limit.terms->first);
+    if (step.declared.size() == 1 && step.declared[0]->to_static()) return step.declared[0]->dims;
+  }
+  const Dims starts = step.need(start);
+  Dims sizes = step.need_operand(2);
+  bool is_inside = true;
+  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+    is_inside &= step.at(starts, axis) >= 0 && sizes[axis] <= step.at(step.shape(0), axis);
+    sizes[axis] = step.extent(__int128_t{sizes[axis]} - step.at(starts, axis));
+  }
+  return is_inside ? std::nullopt : std::optional(sizes);
 }
 
 Given real_dynamic_slice(Step& step) {
