@@ -62,6 +62,10 @@ class Session {
 
   /// What was being done, and the code, tell whose fault an error is.
   Exit exit_for(Code code) const {
+    // Loading has two preconditions: the libtorch that reads TorchScript, and full compilation.
+    if (stage_ == Exit::Model && code == Code::FailedPrecondition &&
+        !request_.options.partition.require_full_compilation)
+      return Exit::Runtime;
     if (stage_ != Exit::Failure) return stage_;
     if (code == Code::InvalidArgument) return Exit::Input;
     return code == Code::FailedPrecondition || code == Code::NotFound ? Exit::Runtime : Exit::Failure;

@@ -96,6 +96,7 @@ class InputReader {
 
   void add_places(const std::string& name, const Spec& spec) {
     for (size_t i = 0; spec.items && i < spec.items->size(); ++i) {
+      if (is_all_fixed((*spec.items)[i])) continue;
       places_.push_back({item_name(name, spec, i), &(*spec.items)[i]});
       add_places(item_name(name, spec, i), (*spec.items)[i]);
     }
@@ -229,7 +230,7 @@ class InputReader {
 
   const Signature& signature_;
   int64_t max_bytes_;
-  /// Each parameter, followed by the places inside it.
+  /// Each parameter, followed by the places inside it that are not fixed.
   std::vector<Place> places_;
   size_t next_ = 0;
   std::map<std::string, Given> inputs_;

@@ -1,0 +1,13 @@
+// The reader of zip archives. Seeds: tests/fuzz/seeds/npy.
+#include "model/zip.h"
+
+#include "files.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace ferrule::model;
+  return ferrule::feed_file(data, size, [](const Bytes& file) {
+    const ZipReader zip(file, ferrule::kFuzzLimit);
+    for (const ZipReader::Entry& entry : zip.entries())
+      ferrule::ensure(checksum(ZipReader::read(entry).view) == entry.checksum, "what is read was checked");
+  });
+}
