@@ -70,10 +70,11 @@ def test_arguments_must_fit_the_export(nested, changes, message):
 
 
 def test_guards_that_tracing_added_are_checked():
-    def function(x):
-        return x.sin() if x.shape[0] % 3 != 1 else x.cos()
+    class Chooses(nn.Module):
+        def forward(self, x):
+            return x.sin() if x.shape[0] % 3 != 1 else x.cos()
 
-    compiled, _ = through_export(function, torch.ones(6), dynamic_shapes=[({0: Dim.AUTO},)])
+    compiled, _ = through_export(Chooses(), torch.ones(6), dynamic_shapes=[{0: Dim.AUTO}])
     assert_close(compiled(torch.ones(9)), torch.ones(9).sin())
     with pytest.raises((AssertionError, RuntimeError), match="3"):
         compiled(torch.ones(7))
