@@ -16,7 +16,7 @@ target_compile_definitions(client_test PRIVATE
 file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/programs/*.cpp
   ${CMAKE_CURRENT_SOURCE_DIR}/compiler/random/*.cpp)
 add_executable(programs_test ${sources})
-target_link_libraries(programs_test PRIVATE ferrule_client ferrule_stablehlo ferrule_eval GTest::gtest_main)
+target_link_libraries(programs_test PRIVATE ferrule_model ferrule_eval GTest::gtest_main)
 target_include_directories(programs_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(programs_test PRIVATE -O0)
 target_compile_definitions(programs_test PRIVATE XLA_CPU_PLUGIN="${xla_cpu_plugin}")
