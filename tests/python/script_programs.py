@@ -4,6 +4,7 @@ For more seeds than the tests take: ./dev run python tests/python/script_program
 """
 
 import random
+import re
 import sys
 import textwrap
 
@@ -93,15 +94,15 @@ class Writer:
         self.budget = self.random.choice([8, 20, 45])
         self.deepest = self.random.choice([1, 3, 6])
         self.loops = 0
+        # A write makes the partitioner careful everywhere, so each program has only a few kinds of them.
+        self.writes = self.random.sample(WRITES, self.random.choice([1, 2, 4, len(WRITES)]))
+        self.aliases = self.random.sample(ALIASES, self.random.choice([1, 3, len(ALIASES)]))
 
     def fill(self, templates):
-        tensors = [*TENSORS, *TENSORS, "self.total", "self.fixed", "self.last"]
-        template = self.random.choice(templates)
+        changing = [*TENSORS, *TENSORS, "self.total", "self.last"]
         # One buffer is only ever read, so that it stays a weight of the segments.
-        targets = [name for name in tensors if name != "self.fixed"]
-        a = self.random.choice(tensors if templates is FRESH else targets)
-        b = self.random.choice(targets if templates is ALIASES else tensors)
-        return template.format(a=a, b=b, n=self.random.choice([*INTEGERS, "2"]))
+        a, b = self.random.choices([*changing, "self.fixed"] if templates is FRESH else changing, k=2)
+        return self.random.choice(templates).format(a=a, b=b, n=self.random.choice([*INTEGERS, "2"]))
 
     def result(self):
         a, b = self.random.choices(TENSORS, k=2)
@@ -126,9 +127,11 @@ class Writer:
             [8, 3, 4, 1, 4 * nests, nests, nests / 2],
         )
         if kind in ("fresh", "alias"):
-            return [f"{self.random.choice(TENSORS)} = {self.fill(FRESH if kind == 'fresh' else ALIASES)}"]
+            return [
+                f"{self.random.choice(TENSORS)} = {self.fill(FRESH if kind == 'fresh' else self.aliases)}"
+            ]
         if kind == "write":
-            return [self.fill(WRITES)]
+            return [self.fill(self.writes)]
         if kind == "number":
             return [f"{self.random.choice(INTEGERS)} = {self.fill(NUMBERS)}"]
         if kind == "if":
@@ -148,7 +151,7 @@ class Writer:
         head = """\
             def forward(self, x: Tensor, y: Tensor, n: int, flag: bool):
                 u, v, w, m = x + 1, y * 2, x - y, 1
-                items, table = [u], {'first': y}
+                items, table = [x * 3], {'first': y + 2}
             """
         return textwrap.dedent(head) + "\n".join(
             [*self.block(0, False, may_leave=False), "    " + self.result(), ""]
@@ -161,19 +164,26 @@ class Writer:
         }
 
 
-def instantiate(source):
-    class State(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("total", torch.zeros(3, 3, dtype=torch.int64))
-            self.register_buffer("fixed", torch.arange(9).view(3, 3))
-            self.register_buffer("last", torch.ones(3, 3, dtype=torch.int64))
-            self.calls = 0
-            self.sizes = [3]
+class State(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3, 3, dtype=torch.int64))
+        self.register_buffer("fixed", torch.arange(9).view(3, 3))
+        self.register_buffer("last", torch.ones(3, 3, dtype=torch.int64))
+        self.calls = 0
+        self.sizes = [3]
 
+
+def scripted(source):
     module = torch.jit._recursive.create_script_module(State(), lambda _: [], share_types=False)
     module.define(source)
     return module
+
+
+def eager(source):
+    names = {"torch": torch, "Tensor": torch.Tensor}
+    exec(source, names)
+    return type("Eager", (State,), {"forward": names["forward"]})()
 
 
 def calls(seed):
@@ -187,10 +197,9 @@ def observe(function, module, arguments):
     """All that a caller can see after a call: values, which tensors share memory, and any error."""
     try:
         result = function(*arguments)
-    except (torch.jit.Error, RuntimeError) as error:
-        # TorchScript puts a traceback before the message, and Ferrule a place after it.
-        lines = [line for line in str(error).splitlines() if line and not line.startswith("  ")]
-        result = (type(error).__name__, lines[-1].removeprefix("RuntimeError: "))
+    except (ValueError, torch.jit.Error) as error:
+        # TorchScript quotes the source before the message.
+        result = re.findall(r"stop \d+ at \d+", str(error))[-1]
     leaves = tree_leaves(
         (result, arguments, module.total, module.fixed, module.last, module.calls, module.sizes)
     )
@@ -200,16 +209,23 @@ def observe(function, module, arguments):
 
 
 def check(seed):
-    """Compares one program, partitioned, with TorchScript's own interpreter. Returns the report."""
+    """Compares one program, partitioned, with Python running its source. Returns the report."""
     writer = Writer(seed)
     source, options = writer.source(), writer.options()
-    module, reference = instantiate(source), instantiate(source)
+    module, reference = scripted(source), eager(source)
     compiled = ferrule.torch.compile(module, **options)
-    for position, (arguments, same_arguments) in enumerate(zip(calls(seed), calls(seed), strict=True)):
+    found = [observe(compiled, module, arguments) for arguments in calls(seed)]
+    expected = [observe(reference, reference, arguments) for arguments in calls(seed)]
+    if found != expected:
+        # Scripting itself deletes some writes as dead, such as one through a loop's result or `type_as`.
+        # TorchScript's interpreter is not the first choice, because it fails on some valid programs.
+        reference = scripted(source)
         with torch.jit.optimized_execution(False):
-            expected = observe(reference._c._get_method("forward"), reference, same_arguments)
-        found = observe(compiled, module, arguments)
-        assert found == expected, f"seed {seed}, call {position}, {options}\n{source}\n{found}\n{expected}"
+            expected = [
+                observe(reference._c._get_method("forward"), reference, arguments)
+                for arguments in calls(seed)
+            ]
+    assert found == expected, f"seed {seed}, {options}\n{source}\n{found}\n{expected}"
     return compiled.report()
 
 

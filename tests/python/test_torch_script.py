@@ -121,6 +121,21 @@ def test_generated_programs_match_the_unsplit_ones(first):
     assert {segment.depth for segment in segments if segment.compiled_calls} >= {0, 1, 2}
 
 
+def test_long_and_deep_programs():
+    chain = ["    x = x + 1" if i % 500 else "    x = torch.lgamma(x * 0 + 3)" for i in range(2000)]
+    nest = [
+        f"{'    ' * (depth + 1)}{line}" for depth in range(100) for line in ("x = x + 1", f"if n > {depth}:")
+    ]
+    source = "\n".join(
+        ["def forward(self, x: Tensor, n: int):", *chain, *nest, " " * 404 + "x = -x", "    return x\n"]
+    )
+    module, x = script_programs.scripted(source), torch.zeros(2)
+    compiled = compile_script(module, fallback_ops=["aten::lgamma"], min_block_size=2)
+    for n, added in ((0, 1), (50, 51)):
+        assert_close(compiled(x, n), torch.lgamma(x + 3) + 499 + added)
+    assert_close(compiled(x, 100), -compiled(x, 99))
+
+
 HEAVY = {"aten::addmm", "aten::mm", "aten::bmm", "aten::linear", "aten::layer_norm", "aten::lstm"}
 HEAVY |= {"aten::scaled_dot_product_attention", "aten::_transformer_encoder_layer_fwd"}
 
