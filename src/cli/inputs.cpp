@@ -130,7 +130,8 @@ class InputReader {
     }
   }
 
-  /// An array goes to the next leaf, however deep that lies. Anything else fills the next place whole.
+  /// A tensor or a scalar goes to the next leaf, however deep that lies. Anything else fills the next place
+  /// whole.
   void add_by_position(Input input) {
     if (Archive* archive = std::get_if<Archive>(&input)) {
       const auto is_unnamed = [](const auto& member) { return member.first.starts_with("arr_"); };
@@ -145,10 +146,15 @@ class InputReader {
         return;
       }
     }
-    const auto is_passed_over = [&](const Spec& spec) { return spec.constant || spec.items; };
-    while (std::holds_alternative<Array>(input) && next_ < places_.size() &&
-           is_passed_over(*places_[next_].spec))
-      ++next_;
+    const Literal* literal = std::get_if<Literal>(&input);
+    const bool is_tensor =
+        std::holds_alternative<Array>(input) || (literal && placeholder_from(literal->text));
+    const bool is_leaf =
+        is_tensor || (literal && !literal->text.starts_with('[') && !literal->text.starts_with('{'));
+    const auto is_passed_over = [&](const Spec& spec) {
+      return spec.items ? is_leaf : is_tensor && spec.constant;
+    };
+    while (next_ < places_.size() && is_passed_over(*places_[next_].spec)) ++next_;
     if (next_ == places_.size()) fail(Code::InvalidArgument, "too many inputs for ", signature_);
     const std::string& name = places_[next_++].name;
     while (next_ < places_.size() && places_[next_].name.starts_with(name + '.')) ++next_;

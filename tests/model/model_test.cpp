@@ -22,12 +22,15 @@ Floats floats_in(const Value& value) {
 
 // Each package has the weight w = [[1, 2], [3, 4]].
 
-/// lambda inputs, *, scale: {"y": inputs["x"] @ w * scale, "none": None}
+/// lambda inputs, *, scale: {"y": inputs["x"] @ w * scale, "none": None, "table": arange(1024) * scale}
+/// The table is large enough to be stored as a weight.
 TEST(PackageVersion1, FromJax) {
   const Model model = load("jax");
-  EXPECT_EQ(to_string(model.signature().result), R"({"none": None, "y": float32[b,2]})");
+  EXPECT_EQ(to_string(model.signature().result),
+            R"({"none": None, "table": float32[1024], "y": float32[b,2]})");
   const Value result = model.call({Value::dict({{"x", rows({1, 1, 0, 1})}})}, {{"scale", 0.5}});
   EXPECT_EQ(floats_in(result["y"]), (Floats{2, 3, 1.5, 2}));
+  EXPECT_EQ(floats_in(result["table"]).back(), 511.5);
   EXPECT_TRUE(result["none"].is_none());
 }
 
