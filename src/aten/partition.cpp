@@ -3,6 +3,7 @@
 #include "aten/partition.h"
 
 #include <algorithm>
+#include <set>
 
 #include "aten/convert.h"
 #include "aten/names.h"
@@ -53,6 +54,34 @@ int64_t static_bytes(const Type& type) {
   return bytes;
 }
 
+/// Whether a tensor is known to hold bools, if that can be told.
+std::optional<bool> is_mask(const Region& region, Value value) {
+  constexpr std::string_view kPredicates[] = {"aten::eq",          "aten::ne",         "aten::lt",
+                                              "aten::le",          "aten::gt",         "aten::ge",
+                                              "aten::isnan",       "aten::isinf",      "aten::isfinite",
+                                              "aten::logical_and", "aten::logical_or", "aten::logical_not"};
+  const Type& type = region.type(value);
+  if (type.kind == None) return false;
+  if (type.element) return type.element == ElementType::Bool;
+  const Op* maker = region.producer(value);
+  const std::string_view name = maker ? without_overload(maker->attributes.name) : "";
+  if (name == "aten::arange" || name == "aten::argmax" || name == "aten::argsort") return false;
+  return std::ranges::find(kPredicates, name) == std::end(kPredicates) ? std::nullopt : std::optional(true);
+}
+
+/// Indexing by a mask gives a shape that depends on data, and TorchScript does not say which tensors are
+/// masks.
+void assess_indices(const Region& region, const Op& op, Node& node) {
+  if (without_overload(op.attributes.name) != "aten::index" || op.operands.size() != 2) return;
+  const Op* list = region.producer(op.operands[1], Opcode::MakeList);
+  node.is_doubtful = !list;
+  for (Value index : list ? list->operands : Values()) {
+    const std::optional<bool> mask = is_mask(region, index);
+    node.is_doubtful |= !mask.has_value();
+    if (mask == true) node.refusal = "an index is a mask, so a shape depends on data";
+  }
+}
+
 class HostPolicy final : public partition::Policy<HostDialect> {
  public:
   HostPolicy(const Program& program, const Forced& forced, bool sees_aliasing)
@@ -79,6 +108,10 @@ class HostPolicy final : public partition::Policy<HostDialect> {
       case Opcode::Loop:
       case Opcode::While:
         node.repeats = op.opcode != Opcode::If;
+        // Unlike `torch.while_loop`, TorchScript's `while` may change the shapes that it carries.
+        node.is_doubtful = op.opcode == Opcode::Loop &&
+                           !op.regions[0].producer(op.regions[0].results()[0], Opcode::Constant) &&
+                           !region.producer(op.operands[1], Opcode::Constant);
         node.refusal = why_control_stays(region, op);
         break;
       case Opcode::Raise: node.refusal = "it raises an exception"; return node;
@@ -155,10 +188,28 @@ class HostPolicy final : public partition::Policy<HostDialect> {
                      : info     ? "it writes to a tensor that is also in use elsewhere"
                                 : "it writes in place, and there is no converter for it";
     } else {
-      node.refusal = why_no_converter(region, op);
+      node.refusal = ask_converters(region, op);
     }
     // Without a schema, an op that the converters refuse may be one that draws random numbers.
     if (!node.refusal.empty() && !op.attributes.aliasing) node.effects.is_fence = true;
+    if (node.refusal.empty()) assess_indices(region, op, node);
+  }
+
+  /// The converters would take a list for what it held when it was made, so one that changes is hidden.
+  std::string ask_converters(const Region& region, const Op& call) const {
+    const auto may_change = [&](Value value) {
+      return may_hold_containers(region.type(value)) &&
+             aliases_.about(region, value).has_reshuffled_containers;
+    };
+    if (std::ranges::none_of(call.operands, may_change)) return why_no_converter(region, call);
+    Region alone;
+    Op copy = call;
+    for (Value& operand : copy.operands) {
+      const Op* constant = may_change(operand) ? nullptr : region.producer(operand, Opcode::Constant);
+      operand = constant ? alone.append(*constant, {region.type(operand)}).result()
+                         : alone.add_parameter(region.type(operand));
+    }
+    return why_no_converter(alone, alone.append(std::move(copy), region.types(call.results)));
   }
 
   std::string why_control_stays(const Region& region, const Op& op) const {
@@ -186,14 +237,15 @@ class HostPolicy final : public partition::Policy<HostDialect> {
     if (op.regions.empty()) return !aliases_.behaviour(region, op).sources.empty();
     if (op.opcode == Opcode::Loop && !runs_at_least_once(region, op)) return true;
     return std::ranges::any_of(op.regions, [&](const Region& nested) {
-      Values results = nested.results();
-      std::erase_if(results, [&](Value result) { return !may_hold_tensors(nested.type(result)); });
-      std::ranges::sort(results);
-      return std::ranges::adjacent_find(results) != results.end() ||
-             std::ranges::any_of(results, [&](Value result) {
-               const Op* maker = nested.producer(result);
-               return !maker || maker->opcode == Opcode::Weight || may_alias(nested, *maker);
-             });
+      std::set<Value> results;
+      std::set<int> makers;
+      for (Value result : nested.results()) {
+        if (!may_hold_tensors(nested.type(result))) continue;
+        const Op* maker = nested.producer(result);
+        if (!results.insert(result).second || !maker || maker->opcode == Opcode::Weight) return true;
+        if (makers.insert(nested.position(result)).second && may_alias(nested, *maker)) return true;
+      }
+      return false;
     });
   }
 

@@ -103,8 +103,8 @@ class Drawing {
     draw_flows();
     const int64_t width = right_ + kLabelWidth + std::ssize(lanes_) * kLaneWidth + kMargin;
     const int64_t height = y_ + kMargin - kGap;
-    return cat(R"(<svg xmlns="http://www.w3.org/2000/svg" width=")", width, R"(" height=")", height,
-               R"(" viewBox="0 0 )", width, ' ', height, "\">\n", kStyle,
+    return cat(R"(<svg xmlns="http://www.w3.org/2000/svg" xml:space="preserve" width=")", width,
+               R"(" height=")", height, R"(" viewBox="0 0 )", width, ' ', height, "\">\n", kStyle,
                R"(<rect width="100%" height="100%" fill="#fff"/>)", '\n', body_, "</svg>\n");
   }
 

@@ -85,6 +85,7 @@ class Placer {
     unite(node.effects.reads, inner.effects.reads);
     unite(node.effects.writes, inner.effects.writes);
     node.effects.is_fence |= inner.effects.is_fence;
+    node.is_doubtful |= inner.is_doubtful;
     node.is_bookkeeping &= inner.is_bookkeeping || inner.is_remade;
     node.gain += inner.gain * (node.repeats ? kAssumedTrips : 1);
   }

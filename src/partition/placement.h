@@ -61,6 +61,8 @@ struct Node {
   bool is_remade = false;
   /// It computes no array, so it is worth compiling only for the sake of an op that does.
   bool is_bookkeeping = false;
+  /// It may well turn out not to compile. It gets a segment of its own, so that it takes no other op with it.
+  bool is_doubtful = false;
   /// See Report::Op.
   bool is_counted = true;
   /// The report shows it even in a fallback segment that has no counted op.

@@ -200,7 +200,9 @@ class Scheduler {
       while (!queue.empty()) {
         const int position = queue.top();
         queue.pop();
-        if (std::ranges::any_of(needs_[position], ends_this_run)) {
+        const bool stands_alone = is_compiled && nodes_[position].is_doubtful;
+        if ((stands_alone && !runs_.back().nodes.empty()) ||
+            std::ranges::any_of(needs_[position], ends_this_run)) {
           postponed.push_back(position);
           continue;
         }
@@ -209,6 +211,7 @@ class Scheduler {
         for (int later : after_[position]) {
           if (--waiting[later] == 0) ready[!is_on_host(later)].push(later);
         }
+        if (stands_alone) break;
       }
       for (int position : postponed) queue.push(position);
     }

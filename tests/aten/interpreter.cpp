@@ -32,7 +32,21 @@ Dims offsets_of(const View& view) {
 }
 
 Dims elements_of(const View& view) { return pick(*view.storage, offsets_of(view)); }
-View clone(const View& view) { return tensor(view.dims, elements_of(view)); }
+
+/// As in PyTorch, the axes keep their order in memory.
+View clone(const View& view) {
+  Dims order = sequence(0, std::ssize(view.dims));
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return view.strides[axis]; });
+  const View stored{view.storage, view.offset, pick(view.dims, order), pick(view.strides, order)};
+  View copy = tensor(view.dims, elements_of(stored));
+  const Dims strides = strides_of(stored.dims);
+  for (size_t i = 0; i < order.size(); ++i) copy.strides[order[i]] = strides[i];
+  return copy;
+}
+
+bool is_contiguous(const View& view) {
+  return offsets_of(view) == sequence(view.offset, view.offset + product(view.dims));
+}
 
 View expand(View view, const Dims& dims) {
   require(view.dims.size() <= dims.size());
@@ -173,8 +187,9 @@ class Interpreter {
     if (name == "aten::mul.Tensor") return {combine(x(0), x(1), std::multiplies())};
     if (name == "test::double") return {combine(x(0), x(0), std::plus())};
     if (name == "aten::clone") return {clone(x(0))};
-    if (name == "aten::dropout") return operands[0];
-    if (name == "aten::contiguous") return {x(0).strides == strides_of(x(0).dims) ? x(0) : clone(x(0))};
+    if (name.starts_with("aten::dropout")) return operands[0];
+    if (name == "aten::contiguous")
+      return {is_contiguous(x(0)) ? x(0) : tensor(x(0).dims, elements_of(x(0)))};
     if (name == "aten::select.int") return {select(x(0), n(1), n(2))};
     if (name == "aten::slice.Tensor") return {slice(x(0), n(1), n(2), n(3))};
     if (name == "aten::reshape_as") return {tensor(x(1).dims, elements_of(x(0)))};

@@ -177,6 +177,39 @@ TEST(Partition, TakesAViewInsteadOfReshapingALocalTensorInPlace) {
   EXPECT_EQ(split(transposing(false)), "t_ [relu]");
 }
 
+TEST(Partition, CompilesWritesToWhatEitherBranchMakes) {
+  const Program program = Sketch::program({kTensor, kBool}, [](Sketch& s, const Values& p) {
+    const Sketch::Body body = [](Sketch& inner, const Values& q) {
+      return Values{inner.call("aten::neg", q)};
+    };
+    const Value y = s.branch(p[1], {p[0]}, body, body)[0];
+    s.call("aten::dropout_", {y, s.constant({0.5}, {Type::Kind::Float}), s.constant({false}, kBool)});
+    return Values{s.call("aten::relu_", {y})};
+  });
+  EXPECT_EQ(split(program), "[if neg neg dropout relu_]");
+}
+
+TEST(Partition, KeepsAnIndexThatMayBeAMaskApart) {
+  const auto indexing = [](bool compares) {
+    return program_of([&](Sketch& s, Value x, Value y) {
+      const Value z = s.call("aten::neg", {x});
+      const Value index = compares ? s.call("aten::gt.Tensor", {x, y}) : y;
+      return Values{s.call("aten::relu", {s.call("aten::index.Tensor", {z, s.list({index})})})};
+    });
+  };
+  EXPECT_EQ(split(indexing(true)), "[neg gt] index [relu]");
+  EXPECT_EQ(split(indexing(false), {}), "[neg] [index] [relu]");
+}
+
+TEST(Partition, CompilesAReaderOfAListThatBeganEmpty) {
+  const Program program = program_of([](Sketch& s, Value x, Value) {
+    const Value list = s.list({});
+    s.call("aten::append.t", {list, x});
+    return Values{s.call("aten::stack", {list})};
+  });
+  EXPECT_EQ(split(program), "append [stack]");
+}
+
 TEST(Partition, KeepsWritesThatOthersSeeOnTheHost) {
   const Program argument = program_of([](Sketch& s, Value x, Value y) {
     const Value before = s.call("aten::neg", {y});

@@ -87,7 +87,7 @@ class Generator {
       case 11: return s.call("aten::unsqueeze", {x, s.integer(0)});
       case 12: return s.call("aten::contiguous", {x});
       case 13:
-        return s.call("aten::dropout",
+        return s.call(one_in(2) ? "aten::dropout" : "aten::dropout_",
                       {x, s.constant({0.5}, {Type::Kind::Float}), s.constant({false}, kBool)});
       case 14: return s.list({x, y});
       case 15: return s.call("aten::stack", {pick(s, values, kTensors)});
@@ -129,6 +129,13 @@ class Generator {
       return s.loop(s.integer(below(3)), {pick(s, values, types[0]), pick(s, values, types[1])}, captures,
                     body);
     const Value condition = s.call("aten::lt.int", {pick(s, values, kInt), s.integer(below(4))});
+    if (one_in(4)) {
+      const Sketch::Body simple_body = [&](Sketch& inner, const Values& parameters) {
+        const Value last = simple(inner, parameters);
+        return Values{last >= 0 && inner.type(last) == kTensor ? last : parameters[0]};
+      };
+      return s.branch(condition, captures, simple_body, simple_body);
+    }
     if (!one_in(3)) return s.branch(condition, captures, body, body);
 
     // As TorchScript does for an early exit, one branch yields undefined values, which a second If avoids.

@@ -25,6 +25,8 @@ const Schema& schema_of(const std::string& name) {
       {"aten::mul.Tensor", {{"self", "other"}, {kTensor}}},
       {"aten::mul.Scalar", {{"self", "other"}, {kTensor}}},
       {"aten::index_select", {{"self", "dim", "index"}, {kTensor}}},
+      {"aten::gt.Tensor", {{"self", "other"}, {kTensor}}},
+      {"aten::index.Tensor", {{"self", "indices"}, {kTensor}}},
       {"aten::stack", {{"tensors"}, {kTensor}}},
       {"aten::batch_norm",
        {{"input", "weight", "bias", "running_mean", "running_var", "training", "momentum", "eps",
@@ -40,6 +42,7 @@ const Schema& schema_of(const std::string& name) {
       // Like PyTorch's, this schema hides that it returns its input.
       {"aten::dropout", {{"input", "p", "train"}, {kTensor}}},
       {"aten::t_", {{"self"}, {kTensor}, in_place}},
+      {"aten::dropout_", {{"self", "p", "train"}, {kTensor}, in_place}},
       {"aten::relu_", {{"self"}, {kTensor}, in_place}},
       {"aten::neg_", {{"self"}, {kTensor}, in_place}},
       {"aten::add_.Tensor", {{"self", "other"}, {kTensor}, in_place}},

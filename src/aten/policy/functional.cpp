@@ -40,11 +40,37 @@ bool may_overlap_itself(std::string_view name) {
 }
 
 /// Whether the op turns a tensor into a view of itself, and returns it.
-bool becomes_view(const Op& op) {
+bool becomes_view(const Region& region, const Op& op) {
+  if (op.opcode != Opcode::Call || op.operands.empty() || op.results.size() != 1) return false;
   const std::string_view name = without_overload(op.attributes.name);
-  return op.opcode == Opcode::Call && !op.operands.empty() && op.results.size() == 1 &&
-         (name == "aten::detach_" || name == "aten::squeeze_" || name == "aten::unsqueeze_" ||
-          name == "aten::t_" || name == "aten::transpose_");
+  if (name.starts_with("aten::") && name.ends_with("dropout_")) {
+    const Literal* is_training = constant_argument(region, op, "train");
+    return is_training && *is_training == Literal{false};
+  }
+  return name == "aten::detach_" || name == "aten::squeeze_" || name == "aten::unsqueeze_" ||
+         name == "aten::t_" || name == "aten::transpose_";
+}
+
+bool writes_within(const Op& control) {
+  return std::ranges::any_of(control.regions, [](const Region& region) {
+    return std::ranges::any_of(region.ops(), [&](const Op& op) {
+      const Behaviour does = behaviour_of(region, op);
+      return does.is_barrier || !does.written.empty() || !does.reshuffled.empty() || writes_within(op);
+    });
+  });
+}
+
+/// Whether the op, which writes nothing, makes only one value with memory, and that is a new tensor.
+bool makes_one_tensor(const Region& region, const Op& op) {
+  const auto with_memory = [&](Value result) { return has_memory(region.type(result)); };
+  if (std::ranges::count_if(op.results, with_memory) != 1) return false;
+  const auto result = std::ranges::find_if(op.results, with_memory);
+  if (region.type(*result).kind != Type::Kind::Tensor) return false;
+  if (op.opcode == Opcode::Call) return behaviour_of(region, op).sources.empty();
+  return op.opcode == Opcode::If && std::ranges::all_of(op.regions, [&](const Region& branch) {
+           const Op* maker = branch.producer(branch.results()[result - op.results.begin()]);
+           return maker && makes_one_tensor(branch, *maker);
+         });
 }
 
 class Functionaliser {
@@ -104,7 +130,7 @@ class Functionaliser {
     const int count = static_cast<int>(source_.ops().size());
     for (int position = 0; position < count; ++position) {
       const Op& op = source_.ops()[position];
-      if (returns_self(op, behaviour_.ops[position]) || becomes_view(op))
+      if (returns_self(op, behaviour_.ops[position]) || becomes_view(source_, op))
         tensor_of_[op.result()] = tensor_of_[op.operands[0]];
       for (Value operand : op.operands) last_use_[tensor_of_[operand]] = position;
     }
@@ -152,17 +178,20 @@ class Functionaliser {
     const auto hold_all = [&](int until) {
       for (Value operand : op.operands) hold(operand, until);
     };
-    const auto any_has = [&](const Values& values, bool (*holds)(const Type&)) {
-      return std::ranges::any_of(values, [&](Value value) { return holds(source_.type(value)); });
-    };
     if (makes_sequence(op) && behaviour_.is_bundle[op.result()]) return hold_all(last_use_[op.result()]);
-    // A write that is not known to change only elements may change a shape, or which memory a tensor has.
-    const bool may_keep = becomes_view(op) || !op.regions.empty() || does.is_barrier ||
-                          !does.written.empty() || !does.reshuffled.empty();
-    if (may_keep || does.sources.size() > 1 || may_overlap_itself(op.attributes.name)) {
-      const bool only_reads = !op.regions.empty() && !any_has(op.results, has_memory) && !writes_within(op);
-      return hold_all(only_reads ? -1 : kForEver);
+    if (!op.regions.empty()) {
+      const auto result =
+          std::ranges::find_if(op.results, [&](Value value) { return has_memory(source_.type(value)); });
+      const bool has_result = result != op.results.end();
+      if (writes_within(op) || (has_result && !makes_one_tensor(source_, op))) return hold_all(kForEver);
+      if (has_result) found_family(*result);
+      return;
     }
+    // A write that is not known to change only elements may change a shape, or which memory a tensor has.
+    const bool may_keep =
+        becomes_view(source_, op) || does.is_barrier || !does.written.empty() || !does.reshuffled.empty();
+    if (may_keep || does.sources.size() > 1 || may_overlap_itself(op.attributes.name))
+      return hold_all(kForEver);
     for (Value result : op.results) {
       if (!has_memory(source_.type(result))) continue;
       if (does.sources.empty()) {
@@ -176,15 +205,6 @@ class Functionaliser {
     }
   }
 
-  static bool writes_within(const Op& control) {
-    return std::ranges::any_of(control.regions, [](const Region& region) {
-      return std::ranges::any_of(region.ops(), [&](const Op& op) {
-        const Behaviour does = behaviour_of(region, op);
-        return does.is_barrier || !does.written.empty() || !does.reshuffled.empty() || writes_within(op);
-      });
-    });
-  }
-
   /// Whether nothing else that may share its memory is used after the current op.
   bool lives_alone(Value tensor) {
     const Family* family = family_of(tensor);
@@ -192,9 +212,12 @@ class Functionaliser {
   }
 
   bool make_view(const Op& op) {
-    if (!becomes_view(op) || is_forced_(op) || !lives_alone(tensor_of_[op.operands[0]])) return false;
+    if (!becomes_view(source_, op) || is_forced_(op) || !lives_alone(tensor_of_[op.operands[0]]))
+      return false;
     Op view{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
     view.attributes.name = functional_name(op.attributes.name);
+    // Alone among these, `dropout_` and its functional form name their tensor differently.
+    if (view.attributes.name.ends_with("dropout")) view.attributes.argument_names[0] = "input";
     view.attributes.aliasing = Aliasing{.sources = {{0}}};
     const Value tensor = tensor_of_[op.result()];
     copies_[tensor] = add(std::move(view), source_.type(op.result()));
