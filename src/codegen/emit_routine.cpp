@@ -1,9 +1,11 @@
 #include "codegen/emit_routine.h"
 
+#include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -24,9 +26,8 @@ class RoutineEmitter {
                  Value* begin, Value* end)
       : b_(builder), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
     for (const Instruction& instruction : code_) {
-      if (!instruction.is_access()) continue;
-      addresses_.resize(std::max<size_t>(addresses_.size(), instruction.payload + 1));
-      if (!addresses_[instruction.payload]) addresses_[instruction.payload] = address(instruction.payload);
+      if (instruction.is_access() && !addresses_.contains(instruction.payload))
+        addresses_[instruction.payload] = address(instruction.payload);
     }
   }
 
@@ -119,7 +120,11 @@ class RoutineEmitter {
       case Instruction::Gather:
       case Instruction::Store:
       case Instruction::Scatter:
+      case Instruction::AtomicAdd:
       case Instruction::Prefetch: return access(instruction);
+      case Instruction::Thread: return b_.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_tid_x, {});
+      case Instruction::Exchange: return exchange(first, operand(instruction, 1));
+      case Instruction::Barrier: return emit_barrier(b_);
       case Instruction::Loop:
       case Instruction::UnrolledLoop:
       case Instruction::TaskLoop:
@@ -143,6 +148,32 @@ class RoutineEmitter {
                                   b_.CreateShuffleVector(operand(instruction, 1), lengthened), pattern);
   }
 
+  /// Threads exchange 32 bits at a time.
+  Value* exchange(Value* value, Value* lane) {
+    const auto exchange_word = [&](Value* word) {
+      return b_.CreateIntrinsic(
+          intrinsic::nvvm_shfl_sync_idx_i32,
+          {b_.getInt32(~0U), b_.CreateZExtOrTrunc(word, b_.getInt32Ty()), lane, b_.getInt32(31)});
+    };
+    llvm::Type* whole = b_.getIntNTy(value->getType()->getPrimitiveSizeInBits());
+    Value* bits = b_.CreateBitCast(value, whole);
+    Value* result = b_.CreateZExtOrTrunc(exchange_word(bits), whole);
+    if (whole->isIntegerTy(64))
+      result =
+          b_.CreateOr(result, b_.CreateShl(b_.CreateZExt(exchange_word(b_.CreateLShr(bits, 32)), whole), 32));
+    return b_.CreateBitCast(result, value->getType());
+  }
+
+  void store_scalar(const Instruction& instruction, Value* data, Value* pointer, llvm::Align alignment) {
+    if (instruction.kind != Instruction::AtomicAdd) {
+      b_.CreateAlignedStore(data, pointer, alignment);
+      return;
+    }
+    b_.CreateAtomicRMW(is_float(instruction.type) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add,
+                       pointer, data, alignment, llvm::AtomicOrdering::Monotonic,
+                       b_.getContext().getOrInsertSyncScopeID("device"));
+  }
+
   Value* access(const Instruction& instruction) {
     const bool is_bool = instruction.type == Scalar::Bool;
     llvm::Type* element = type_of(is_bool ? Scalar::I8 : instruction.type, 1);
@@ -151,7 +182,7 @@ class RoutineEmitter {
     Value* offset = operand(instruction, 0);
     Value* mask = operand(instruction, 1);
     const bool is_guarded_scalar = mask && instruction.lanes == 1;
-    if (is_guarded_scalar) offset = b_.CreateSelect(mask, offset, b_.getInt64(0));
+    if (is_guarded_scalar && !instruction.is_store()) offset = b_.CreateSelect(mask, offset, b_.getInt64(0));
     Value* pointer = b_.CreateGEP(element, addresses_[instruction.payload], offset);
     if (instruction.kind == Instruction::Prefetch) {
       // For reading, into every level of the data cache.
@@ -163,6 +194,10 @@ class RoutineEmitter {
 
     if (Value* data = operand(instruction, 3)) {
       if (is_bool) data = b_.CreateZExt(data, type);
+      if (instruction.lanes == 1) {
+        emit_if(b_, mask, [&] { store_scalar(instruction, data, pointer, alignment); });
+        return nullptr;
+      }
       if (lane_offsets) return b_.CreateMaskedScatter(data, pointer, alignment, mask);
       if (mask) return b_.CreateMaskedStore(data, pointer, alignment, mask);
       return b_.CreateAlignedStore(data, pointer, alignment);
@@ -180,6 +215,31 @@ class RoutineEmitter {
     return is_bool ? b_.CreateICmpNE(data, zero) : data;
   }
 
+  Value* call_c_library(const Instruction& instruction) {
+    std::vector<Value*> arguments{b_.getInt32(instruction.payload)};
+    for (int i = 0; i < 4; ++i) {
+      Value* data = i == 0 ? b_.CreateZExt(operand(instruction, 0), type_of(Scalar::I8, instruction.lanes))
+                           : operand(instruction, i);
+      b_.CreateAlignedStore(data, arguments.emplace_back(add_local(b_, 8 * instruction.lanes)),
+                            llvm::Align(8));
+    }
+    arguments.push_back(b_.getInt32(instruction.lanes));
+    std::vector<llvm::Type*> types;
+    for (Value* argument : arguments) types.push_back(argument->getType());
+    const char* name = instruction.type == Scalar::F32 ? kLibmF32Symbol : kLibmF64Symbol;
+    b_.CreateCall(b_.GetInsertBlock()->getModule()->getOrInsertFunction(
+                      name, llvm::FunctionType::get(b_.getVoidTy(), types, false)),
+                  arguments);
+    return b_.CreateAlignedLoad(type_of(instruction.type, instruction.lanes), arguments[4], llvm::Align(8));
+  }
+
+  Value* call_rare_math(const Instruction& instruction) {
+    const auto wide = [&](int i) { return b_.CreateFPCast(operand(instruction, i), b_.getDoubleTy()); };
+    Value* result = b_.CreateCall(b_.GetInsertBlock()->getModule()->getFunction(kRareMathSymbol),
+                                  {b_.getInt32(instruction.payload), wide(1), wide(2)});
+    return b_.CreateFPCast(result, type_of(instruction.type, 1));
+  }
+
   Value* call_libm(const Instruction& instruction) {
     Value* needed = operand(instruction, 0);
     Value* otherwise = operand(instruction, 3);
@@ -193,21 +253,8 @@ class RoutineEmitter {
     b_.CreateCondBr(any, rare, after, llvm::MDNode::get(b_.getContext(), weights));
 
     b_.SetInsertPoint(rare);
-    std::vector<Value*> arguments{b_.getInt32(instruction.payload)};
-    for (int i = 0; i < 4; ++i) {
-      Value* data =
-          i == 0 ? b_.CreateZExt(needed, type_of(Scalar::I8, instruction.lanes)) : operand(instruction, i);
-      b_.CreateAlignedStore(data, arguments.emplace_back(add_local(b_, 8 * instruction.lanes)),
-                            llvm::Align(8));
-    }
-    arguments.push_back(b_.getInt32(instruction.lanes));
-    std::vector<llvm::Type*> types;
-    for (Value* argument : arguments) types.push_back(argument->getType());
-    const char* name = instruction.type == Scalar::F32 ? kLibmF32Symbol : kLibmF64Symbol;
-    b_.CreateCall(
-        before->getModule()->getOrInsertFunction(name, llvm::FunctionType::get(b_.getVoidTy(), types, false)),
-        arguments);
-    Value* computed = b_.CreateAlignedLoad(otherwise->getType(), arguments[4], llvm::Align(8));
+    const bool is_gpu = before->getModule()->getTargetTriple().isNVPTX();
+    Value* computed = is_gpu ? call_rare_math(instruction) : call_c_library(instruction);
     b_.CreateBr(after);
 
     b_.SetInsertPoint(after);
@@ -302,7 +349,7 @@ class RoutineEmitter {
   Builder& b_;
   const std::vector<Instruction>& code_;
   std::vector<Value*> values_;
-  std::vector<Value*> addresses_;
+  std::map<int64_t, Value*> addresses_;
   Value* begin_;
   Value* end_;
 };
@@ -323,6 +370,21 @@ llvm::AllocaInst* add_local(Builder& builder, int64_t bytes) {
   at_entry.CreateLifetimeStart(local);
   local->setAlignment(llvm::Align(std::bit_floor(std::clamp<uint64_t>(bytes, 8, 64))));
   return local;
+}
+
+void emit_if(Builder& builder, Value* condition, const std::function<void()>& body) {
+  if (!condition) return body();
+  llvm::BasicBlock* taken = add_block(builder);
+  llvm::BasicBlock* after = add_block(builder);
+  builder.CreateCondBr(condition, taken, after);
+  builder.SetInsertPoint(taken);
+  body();
+  builder.CreateBr(after);
+  builder.SetInsertPoint(after);
+}
+
+Value* emit_barrier(Builder& builder) {
+  return builder.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {builder.getInt32(0)});
 }
 
 llvm::BasicBlock* add_block(Builder& builder) {

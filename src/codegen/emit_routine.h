@@ -19,5 +19,9 @@ void emit_routine(Builder& builder, const kernel::Routine& routine,
 /// Stack memory that lasts as long as the current function.
 llvm::AllocaInst* add_local(Builder& builder, int64_t bytes);
 llvm::BasicBlock* add_block(Builder& builder);
+/// A null condition always holds.
+void emit_if(Builder& builder, llvm::Value* condition, const std::function<void()>& body);
+/// Among the threads of a GPU's block.
+llvm::Value* emit_barrier(Builder& builder);
 
 }  // namespace ferrule::codegen

@@ -49,6 +49,22 @@ std::map<std::string, Machine> detect_machines() {
   return machines;
 }
 
+std::map<int, Machine> list_gpus() {
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  // The driver compiles PTX for any later GPU too. Version 7.8 needs the driver of CUDA 11.8.
+  std::map<int, Machine> gpus;
+  for (const int capability : {70, 75, 80, 86, 89, 90})
+    gpus[capability] = {cat("sm_", capability), "+ptx78", {.is_gpu = true}};
+  return gpus;
+}
+
+llvm::Triple triple_of(const Machine& machine) {
+  return llvm::Triple(machine.target.is_gpu ? "nvptx64-nvidia-cuda" : llvm::sys::getProcessTriple());
+}
+
 /// Lends a target machine, which is slow to make and serves one thread at a time.
 class Lease {
  public:
@@ -58,7 +74,7 @@ class Lease {
       if (auto node = idle().machines.extract(key_)) machine_ = std::move(node.mapped());
     }
     if (machine_) return;
-    const llvm::Triple triple(llvm::sys::getProcessTriple());
+    const llvm::Triple triple = triple_of(machine);
     std::string problem;
     const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
     if (!target) fail(Code::Unimplemented, "Ferrule cannot generate code for ", triple.str(), ": ", problem);
@@ -99,7 +115,7 @@ std::string emit_file(llvm::Module& module, const Lease& lease, llvm::CodeGenFil
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;
   passes.add(llvm::createTargetTransformInfoWrapperPass(lease->getTargetIRAnalysis()));
-  ensure(!lease->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM can write code for the host");
+  ensure(!lease->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM can write code for the target");
   passes.run(module);
   return {bytes.begin(), bytes.end()};
 }
@@ -131,10 +147,24 @@ const Machine& select_machine(const Options& options) {
   fail(Code::InvalidArgument, "FERRULE_CPU is '", options.cpu, "', but this processor offers only ", names);
 }
 
+const Machine& select_gpu(int capability) {
+  static const auto& gpus = *new auto(list_gpus());
+  const auto newer = gpus.upper_bound(capability);
+  if (newer == gpus.begin()) {
+    fail(Code::Unimplemented, "Ferrule needs a GPU of compute capability 7.0 or more, but this one has ",
+         capability / 10, '.', capability % 10);
+  }
+  return std::prev(newer)->second;
+}
+
 void prepare_module(llvm::Module& module, const Machine& machine) {
-  static const auto& layout = *new llvm::DataLayout(Lease(machine, Effort::Quick)->createDataLayout());
-  module.setDataLayout(layout);
-  module.setTargetTriple(llvm::Triple(llvm::sys::getProcessTriple()));
+  if (machine.target.is_gpu) {
+    module.setDataLayout(Lease(machine, Effort::Full)->createDataLayout());
+  } else {
+    static const auto& layout = *new llvm::DataLayout(Lease(machine, Effort::Quick)->createDataLayout());
+    module.setDataLayout(layout);
+  }
+  module.setTargetTriple(triple_of(machine));
 }
 
 std::string compile_module(llvm::Module& module, const Machine& machine, Effort effort,
@@ -143,6 +173,7 @@ std::string compile_module(llvm::Module& module, const Machine& machine, Effort 
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
     function.addFnAttr(llvm::Attribute::NoUnwind);
+    if (machine.target.is_gpu) continue;
     function.addFnAttr("prefer-vector-width", vector_bits);
     function.addFnAttr("min-legal-vector-width", vector_bits);
   }
@@ -153,6 +184,7 @@ std::string compile_module(llvm::Module& module, const Machine& machine, Effort 
     fail(Code::Internal, "internal error: invalid LLVM IR: ", problems);
   if (effort == Effort::Full) optimise(module);
   const Lease lease(machine, effort);
+  if (machine.target.is_gpu) return emit_file(module, lease, llvm::CodeGenFileType::AssemblyFile);
   if (listing) {
     llvm::raw_string_ostream(*listing) << module;
     *listing += emit_file(*llvm::CloneModule(module), lease, llvm::CodeGenFileType::AssemblyFile);

@@ -1,4 +1,4 @@
-// The processor that code is generated for, and LLVM's work from a module to an object file.
+// The processor or GPU that code is generated for, and LLVM's work from a module to an object file.
 #pragma once
 
 #include <string>
@@ -21,6 +21,9 @@ struct Machine {
 /// Throws InvalidArgument where `Options::cpu` is unknown, or is more than this processor has.
 const Machine& select_machine(const Options& options);
 
+/// See `emit_ptx`.
+const Machine& select_gpu(int capability);
+
 enum class Effort : uint8_t {
   /// For code that runs once and briefly: several times quicker to compile, and slower to run.
   Quick,
@@ -30,7 +33,8 @@ enum class Effort : uint8_t {
 /// Sets the data layout and triple, which must come before any instruction.
 void prepare_module(llvm::Module& module, const Machine& machine);
 
-/// Where `listing` is not null it receives the optimised IR and the assembly.
+/// An object file, or for a GPU its PTX. Where `listing` is not null it receives the optimised IR and the
+/// assembly.
 std::string compile_module(llvm::Module& module, const Machine& machine, Effort effort, std::string* listing);
 
 }  // namespace ferrule::codegen

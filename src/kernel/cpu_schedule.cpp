@@ -39,12 +39,6 @@ Body body_along(const Kernel& kernel, int nest, int axis) {
   return body;
 }
 
-double point_count(const Nest& nest) {
-  double count = 1;
-  for (const Loop& loop : nest) count *= loop.extent;
-  return count;
-}
-
 /// Several registers side by side hide the latency of accumulators and of long chains.
 CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
   const Loop& loop = kernel.nests[nest][position];

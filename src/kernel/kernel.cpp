@@ -25,6 +25,12 @@ AxisSet axes_of(const Nest& nest) {
   return axes;
 }
 
+int64_t point_count(const Nest& nest) {
+  int64_t count = 1;
+  for (const Loop& loop : nest) count *= loop.extent;
+  return count;
+}
+
 NodeId Kernel::load(Access access) {
   const Buffer& buffer = buffers[access.buffer];
   if (indexer.range(access.offset).outside(0, buffer.size)) return dag.bits(buffer.type, 0);

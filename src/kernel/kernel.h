@@ -41,6 +41,10 @@ struct Access {
 struct Store {
   Access access;
   NodeId value = kNoNode;
+  /// These two are for GPUs only: nothing is stored where the mask is false, and the value may be added to
+  /// the element in one indivisible step.
+  NodeId mask = kNoNode;
+  bool adds = false;
 };
 
 /// Combines `inits` with `inputs` at every point of a nest, in any order and grouping.
@@ -124,5 +128,6 @@ class Kernel {
 };
 
 AxisSet axes_of(const Nest& nest);
+int64_t point_count(const Nest& nest);
 
 }  // namespace ferrule::kernel

@@ -12,7 +12,6 @@ T call(LibmFunction function, T x, T y) {
     case LibmFunction::Cos: return std::cos(x);
     case LibmFunction::Tan: return std::tan(x);
     case LibmFunction::Fmod: return std::fmod(x, y);
-    case LibmFunction::Pow: return std::pow(x, y);
   }
   return x;
 }

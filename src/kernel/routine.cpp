@@ -56,6 +56,10 @@ Estimate estimate_one(const Instruction& instruction, const Target& target) {
     case Instruction::Store: return {pieces, 2 * pieces};
     case Instruction::Gather: return {target.has_masks ? 3 * registers : 2 * lanes, 8 + 2.5 * lanes};
     case Instruction::Scatter: return {target.has_masks ? 3 * registers : 2 * lanes, 8 + 4 * lanes};
+    case Instruction::Exchange: return {1, 4};
+    case Instruction::AtomicAdd:
+    case Instruction::Barrier: return {1, 20};
+    case Instruction::Thread:
     case Instruction::Ramp:
     case Instruction::Loop:
     case Instruction::UnrolledLoop:

@@ -12,6 +12,9 @@ namespace ferrule::kernel {
 // Operands are positions in the list, or -1 where an optional one is absent. Offsets count elements of
 // the instruction's type; `offset` is a single I64. Loads give zero in lanes whose mask is false.
 //
+// On a GPU every value is a scalar, each trip of the task loop is run by a block of threads, and all of them
+// follow the same path. Only GPUs have AtomicAdd, Thread, Exchange, Barrier and scratch memory.
+//
 // X(enumerator)
 // clang-format off
 #define FERRULE_INSTRUCTIONS(X)                                                                              \
@@ -24,7 +27,11 @@ namespace ferrule::kernel {
   X(Gather)       /* (offset, mask?, further offset of each lane) */                                         \
   X(Store)        /* (offset, mask?, -, value) */                                                            \
   X(Scatter)      /* (offset, mask?, further offset of each lane, value) */                                  \
+  X(AtomicAdd)    /* (offset, mask?, -, value) */                                                            \
   X(Prefetch)     /* (offset), which may lie outside the buffer */                                           \
+  X(Thread)       /* the I32 number of this thread in its block */                                           \
+  X(Exchange)     /* (value, I32 lane): that value in another thread of the warp, all of which take part */  \
+  X(Barrier)      /* waits for all threads of the block, and makes their stores visible */                   \
   X(Loop)         /* `payload` trips, at least one; its value is the I64 counter */                          \
   X(UnrolledLoop)                                                                                            \
   X(TaskLoop)     /* each call of the routine runs the part of the trips that it is given */                 \
@@ -50,12 +57,20 @@ struct Instruction {
 
   bool is_loop() const { return kind == Loop || kind == UnrolledLoop || kind == TaskLoop; }
   bool is_access() const { return kind >= Load && kind <= Prefetch; }
-  bool is_store() const { return kind == Store || kind == Scatter; }
+  bool is_store() const { return kind == Store || kind == Scatter || kind == AtomicAdd; }
   bool operator==(const Instruction&) const = default;
 };
 
+/// The buffer that is a block's shared memory.
+inline constexpr int kScratchBuffer = -1;
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kBlockThreads = 256;
+
 struct Routine {
   std::vector<Instruction> code;
+  /// On a GPU: the threads of a block, in whole warps. A routine with a barrier has kBlockThreads.
+  int threads = 0;
+  int64_t scratch_bytes = 0;
 
   /// The trips of the task loop, or 0 where there is none.
   int64_t task_count() const;

@@ -169,7 +169,9 @@ Routine RoutineBuilder::finish() const {
     const Instruction& instruction = made_[id];
     if (instruction.is_loop()) open.push_back(id);
     if (instruction.kind == Instruction::End) open.pop_back();
-    if (!instruction.is_store() && instruction.kind != Instruction::Prefetch) continue;
+    if (!instruction.is_store() && instruction.kind != Instruction::Prefetch &&
+        instruction.kind != Instruction::Barrier)
+      continue;
     pending.push_back(id);
     pending.insert(pending.end(), open.begin(), open.end());
   }

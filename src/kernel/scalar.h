@@ -73,13 +73,14 @@ inline constexpr OpInfo kOps[] = {
 
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }
 
-/// The processor, as far as kernels depend on it.
+/// The processor or GPU, as far as kernels depend on it.
 struct Target {
   int vector_bytes = 16;
   bool has_fma = false;
   bool converts_half = false;
   /// Whether masked loads and stores cost about as much as plain ones.
   bool has_masks = false;
+  bool is_gpu = false;
 };
 
 }  // namespace ferrule::kernel

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <iterator>
 
 #include "kernel/columns.h"
-#include "kernel/routine_builder.h"
+#include "kernel/unfolder.h"
 
 namespace ferrule::kernel {
 namespace {
@@ -17,12 +16,9 @@ constexpr int64_t kMaxShuffledStride = 4;
 constexpr int64_t kFarRowBytes = 1024;
 constexpr int64_t kUncachedBytes = 1 << 20;
 
-using Ids = std::vector<int>;
-
-class Widener {
+class Widener final : public Unfolder {
  public:
-  Widener(const Kernel& kernel, const CpuSchedule& schedule)
-      : kernel_(kernel), schedule_(schedule), out_(kernel.dag.target()), scopes_(1) {}
+  Widener(const Kernel& kernel, const CpuSchedule& schedule) : Unfolder(kernel), schedule_(schedule) {}
 
   Routine run() {
     const Nest& nest = kernel_.nests[0];
@@ -44,18 +40,6 @@ class Widener {
   }
 
  private:
-  /// An open loop, and the nodes that depend on it but on none inside it.
-  struct Scope {
-    int axis = -1;
-    int lanes = 1;
-    int counter = -1;
-    /// The axis's value in the first lane.
-    int first = -1;
-    /// Where the last vector overlaps: how many leading lanes an earlier trip has covered.
-    int repeated = -1;
-    std::unordered_map<NodeId, int> values;
-  };
-
   /// An index along the vectorised axis: uniform + step * lane + varying.
   struct Parts {
     int uniform = -1;
@@ -68,15 +52,19 @@ class Widener {
   void open(int nest, int position, bool may_vectorise) {
     const Loop& loop = kernel_.nests[nest][position];
     const CpuSchedule::Vector& vector = schedule_.vectors[nest];
-    Scope scope{.axis = loop.axis, .lanes = may_vectorise && vector.loop == position ? vector.lanes : 1};
+    Scope scope{.lanes = may_vectorise && vector.loop == position ? vector.lanes : 1};
     scope.counter =
         out_.open_loop(ceil_div(loop.extent, scope.lanes), nest == 0 && position == schedule_.task_loop);
-    scope.first = out_.scaled(scope.counter, scope.lanes);
+    int first = out_.scaled(scope.counter, scope.lanes);
     if (loop.extent % scope.lanes != 0) {
-      const int unclamped = scope.first;
-      scope.first = out_.binary(Op::UMin, unclamped, out_.constant(Scalar::I64, loop.extent - scope.lanes));
-      scope.repeated = out_.binary(Op::Sub, unclamped, scope.first);
+      // The last vector overlaps the one before, which has covered its leading lanes.
+      const int unclamped = first;
+      first = out_.binary(Op::UMin, unclamped, out_.constant(Scalar::I64, loop.extent - scope.lanes));
+      const int repeated = out_.resized(out_.binary(Op::Sub, unclamped, first), Scalar::I32);
+      scope.active =
+          out_.compute(Op::Le, Scalar::Bool, {repeated, out_.ramp(Scalar::I32, scope.lanes, 1), -1, -1});
     }
+    scope.bind(loop.axis, first);
     scopes_.push_back(std::move(scope));
   }
 
@@ -85,99 +73,18 @@ class Widener {
     return out_.close_loop(next, schedule_.unroll_size);
   }
 
-  Ids carry(Ids state) {
-    for (int& value : state) value = out_.add_carry(value);
-    return state;
-  }
-
   const Scope* vector_scope() const {
     const auto found = std::ranges::find_if(scopes_, [](const Scope& scope) { return scope.lanes > 1; });
     return found == scopes_.end() ? nullptr : &*found;
   }
 
   int vector_lanes() const { return vector_scope() ? vector_scope()->lanes : 1; }
-  bool varies(AxisSet axes) const { return vector_scope() && (axes & axis_bit(vector_scope()->axis)) != 0; }
-
-  /// The innermost scope among these axes.
-  int depth_of(AxisSet axes) const {
-    int depth = static_cast<int>(scopes_.size()) - 1;
-    while (depth > 0 && (axes & axis_bit(scopes_[depth].axis)) == 0) --depth;
-    return depth;
-  }
+  bool varies(AxisSet axes) const { return vector_scope() && (axes & vector_scope()->axes) != 0; }
 
   /// The lanes that no earlier trip has covered, or -1 where that is always all of them.
-  int fresh_lanes() {
-    const Scope* scope = vector_scope();
-    if (!scope || scope->repeated < 0) return -1;
-    const int lane = out_.ramp(Scalar::I32, scope->lanes, 1);
-    return out_.compute(Op::Le, Scalar::Bool, {out_.resized(scope->repeated, Scalar::I32), lane, -1, -1});
-  }
-
-  // Values.
-
-  int value(NodeId id) {
-    const int depth = depth_of(kernel_.dependence(id).axes);
-    if (const auto known = scopes_[depth].values.find(id); known != scopes_[depth].values.end())
-      return known->second;
-    const Node& node = kernel_.dag[id];
-    int made = -1;
-    if (node.op == Op::Fold) {
-      fold_at(depth, kernel_.fold_of(id));
-      return scopes_[depth].values.at(id);
-    }
-    if (node.op == Op::Index) {
-      made = index_value(kernel_.index_of(id), node.type);
-    } else if (node.op == Op::Load) {
-      made = load(kernel_.access_of(id));
-    } else {
-      made = compute(node, [&](NodeId operand) { return value(operand); });
-    }
-    return scopes_[depth].values[id] = made;
-  }
-
-  template <typename Operand>
-  int compute(const Node& node, const Operand& operand) {
-    std::array<int, 4> operands{-1, -1, -1, -1};
-    for (int i = 0; i < info(node.op).operand_count; ++i) operands[i] = operand(node.operands[i]);
-    return out_.compute(node.op, node.type, operands, static_cast<int64_t>(node.payload));
-  }
-
-  Ids values(const std::vector<NodeId>& nodes, int lanes) {
-    Ids made;
-    for (NodeId node : nodes) made.push_back(out_.splat(value(node), lanes));
-    return made;
-  }
+  int fresh_lanes() const { return vector_scope() ? vector_scope()->active : -1; }
 
   // Indices.
-
-  Scalar type_for(const Index& index) const {
-    return kernel_.indexer.fits_32_bits(index) ? Scalar::I32 : Scalar::I64;
-  }
-
-  /// For an axis, its first lane.
-  int atom_value(const Atom& atom, Scalar type) {
-    if (atom.kind == Atom::Opaque) return out_.resized(value(atom.number), type);
-    if (atom.kind == Atom::Axis) {
-      const int depth = depth_of(atom.axes);
-      return depth == 0 ? out_.constant(type, 0) : out_.resized(scopes_[depth].first, type);
-    }
-    const int64_t shift =
-        std::max<int64_t>(-floor_div(kernel_.indexer.range(atom.inner).low, atom.number), 0);
-    const Index positive = atom.inner + shift * atom.number;
-    const Scalar inner_type = atom.number < (1 << 30) ? type_for(positive) : Scalar::I64;
-    const bool divides = atom.kind == Atom::Quotient;
-    const int result = out_.binary(divides ? Op::UDiv : Op::URem, index_value(positive, inner_type),
-                                   out_.constant(inner_type, atom.number));
-    return out_.sum(out_.resized(result, type), out_.constant(type, divides ? -shift : 0));
-  }
-
-  /// Adds outer terms first, so that partial sums leave the inner loops.
-  int total(Ids terms, Scalar type) {
-    std::ranges::stable_sort(terms, {}, [&](int term) { return out_.depth_of(term); });
-    int sum = out_.constant(type, 0);
-    for (int term : terms) sum = out_.sum(sum, term);
-    return sum;
-  }
 
   Parts take_apart(const Index& index, Scalar uniform_type, Scalar varying_type) {
     Parts parts;
@@ -204,7 +111,7 @@ class Widener {
     return parts.varying < 0 ? ramp : out_.sum(ramp, parts.varying);
   }
 
-  int index_value(const Index& index, Scalar type) {
+  int index_value(const Index& index, Scalar type) override {
     const Parts parts = take_apart(index, type, type);
     const int lanes = lane_offsets(parts, type);
     return lanes < 0 ? parts.uniform : out_.sum(lanes, parts.uniform);
@@ -214,7 +121,7 @@ class Widener {
 
   int moved(int offset, int64_t by) { return out_.sum(offset, out_.constant(Scalar::I64, by)); }
 
-  int load(const Access& access) {
+  int load(const Access& access) override {
     const Buffer& buffer = kernel_.buffers[access.buffer];
     const Range range = kernel_.indexer.range(access.offset);
     const Scalar index_type = buffer.size < (1 << 30) ? type_for(access.offset) : Scalar::I64;
@@ -339,56 +246,6 @@ class Widener {
 
   // Folds.
 
-  void remember(int fold, const Ids& results) {
-    for (size_t i = 0; i < results.size(); ++i)
-      scopes_.back().values[kernel_.results_of(fold)[i]] = results[i];
-  }
-
-  Ids combine(const Fold& fold, const Ids& state, const Ids& inputs) {
-    std::unordered_map<NodeId, int> made;
-    const auto instantiate = [&](const auto& self, NodeId id) -> int {
-      const Node& node = kernel_.dag[id];
-      if (node.op == Op::Parameter)
-        return node.payload < state.size() ? state[node.payload] : inputs[node.payload - state.size()];
-      if (const auto known = made.find(id); known != made.end()) return known->second;
-      const int result = compute(node, [&](NodeId operand) { return self(self, operand); });
-      return made[id] = result;
-    };
-    Ids next;
-    for (NodeId node : fold.combiner)
-      next.push_back(out_.splat(instantiate(instantiate, node), out_[state[0]].lanes));
-    return next;
-  }
-
-  /// The one operation that a combiner applies to its two parameters, or Op::Fold where it does more.
-  Op sole_operation(const Fold& fold) const {
-    const Node& node = kernel_.dag[fold.combiner[0]];
-    const auto is_parameter = [&](int i) { return kernel_.dag[node.operands[i]].op == Op::Parameter; };
-    const bool is_sole = fold.combiner.size() == 1 && info(node.op).operand_count == 2 && is_parameter(0) &&
-                         is_parameter(1) && node.operands[0] != node.operands[1];
-    return is_sole ? node.op : Op::Fold;
-  }
-
-  Ids step(const Fold& fold, const Ids& state) {
-    const Node& input = kernel_.dag[fold.inputs[0]];
-    if (fold.may_contract && is_float(input.type) && input.op == Op::Mul && sole_operation(fold) == Op::Add) {
-      return {out_.compute(Op::MulAdd, input.type,
-                           {value(input.operands[0]), value(input.operands[1]), state[0], -1})};
-    }
-    return combine(fold, state, values(fold.inputs, out_[state[0]].lanes));
-  }
-
-  /// A state for each lane that leaves the result unchanged, or nothing where none is known.
-  Ids neutral_state(const Fold& fold) {
-    const Scalar type = kernel_.dag.type(fold.inits[0]);
-    const Op op = sole_operation(fold);
-    if (op == Op::Add || op == Op::Xor) {
-      return {out_.constant(type, is_float(type) ? uint64_t{1} << (bit_width(type) - 1) : 0)};
-    }
-    constexpr Op kIdempotent[] = {Op::Min, Op::Max, Op::SMin, Op::SMax, Op::UMin, Op::UMax, Op::And, Op::Or};
-    return std::ranges::count(kIdempotent, op) > 0 ? values(fold.inits, 1) : Ids{};
-  }
-
   Ids combine_lanes(const Fold& fold, Ids state) {
     const auto part = [&](int count, int first) {
       Ids picked;
@@ -403,35 +260,6 @@ class Widener {
     if (lanes == 2 * half) return combine_lanes(fold, combine(fold, low, high));
     const Ids low_total = combine_lanes(fold, low);
     return combine(fold, low_total, combine_lanes(fold, high));
-  }
-
-  /// The folds that can run in one loop with `fold`, at the innermost scope.
-  Ids siblings(int fold) const {
-    const auto dependence = [&](int of) { return kernel_.dependence(kernel_.results_of(of)[0]); };
-    AxisSet bound = 0;
-    for (size_t i = 1; i < scopes_.size(); ++i) bound |= axis_bit(scopes_[i].axis);
-    AxisSet unbound = 0;
-    for (const Nest& nest : kernel_.nests) unbound |= axes_of(nest) & ~bound;
-    Ids found;
-    for (int other = 0; other < kernel_.folds().size(); ++other) {
-      if (kernel_.folds()[other].nest == kernel_.folds()[fold].nest &&
-          dependence(other).stage == dependence(fold).stage && (dependence(other).axes & unbound) == 0 &&
-          depth_of(dependence(other).axes) + 1 == scopes_.size()) {
-        found.push_back(other);
-      }
-    }
-    return found;
-  }
-
-  /// Runs a fold ahead of the scopes deeper than `depth`.
-  void fold_at(int depth, int fold) {
-    std::vector<Scope> deeper(std::make_move_iterator(scopes_.begin() + depth + 1),
-                              std::make_move_iterator(scopes_.end()));
-    scopes_.resize(depth + 1);
-    auto levels = out_.suspend(depth);
-    run_folds(siblings(fold));
-    out_.resume(std::move(levels));
-    std::ranges::move(deeper, std::back_inserter(scopes_));
   }
 
   int lanes_of(int fold) const {
@@ -455,7 +283,8 @@ class Widener {
     scopes_.emplace_back();
     state = carry(state);
     for (int copy = 0; copy < copies; ++copy) {
-      scopes_.back() = {.axis = loop.axis, .first = moved(first, copy)};
+      scopes_.back() = {};
+      scopes_.back().bind(loop.axis, moved(first, copy));
       for (size_t k = 0; k < ids.size(); ++k)
         state[k * copies + copy] = step(kernel_.folds()[ids[k]], {state[k * copies + copy]})[0];
     }
@@ -471,7 +300,7 @@ class Widener {
     return true;
   }
 
-  void run_folds(const Ids& ids) {
+  void run_folds(const Ids& ids) override {
     const int nest = kernel_.folds()[ids[0]].nest;
     const Nest& loops = kernel_.nests[nest];
     const CpuSchedule::Vector& vector = schedule_.vectors[nest];
@@ -524,11 +353,7 @@ class Widener {
     }
   }
 
-  const Kernel& kernel_;
   const CpuSchedule& schedule_;
-  RoutineBuilder out_;
-  /// The first is the code outside all loops.
-  std::vector<Scope> scopes_;
 };
 
 }  // namespace

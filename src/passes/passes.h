@@ -55,6 +55,13 @@ ir::Region serialise_combiners(ir::Region region);
 ir::Region unroll_tiny_axes(ir::Region region, const Options& options);
 bool has_tiny_axes(const ir::Region& region);
 
+/// Makes a long scan of few rows into scans of its chunks and of their totals, so that a GPU has rows for all
+/// its threads.
+ir::Region split_scans(ir::Region region);
+
+/// Gives each loop whose number of trips is known the attribute `trips`.
+ir::Region count_trips(ir::Region region);
+
 /// Makes two stages of each reduction with few results and many inputs. The split depends on shapes alone.
 ir::Region split_reductions(ir::Region region);
 

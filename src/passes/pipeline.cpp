@@ -9,11 +9,9 @@ namespace ferrule::passes {
 
 using namespace ir;
 
-Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
-  Region region = inline_calls(module);
-  module = {};
-  dump.stage("inline-calls", [&] { return print(region); });
+namespace {
 
+Region lower(Region region, Device device, const Options& options, Dump& dump) {
   const auto run = [&](std::string_view name, const auto& pass) {
     region = pass(std::move(region));
     dump.stage(name, [&] { return print(region); });
@@ -25,7 +23,9 @@ Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
     if (!options.enabled(Optimisation::Simplify)) return run("remove-dead-code", remove_dead_code);
     run("simplify", [&](Region input) { return remove_dead_code(simplify(std::move(input), options)); });
   };
-  const auto use_libraries = [&](Region input) { return lower_to_library(std::move(input), options); };
+  const auto use_libraries = [&](Region input) {
+    return lower_to_library(std::move(input), options, device);
+  };
 
   if (has_empty_arrays(region)) run("remove-empty-arrays", remove_empty_arrays);
   if (has(Opcode::Rng)) run("expand-rng", expand_rng);
@@ -49,6 +49,7 @@ Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
   if (any_op(region, has_general_combiner)) run("serialise-combiners", serialise_combiners);
   if (has_empty_arrays(region)) run("remove-empty-arrays", remove_empty_arrays);
   if (options.enabled(Optimisation::SplitReductions)) run("split-reductions", split_reductions);
+  if (device == Device::Gpu && has(Opcode::Scan)) run("split-scans", split_scans);
   clean_up();
 
   if (options.enabled(Optimisation::UnrollAxes) && has_tiny_axes(region)) {
@@ -59,7 +60,21 @@ Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
     run("remove-barriers", remove_barriers);
     run("remove-dead-code", remove_dead_code);
   }
+  if (device == Device::Gpu && has(Opcode::While)) run("count-trips", count_trips);
   return region;
+}
+
+}  // namespace
+
+Region lower_for_cpu(Module module, const Options& options, Dump& dump) {
+  Region region = inline_calls(module);
+  module = {};
+  dump.stage("inline-calls", [&] { return print(region); });
+  return lower(std::move(region), Device::Cpu, options, dump);
+}
+
+Region lower_for_gpu(Region region, const Options& options, Dump& dump) {
+  return lower(std::move(region), Device::Gpu, options, dump);
 }
 
 }  // namespace ferrule::passes

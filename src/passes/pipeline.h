@@ -16,4 +16,7 @@ namespace ferrule::passes {
 ///    and their parameters have the element types of the op's operands and results.
 ir::Region lower_for_cpu(ir::Module module, const Options& options, Dump& dump);
 
+/// The same for a region without calls, in which custom calls stand for all that the GPU lacks.
+ir::Region lower_for_gpu(ir::Region region, const Options& options, Dump& dump);
+
 }  // namespace ferrule::passes

@@ -113,10 +113,10 @@ class Lowering : public AccessMap {
     return {real, kernel_.load({buffer, offset * 2 + 1})};
   }
 
-  void store(int buffer, const Index& offset, const Element& element) {
+  void store(int buffer, const Index& offset, const Element& element, NodeId mask = kernel::kNoNode) {
     const int parts = part_count(arrays_[buffer]);
-    kernel_.stores.push_back({{buffer, offset * parts}, element.real});
-    if (parts == 2) kernel_.stores.push_back({{buffer, offset * 2 + 1}, element.imag});
+    kernel_.stores.push_back({{buffer, offset * parts}, element.real, mask, layout_.adds_atomically});
+    if (parts == 2) kernel_.stores.push_back({{buffer, offset * 2 + 1}, element.imag, mask});
   }
 
   Element constant(const Tensor& tensor, int64_t offset) {
@@ -175,7 +175,7 @@ class Lowering : public AccessMap {
     const size_t count = op.results.size();
     starts_.clear();
     const Index offset = indexer_.flatten(scatter_target(op, at), dims(op.result()));
-    // A dropped update stores back what is at its clamped position.
+
     NodeId inside = dag_.bits(Scalar::Bool, 1);
     for (const auto& [array, position, high] : std::vector(starts_)) {
       if (array != op.operands[count]) continue;
@@ -185,8 +185,16 @@ class Lowering : public AccessMap {
     Elements arguments;
     for (size_t i = 0; i < count; ++i) arguments.push_back(load(i, offset));
     for (size_t i = 0; i < count; ++i) arguments.push_back(element(op.operands[count + 1 + i], at));
-    const Elements results = apply(op.regions[0], arguments);
-    for (size_t i = 0; i < count; ++i) store(i, offset, select(inside, results[i], arguments[i]));
+    const Elements results =
+        layout_.adds_atomically ? Elements{arguments[1]} : apply(op.regions[0], arguments);
+    for (size_t i = 0; i < count; ++i) {
+      if (context_.target.is_gpu) {
+        store(i, offset, results[i], inside);
+      } else {
+        // A dropped update stores back what is at its clamped position.
+        store(i, offset, select(inside, results[i], arguments[i]));
+      }
+    }
   }
 
   void store_scanned(const ir::Op& op, Position at) {

@@ -14,6 +14,8 @@ struct Layout {
   int64_t unrolled_reduction = kUnrolledExtent;
   /// A loop of one of these extents becomes two, the inner of the mapped extent.
   std::map<int64_t, int64_t> splits;
+  /// For a scatter that sums, on a GPU.
+  bool adds_atomically = false;
 };
 
 /// Leaves the kernel unscheduled.

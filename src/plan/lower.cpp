@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernel/gpu_schedule.h"
 #include "plan/build_kernel.h"
 
 namespace ferrule::plan {
@@ -44,7 +45,12 @@ LoweredGroup lower_with(const LoweringContext& context, const Group& group, cons
     kernel::Kernel& kernel = *lowered.kernel;
     if (round < kMaxSplitRounds && kernel.indexer.axis_count() < 32 && add_splits(kernel, layout)) continue;
     kernel.merge_loops();
-    lowered.scheduled = kernel::schedule_for_cpu(kernel, context.is_hot, context.options);
+    if (context.target.is_gpu) {
+      lowered.scheduled.routine = kernel::spread(kernel, kernel::schedule_for_gpu(kernel, context.is_hot));
+      lowered.scheduled.estimate = kernel::estimate(lowered.scheduled.routine, context.target);
+    } else {
+      lowered.scheduled = kernel::schedule_for_cpu(kernel, context.is_hot, context.options);
+    }
     return lowered;
   }
 }
@@ -83,9 +89,37 @@ bool is_transposing(const kernel::Kernel& kernel) {
   return found;
 }
 
+/// On a GPU a scatter takes all its indices at once where that gives a result that StableHLO allows. A few
+/// stay in order, so that they give what a processor does.
+LoweredGroup lower_on_gpu(const LoweringContext& context, const Group& group) {
+  constexpr int64_t kMostSumsInOrder = 8;
+  constexpr int64_t kMostStoresInOrder = 256;
+  Domain domain = domain_of(context.region, group);
+  Layout layout{Dims(domain.dims.size(), 1)};
+  if (group.kind != Group::Scatter) return lower_with(context, group, domain, layout);
+
+  const ir::Op& op = context.region.ops()[group.root];
+  const ir::Region& combiner = op.regions[0];
+  const ElementType element = context.region.type(op.result()).element;
+  const bool is_single = op.results.size() == 1 && !is_complex(element);
+  const ir::Op* sum = combiner.producer(combiner.results()[0], ir::Opcode::Add);
+  const bool adds = is_single && bit_width(element) >= 32 && sum &&
+                    std::ranges::is_permutation(sum->operands, combiner.parameters());
+  const bool replaces = is_single && combiner.results()[0] == combiner.parameters()[1];
+  int64_t in_order = 1;
+  for (const DomainLoop& loop : domain.loops) in_order *= loop.may_split ? 1 : domain.dims[loop.dim];
+  const bool is_unique = op.attributes.flag("unique_indices");
+  layout.adds_atomically = adds && !is_unique && in_order > kMostSumsInOrder;
+  if (is_unique || layout.adds_atomically || (replaces && in_order > kMostStoresInOrder)) {
+    for (DomainLoop& loop : domain.loops) loop.may_split = true;
+  }
+  return lower_with(context, group, domain, layout);
+}
+
 }  // namespace
 
 LoweredGroup lower(const LoweringContext& context, const Group& group) {
+  if (context.target.is_gpu) return lower_on_gpu(context, group);
   const Domain domain = domain_of(context.region, group);
   const Dims& dims = domain.dims;
   const Layout plain{Dims(dims.size(), 1)};

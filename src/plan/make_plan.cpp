@@ -261,7 +261,7 @@ class RegionPlanner {
       buffers[i] = buffers_[output];
       overwrites |= std::count(buffers.begin(), buffers.end(), buffers[i]) > 1;
     }
-    if (overwrites) {
+    if (overwrites && !shared_.target.is_gpu) {
       lowered.scheduled.schedule.overwrites_input = true;
       lowered.scheduled.routine = kernel::widen(kernel, lowered.scheduled.schedule);
     }
@@ -305,6 +305,7 @@ class RegionPlanner {
       frame.parameters[i] = take_over(op.results[i], op.operands[i], --counts[frame.parameters[i]] == 0);
     }
     Step loop{.kind = Step::While, .buffers = {shared_.add_buffer({.bytes = 1})}, .name = name_of(op)};
+    if (op.attributes.has("trips")) loop.trips = op.attributes.integer("trips");
     frame.results = {loop.buffers[0]};
     Steps condition = RegionPlanner(shared_, op.regions[0], frame).run();
     frame.results = buffers_of(op.results);

@@ -49,6 +49,8 @@ struct Step {
   std::vector<Steps> bodies;
   /// The op that the step is for and its source line, for dumps and profiles.
   std::string name;
+  /// Of a loop, where that is known; then its condition need not run.
+  int64_t trips = -1;
 };
 
 struct Kernel {
@@ -69,8 +71,8 @@ struct Plan {
   Steps steps;
 };
 
-/// Takes a region that `passes::lower_for_cpu` made. Library calls may treat as constants the parameters that
-/// `is_stable` marks.
+/// Takes a region that `passes::lower_for_cpu` or `lower_for_gpu` made. Library calls may treat as constants
+/// the parameters that `is_stable` marks.
 Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
                const Options& options, const std::vector<bool>& is_stable = {});
 

@@ -1,7 +1,10 @@
+#include "plan/gpu_plan.h"
 #include "plan/plan.h"
 
 namespace ferrule::plan {
 namespace {
+
+constexpr const char* kKinds[] = {"launch", "call", "copy", "while", "case"};
 
 std::string buffer_name(const Plan& plan, BufferId id) {
   constexpr const char* kPrefixes[] = {"arg", "result", "const", "t"};
@@ -10,7 +13,6 @@ std::string buffer_name(const Plan& plan, BufferId id) {
 }
 
 void print_steps(const Plan& plan, const Steps& steps, int depth, bool in_loop, std::string& text) {
-  constexpr const char* kKinds[] = {"launch", "call", "copy", "while", "case"};
   const std::string indent(2 * depth, ' ');
   for (const Step& step : steps) {
     text += indent + kKinds[step.kind];
@@ -31,6 +33,17 @@ void print_steps(const Plan& plan, const Steps& steps, int depth, bool in_loop, 
   }
 }
 
+void list_routines(const Steps& steps, std::string& text) {
+  for (const Step& step : steps) {
+    text += step.kind == Step::Launch ? cat(" kernel", step.index) : cat(' ', kKinds[step.kind]);
+    for (const Steps& body : step.bodies) {
+      text += " {";
+      list_routines(body, text);
+      text += " }";
+    }
+  }
+}
+
 }  // namespace
 
 std::string to_string(const Plan& plan) {
@@ -40,6 +53,19 @@ std::string to_string(const Plan& plan) {
     const auto& [routine, estimate] = plan.kernels[i];
     text += cat("\nkernel", i, ": size ", static_cast<int64_t>(estimate.size), ", work ",
                 static_cast<int64_t>(estimate.work), '\n', routine);
+  }
+  return text;
+}
+
+std::string to_string(const GpuPlan& plan) {
+  std::string text;
+  print_steps(plan.plan, plan.plan.steps, 0, false, text);
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const DeviceKernel& kernel = plan.kernels[i];
+    text += cat("\nkernel", i, ": ", kernel.blocks, " blocks of ", kernel.threads, " threads, ",
+                kernel.shared_bytes, " shared bytes. It runs the plan's");
+    list_routines(kernel.steps, text);
+    text += '\n';
   }
   return text;
 }

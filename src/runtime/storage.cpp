@@ -155,8 +155,10 @@ Storage::Storage(int64_t bytes) {
   data_ = static_cast<std::byte*>(block_) + allocations++ % kColours * kColourStep;
 }
 
-Storage::Storage(const void* data, std::function<void()> release)
-    : data_(static_cast<std::byte*>(const_cast<void*>(data))), release_(std::move(release)) {}
+Storage::Storage(const void* data, std::function<void()> release, Access access)
+    : data_(static_cast<std::byte*>(const_cast<void*>(data))),
+      release_(std::move(release)),
+      access_(access) {}
 
 Storage::~Storage() {
   if (release_) release_();

@@ -13,16 +13,18 @@ inline constexpr int64_t kStorageAlignment = 64;
 /// kernels do.
 class Storage {
  public:
+  enum class Access : uint8_t { Read, Write };
+
   /// Uninitialised, aligned to kStorageAlignment and never null. Throws ResourceExhausted.
   explicit Storage(int64_t bytes);
   /// Someone else's memory, which is only read. `release` runs on destruction.
-  Storage(const void* data, std::function<void()> release);
+  Storage(const void* data, std::function<void()> release, Access access = Access::Read);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
   std::byte* data() const { return data_; }
-  bool is_borrowed() const { return block_ == nullptr; }
+  bool is_borrowed() const { return block_ == nullptr && access_ == Access::Read; }
 
  private:
   std::byte* data_ = nullptr;
@@ -30,6 +32,7 @@ class Storage {
   /// Zero where the block comes from malloc.
   int64_t mapped_bytes_ = 0;
   std::function<void()> release_;
+  Access access_ = Access::Read;
 };
 
 /// The bytes in freed blocks that wait for reuse, and the most there can be.

@@ -171,16 +171,8 @@ Example from_file(const std::filesystem::path& path) {
   return example;
 }
 
-Dims seeds() {
-  const char* range = std::getenv("FERRULE_SEEDS");
-  if (!range) return sequence(0, 150);
-  char* rest = nullptr;
-  const int64_t first = std::strtoll(range, &rest, 10);
-  return sequence(first, *rest == ':' ? std::strtoll(rest + 1, nullptr, 10) : first + 1);
-}
-
 TEST(RandomPrograms, ReadBackAsTheyArePrinted) {
-  for (int64_t seed : seeds()) {
+  for (int64_t seed : seeds(150)) {
     SCOPED_TRACE(cat("FERRULE_SEEDS=", seed));
     const Example example = random_example(seed);
     const std::string text = ir::print(example.module);
@@ -195,7 +187,7 @@ TEST(RandomPrograms, CompileToWhatTheEvaluatorComputes) {
   const std::vector<Setting> settings = all_settings();
   const bool shrinks = std::getenv("FERRULE_SHRINK") != nullptr;
   const auto check = shrinks ? isolated_fault : fault;
-  for (int64_t seed : seeds()) {
+  for (int64_t seed : seeds(150)) {
     Example example = random_example(seed);
     ir::verify(example.module);
     const std::vector<Tensor> expected = eval::evaluate(example.module, example.arguments);

@@ -34,8 +34,9 @@ struct Geometry {
 
 class Lowering {
  public:
-  Lowering(Builder& builder, const Op& op, const Type& type)
+  Lowering(Builder& builder, const Op& op, const Type& type, Device device)
       : builder_(builder),
+        is_gpu_(device == Device::Gpu),
         attributes_(op.attributes),
         type_(type),
         lhs_layout_(attributes_.dims("input_layout")),
@@ -89,9 +90,10 @@ class Lowering {
     for (int64_t axis = 0; axis < rank_; ++axis) {
       const int64_t reach = kernel_sizes_[axis] - 1;
       const int64_t input = builder_.type(lhs_).dims[lhs_layout_[axis + 2]];
-      const int64_t low = std::clamp<int64_t>(extra_low[axis], 0, reach);
+      const int64_t low = is_gpu_ ? reach : std::clamp<int64_t>(extra_low[axis], 0, reach);
       const int64_t least_high = std::max<int64_t>(0, reach - low - (input - 1) * geometry.strides[axis]);
-      const int64_t high = std::clamp(extra_high[axis], least_high, reach + geometry.strides[axis] - 1);
+      const int64_t high =
+          is_gpu_ ? reach : std::clamp(extra_high[axis], least_high, reach + geometry.strides[axis] - 1);
       extra_low[axis] -= low;
       extra_high[axis] -= high;
       dims[axis + 1] -= extra_low[axis] + extra_high[axis];
@@ -116,7 +118,11 @@ class Lowering {
       const int64_t low = extra_low[axis];
       int64_t high = (windows[axis] - 1) * geometry.strides[axis] + reach + 1 - low - size;
       if (high < 0 && -high < geometry.strides[axis]) high = 0;
-      const bool plain = std::min(low, high) >= 0 && std::max(low, high) <= reach;
+      if (is_gpu_ && low >= 0 && size + 2 * low > reach &&
+          (size + 2 * low - reach - 1) / geometry.strides[axis] + 1 == windows[axis])
+        high = low;
+      const bool plain =
+          std::min(low, high) >= 0 && std::max(low, high) <= reach && (!is_gpu_ || low == high);
       geometry.low.push_back(plain ? low : 0);
       geometry.high.push_back(plain ? high : 0);
       extra_low[axis] = plain ? 0 : low;
@@ -142,13 +148,21 @@ class Lowering {
     return builder_.transpose(rhs_, join(spatial(rhs_layout_), {rhs_layout_[1], rhs_layout_[0]}));
   }
 
-  Value call(const char* kind, Value first, Value second, const Dims& dims, const Geometry& geometry) {
-    return builder_.custom_call("ferrule.convolution", {first, second}, {{ElementType::F32, dims}},
-                                {{"kind", kind},
-                                 {"strides", geometry.strides},
-                                 {"dilations", geometry.dilations},
-                                 {"low", geometry.low},
-                                 {"high", geometry.high}})[0];
+  Value call(const std::string& kind, Value first, Value second, const Dims& dims, const Geometry& geometry) {
+    const Attributes config{{"kind", kind},
+                            {"strides", geometry.strides},
+                            {"dilations", geometry.dilations},
+                            {"low", geometry.low},
+                            {"high", geometry.high}};
+    if (!is_gpu_)
+      return builder_.custom_call("ferrule.convolution", {first, second}, {{ElementType::F32, dims}},
+                                  config)[0];
+    const Dims order = join({rank_ + 1}, sequence(0, rank_ + 1));
+    const bool makes_weights = kind == "BACKWARD_WEIGHTS";
+    const Value result = builder_.custom_call(
+        "ferrule.gpu_convolution", {first, makes_weights ? second : builder_.transpose(second, order)},
+        {{ElementType::F32, makes_weights ? pick(dims, order) : dims}}, config)[0];
+    return makes_weights ? builder_.transpose(result, join(sequence(1, rank_ + 2), {0})) : result;
   }
 
   /// `value` holds the result's axes in this order.
@@ -159,6 +173,8 @@ class Lowering {
   }
 
   Builder& builder_;
+  /// cuDNN pads both ends of an axis alike, and wants the destination features of the weights first.
+  const bool is_gpu_;
   const Attributes& attributes_;
   const Type& type_;
   const Dims& lhs_layout_;
@@ -173,7 +189,7 @@ class Lowering {
 
 }  // namespace
 
-Replacement lower_convolution(Builder& builder, const Op& op, const Type& type) {
+Replacement lower_convolution(Builder& builder, const Op& op, const Type& type, Device device) {
   if (computed_as(type.element) != ElementType::F32 || type.rank() < 3 || type.rank() > 5)
     return std::nullopt;
   const Types operands = builder.region().types(op.operands);
@@ -187,7 +203,7 @@ Replacement lower_convolution(Builder& builder, const Op& op, const Type& type) 
       static_cast<double>(type.size()) / features * operands[1].size() < kLeastProducts) {
     return std::nullopt;
   }
-  return Values{Lowering(builder, op, type).run()};
+  return Values{Lowering(builder, op, type, device).run()};
 }
 
 }  // namespace ferrule::passes::library

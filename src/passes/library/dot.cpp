@@ -117,7 +117,7 @@ struct Side {
     const Dims summed = pick(strides, contracting);
     return merging_axes(pick(dims, contracting), summed, summed) == contracting.size() &&
            merges_enough(free_sizes(), pick(strides, free), pick(result_strides, result_axes)) &&
-           (summed.back() == 1 || strides[free.back()] == 1);
+           std::min(summed.back(), strides[free.back()]) == 1;
   }
 
   /// Copies the operand only where its layout leaves no choice. `inner` is then the axes that come last.
@@ -186,7 +186,8 @@ Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result
 
 }  // namespace
 
-std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order) {
+std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order,
+                                 Device device) {
   ElementType element = computed_as(type.element);
   if ((!is_float(element) && !is_complex(element)) || type.size() == 0) return std::nullopt;
   Side lhs(builder.region(), op, 0, op.attributes.dims("lhs_batch").size());
@@ -195,7 +196,17 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
                     product(pick(lhs.dims, lhs.contracting)))) {
     return std::nullopt;
   }
-  for (const Type& operand : builder.region().types(op.operands)) {
+  const Types operands = builder.region().types(op.operands);
+  if (device == Device::Gpu) {
+    // A smaller one may stay in the one kernel that runs a whole loop.
+    constexpr double kLeastProducts = 1 << 18;
+    if (static_cast<double>(type.size()) * product(pick(lhs.dims, lhs.contracting)) < kLeastProducts)
+      return std::nullopt;
+    if (bit_width(type.element) == 16 && operands[0].element == type.element &&
+        operands[1].element == type.element)
+      element = type.element;
+  }
+  for (const Type& operand : operands) {
     if (is_complex(operand.element) && !is_complex(element)) return std::nullopt;
     if (part_type(operand.element) == ElementType::F64)
       element = is_complex(element) ? ElementType::C128 : ElementType::F64;

@@ -60,21 +60,22 @@ std::map<int, Reordering> find_reorderings(const Region& region) {
   return reorderings;
 }
 
-Replacement lower_always(Builder& builder, const Op& op, const Types& types) {
-  if (op.opcode == Opcode::Sort) return lower_sort(builder, op);
-  if (op.opcode == Opcode::TopK) return lower_top_k(builder, op, types);
+Replacement lower_always(Builder& builder, const Op& op, const Types& types, Device device) {
+  if (op.opcode == Opcode::Sort) return lower_sort(builder, op, device);
+  if (op.opcode == Opcode::TopK) return lower_top_k(builder, op, types, device);
   if (op.opcode == Opcode::Fft) return builder.custom_call("ferrule.fft", op.operands, types, op.attributes);
   if (op.opcode != Opcode::CustomCall) return std::nullopt;
   const std::string& target = op.attributes.text("target");
-  if (target == "ApproxTopK") return lower_approximate_top_k(builder, op, types);
+  if (target == "ApproxTopK") return lower_approximate_top_k(builder, op, types, device);
   if (target == "Qr") return lower_qr(builder, op, types);
   if (target == "ProductOfElementaryHouseholderReflectors")
     return lower_householder_product(builder, op, types);
   return std::nullopt;
 }
 
-Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types) {
-  if (op.opcode == Opcode::Convolution) return lower_convolution(builder, op, types[0]);
+Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types, Device device) {
+  if (op.opcode == Opcode::Convolution) return lower_convolution(builder, op, types[0], device);
+  if (device == Device::Gpu) return std::nullopt;
   if (op.opcode == Opcode::Cholesky) return lower_cholesky(builder, op, types[0]);
   if (op.opcode == Opcode::TriangularSolve) return lower_triangular_solve(builder, op, types[0]);
   return std::nullopt;
@@ -82,7 +83,7 @@ Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types) 
 
 }  // namespace
 
-Region lower_to_library(Region region, const Options& options) {
+Region lower_to_library(Region region, const Options& options, Device device) {
   const bool libraries = options.enabled(Optimisation::Libraries);
   const std::map<int, Reordering> reorderings = find_reorderings(region);
   // By the position of the transpose whose result they already are.
@@ -96,17 +97,17 @@ Region lower_to_library(Region region, const Options& options) {
       return {builder.reshape(found->second, types[0].dims)};
     }
     if (class_of(op.opcode) == OpClass::Control) {
-      for (Region& inner : op.regions) inner = lower_to_library(std::move(inner), options);
+      for (Region& inner : op.regions) inner = lower_to_library(std::move(inner), options, device);
     }
     if (libraries && op.opcode == Opcode::Dot) {
       const Reordering& reordering = reorderings.at(position);
-      if (const std::optional<Product> product = lower_dot(builder, op, types[0], reordering.order)) {
+      if (const std::optional<Product> product = lower_dot(builder, op, types[0], reordering.order, device)) {
         if (product->reordered) reordered_products[reordering.last] = *product->reordered;
         return {product->result};
       }
     }
-    Replacement replacement = lower_always(builder, op, types);
-    if (!replacement && libraries) replacement = lower_if_faster(builder, op, types);
+    Replacement replacement = lower_always(builder, op, types, device);
+    if (!replacement && libraries) replacement = lower_if_faster(builder, op, types, device);
     return replacement ? *replacement : builder.append(std::move(op), std::move(types));
   }));
   return result;

@@ -5,12 +5,15 @@
 
 namespace ferrule::passes {
 
+enum class Device : uint8_t { Cpu, Gpu };
+
 /// Replaces with custom calls into the runtime, in nested regions too:
 ///  - every sort, top_k and fft, and the custom calls ApproxTopK, Qr and
 ///    ProductOfElementaryHouseholderReflectors;
 ///  - unless Optimisation::Libraries is off, the dots, convolutions, Cholesky factorisations and triangular
 ///    solves that a library runs faster than generated loops would.
-/// Takes a region without calls. Running it again changes nothing.
-ir::Region lower_to_library(ir::Region region, const Options& options);
+/// For a GPU only dots and convolutions become calls, and sorts become networks; the region holds no other op
+/// that needs a call. Takes a region without calls. Running it again changes nothing.
+ir::Region lower_to_library(ir::Region region, const Options& options, Device device = Device::Cpu);
 
 }  // namespace ferrule::passes

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "passes/library/lower_to_library.h"
 #include "passes/rewrite.h"
 
 namespace ferrule::passes::library {
@@ -21,16 +22,17 @@ struct Product {
 
 /// `order` lists the result's axes that are longer than 1, in the order in which its user wants them. Gives
 /// nothing where generated loops are better, as do the next three.
-std::optional<Product> lower_dot(ir::Builder& builder, const ir::Op& op, const Type& type, const Dims& order);
-Replacement lower_convolution(ir::Builder& builder, const ir::Op& op, const Type& type);
+std::optional<Product> lower_dot(ir::Builder& builder, const ir::Op& op, const Type& type, const Dims& order,
+                                 Device device);
+Replacement lower_convolution(ir::Builder& builder, const ir::Op& op, const Type& type, Device device);
 Replacement lower_cholesky(ir::Builder& builder, const ir::Op& op, const Type& type);
 Replacement lower_triangular_solve(ir::Builder& builder, const ir::Op& op, const Type& type);
 
 ir::Values lower_qr(ir::Builder& builder, const ir::Op& op, const Types& types);
 ir::Values lower_householder_product(ir::Builder& builder, const ir::Op& op, const Types& types);
 
-ir::Values lower_sort(ir::Builder& builder, const ir::Op& op);
-ir::Values lower_top_k(ir::Builder& builder, const ir::Op& op, const Types& types);
-ir::Values lower_approximate_top_k(ir::Builder& builder, const ir::Op& op, const Types& types);
+ir::Values lower_sort(ir::Builder& builder, const ir::Op& op, Device device);
+ir::Values lower_top_k(ir::Builder& builder, const ir::Op& op, const Types& types, Device device);
+ir::Values lower_approximate_top_k(ir::Builder& builder, const ir::Op& op, const Types& types, Device device);
 
 }  // namespace ferrule::passes::library

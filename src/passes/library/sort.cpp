@@ -5,6 +5,7 @@
 
 #include "passes/library/comparator.h"
 #include "passes/library/lowerings.h"
+#include "passes/query.h"
 
 namespace ferrule::passes::library {
 namespace {
@@ -59,10 +60,15 @@ Values interleaved(const Values& first, const Values& second) {
   return arguments;
 }
 
-/// For any comparator: a bitonic sorting network over positions, in the form whose exchanges all ascend, so
-/// that partners past the end can be ignored. Ties go by position, which makes it stable.
-Value order_by_network(Builder& outer, const Values& rows, const Region& comparator) {
-  const Type type = outer.type(rows[0]).with_element(ElementType::I32);
+/// Given what each place holds, what its partner holds, and whether the place is the one in front: whether
+/// the two trade. It also gets the network's invariants.
+using Trades = std::function<Value(Builder&, const Values& own, const Values& others, Value in_front,
+                                   const Values& invariants)>;
+
+/// A bitonic sorting network over the rows of `carried`, in the form whose exchanges all ascend, so that
+/// partners past the end can be ignored.
+Values run_network(Builder& outer, const Values& carried, const Values& invariants, const Trades& trades) {
+  const Type type = outer.type(carried[0]).with_element(ElementType::I32);
   const int64_t length = type.dims[1];
   std::vector<int32_t> masks;
   for (int64_t half = 1; half < length; half *= 2) {
@@ -70,31 +76,60 @@ Value order_by_network(Builder& outer, const Values& rows, const Region& compara
     for (int64_t distance = half / 2; distance > 0; distance /= 2) masks.push_back(distance);
   }
   const int64_t steps = masks.size();
-  const auto exchange = [&](Builder& builder, const Values& parameters) {
-    const Value order = parameters[1];
+  if (steps == 0) return carried;
+  return outer.counted_loop(steps, carried, invariants, [&](Builder& builder, const Values& parameters) {
     const Value table = builder.constant(Tensor({ElementType::I32, {steps}}, masks.data()));
     const Value mask = builder.reshape(builder.dynamic_slice(table, {parameters[0]}, {1}), {});
     const Value place = builder.iota(type, 1);
     Value partner = builder.apply(Opcode::Xor, {place, mask});
     partner =
         builder.select(builder.compare("LT", partner, builder.full_integer(type, length)), partner, place);
-    const Value other = take(builder, order, partner);
-    const Value in_front = builder.compare("LT", place, partner);
-    const Value front = builder.select(in_front, order, other);
-    const Value back = builder.select(in_front, other, order);
+    Values own = subrange(parameters, 1, carried.size());
+    Values others;
+    for (const Value array : own) others.push_back(take(builder, array, partner));
+    const Value swaps = trades(builder, own, others, builder.compare("LT", place, partner),
+                               subrange(parameters, 1 + carried.size(), invariants.size()));
+    for (size_t i = 0; i < own.size(); ++i) own[i] = builder.select(swaps, others[i], own[i]);
+    return own;
+  });
+}
+
+Value places(Builder& builder, Value rows) {
+  return builder.iota(builder.type(rows).with_element(ElementType::I32), 1);
+}
+
+/// For any comparator. Ties go by position, which makes it stable.
+Value order_by_comparator(Builder& outer, const Values& rows, const Region& comparator) {
+  const auto trades = [&](Builder& builder, const Values& own, const Values& others, Value in_front,
+                          const Values& arrays) {
+    const Value front = builder.select(in_front, own[0], others[0]);
+    const Value back = builder.select(in_front, others[0], own[0]);
     Values fronts;
     Values backs;
-    for (size_t i = 2; i < parameters.size(); ++i) {
-      fronts.push_back(take(builder, parameters[i], front));
-      backs.push_back(take(builder, parameters[i], back));
+    for (const Value array : arrays) {
+      fronts.push_back(take(builder, array, front));
+      backs.push_back(take(builder, array, back));
     }
     const Value ascends = builder.map_region(comparator, interleaved(fronts, backs))[0];
     const Value descends = builder.map_region(comparator, interleaved(backs, fronts))[0];
     const Value decided = builder.apply(Opcode::Xor, {ascends, descends});
-    const Value swaps = builder.select(decided, descends, builder.compare("LT", back, front));
-    return Values{builder.select(swaps, other, order)};
+    return builder.select(decided, descends, builder.compare("LT", back, front));
   };
-  return outer.counted_loop(steps, {outer.iota(type, 1)}, rows, exchange)[0];
+  return run_network(outer, {places(outer, rows[0])}, rows, trades)[0];
+}
+
+/// The keys travel with the positions, so that a GPU's neighbouring threads read neighbouring elements.
+Value order_by_keys(Builder& outer, const Values& keys) {
+  const auto trades = [&](Builder& builder, const Values& own, const Values& others, Value in_front,
+                          const Values&) {
+    Value other_is_less = builder.compare("LT", others.back(), own.back());
+    for (size_t i = keys.size(); i-- > 0;) {
+      other_is_less = builder.select(builder.compare("EQ", others[i], own[i]), other_is_less,
+                                     builder.compare("LT", others[i], own[i]));
+    }
+    return builder.compare("EQ", other_is_less, in_front);
+  };
+  return run_network(outer, join(keys, {places(outer, keys[0])}), {}, trades).back();
 }
 
 /// Moves arrays to the shape [rows, length], with the sorted axis last, and back.
@@ -119,7 +154,8 @@ class Rows {
   }
 
   /// The positions of each row's first `k` elements, in order.
-  Value order(const Values& keys, int64_t k) const {
+  Value order(const Values& keys, int64_t k, Device device) const {
+    if (device == Device::Gpu) return builder_.slice_axis(order_by_keys(builder_, keys), 1, 0, k);
     return builder_.custom_call("ferrule.argsort", keys, {{ElementType::I32, {count(), k}}})[0];
   }
 
@@ -147,7 +183,8 @@ class Rows {
 };
 
 /// The first `k` along `axis` of the operands in sorted order.
-Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64_t axis, int64_t k) {
+Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64_t axis, int64_t k,
+                   Device device) {
   const Type type = builder.type(operands[0]);
   Values results;
   if (type.size() == 0 || k == 0 || type.dims[axis] == 1) {
@@ -161,7 +198,7 @@ Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64
   const std::vector<SortKey> found = find_sort_keys(op.regions[0]);
   Value order = 0;
   if (found.empty()) {
-    order = builder.slice_axis(order_by_network(builder, flat, op.regions[0]), 1, 0, k);
+    order = builder.slice_axis(order_by_comparator(builder, flat, op.regions[0]), 1, 0, k);
   } else {
     Region key_region = op.regions[0];
     Values keys;
@@ -170,12 +207,12 @@ Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64
     keys = builder.map_region(key_region, interleaved(flat, flat));
     for (size_t i = 0; i < keys.size(); ++i)
       keys[i] = unsigned_key(builder, keys[i], found[i].descending, found[i].total_order);
-    if (keys.size() == 1 && flat.size() == 1 && k == type.dims[axis] &&
+    if (device == Device::Cpu && keys.size() == 1 && flat.size() == 1 && k == type.dims[axis] &&
         bit_width(type.element) == bit_width(builder.type(keys[0]).element)) {
       return {
           rows.restore(builder.custom_call("ferrule.sort", {keys[0], flat[0]}, {builder.type(flat[0])})[0])};
     }
-    order = rows.order(keys, k);
+    order = rows.order(keys, k, device);
   }
   for (size_t i = 0; i < operands.size(); ++i) {
     const ElementType element = builder.type(operands[i]).element;
@@ -188,21 +225,21 @@ Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64
 
 }  // namespace
 
-Values lower_sort(Builder& builder, const Op& op) {
+Values lower_sort(Builder& builder, const Op& op, Device device) {
   const int64_t axis = op.attributes.integer("dimension");
-  return sort_prefix(builder, op, op.operands, axis, builder.type(op.operands[0]).dims[axis]);
+  return sort_prefix(builder, op, op.operands, axis, builder.type(op.operands[0]).dims[axis], device);
 }
 
-Values lower_top_k(Builder& builder, const Op& op, const Types& types) {
+Values lower_top_k(Builder& builder, const Op& op, const Types& types, Device device) {
   if (types[0].size() == 0) return {builder.constant(Tensor(types[0])), builder.constant(Tensor(types[1]))};
   const Rows rows(builder, op, builder.type(op.operands[0]).dims, types[0].rank() - 1);
   const Value flat = rows.flatten(op.operands[0]);
-  const Value order = rows.order({unsigned_key(builder, flat, true, true)}, types[0].dims.back());
+  const Value order = rows.order({unsigned_key(builder, flat, true, true)}, types[0].dims.back(), device);
   return {rows.restore(take(builder, flat, order)), rows.restore(order)};
 }
 
 /// The operands are the arrays and then an initial value for each, which an exact result does not need.
-Values lower_approximate_top_k(Builder& builder, const Op& op, const Types& types) {
+Values lower_approximate_top_k(Builder& builder, const Op& op, const Types& types, Device device) {
   const Types operands = builder.region().types(op.operands);
   int64_t axis = -1;
   if (op.attributes.has("config")) {
@@ -231,7 +268,7 @@ Values lower_approximate_top_k(Builder& builder, const Op& op, const Types& type
          operands, " -> ", types);
   }
   return sort_prefix(builder, op, {op.operands.begin(), op.operands.begin() + types.size()}, axis,
-                     types[0].dims[axis]);
+                     types[0].dims[axis], device);
 }
 
 }  // namespace ferrule::passes::library

@@ -247,4 +247,12 @@ std::string difference(const std::vector<Tensor>& found, const std::vector<Tenso
   return "";
 }
 
+Dims seeds(int64_t count) {
+  const char* range = std::getenv("FERRULE_SEEDS");
+  if (!range) return sequence(0, count);
+  char* rest = nullptr;
+  const int64_t first = std::strtoll(range, &rest, 10);
+  return sequence(first, *rest == ':' ? std::strtoll(rest + 1, nullptr, 10) : first + 1);
+}
+
 }  // namespace ferrule::testing

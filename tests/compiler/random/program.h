@@ -24,4 +24,7 @@ Example shrink(Example example, const std::function<bool(const Example&)>& fails
 /// difference.
 std::string difference(const std::vector<Tensor>& found, const std::vector<Tensor>& expected);
 
+/// Those that FERRULE_SEEDS names, or else the first `count`.
+Dims seeds(int64_t count);
+
 }  // namespace ferrule::testing

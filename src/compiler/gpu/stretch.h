@@ -1,0 +1,30 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "compiler/gpu/executable.h"
+
+namespace ferrule::compiler::gpu {
+
+/// Either steps that only put work on the stream, or one step that needs the host.
+struct Executable::Stretch {
+  /// What the steps did on one set of addresses.
+  struct Recording {
+    std::vector<void*> addresses;
+    /// Null until the addresses come a second time.
+    std::shared_ptr<const runtime::LibraryCall> graph;
+  };
+  struct Recordings {
+    std::mutex mutex;
+    /// The latest first.
+    std::list<Recording> list;
+  };
+
+  std::span<const plan::Step> steps;
+  std::vector<Stretches> bodies;
+  /// Null where there are too few steps for a graph to be quicker.
+  std::unique_ptr<Recordings> recordings;
+};
+
+}  // namespace ferrule::compiler::gpu

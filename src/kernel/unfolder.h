@@ -1,0 +1,77 @@
+// What the schedules for processors and for GPUs share as they write a kernel out as a routine: each node is
+// made once, outside every loop that it does not depend on, and folds of one stage share a loop.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "kernel/kernel.h"
+#include "kernel/routine_builder.h"
+
+namespace ferrule::kernel {
+
+class Unfolder {
+ public:
+  explicit Unfolder(const Kernel& kernel) : kernel_(kernel), out_(kernel.dag.target()), scopes_(1) {}
+  virtual ~Unfolder() = default;
+
+ protected:
+  using Ids = std::vector<int>;
+
+  /// An open loop, and the nodes that depend on it but on none inside it.
+  struct Scope {
+    AxisSet axes = 0;
+    /// Each axis with its value; in a vector, that of the first lane.
+    std::vector<std::pair<int, int>> positions;
+    int counter = -1;
+    int lanes = 1;
+    /// Which lanes or threads have a point of their own in this trip, or -1 where all do.
+    int active = -1;
+    std::unordered_map<NodeId, int> values;
+
+    void bind(int axis, int position) {
+      axes |= axis_bit(axis);
+      positions.emplace_back(axis, position);
+    }
+  };
+
+  virtual int index_value(const Index& index, Scalar type) = 0;
+  virtual int load(const Access& access) = 0;
+  /// Makes the loop of folds that share a nest, and remembers their results.
+  virtual void run_folds(const Ids& folds) = 0;
+
+  int value(NodeId id);
+  Ids values(const std::vector<NodeId>& nodes, int lanes = 1);
+  /// The innermost scope among these axes.
+  int depth_of(AxisSet axes) const;
+  Ids carry(Ids state);
+
+  Scalar type_for(const Index& index) const;
+  int atom_value(const Atom& atom, Scalar type);
+  /// Adds outer terms first, so that partial sums leave the inner loops.
+  int total(Ids terms, Scalar type);
+
+  void remember(int fold, const Ids& results);
+  Ids combine(const Fold& fold, const Ids& state, const Ids& inputs);
+  /// Combines a state with the fold's inputs at the current point.
+  Ids step(const Fold& fold, const Ids& state);
+  /// A state that leaves the result unchanged, or nothing where none is known.
+  Ids neutral_state(const Fold& fold);
+
+  const Kernel& kernel_;
+  RoutineBuilder out_;
+  /// The first is the code outside all loops.
+  std::vector<Scope> scopes_;
+
+ private:
+  template <typename Operand>
+  int compute(const Node& node, const Operand& operand);
+  /// The one operation that a combiner applies to its two parameters, or Op::Fold where it does more.
+  Op sole_operation(const Fold& fold) const;
+  /// The folds that can run in one loop with `fold`, at the innermost scope.
+  Ids siblings(int fold) const;
+  /// Runs a fold ahead of the scopes deeper than `depth`.
+  void fold_at(int depth, int fold);
+};
+
+}  // namespace ferrule::kernel

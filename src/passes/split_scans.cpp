@@ -1,0 +1,80 @@
+#include "passes/combiners.h"
+#include "passes/passes.h"
+#include "passes/query.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int64_t kChunk = 256;
+constexpr int64_t kLeastChunks = 8;
+constexpr int64_t kAmpleRows = 2048;
+
+template <typename Function>
+Values each(Values values, const Function& function) {
+  for (size_t i = 0; i < values.size(); ++i) values[i] = function(values[i], i);
+  return values;
+}
+
+Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& inits, int64_t axis);
+
+Values scan(Builder& b, const Op& like, const Values& inputs, const Values& inits, int64_t axis) {
+  if (Replacement results = split(b, like, inputs, inits, axis)) return *results;
+  return b.append({Opcode::Scan, join(inputs, inits), {}, {{"dimension", axis}}, like.regions, like.location},
+                  b.region().types(inputs));
+}
+
+/// For a forward scan.
+Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& inits, int64_t axis) {
+  const Dims dims = b.type(inputs[0]).dims;
+  const int64_t length = dims[axis];
+  if (length < kChunk * kLeastChunks || product(dims) / length >= kAmpleRows) return std::nullopt;
+  const std::optional<Values> neutral = neutral_inits(b, op.regions[0], inits);
+  if (!neutral) return std::nullopt;
+
+  const int64_t chunks = ceil_div(length, kChunk);
+  const auto with_extent = [&](Dims others, int64_t extent) {
+    others[axis] = extent;
+    return others;
+  };
+  const Dims none(dims.size());
+  Dims chunked = with_extent(dims, kChunk);
+  chunked.insert(chunked.begin() + axis, chunks);
+  const Values cut = each(inputs, [&](Value input, size_t i) {
+    return b.reshape(b.pad(input, (*neutral)[i], none, with_extent(none, chunks * kChunk - length)), chunked);
+  });
+  const Values within = scan(b, op, cut, *neutral, axis + 1);
+  // Each chunk gets the total of the one before it.
+  const Values totals = each(within, [&](Value running, size_t i) {
+    const Value last = b.reshape(b.slice_axis(running, axis + 1, kChunk - 1, 1), with_extent(dims, chunks));
+    return b.pad(last, (*neutral)[i], with_extent(none, 1), with_extent(none, -1));
+  });
+  const Values before = each(scan(b, op, totals, inits, axis), [&](Value running, size_t) {
+    return b.broadcast(running, chunked, other_axes(chunked.size(), {axis + 1}));
+  });
+  return each(b.map_region(op.regions[0], join(before, within)), [&](Value result, size_t) {
+    return b.slice_axis(b.reshape(result, with_extent(dims, chunks * kChunk)), axis, 0, length);
+  });
+}
+
+}  // namespace
+
+Region split_scans(Region region) {
+  return rewrite(std::move(region), [](Builder& b, Op& op, const Types& types) -> Replacement {
+    if (op.opcode != Opcode::Scan) return std::nullopt;
+    const int64_t axis = op.attributes.integer("dimension");
+    const auto oriented = [&](const Values& values) {
+      return each(values, [&](Value value, size_t) {
+        return op.attributes.flag("reverse") ? b.reverse(value, {axis}) : value;
+      });
+    };
+    const size_t count = types.size();
+    const Replacement results =
+        split(b, op, oriented(subrange(op.operands, 0, count)), subrange(op.operands, count, count), axis);
+    return results ? oriented(*results) : results;
+  });
+}
+
+}  // namespace ferrule::passes

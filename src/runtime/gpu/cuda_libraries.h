@@ -1,0 +1,26 @@
+// cuBLASLt and cuDNN, for one GPU. Their context must be current in every call, and one call runs at a time.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/gpu/libraries.h"
+
+namespace ferrule::runtime::gpu {
+
+/// Device memory that a call may use while it runs.
+struct Workspace {
+  void* address = nullptr;
+  size_t bytes = 0;
+};
+
+using Enqueue = std::function<void(void* const* buffers, void* stream)>;
+
+/// Each function holds a handle of its library, and makes calls that share it.
+std::function<Enqueue(const Products&)> open_cublas(const std::vector<std::string>& folders,
+                                                    Workspace workspace, bool allows_tf32);
+std::function<Enqueue(const Convolution&)> open_cudnn(const std::vector<std::string>& folders,
+                                                      Workspace workspace, bool allows_tf32);
+
+}  // namespace ferrule::runtime::gpu

@@ -1,0 +1,96 @@
+// The GPU back end, on the simulator. FERRULE_SEEDS chooses the random programs, as for the processor.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "compiler/gpu/executable.h"
+#include "compiler/random/scope.h"
+#include "eval/evaluate.h"
+#include "ir/text.h"
+#include "kernel/libm.h"
+#include "kernel/rare_math.h"
+
+namespace ferrule::testing {
+namespace {
+
+using compiler::gpu::Executable;
+using compiler::gpu::PlacementOptions;
+
+constexpr int64_t kMemory = 64 << 20;
+
+std::vector<Tensor> run(const Executable& executable, const Example& example) {
+  runtime::gpu::Gpu& gpu = executable.gpu();
+  std::vector<std::shared_ptr<runtime::Storage>> memory;
+  std::vector<void*> addresses;
+  const auto allocate = [&](const Type& type) {
+    return memory.emplace_back(gpu.allocate(type.bytes()))->data();
+  };
+  for (const Tensor& argument : example.arguments)
+    gpu.upload(addresses.emplace_back(allocate(argument.type())), argument.data(), argument.type().bytes());
+  std::vector<Tensor> results;
+  for (const Type& type : example.module.main().types(example.module.main().results())) {
+    const int alias = executable.plan().plan.result_aliases[results.size()];
+    addresses.push_back(alias < 0 ? allocate(type) : addresses[alias]);
+    results.emplace_back(type);
+  }
+  executable.run(addresses);
+  for (size_t i = 0; i < results.size(); ++i)
+    gpu.download(results[i].data(), addresses[example.arguments.size() + i], results[i].type().bytes());
+  return results;
+}
+
+std::string fault(const Example& example, const Options& options, const PlacementOptions& placement,
+                  bool backwards) try {
+  const Executable executable(example.module, runtime::gpu::make_simulator(kMemory, backwards), options,
+                              placement);
+  return difference(run(executable, example), eval::evaluate(example.module, example.arguments));
+} catch (const Error& error) {
+  return error.what();
+}
+
+TEST(Gpu, RunsRandomProgramsAsTheEvaluatorDoes) {
+  for (const int64_t seed : seeds(80)) {
+    Options options = Options::from_environment();
+    // Every third program is driven from the host.
+    if (seed % 3 == 0) options.disable(Optimisation::InlineKernels);
+    EXPECT_EQ(fault(random_example(seed), options, {}, seed % 2 != 0), "") << "FERRULE_SEEDS=" << seed;
+  }
+}
+
+TEST(Gpu, GivesTheSameWithAnyOpsOnTheProcessor) {
+  for (const int64_t seed : seeds(30)) {
+    std::mt19937 random(seed);
+    PlacementOptions placement{.min_block_size = 1 + random() % 3};
+    for (const ir::OpInfo& op : ir::kOps) {
+      if (random() % 8 == 0) placement.fallback_ops.emplace_back(op.name);
+    }
+    EXPECT_EQ(fault(random_example(seed), Options::from_environment(), placement, false), "")
+        << "FERRULE_SEEDS=" << seed;
+  }
+}
+
+TEST(Gpu, RareFunctionsAreCloseToTheCLibrary) {
+  std::mt19937_64 random(0);
+  const auto units_apart = [](double a, double b) {
+    return std::abs(std::bit_cast<int64_t>(a) - std::bit_cast<int64_t>(b));
+  };
+  const auto compute = [](kernel::LibmFunction function, double x, double y = 0) {
+    return kernel::rare::compute(static_cast<int>(function), x, y);
+  };
+  // No double is nearer to a multiple of pi / 2. The C library is itself 8 units off here.
+  EXPECT_EQ(compute(kernel::LibmFunction::Cos, 0x1.6ac5b262ca1ffp+849), -0x1.14ae72e6ba22fp-61);
+  for (int round = 0; round < 100'000; ++round) {
+    const double x = std::bit_cast<double>(random());
+    const double y = std::bit_cast<double>(random());
+    if (!std::isfinite(x) || std::isnan(y)) continue;
+    ASSERT_EQ(units_apart(compute(kernel::LibmFunction::Fmod, x, y), std::fmod(x, y)), 0) << x << ' ' << y;
+    if (std::abs(x) < 1) continue;
+    ASSERT_LE(units_apart(compute(kernel::LibmFunction::Sin, x), std::sin(x)), 1) << x;
+    ASSERT_LE(units_apart(compute(kernel::LibmFunction::Cos, x), std::cos(x)), 1) << x;
+    ASSERT_LE(units_apart(compute(kernel::LibmFunction::Tan, x), std::tan(x)), 3) << x;
+  }
+}
+
+}  // namespace
+}  // namespace ferrule::testing
