@@ -40,6 +40,11 @@ ir::Region expand_rng(ir::Region region);
 /// Replaces the calls of LAPACK's getrf on tiny real matrices with elementwise ops.
 ir::Region unroll_small_lu(ir::Region region);
 
+/// Moves the transposes that follow a library's convolutions past elementwise ops, pooling, padding, slices
+/// and concatenations, so that a network in any layout stays in the library's from one convolution to the
+/// next.
+ir::Region sink_transposes(ir::Region region);
+
 /// Replaces convolutions with dots over windows.
 ir::Region expand_convolutions(ir::Region region);
 

@@ -40,7 +40,9 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
     clean_up();
   }
 
+  const bool convolves = has(Opcode::Convolution);
   run("lower-to-library", use_libraries);
+  if (convolves && options.enabled(Optimisation::Simplify)) run("sink-transposes", sink_transposes);
   if (has(Opcode::Convolution)) {
     run("expand-convolutions", expand_convolutions);
     run("lower-to-library", use_libraries);

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
+from reference import assert_matches_cpu
+
 
 def whole_numbers(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
@@ -97,3 +99,16 @@ def test_a_long_chain_of_shuffles():
         return x
 
     check(shuffle, whole_numbers(105))
+
+
+def test_a_network_with_features_first():
+    def network(x, w):
+        y = jax.nn.relu(lax.conv(x, w, (1, 1), "SAME") + w[:, 0, :1, :1])
+        y = lax.reduce_window(y, -jnp.inf, lax.max, (1, 1, 3, 2), (1, 1, 2, 1), "SAME")
+        z = lax.conv(y, w, (1, 1), "SAME") + y
+        joined = jnp.concatenate([z[:, 2:, 1:], jnp.pad(y, ((0, 0), (0, 0), (0, 1), (0, 0)))[:, :2, 2:]], 1)
+        return lax.conv(joined, w, (2, 1), "VALID")
+
+    x, w = whole_numbers(2, 8, 18, 13), whole_numbers(8, 8, 3, 3)
+    assert_matches_cpu(network, x, w)
+    assert_matches_cpu(jax.grad(lambda x, w: network(x, w).sum(), (0, 1)), x, w)
