@@ -13,11 +13,10 @@ inline constexpr int64_t kStorageAlignment = 64;
 /// kernels do.
 class Storage {
  public:
-  enum class Access : uint8_t { Read, Write };
-
   /// Uninitialised, aligned to kStorageAlignment and never null. Throws ResourceExhausted.
   explicit Storage(int64_t bytes);
-  /// Someone else's memory, which is only read. `release` runs on destruction.
+  enum class Access : uint8_t { Read, Write };
+  /// Someone else's memory. `release` runs on destruction.
   Storage(const void* data, std::function<void()> release, Access access = Access::Read);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
