@@ -21,7 +21,6 @@ dependencies:
   - onednn=3.13.4=*threadpool*
   - libhwy=1.4.0
   - nlohmann_json=3.12
-  - miniz=3.1
   - cli11=2.7
   # group: develop
   - python=3.12
