@@ -108,7 +108,7 @@ class Method:
     """A function of a model. Any number of threads may call it at once.
 
     Arrays that are dense and row-major are read in place, and results are not copied. Whatever has
-    `__array__` serves as an array, and NumPy's scalars are arrays of rank 0.
+    `__array__` serves as an array, and NumPy's scalars, but for float64, are arrays of rank 0.
     """
 
     def __init__(self, loaded: Loaded, position: int) -> None:

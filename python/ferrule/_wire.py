@@ -47,14 +47,14 @@ class Encoder:
             self.words(NONE)
         elif isinstance(value, str):
             self.string(value)
+        elif isinstance(value, float):
+            self.bytes += struct.pack("qd", FLOAT, value)
         elif hasattr(value, "__array__"):
             self.array(np.asarray(value))
         elif isinstance(value, int):
             if not -(2**63) <= value < 2**63:
                 raise Unsupported(OverflowError, f"{value} does not fit int64")
             self.words(BOOL if isinstance(value, bool) else INT, value)
-        elif isinstance(value, float):
-            self.bytes += struct.pack("qd", FLOAT, value)
         elif isinstance(value, tuple | list | Mapping):
             self.container(value)
         elif isinstance(value, os.PathLike):
