@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/float_format.h"
+#include "ir/distribution.h"
 #include "ir/rules/rules.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -75,6 +76,8 @@ class Parser {
       do module.result_memory_kinds.push_back(string());
       while (accept(','));
     }
+    if (accept_word("devices")) module.distribution = attributes();
+    devices_ = grid_of(module.distribution).size();
     do {
       if (!accept_word("func")) unexpected("'func'");
       module.functions.push_back({key(), region()});
@@ -144,7 +147,7 @@ class Parser {
       types.push_back(result.type ? *result.type : implied_type(scope.region, op, types.size()));
     }
     const Op& added = scope.region.append(std::move(op), std::move(types));
-    rules::check_op(scope.region, added);
+    rules::check_op(scope.region, added, devices_);
     for (size_t i = 0; i < results.size(); ++i) scope.define(results[i].name, added.results[i]);
   }
 
@@ -327,6 +330,7 @@ class Parser {
   /// The start of what an error is about.
   size_t mark_ = 0;
   int depth_ = 0;
+  int64_t devices_ = 1;
 };
 
 }  // namespace

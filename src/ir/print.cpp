@@ -45,6 +45,11 @@ class Printer {
       list("memory ", module.result_memory_kinds, "\n",
            [&](const std::string& kind) { write(quoted(kind)); });
     }
+    if (!module.distribution.entries().empty()) {
+      write("devices ");
+      (*this)(module.distribution);
+      write('\n');
+    }
     for (const Function& function : module.functions) {
       write("func ", key(function.name));
       region(function.body, 0);

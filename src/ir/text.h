@@ -1,8 +1,9 @@
 // The graph IR as text. What is printed parses back to the same graph.
 //
-//   module "example"                             // This line and the next two kinds are optional.
+//   module "example"                             // This line and the next three kinds are optional.
 //   donate 0 to 1                                // Or `donate 0`, for any result.
 //   memory "", "pinned_host"
+//   devices {partitions = 2}                     // See ir/distribution.h.
 //   func main(x: f32[2,3], i: i32[]) {           // A region on its own is the same without `func main`.
 //     zero = f32[]{0}                            // A constant. One element stands for all.
 //     y = add(x, x) @"model.py:12:8"

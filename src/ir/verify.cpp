@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/distribution.h"
 #include "ir/rules/rules.h"
 
 namespace ferrule::ir {
@@ -31,6 +32,8 @@ bool all_defined(const Region& region, const Values& values, int before) {
 
 class Verifier {
  public:
+  explicit Verifier(int64_t devices = 1) : devices_(devices) {}
+
   void check_functions(const std::vector<Function>& functions) {
     for (const Function& function : functions) {
       require(callees_.try_emplace(function.name, &function.body).second, "two functions are named '",
@@ -54,7 +57,7 @@ class Verifier {
         fail(Code::InvalidArgument, describe(op), ": an operand is not defined before it");
       }
       for (const Region& inner : op.regions) include(check_region(inner, depth + 1));
-      rules::check_op(region, op);
+      rules::check_op(region, op, devices_);
       if (op.opcode == Opcode::Call) include(check_call(region, op, depth + 1));
       if (++extent.ops > kMaxOps) {
         fail(Code::ResourceExhausted, "the program has more than ", kMaxOps,
@@ -102,6 +105,7 @@ class Verifier {
     return extent;
   }
 
+  int64_t devices_;
   std::unordered_map<std::string_view, Callee> callees_;
 };
 
@@ -130,7 +134,12 @@ void check_donations(const Module& module) {
 
 void verify(const Module& module) {
   require(!module.functions.empty(), "the program has no function");
-  Verifier().check_functions(module.functions);
+  // The distribution describes the entry point's results, which must therefore exist.
+  const Region& main = module.main();
+  require(all_defined(main, main.results(), static_cast<int>(main.ops().size())),
+          "a region returns a value that it does not define");
+  const bool is_distributed = !module.distribution.entries().empty();
+  Verifier(is_distributed ? Distribution(module).grid.size() : 1).check_functions(module.functions);
   check_donations(module);
   if (!module.result_memory_kinds.empty()) {
     rules::require_equal("the number of memory kinds", module.result_memory_kinds.size(),

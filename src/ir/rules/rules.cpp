@@ -17,9 +17,9 @@ std::string describe_kinds(int kinds) {
   return text;
 }
 
-void check_class(const Subject& op) {
+void check_class(const Subject& op, int64_t devices) {
   const OpClass op_class = class_of(op.opcode());
-  if (op_class != OpClass::Control && op_class != OpClass::External) {
+  if (op_class != OpClass::Control && op_class != OpClass::External && op.opcode() != Opcode::Manual) {
     for (int64_t i = 0; i < op.operand_count(); ++i) require_kind("an operand", op.operand(i), kData);
     for (int64_t i = 0; i < op.result_count(); ++i) require_kind("a result", op.result(i), kData);
   }
@@ -30,8 +30,8 @@ void check_class(const Subject& op) {
     case OpClass::Combining: return check_combining(op);
     case OpClass::Compound: return check_compound(op);
     case OpClass::Control: return check_control(op);
-    case OpClass::External:
-    case OpClass::Distributed: return check_external(op);
+    case OpClass::External: return check_external(op);
+    case OpClass::Distributed: return check_distributed(op, devices);
   }
 }
 
@@ -53,10 +53,10 @@ void check_type(const Type& type) {
   }
 }
 
-void check_op(const Region& region, const Op& op) {
+void check_op(const Region& region, const Op& op, int64_t devices) {
   try {
     for (Value result : op.results) check_type(region.type(result));
-    check_class(Subject(region, op));
+    check_class(Subject(region, op), devices);
   } catch (const Error& error) {
     fail(error.code(), describe(op), ": ", error.what());
   }

@@ -9,7 +9,7 @@ namespace ferrule::ir::rules {
 
 void check_type(const Type& type);
 /// Checks an op whose operands exist and whose regions are valid. A call is not compared with its callee.
-void check_op(const Region& region, const Op& op);
+void check_op(const Region& region, const Op& op, int64_t devices = 1);
 /// The element type that an elementwise op gives, where that follows from its first and last operands.
 ElementType result_element(Opcode opcode, ElementType first, ElementType last);
 
@@ -91,6 +91,7 @@ void check_combining(const Subject& op);
 void check_compound(const Subject& op);
 void check_control(const Subject& op);
 void check_external(const Subject& op);
+void check_distributed(const Subject& op, int64_t devices);
 
 /// What gather and scatter share: how an array of indices selects windows of an operand.
 struct Indexing {
