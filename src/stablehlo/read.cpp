@@ -40,9 +40,9 @@ std::string printable(std::string_view message) {
 
 }  // namespace
 
-ir::Module read(std::string_view bytes) {
+ir::Module read(std::string_view bytes, const ir::Grid& grid) {
   try {
-    return import_program(is_bytecode(bytes) ? read_bytecode(bytes) : read_text(bytes));
+    return import_program(is_bytecode(bytes) ? read_bytecode(bytes) : read_text(bytes), grid);
   } catch (const Error& error) {
     throw Error(error.code(), printable(error.what()));
   }

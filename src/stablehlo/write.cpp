@@ -20,7 +20,8 @@ class Exporter {
       : module_(module),
         program_(empty_program(module.name.empty() ? "main" : module.name, size_t{1} << 48)) {}
 
-  syntax::Program run() {
+  syntax::Program run(const SignatureShardings& shardings) {
+    if (grid_.size() > 1) program_.module.attributes = device_annotations(shardings);
     make_.add_function("main", true, region(module_.main()), parameter_annotations(), result_annotations());
     for (size_t i = 1; i < module_.functions.size(); ++i) {
       const ir::Function& function = module_.functions[i];
@@ -33,6 +34,19 @@ class Exporter {
   /// The entry point is always "main", and the functions that the writer adds start with '$'.
   static std::string function_name(const std::string& name) {
     return name == "main" || name.starts_with('$') ? "$$" + name : name;
+  }
+
+  const Attribute* device_annotations(const SignatureShardings& shardings) {
+    Entries entries{{"mhlo.num_replicas", make_.scalar(ElementType::I32, grid_.replicas)},
+                    {"mhlo.num_partitions", make_.scalar(ElementType::I32, grid_.partitions)}};
+    std::vector<const Attribute*> parameters;
+    for (const std::string& sharding : shardings.parameters) parameters.push_back(make_.text(sharding));
+    if (!parameters.empty()) entries.push_back({"mhlo.spmd_parameters_shardings", make_.array(parameters)});
+    std::string tuple;
+    for (const std::string& sharding : shardings.results) tuple += cat(tuple.empty() ? "" : ", ", sharding);
+    if (shardings.results.size() > 1) tuple = cat('{', tuple, '}');
+    if (!tuple.empty()) entries.push_back({"mhlo.spmd_output_sharding", make_.text(tuple)});
+    return make_.dictionary(std::move(entries));
   }
 
   const Attribute* annotation_list(const std::vector<Entries>& annotations) {
@@ -148,6 +162,7 @@ class Exporter {
       }
       return {"composite", std::move(entries)};
     }
+    if (class_of(op.opcode) == ir::OpClass::Distributed) return spell_collective(op, grid_, make_);
     Spelling spelling = spell(op, owner, make_);
     if (op.opcode == Opcode::CustomCall) {
       std::vector<const Attribute*> names;
@@ -158,6 +173,7 @@ class Exporter {
   }
 
   const ir::Module& module_;
+  const ir::Grid grid_ = ir::grid_of(module_.distribution);
   syntax::Program program_;
   TreeBuilder make_{program_};
   std::map<std::string, const Attribute*> decompositions_;
@@ -166,6 +182,8 @@ class Exporter {
 
 }  // namespace
 
-std::string write(const ir::Module& module) { return print(Exporter(module).run()); }
+std::string write(const ir::Module& module, const SignatureShardings& shardings) {
+  return print(Exporter(module).run(shardings));
+}
 
 }  // namespace ferrule::stablehlo

@@ -7,8 +7,14 @@
 
 namespace ferrule::stablehlo {
 
+/// In HLO's notation. They say which shares of whole arrays a partitioned program takes and returns.
+struct SignatureShardings {
+  std::vector<std::string> parameters;
+  std::vector<std::string> results;
+};
+
 /// The module must be valid. Constants are exact; locations, donations and stable parameters are kept.
-/// Throws Unimplemented for an op that involves several devices.
-std::string write(const ir::Module& module);
+/// Collectives are written, but `shard` and `manual` throw Unimplemented.
+std::string write(const ir::Module& module, const SignatureShardings& shardings = {});
 
 }  // namespace ferrule::stablehlo

@@ -229,14 +229,9 @@ TEST(Refusal, NamesTheOpAndTheUsersLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"chlo.lgamma", "%r = chlo.lgamma %x : tensor<2xf32> -> tensor<2xf32>"},
       {"my.op", R"(%r = "my.op"(%x) {a = #my.attribute<(a) -> b>} : (tensor<2xf32>) -> !my.type)"},
-      {"outfeed", R"("stablehlo.outfeed"(%x) : (tensor<2xf32>) -> ())"},
+      {"send", R"("stablehlo.send"(%x) : (tensor<2xf32>) -> ())"},
       {"convert", "%r = stablehlo.convert %x : (tensor<2xf32>) -> tensor<?xf32>"},
       {"convert", "%r = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2x!quant.uniform<i8:f32, 0.5:1>>"},
-      {"all_gather",
-       R"(%r = "stablehlo.all_gather"(%x) {all_gather_dim = 0, replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}
-                            : (tensor<2xf32>) -> tensor<4xf32>)"},
-      {"sdy.manual_computation", R"(%r = sdy.manual_computation(%x) manual_axes={"x"} (%s: tensor<1xf32>) {
-                                      sdy.return %s : tensor<1xf32> } : (tensor<2xf32>) -> tensor<2xf32>)"},
   };
   for (const auto& [name, op] : cases) {
     const std::string program = function(cat(op, R"( loc("f"(callsite(#inner at "outer.py":1:1))))")) +
@@ -245,8 +240,34 @@ TEST(Refusal, NamesTheOpAndTheUsersLine) {
   }
   EXPECT_TRUE(refused(function("%r = arith.negf %x : tensor<2xf32>"), Code::Unimplemented,
                       "arith.negf at <text>:2:1"));
-  EXPECT_TRUE(refused(cat("module attributes {mhlo.num_partitions = 4 : i32} {", function(""), '}'),
-                      Code::Unimplemented, "several devices"));
+}
+
+TEST(Refusal, GroupsAndShardingsMustFitTheDevices) {
+  const auto on = [](int partitions, const std::string& op) {
+    return cat("module attributes {mhlo.num_partitions = ", partitions, " : i32} {", function(op), '}');
+  };
+  const auto gather = [](const char* groups) {
+    return cat(R"(%r = "stablehlo.all_gather"(%x) {all_gather_dim = 0, channel_id = 1, use_global_device_ids,
+                    replica_groups = dense<)",
+               groups, "> : tensor<1x2xi64>} : (tensor<2xf32>) -> tensor<4xf32>");
+  };
+  const auto shard = [](const char* sharding) {
+    return cat("%r = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = \"", sharding,
+               "\"} : (tensor<2xf32>) -> tensor<2xf32>");
+  };
+  const std::pair<std::string, const char*> cases[] = {
+      {on(1, gather("[[0, 1]]")), "the group [0, 1] does not fit 1 replicas of 1 partitions"},
+      {on(2, gather("[[1, 1]]")), "expected groups of distinct devices"},
+      {on(4, gather("[[0, 1]]")), "expected all of the 4 devices"},
+      {on(2, shard("{devices=[2]0,0}")), "expected each of the 2 partitions once"},
+      {on(2, shard("{devices=[1,2]<=[2]}")), "a sharding of 2 axes does not fit f32[2]"},
+      {on(2, R"(%r = sdy.reshard %x <@other, [{}]> : tensor<2xf32>)"), "no mesh 'other'"},
+      {on(2, R"(%r = sdy.reshard %x <mesh<["a"=2]>, [{"a", "a"}]> : tensor<2xf32>)"), "used twice"},
+      {on(1, R"(%r = sdy.manual_computation(%x) manual_axes={"x"} (%s: tensor<1xf32>) {
+                  sdy.return %s : tensor<1xf32> } : (tensor<2xf32>) -> tensor<2xf32>)"),
+       "one partition"},
+  };
+  for (const auto& [program, message] : cases) EXPECT_TRUE(refused(program, Code::InvalidArgument, message));
 }
 
 TEST(Refusal, IllFormedProgramsAreInvalid) {

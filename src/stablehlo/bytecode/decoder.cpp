@@ -214,6 +214,8 @@ const Attribute& Decoder::attribute(uint64_t index) {
     decoded = program_.keep(vhlo_attribute(entry.data));
   } else if (!entry.is_text && entry.dialect == "builtin") {
     decoded = program_.keep(builtin_attribute(entry.data));
+  } else if (!entry.is_text && entry.dialect == "sdy") {
+    decoded = program_.keep(shardy_attribute(entry.data));
   } else {
     decoded = program_.keep(Attribute::opaque(entry.data.rest()));
   }
@@ -240,6 +242,8 @@ Attribute Decoder::builtin_attribute(Cursor in) {
 }
 
 Attribute Decoder::vhlo_attribute(Cursor in) {
+  if (std::optional<std::string> text = vhlo_mesh_text(in))
+    return Attribute::opaque(program_.keep(std::move(*text)));
   const std::string_view bytes = in.rest();
   switch (static_cast<VhloAttribute>(in.varint())) {
     case VhloAttribute::Array: return read_array(in);

@@ -7,7 +7,8 @@
 
 namespace ferrule::stablehlo::bytecode {
 
-/// Entries of other dialects, and kinds of entry that mean nothing to Ferrule, become opaque.
+/// Entries of other dialects, and kinds of entry that mean nothing to Ferrule, become opaque. So do
+/// meshes and shardings, whose bytes are replaced with their text.
 class Decoder {
  public:
   Decoder(const Container& container, syntax::Program& program);
@@ -36,6 +37,13 @@ class Decoder {
   syntax::Attribute read_resource(Cursor& in);
   syntax::Attribute read_alias(Cursor& in);
   std::string_view read_string_attribute(Cursor& in);
+
+  // In shardings.cpp.
+  syntax::Attribute shardy_attribute(Cursor in);
+  std::string shardy_text(Cursor in);
+  /// Nothing for any other attribute of VHLO.
+  std::optional<std::string> vhlo_mesh_text(Cursor in);
+  std::string text_of(const syntax::Attribute& part);
 
   ir::Location builtin_location(Cursor in);
 

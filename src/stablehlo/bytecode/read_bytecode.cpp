@@ -20,10 +20,20 @@ enum OpPart : uint8_t {
 
 struct OpKind {
   std::string_view name;
-  /// Empty where they are of no use, as for sdy's ops, whose encoding changes with its version.
+  /// Empty where they are of no use.
   std::vector<std::string_view> properties;
   bool properties_are_optional = false;
+  /// Shardy's encoding changes with a version of its own, so a list that does not fit is left unread.
+  bool is_shardy = false;
 };
+
+std::vector<std::string_view> shardy_properties(std::string_view op) {
+  if (op == "mesh") return {"mesh", "sym_name"};
+  if (op == "manual_computation") return {"in_shardings", "manual_axes", "out_shardings"};
+  if (op == "sharding_constraint" || op == "reshard") return {"sharding"};
+  if (op == "sharding_group") return {"group_id"};
+  return {};
+}
 
 /// Reads the section that holds the ops.
 class IrReader {
@@ -71,7 +81,8 @@ class IrReader {
     if (std::optional<VhloOp> known = op.dialect == "vhlo" ? find_vhlo_op(op.name) : std::nullopt) {
       return {known->name, std::move(known->properties)};
     }
-    return {program_.keep(cat(op.dialect, '.', op.name))};
+    const std::string_view name = program_.keep(cat(op.dialect, '.', op.name));
+    return op.dialect == "sdy" ? OpKind{name, shardy_properties(op.name), false, true} : OpKind{name};
   }
 
   const syntax::Attribute* properties(const OpKind& kind, uint64_t index) {
@@ -82,10 +93,12 @@ class IrReader {
     Cursor in = container_.properties[index];
     std::vector<syntax::Entry> entries;
     for (std::string_view name : kind.properties) {
+      if (kind.is_shardy && in.empty()) return nullptr;
       const auto [attribute, present] =
           kind.properties_are_optional ? in.flagged() : Cursor::Flagged{in.varint(), true};
       if (present) entries.push_back({name, &decoder_.attribute(attribute)});
     }
+    if (kind.is_shardy && !in.empty()) return nullptr;
     if (!kind.properties_are_optional && !in.empty()) damaged(kind.name, " has too many properties");
     decoded = {&kind, program_.keep(syntax::Attribute::dictionary(std::move(entries)))};
     return decoded.dictionary;

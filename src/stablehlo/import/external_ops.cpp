@@ -1,13 +1,12 @@
-// Ops that reach beyond the computation. Those that involve other devices get their meaning on one.
+// Ops that reach beyond the computation.
 #include <algorithm>
 
-#include "stablehlo/import/source_op.h"
+#include "stablehlo/import/shardings.h"
 
 namespace ferrule::stablehlo {
 namespace {
 
 using ir::Opcode;
-using ir::Value;
 using ir::Values;
 using syntax::Attribute;
 
@@ -27,14 +26,9 @@ constexpr std::string_view kAnnotations[] = {
     "xla.sdy.ShardingGroup",
 };
 
-/// The operands, which change shape only where they are spread over several devices.
 Values unchanged(SourceOp& op) {
   if (op.result_types.empty()) return {};
   op.require_operands(op.result_types.size());
-  for (size_t i = 0; i < op.operands.size(); ++i) {
-    if (op.operand_type(i).dims != op.result_types[i].dims)
-      op.unsupported("several devices are not supported");
-  }
   return op.operands;
 }
 
@@ -71,6 +65,7 @@ Dims aliases(const SourceOp& op) {
 
 Values custom_call(SourceOp& op) {
   std::string target = op.text("call_target_name");
+  if (op.devices.is_partitioned() && is_sharding_call(op)) return import_sharding_call(op);
   if (std::ranges::find(kAnnotations, target) != std::end(kAnnotations)) return unchanged(op);
   // How programs exported by earlier versions of JAX spell these ops.
   if (target == "mhlo.erf") return op.emit(Opcode::Erf);
@@ -82,7 +77,10 @@ Values custom_call(SourceOp& op) {
   }
 
   Attributes attributes{{"target", std::move(target)}};
-  if (op.flag("has_side_effect")) attributes.set("has_side_effect", int64_t{1});
+  if (op.flag("has_side_effect")) {
+    attributes.set("has_side_effect", int64_t{1});
+    pin_to_partition(op, attributes);
+  }
   const Attribute* backend_config = op.find("backend_config");
   if (backend_config && backend_config->kind == Attribute::Kind::Dictionary) {
     attributes.set("config", op.dictionary("backend_config"));
@@ -101,63 +99,20 @@ Values custom_call(SourceOp& op) {
 template <Opcode opcode>
 Values host_transfer(SourceOp& op) {
   if (!op.flag("is_host_transfer")) op.unsupported("transfers between devices are not supported");
-  return op.emit(opcode, {{"channel", op.integer("channel_id")}});
+  Attributes attributes{{"channel", op.integer("channel_id")}};
+  pin_to_partition(op, attributes);
+  return op.emit(opcode, std::move(attributes));
 }
 
-Values device_id(SourceOp& op) { return {op.builder.full_integer({ElementType::U32, {}}, 0)}; }
-
-/// Whether a list of devices has any, which must all be this one.
-bool names_this_device(const SourceOp& op, std::string_view name) {
-  // Groups that are given as axes of the mesh, which has one device.
-  if (const Attribute* groups = op.find(name); groups && groups->kind == Attribute::Kind::Opaque) return true;
-  const Dims devices = op.dims(name);
-  if (std::ranges::any_of(devices, [](int64_t device) { return device > 0; })) {
-    op.unsupported("several devices are not supported, and ", name, " has ", devices);
-  }
-  return contains(devices, 0);
-}
-
-Values zeros(SourceOp& op) {
-  Values results;
-  for (const Type& type : op.result_types) results.push_back(op.builder.full(type, 0));
-  return results;
-}
-
-Values exchange(SourceOp& op) {
-  names_this_device(op, "replica_groups");
-  if (op.flag("has_dynamic_root") && !op.operands.empty()) op.operands.pop_back();
-  return unchanged(op);
-}
-
-/// Reduces one term, which leaves only the conversion to the type that the combiner works in.
-Values reduction(SourceOp& op) {
-  Values results = exchange(op);
-  for (size_t i = 0; i < results.size(); ++i)
-    results[i] = op.builder.convert(results[i], op.result_types[i].element);
-  return results;
-}
-
-Values collective_broadcast(SourceOp& op) {
-  return names_this_device(op, "replica_groups") ? exchange(op) : zeros(op);
-}
-
-Values collective_permute(SourceOp& op) {
-  return names_this_device(op, "source_target_pairs") ? unchanged(op) : zeros(op);
+/// Infeed and outfeed are the host's channel 0, which no send or recv can have.
+template <Opcode opcode>
+Values feed(SourceOp& op) {
+  return op.emit(opcode, {{"channel", int64_t{0}}});
 }
 
 constexpr NamedRule kRules[] = {
-    {"all_gather", exchange},
-    {"all_reduce", reduction},
-    {"all_to_all", exchange},
-    {"collective_broadcast", collective_broadcast},
-    {"collective_permute", collective_permute},
-    {"collective_reduce", reduction},
-    {"cross-replica-sum", exchange},
-    {"custom_call", custom_call},
-    {"partition_id", device_id},
-    {"recv", host_transfer<Opcode::Recv>},
-    {"reduce_scatter", reduction},
-    {"replica_id", device_id},
+    {"custom_call", custom_call},          {"infeed", feed<Opcode::Recv>},
+    {"outfeed", feed<Opcode::Send>},       {"recv", host_transfer<Opcode::Recv>},
     {"send", host_transfer<Opcode::Send>},
 };
 

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "stablehlo/import/source_op.h"
+#include "stablehlo/import/shardings.h"
 
 namespace ferrule::stablehlo {
 namespace {
@@ -25,6 +25,7 @@ enum class Form : uint8_t {
   TupleMember,
   /// Runs its region once.
   Inlined,
+  Manual,
   While,
   Case,
   If,
@@ -60,7 +61,7 @@ std::unordered_map<std::string_view, Handler> make_handlers() {
       {"sdy.sharded_to_unreduced", {Form::Identity}},
       {"get_tuple_element", {Form::TupleMember}},
       {"async_start", {Form::Inlined}},
-      {"sdy.manual_computation", {Form::Inlined}},
+      {"sdy.manual_computation", {Form::Manual}},
       {"sdy.named_computation", {Form::Inlined}},
       {"while", {Form::While}},
       {"case", {Form::Case}},
@@ -69,7 +70,7 @@ std::unordered_map<std::string_view, Handler> make_handlers() {
       {"composite", {Form::Composite}},
   };
   for (std::span<const NamedRule> rules :
-       {tensor_rules(), expansion_rules(), chlo_rules(), external_rules()}) {
+       {tensor_rules(), expansion_rules(), chlo_rules(), external_rules(), collective_rules()}) {
     for (const auto& [name, rule] : rules) handlers[name] = {Form::ByRule, rule};
   }
   return handlers;
@@ -99,14 +100,18 @@ struct Scope {
 
 class Importer {
  public:
-  explicit Importer(const syntax::Program& program)
-      : program_(program), constants_(program.value_types.size()), budget_(program.input_size()) {}
+  Importer(const syntax::Program& program, const ir::Grid& grid)
+      : program_(program),
+        constants_(program.value_types.size()),
+        budget_(program.input_size()),
+        devices_(choose_grid(grid), budget_) {}
 
   ir::Module run() {
     const syntax::Op& entry = index_functions();
     const OpReader top(program_.module, nowhere_, budget_);
     ir::Module module;
     module.name = top.text_or("sym_name", "main");
+    entry_ = &entry;
     require_function(entry, entry.location);
     while (!pending_.empty()) {
       const auto [function, caller] = std::move(pending_.front());
@@ -114,12 +119,8 @@ class Importer {
       const OpReader reader(*function, caller, budget_);
       module.functions.push_back({reader.text("sym_name"), function_body(*function, caller)});
     }
-    // Last, so that an op that needs several devices is refused by its name.
-    for (std::string_view name : {"mhlo.num_partitions", "mhlo.num_replicas"}) {
-      const int64_t count = top.integer_or(name, 1);
-      if (count > 1) top.unsupported("several devices are not supported, and ", name, " is ", count);
-    }
     describe_signature(entry, module);
+    if (devices_.grid().size() > 1) describe_distribution(entry, module);
     ir::verify(module);
     return module;
   }
@@ -132,12 +133,29 @@ class Importer {
 
   const syntax::Type& type_of(syntax::Value value) const { return *program_.value_types[value]; }
 
+  ir::Grid choose_grid(const ir::Grid& asked) {
+    const OpReader top(program_.module, nowhere_, budget_);
+    const auto count = [&](std::string_view name, int64_t wanted) {
+      const int64_t own = top.integer_or(name, 1);
+      top.require(own == 1 || wanted == 1 || own == wanted, name, " is ", own,
+                  ", but the compile options ask for ", wanted);
+      return wanted == 1 ? own : wanted;
+    };
+    const ir::Grid grid{count("mhlo.num_replicas", asked.replicas),
+                        count("mhlo.num_partitions", asked.partitions)};
+    ir::check_grid(grid);
+    return grid;
+  }
+
   /// Returns the entry point.
   const syntax::Op& index_functions() {
     const syntax::Op* first_public = nullptr;
     for (const syntax::Op& op : program_.module.regions[0].ops) {
-      if (op.name == "sdy.mesh") continue;
       const OpReader function(op, nowhere_, budget_);
+      if (op.name == "sdy.mesh") {
+        devices_.add_mesh(function);
+        continue;
+      }
       if (op.name != "func") function.unsupported("this op is not supported at the top of a module");
       const std::string name = function.text("sym_name");
       function.require(functions_.emplace(name, &op).second, "two functions are named '", name, "'");
@@ -171,6 +189,57 @@ class Importer {
     const std::vector<Type> found = body.types(body.results());
     reader.require(found == declared, "expected the results to be ", declared, ", found ", found);
     return body;
+  }
+
+  /// Those of one argument or result of a function: `list` is "arg_attrs" or "res_attrs".
+  std::vector<Annotation> annotations_of(const OpReader& function, std::string_view list, size_t position) {
+    const Attribute* all = devices_.is_partitioned() ? function.find(list) : nullptr;
+    if (!all || position >= all->entries.size()) return {};
+    const Attribute& attributes = *all->entries[position].value;
+    return devices_.read(function, attributes.find("sdy.sharding"), attributes.find("mhlo.sharding"));
+  }
+
+  /// The shardings in the entry point's signature belong to the module, and those of others to their bodies.
+  Values import_sharded_function(const OpReader& function, const syntax::Region& body, Scope& scope) {
+    const bool is_entry = &function.syntax() == entry_;
+    for (size_t i = 0; i < body.parameters.size(); ++i) {
+      const std::vector<Annotation> annotations = annotations_of(function, "arg_attrs", i);
+      if (annotations.size() == 1) devices_.of_values[body.parameters[i]] = annotations[0];
+      Values& leaves = scope.bindings[body.parameters[i]];
+      if (!is_entry) leaves = constrain(function, scope.builder, leaves, annotations);
+    }
+    Values results = import_ops(function, body, scope);
+    if (is_entry) return results;
+    results.clear();
+    const SourceValues& returned = body.ops.back().operands;
+    for (size_t i = 0; i < returned.size(); ++i) {
+      const Values leaves = constrain(function, scope.builder, leaves_of(function, returned[i], scope),
+                                      annotations_of(function, "res_attrs", i));
+      results.insert(results.end(), leaves.begin(), leaves.end());
+    }
+    return results;
+  }
+
+  void describe_distribution(const syntax::Op& entry, ir::Module& module) {
+    const OpReader function(entry, nowhere_, budget_);
+    const auto describe = [&](std::string_view list, const SourceValues& values, const Values& leaves) {
+      std::vector<std::optional<ir::Constraint>> constraints(leaves.size());
+      for (size_t i = 0, leaf = 0; i < values.size(); ++i) {
+        const std::vector<Annotation> annotations = annotations_of(function, list, i);
+        for (size_t k = 0; k < type_of(values[i]).leaf_count(); ++k, ++leaf) {
+          if (annotations.empty() || leaf >= leaves.size()) continue;
+          constraints[leaf] = Devices::fit(function, annotations, k, module.main().type(leaves[leaf]));
+        }
+      }
+      return constraints;
+    };
+    const syntax::Region& body = entry.regions[0];
+    ir::Distribution distribution;
+    distribution.grid = devices_.grid();
+    distribution.parameters = describe("arg_attrs", body.parameters, module.main().parameters());
+    distribution.results = describe("res_attrs", body.ops.back().operands, module.main().results());
+    distribution.mesh_axes = devices_.mesh_axes();
+    module.distribution = distribution.to_attributes();
   }
 
   void describe_signature(const syntax::Op& entry, ir::Module& module) {
@@ -269,7 +338,11 @@ class Importer {
         leaves.push_back(scope.region.add_parameter(outer->region.type(leaf)));
       }
     }
-    scope.region.set_results(import_ops(owner, source, scope));
+    if (devices_.is_partitioned() && owner.name() == "func") {
+      scope.region.set_results(import_sharded_function(owner, source, scope));
+    } else {
+      scope.region.set_results(import_ops(owner, source, scope));
+    }
     return std::move(scope.region);
   }
 
@@ -334,17 +407,23 @@ class Importer {
     scope.builder.set_location(op.location());
     Values operands = look_up(op, source.operands, scope);
     Values results;
-    // The first two may have builtin types, which are not read: sdy's ops work on those.
+    // The first three may have builtin types, which are not read: sdy's ops work on those.
     if (handler.form == Form::Identity) {
+      if (devices_.is_partitioned())
+        operands = import_shardy_identity(op, devices_, scope.builder, std::move(operands));
       if (!source.results.empty()) results = std::move(operands);
-    } else if (handler.form == Form::Inlined) {
+    } else if (handler.form == Form::Manual && devices_.is_partitioned()) {
+      results = import_manual(op, std::move(operands), scope);
+    } else if (handler.form == Form::Inlined || handler.form == Form::Manual) {
       results = import_inlined(op, operands, scope);
     } else {
-      SourceOp typed(op, program_, scope.builder);
+      SourceOp typed(op, program_, devices_, scope.builder);
       typed.operands = std::move(operands);
       typed.result_types = result_types(op);
       results = import_typed(handler, typed, scope);
       check_results(op, typed.result_types, results, scope);
+      if (devices_.is_partitioned() && !is_sharding_call(op))
+        results = constrain(op, scope.builder, std::move(results), devices_.read(op));
     }
     bind(op, source.results, results, scope);
   }
@@ -355,8 +434,8 @@ class Importer {
     // A manual computation sees one shard of each value, which on one device is all of it.
     const auto require_whole = [&](const SourceValues& inner, const SourceValues& outer) {
       for (size_t i = 0; i < std::min(inner.size(), outer.size()); ++i) {
-        if (type_of(inner[i]).dims != type_of(outer[i]).dims)
-          op.unsupported("several devices are not supported");
+        op.require(type_of(inner[i]).dims == type_of(outer[i]).dims,
+                   "it splits an array, but the program has one partition");
       }
     };
     if (op.name() == "sdy.manual_computation" && !body.ops.empty()) {
@@ -366,6 +445,31 @@ class Importer {
     // The region of an async_start may capture the operands instead.
     if (!body.parameters.empty()) bind(op, body.parameters, operands, scope);
     return import_ops(op, body, scope);
+  }
+
+  Values import_manual(const OpReader& op, Values operands, Scope& scope) {
+    const syntax::Op& source = op.syntax();
+    op.require(source.regions.size() == 1 && source.regions[0].parameters.size() == operands.size(),
+               "expected one region, with a parameter for each operand");
+    const syntax::Region& body = source.regions[0];
+    const auto reshaped = [&](const Type& type, syntax::Value like) {
+      budget_.spend(1 + type_of(like).dims.size());
+      return type.with_dims(type_of(like).dims);
+    };
+    Scope inner(op.location());
+    const std::vector<Type> operand_types = scope.region.types(operands);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      inner.bindings[body.parameters[i]] = {
+          inner.region.add_parameter(reshaped(operand_types[i], body.parameters[i]))};
+    }
+    inner.region.set_results(import_ops(op, body, inner));
+    std::vector<Type> types = inner.region.types(inner.region.results());
+    op.require(types.size() == source.results.size(), "expected its region to return ", source.results.size(),
+               " values");
+    for (size_t i = 0; i < types.size(); ++i) types[i] = reshaped(types[i], source.results[i]);
+    ir::Op manual{Opcode::Manual, std::move(operands), {}, devices_.read_manual(op, operand_types, types)};
+    manual.regions.push_back(std::move(inner.region));
+    return scope.builder.append(std::move(manual), std::move(types));
   }
 
   Values import_typed(const Handler& handler, SourceOp& op, Scope& scope) {
@@ -421,7 +525,10 @@ class Importer {
       const ElementType element = op.operand_type(0).element;
       if (name == "chlo.erf" && is_float(element)) return op.emit(Opcode::Erf);
       if (name == "chlo.top_k" && !is_complex(element)) return op.emit(Opcode::TopK);
+      if (name == "ferrule.exp2") return op.emit(Opcode::Exp2);
+      if (name == "ferrule.log2") return op.emit(Opcode::Log2);
     }
+    if (name == "ferrule.fma") return op.emit(Opcode::Fma);
     return import_call(op, op.text("decomposition"),
                        {{"composite", name}, {"arguments", op.dictionary("composite_attributes")}});
   }
@@ -434,11 +541,15 @@ class Importer {
   std::vector<const syntax::Op*> constants_;
   const ir::Location nowhere_;
   Budget budget_;
+  Devices devices_;
+  const syntax::Op* entry_ = nullptr;
   int depth_ = 0;
 };
 
 }  // namespace
 
-ir::Module import_program(const syntax::Program& program) { return Importer(program).run(); }
+ir::Module import_program(const syntax::Program& program, const ir::Grid& grid) {
+  return Importer(program, grid).run();
+}
 
 }  // namespace ferrule::stablehlo

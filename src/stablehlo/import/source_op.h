@@ -9,6 +9,8 @@
 
 namespace ferrule::stablehlo {
 
+class Devices;
+
 /// Reads the attributes of an op. Whatever is missing or malformed throws an error that names the op.
 class OpReader {
  public:
@@ -70,10 +72,11 @@ class OpReader {
 /// Nothing about it is checked yet, so a rule checks whatever it relies on; the verifier does the rest.
 class SourceOp : public OpReader {
  public:
-  SourceOp(const OpReader& reader, const syntax::Program& program, ir::Builder& builder)
-      : OpReader(reader), program(program), builder(builder) {}
+  SourceOp(const OpReader& reader, const syntax::Program& program, Devices& devices, ir::Builder& builder)
+      : OpReader(reader), program(program), devices(devices), builder(builder) {}
 
   const syntax::Program& program;
+  Devices& devices;
   ir::Builder& builder;
   ir::Values operands;
   std::vector<Type> result_types;
@@ -110,8 +113,10 @@ std::span<const NamedRule> tensor_rules();
 std::span<const NamedRule> expansion_rules();
 /// Those ops of CHLO that take few graph ops. JAX expands CHLO itself, so they come from text alone.
 std::span<const NamedRule> chlo_rules();
-/// Ops that reach beyond the computation: custom calls, host transfers, collectives and shardings.
+/// Ops that reach beyond the computation: custom calls and host transfers.
 std::span<const NamedRule> external_rules();
+/// Collectives and the ids of devices.
+std::span<const NamedRule> collective_rules();
 
 // Rules that others build on.
 ir::Values import_gather(SourceOp& op, Dims slice_sizes);

@@ -350,11 +350,15 @@ void OpParser::mesh(Draft& draft) {
   optional_attributes(draft);
 }
 
-/// Keeps the operands of an sdy op, and skips what it says about them.
+/// Keeps the operands of an sdy op, its sharding and its group, and skips the rest.
 void OpParser::sharding(Draft& draft) {
   while (in_.peek() != ':') {
     if (in_.peek() == '%') {
       draft.op.operands.push_back(operand());
+    } else if (in_.peek() == '<') {
+      draft.attributes.push_back({"sharding", parse_.attribute()});
+    } else if (in_.accept("group_id=")) {
+      draft.attributes.push_back({"group_id", parse_.attribute(false)});
     } else if (in_.peek() == '{' || in_.peek() == '[') {
       in_.group();
     } else if (!in_.accept("=")) {

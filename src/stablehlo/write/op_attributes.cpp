@@ -70,8 +70,8 @@ bool is_word(std::string_view text) {
 /// Whether an attribute that no op defines is kept. Those have the prefix of a dialect.
 bool is_annotation(const syntax::Entry& entry) {
   const std::string_view name = entry.name;
-  const bool places = name.find("sharding") != std::string_view::npos || name == "mhlo.layout_mode" ||
-                      name == "mhlo.frontend_attributes";
+  const bool places = (name.find("sharding") != std::string_view::npos && !name.starts_with("mhlo.spmd_")) ||
+                      name == "mhlo.layout_mode" || name == "mhlo.frontend_attributes";
   return name.find('.') != std::string_view::npos && !places && is_word(name) && is_printable(*entry.value);
 }
 

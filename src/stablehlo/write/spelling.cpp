@@ -200,9 +200,6 @@ class Speller {
 }  // namespace
 
 Spelling spell(const ir::Op& op, const ir::Region& owner, TreeBuilder& make) {
-  if (class_of(op.opcode) == ir::OpClass::Distributed) {
-    fail(Code::Unimplemented, ir::describe(op), ": an op for several devices cannot be written");
-  }
   return {name_of(op.opcode), Speller(op, owner, make).run()};
 }
 
