@@ -120,7 +120,7 @@ def enable_callbacks() -> None:
     def emit_python_callback(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         if tuple(ctx.module_context.platforms) == (PLATFORM,):
             ctx = _Disguised(ctx, module_context=_Disguised(ctx.module_context, platforms=("tpu",)))
-            # On one device a partitioned callback is an ordinary one.
+            # A host callback has fixed shapes, so a partitioned one gets whole arrays like any other.
             kwargs.pop("partitioned", None)
         return emit(ctx, *args, **kwargs)
 

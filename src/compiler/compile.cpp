@@ -5,9 +5,11 @@
 #include "ir/text.h"
 #include "passes/hoist_stable.h"
 #include "passes/pipeline.h"
+#include "passes/query.h"
 #include "runtime/thread.h"
 #include "runtime/thread_pool.h"
 #include "stablehlo/read.h"
+#include "stablehlo/write.h"
 
 namespace ferrule::compiler {
 namespace {
@@ -26,10 +28,12 @@ std::vector<bool> find_stable_parameters(const ir::Module& module) {
   return is_stable;
 }
 
-Compiled compile_module(ir::Module module, const Options& options) {
-  Dump dump(options, module.name);
-  dump.stage("input", [&] { return ir::print(module); });
+bool is_effect_but_no_collective(const ir::Op& op) {
+  return op.opcode == ir::Opcode::CustomCall && ir::has_effects(op) &&
+         op.attributes.text("target") != "ferrule.collective";
+}
 
+Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) {
   const ir::Region& entry = module.main();
   Compiled compiled{.name = module.name,
                     .parameters = entry.types(entry.parameters()),
@@ -44,7 +48,7 @@ Compiled compile_module(ir::Module module, const Options& options) {
   if (options.enabled(Optimisation::PrepareWeights)) preparation.is_stable = find_stable_parameters(module);
 
   ir::Region main = passes::lower_for_cpu(std::move(module), options, dump);
-  compiled.has_effects = std::ranges::any_of(main.ops(), ir::has_effects);
+  compiled.has_effects = passes::any_op(main, is_effect_but_no_collective);
   std::vector<bool> is_stable = preparation.is_stable;
   if (!is_stable.empty()) {
     if (const std::optional<ir::Region> hoisted = passes::hoist_stable_work(main, is_stable)) {
@@ -67,19 +71,53 @@ Compiled compile_module(ir::Module module, const Options& options) {
   return compiled;
 }
 
+Compiled compile_module(ir::Module module, const Options& options, const passes::OpenShardings& open) {
+  Dump dump(options, module.name);
+  dump.stage("input", [&] { return ir::print(module); });
+  const ir::Grid grid = ir::grid_of(module.distribution);
+  if (grid.size() == 1) return compile_for_one(std::move(module), options, dump);
+
+  auto [local, parameters, results] = passes::partition(module, open);
+  module = {};
+  dump.stage("partition", [&] { return ir::print(local); });
+  ir::Region& main = local.functions[0].body;
+  main = passes::lower_collectives(std::move(main), grid);
+  Compiled compiled = compile_for_one(std::move(local), options, dump);
+  compiled.devices = {grid, open};
+  if (grid.partitions == 1) return compiled;
+  for (const ir::Sharding& sharding : parameters)
+    compiled.parameter_tilings.push_back(tiling_of(sharding, grid.partitions));
+  for (const ir::Sharding& sharding : results)
+    compiled.result_tilings.push_back(tiling_of(sharding, grid.partitions));
+  return compiled;
+}
+
 }  // namespace
 
-Compiled compile(std::string_view stablehlo, const Options& options) {
+Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices) {
   Compiled compiled;
-  runtime::run_on_large_stack([&] { compiled = compile_module(stablehlo::read(stablehlo), options); });
+  runtime::run_on_large_stack(
+      [&] { compiled = compile_module(stablehlo::read(stablehlo, devices.grid), options, devices.open); });
   compiled.source = stablehlo;
   return compiled;
 }
 
-Compiled compile(ir::Module module, const Options& options) {
+Compiled compile(ir::Module module, const Options& options, const passes::OpenShardings& open) {
   Compiled compiled;
-  runtime::run_on_large_stack([&] { compiled = compile_module(std::move(module), options); });
+  runtime::run_on_large_stack([&] { compiled = compile_module(std::move(module), options, open); });
   return compiled;
+}
+
+std::string write_partitioned(const Compiled& compiled) {
+  stablehlo::SignatureShardings shardings;
+  for (const Tiling& tiling : compiled.parameter_tilings) shardings.parameters.push_back(to_string(tiling));
+  for (const Tiling& tiling : compiled.result_tilings) shardings.results.push_back(to_string(tiling));
+  std::string text;
+  runtime::run_on_large_stack([&] {
+    const ir::Module module = stablehlo::read(compiled.source, compiled.devices.grid);
+    text = stablehlo::write(passes::partition(module, compiled.devices.open).module, shardings);
+  });
+  return text;
 }
 
 }  // namespace ferrule::compiler

@@ -18,7 +18,7 @@ namespace {
 std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<CallSpec>& specs) {
   std::vector<std::unique_ptr<runtime::LibraryCall>> calls;
   for (const CallSpec& spec : specs) {
-    if (runtime::is_host_transfer(spec)) {
+    if (runtime::is_host_transfer(spec) || runtime::is_collective(spec) || runtime::is_rank_query(spec)) {
       calls.emplace_back();
       continue;
     }
@@ -36,14 +36,36 @@ std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<
 
 /// The services of one run. Nothing unwinds from them into generated code.
 struct Executable::Execution : abi::Context {
-  Execution(const Executable& executable, const Calls& calls, runtime::HostChannels* host)
+  Execution(const Executable& executable, const Calls& calls, runtime::HostChannels* host,
+            runtime::Place place)
       : abi::Context{run_parallel, run_call, mark_step},
         executable(executable),
         calls(calls),
         host(host),
+        place(place),
         registration(executable.calls_host()) {
     interrupts = registration.interrupted();
     if (!executable.profile_file_.empty()) profile.emplace();
+    if (place.team) place.team->enter(place.rank, &registration);
+  }
+
+  ~Execution() {
+    if (place.team) place.team->enter(place.rank, nullptr);
+  }
+
+  void call(int32_t index, void* const* buffers) const {
+    if (const auto& library = calls[index]) return library->run(buffers);
+    const CallSpec& spec = executable.compiled_.program.calls[index];
+    if (const auto found = executable.collectives_.find(index); found != executable.collectives_.end()) {
+      if (!place.team) fail(Code::InvalidArgument, found->second.description, ": there is no other device");
+      place.team->meet(place.rank, found->second, buffers);
+    } else if (runtime::is_rank_query(spec)) {
+      *static_cast<int32_t*>(buffers[0]) = place.rank;
+    } else {
+      if (!host) fail(Code::InvalidArgument, spec.description, ": the caller gave no host callbacks");
+      const runtime::ScopedFloatMode callers_mode(mode.previous());
+      runtime::transfer(spec, buffers, *host);
+    }
   }
 
   static void run_parallel(abi::Context* context, abi::Task task, void* const* buffers, int64_t count,
@@ -55,13 +77,7 @@ struct Executable::Execution : abi::Context {
 
   static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers) noexcept {
     auto& self = *static_cast<Execution*>(context);
-    self.attempt([&] {
-      if (const auto& call = self.calls[index]) return call->run(buffers);
-      const CallSpec& spec = self.executable.compiled_.program.calls[index];
-      if (!self.host) fail(Code::InvalidArgument, spec.description, ": the caller gave no host callbacks");
-      const runtime::ScopedFloatMode callers_mode(self.mode.previous());
-      runtime::transfer(spec, buffers, *self.host);
-    });
+    self.attempt([&] { self.call(index, buffers); });
     return self.failure ? abi::CallFailed : abi::Ok;
   }
 
@@ -82,6 +98,7 @@ struct Executable::Execution : abi::Context {
   const Executable& executable;
   const Calls& calls;
   runtime::HostChannels* host;
+  runtime::Place place;
   runtime::Run registration;
   runtime::ScopedFloatMode mode;
   std::optional<Profile> profile;
@@ -116,7 +133,12 @@ Executable::Executable(Compiled compiled, const Options& options)
       profile_file_(options.profile_file),
       calls_(make_calls(compiled_.program.calls)),
       calls_host_(std::ranges::any_of(compiled_.program.calls, runtime::is_host_transfer)),
+      asks_rank_(std::ranges::any_of(compiled_.program.calls, runtime::is_rank_query)),
       code_(compiled_.program.objects) {
+  for (int32_t index = 0; const CallSpec& spec : compiled_.program.calls) {
+    if (runtime::is_collective(spec)) collectives_.emplace(index, spec);
+    ++index;
+  }
   compiled_.program.result_aliases.resize(compiled_.results.size(), -1);
   if (const Preparation& preparation = compiled_.preparation; !preparation.results.empty()) {
     preparation_ = std::make_unique<Executable>(Compiled{.name = compiled_.name,
@@ -159,7 +181,7 @@ std::shared_ptr<const Executable::Prepared> Executable::prepare(
 }
 
 void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host,
-                     std::span<const runtime::Contents> contents) const {
+                     std::span<const runtime::Contents> contents, runtime::Place place) const {
   std::shared_ptr<const Prepared> prepared;
   if (!compiled_.preparation.is_stable.empty()) {
     const size_t count = compiled_.parameters.size();
@@ -174,7 +196,7 @@ void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host,
   for (const Tensor& constant : program.constants) buffers.push_back(const_cast<std::byte*>(constant.data()));
   buffers.push_back(arena.data());
 
-  Execution execution(*this, prepared ? prepared->calls : calls_, host);
+  Execution execution(*this, prepared ? prepared->calls : calls_, host, place);
   const abi::Status status = code_.entry()(&execution, buffers.data());
   last_duration_.store(std::chrono::steady_clock::now() - start, std::memory_order_relaxed);
   if (execution.failure) throw Error(*execution.failure);
@@ -182,7 +204,8 @@ void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host,
   if (execution.profile) execution.profile->write(profile_file_, compiled_.name, program.step_names);
 }
 
-std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host) const {
+std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host,
+                                    runtime::Place place) const {
   check_argument_count(arguments.size());
   std::vector<void*> buffers;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -197,7 +220,7 @@ std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtim
     buffers.push_back(results.back().data());
     if (parameter >= 0) buffers[parameter] = results.back().data();
   }
-  run(std::move(buffers), host);
+  run(std::move(buffers), host, {}, place);
   return results;
 }
 

@@ -6,10 +6,12 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "compiler/compile.h"
 #include "runtime/buffer.h"
+#include "runtime/collective/team.h"
 #include "runtime/host_transfer.h"
 #include "runtime/library_call.h"
 
@@ -24,6 +26,9 @@ class Executable {
   const Compiled& compiled() const { return compiled_; }
   /// Whether the program sends to or receives from the host.
   bool calls_host() const { return calls_host_; }
+  bool has_collectives() const { return !collectives_.empty(); }
+  /// Whether it matters to the program which of its devices it runs on.
+  bool asks_rank() const { return asks_rank_; }
   /// How long the last run took; the maximum before the first.
   std::chrono::nanoseconds last_duration() const { return last_duration_.load(std::memory_order_relaxed); }
 
@@ -33,9 +38,10 @@ class Executable {
   /// that takes over an argument has that argument's address. `contents` tells which buffers the arguments
   /// are; without it, what depends on stable arguments is prepared anew.
   void run(std::vector<void*> buffers, runtime::HostChannels* host = nullptr,
-           std::span<const runtime::Contents> contents = {}) const;
+           std::span<const runtime::Contents> contents = {}, runtime::Place place = {}) const;
   /// Checks the arguments, and leaves them unchanged even where they are donated.
-  std::vector<Tensor> run(const std::vector<Tensor>& arguments, runtime::HostChannels* host = nullptr) const;
+  std::vector<Tensor> run(const std::vector<Tensor>& arguments, runtime::HostChannels* host = nullptr,
+                          runtime::Place place = {}) const;
 
   /// These throw InvalidArgument.
   void check_argument_count(size_t count) const;
@@ -44,7 +50,7 @@ class Executable {
  private:
   struct Execution;
   struct Prepared;
-  /// Null for a transfer to or from the host.
+  /// Null for those that involve the host or other devices.
   using Calls = std::vector<std::unique_ptr<runtime::LibraryCall>>;
 
   std::shared_ptr<const Prepared> prepare(std::span<void* const> arguments,
@@ -54,6 +60,9 @@ class Executable {
   std::string profile_file_;
   Calls calls_;
   bool calls_host_ = false;
+  bool asks_rank_ = false;
+  /// By the number of the call.
+  std::unordered_map<int32_t, runtime::Collective> collectives_;
   codegen::LoadedCode code_;
   std::unique_ptr<const Executable> preparation_;
   mutable std::mutex prepared_mutex_;

@@ -7,6 +7,7 @@
 
 #include "compiler/executable.h"
 #include "runtime/buffer.h"
+#include "runtime/collective/rendezvous.h"
 #include "runtime/device.h"
 
 namespace ferrule::compiler {
@@ -17,6 +18,8 @@ struct LaunchOptions {
   runtime::HostChannels* host = nullptr;
   /// Waits for the inputs and runs on this thread, whatever the program.
   bool on_caller = false;
+  /// For a program that has several devices but no collectives.
+  int rank = 0;
 };
 
 struct Launch {
@@ -31,5 +34,24 @@ struct Launch {
 /// Bad arguments throw InvalidArgument before any is donated. An argument's failure passes to `done`.
 Launch launch(const std::shared_ptr<const Executable>& executable, runtime::Device& device,
               std::span<runtime::Buffer* const> arguments, const LaunchOptions& options = {});
+
+/// One device's part of a launch on several. Of the options, `on_caller` and `rank` are not used.
+struct Member {
+  int64_t device_id = 0;
+  runtime::Device* device = nullptr;
+  std::vector<runtime::Buffer*> arguments;
+  LaunchOptions options;
+};
+
+/// Starts all the ranks of a team that run in this process. Where the program calls the host, each runs on a
+/// thread of its own, the first on the caller's; the call then waits for all, and throws a failure.
+std::vector<Launch> launch_together(const std::shared_ptr<const Executable>& executable,
+                                    std::span<const Member> members,
+                                    const std::shared_ptr<runtime::Team>& team);
+
+/// Starts one rank, once the others of its group have been launched too. That is not waited for, unless the
+/// program calls the host. What this throws also fails the others.
+Launch launch_in_group(const std::shared_ptr<const Executable>& executable, const Member& member,
+                       runtime::Rendezvous& rendezvous, const runtime::Group& group);
 
 }  // namespace ferrule::compiler

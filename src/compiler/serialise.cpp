@@ -19,7 +19,9 @@ concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 template <typename Record, typename Visit>
 void visit_members(Record& record, Visit& visit) {
   using Plain = std::remove_const_t<Record>;
-  if constexpr (std::is_same_v<Plain, Type> || std::is_same_v<Plain, NamedAttribute>) {
+  if constexpr (std::is_same_v<Plain, Type> || std::is_same_v<Plain, NamedAttribute> ||
+                std::is_same_v<Plain, ir::Grid> || std::is_same_v<Plain, passes::OpenShardings> ||
+                std::is_same_v<Plain, DeviceOptions>) {
     auto& [first, second] = record;
     visit(first, second);
   } else if constexpr (std::is_same_v<Plain, Cost>) {
@@ -34,11 +36,15 @@ void visit_members(Record& record, Visit& visit) {
   } else if constexpr (std::is_same_v<Plain, Preparation>) {
     auto& [is_stable, results, program] = record;
     visit(is_stable, results, program);
+  } else if constexpr (std::is_same_v<Plain, Tiling>) {
+    auto& [tiles, terms, copies, partitions] = record;
+    visit(tiles, terms, copies, partitions);
   } else {
     static_assert(std::is_same_v<Plain, Compiled>);
-    auto& [name, parameters, results, donated, memory_kinds, has_effects, cost, source, program,
-           preparation] = record;
-    visit(name, parameters, results, donated, memory_kinds, has_effects, cost, source, program, preparation);
+    auto& [name, parameters, results, donated, memory_kinds, has_effects, cost, source, program, preparation,
+           devices, parameter_tilings, result_tilings] = record;
+    visit(name, parameters, results, donated, memory_kinds, has_effects, cost, source, program, preparation,
+          devices, parameter_tilings, result_tilings);
   }
 }
 

@@ -1,93 +1,141 @@
 #include "pjrt/compile_options.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 
-#include "base/error.h"
+#include "pjrt/protobuf.h"
 
 namespace ferrule::pjrt {
 namespace {
 
-// Field numbers of CompileOptionsProto, ExecutableBuildOptionsProto and DeviceAssignmentProto.
-constexpr int kBuildOptions = 3;
-constexpr int kDeviceOrdinal = 1;
-constexpr int kReplicas = 4;
-constexpr int kPartitions = 5;
-constexpr int kDeviceAssignment = 9;
-constexpr int kReplicaCount = 1;
-constexpr int kPartitionCount = 2;
-constexpr int kPartitionDevices = 3;
-constexpr int kReplicaDeviceIds = 1;
+using namespace protobuf;
 
-enum WireType { Varint = 0, Fixed64 = 1, Delimited = 2, Fixed32 = 5 };
+// Field numbers, by message.
+enum CompileOptionsField { BuildOptions = 3, Overrides = 7 };
+enum BuildOptionsField {
+  Ordinal = 1,
+  Replicas = 4,
+  Partitions = 5,
+  Assignment = 9,
+  OpenResults = 12,
+  OpenParameters = 18
+};
+enum AssignmentField { ReplicaCount = 1, PartitionCount = 2, PartitionDevices = 3 };
+enum PartitionDevicesField { DeviceIds = 1 };
+enum MapEntryField { Key = 1, Mapped = 2 };
+enum OverrideField { AsString = 1, AsInteger = 3, AsDouble = 4 };
+enum ShardingField {
+  ShardingType = 1,
+  Tiles = 3,
+  TileDevices = 4,
+  LastTileReplicates = 6,
+  LastTileTypes = 8
+};
+enum ShardingTypeValue { Replicated = 0, Tiled = 3, Unreduced = 6 };
 
-[[noreturn]] void fail_damaged() { fail(Code::InvalidArgument, "the compile options are damaged"); }
+/// Long enough for a peer that is still compiling or reading its data.
+constexpr runtime::Seconds kDefaultTimeout{300};
 
-std::string_view take(std::string_view& rest, uint64_t size) {
-  if (size > rest.size()) fail_damaged();
-  const std::string_view taken = rest.substr(0, size);
-  rest.remove_prefix(size);
-  return taken;
-}
-
-uint64_t take_varint(std::string_view& rest) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = static_cast<uint8_t>(take(rest, 1)[0]);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
+std::vector<Dims> parse_assignment(std::string_view message) {
+  std::vector<Dims> columns;
+  for (const std::string_view partition : fields(message, PartitionDevices))
+    columns.push_back(integers(partition, DeviceIds));
+  if (std::ranges::all_of(columns, &Dims::empty)) return {};
+  const int64_t replicas = integer(message, ReplicaCount, std::ssize(columns[0]));
+  const int64_t partitions = integer(message, PartitionCount, std::ssize(columns));
+  if (std::ssize(columns) != partitions ||
+      std::ranges::any_of(columns, [&](const Dims& column) { return std::ssize(column) != replicas; })) {
+    fail(Code::InvalidArgument, "the device assignment claims ", replicas, " replicas of ", partitions,
+         " partitions, but lists the devices ", columns);
   }
-  fail_damaged();
-}
-
-/// The bytes of the first field with this number, or none. Those of an integer, packed or not, begin with
-/// its varint.
-std::string_view field(std::string_view message, uint64_t number) {
-  while (!message.empty()) {
-    const uint64_t tag = take_varint(message);
-    std::string_view value = message;
-    switch (tag & 7) {
-      case Varint: take_varint(message); break;
-      case Fixed64: take(message, 8); break;
-      case Fixed32: take(message, 4); break;
-      case Delimited: value = take(message, take_varint(message)); break;
-      default: fail_damaged();
-    }
-    if (tag >> 3 == number) return value;
+  std::vector<Dims> rows(replicas);
+  for (const Dims& column : columns) {
+    for (int64_t replica = 0; replica < replicas; ++replica) rows[replica].push_back(column[replica]);
   }
-  return {};
+  return rows;
 }
 
-int64_t integer(std::string_view message, uint64_t number) {
-  std::string_view value = field(message, number);
-  return value.empty() ? 0 : static_cast<int64_t>(take_varint(value));
+/// The value of an override as text, whatever its type.
+std::optional<std::string> find_override(std::string_view message, std::string_view name) {
+  for (const std::string_view entry : fields(message, Overrides)) {
+    if (field(entry, Key) != name) continue;
+    const std::string_view value = field(entry, Mapped);
+    if (!field(value, AsInteger).empty()) return cat(integer(value, AsInteger));
+    double real = 0;
+    if (field(value, AsDouble).size() != sizeof real) return std::string(field(value, AsString));
+    std::memcpy(&real, field(value, AsDouble).data(), sizeof real);
+    return cat(real);
+  }
+  return std::nullopt;
 }
 
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
+double positive_number(std::string_view name, const std::string& text) {
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(number > 0))
+    fail(Code::InvalidArgument, "expected ", name, " to be a positive number, found '", text, '\'');
+  return number;
 }
 
-std::string integer_field(int number, uint64_t value) { return varint(number << 3 | Varint) + varint(value); }
+runtime::Seconds find_timeout(std::string_view message) {
+  constexpr const char* kOption = "ferrule_collective_timeout";
+  constexpr const char* kVariable = "FERRULE_COLLECTIVE_TIMEOUT";
+  if (const auto text = find_override(message, kOption))
+    return runtime::Seconds(positive_number(kOption, *text));
+  const char* text = std::getenv(kVariable);
+  return text && *text ? runtime::Seconds(positive_number(kVariable, text)) : kDefaultTimeout;
+}
 
-std::string delimited_field(int number, const std::string& bytes) {
-  return varint(number << 3 | Delimited) + varint(bytes.size()) + bytes;
+void apply_group_size(const std::string& text, ir::Grid& grid) {
+  const double size = positive_number("ferrule_group_size", text);
+  if (grid.replicas == 1 && size <= ir::kMaxDevices)
+    grid.replicas = std::max<int64_t>(1, static_cast<int64_t>(size) / grid.partitions);
+  if (static_cast<double>(grid.size()) != size) {
+    fail(Code::InvalidArgument, "ferrule_group_size is ", text, ", but the program has ", grid.replicas,
+         " replicas of ", grid.partitions, " partitions");
+  }
+}
+
+std::vector<bool> flags(std::string_view message, int number) {
+  const Dims values = integers(message, number);
+  return {values.begin(), values.end()};
 }
 
 }  // namespace
 
 CompileOptions parse_compile_options(std::string_view message) {
-  const std::string_view build = field(message, kBuildOptions);
-  const std::string_view first_partition = field(field(build, kDeviceAssignment), kPartitionDevices);
-  return {.replicas = std::max<int64_t>(1, integer(build, kReplicas)),
-          .partitions = std::max<int64_t>(1, integer(build, kPartitions)),
-          .device = first_partition.empty() ? std::max<int64_t>(0, integer(build, kDeviceOrdinal))
-                                            : integer(first_partition, kReplicaDeviceIds)};
+  const std::string_view build = field(message, BuildOptions);
+  ir::Grid grid{std::max<int64_t>(1, integer(build, Replicas)),
+                std::max<int64_t>(1, integer(build, Partitions))};
+  ir::check_grid(grid);
+  if (const auto size = find_override(message, "ferrule_group_size")) apply_group_size(*size, grid);
+  return {.devices = {grid, {flags(build, OpenParameters), flags(build, OpenResults)}},
+          .assignment = parse_assignment(field(build, Assignment)),
+          .device_ordinal = std::max<int64_t>(0, integer(build, Ordinal)),
+          .group_key = find_override(message, "ferrule_group_key").value_or(""),
+          .timeout = find_timeout(message)};
 }
 
-std::string serialise_device_assignment(int device) {
-  return integer_field(kReplicaCount, 1) + integer_field(kPartitionCount, 1) +
-         delimited_field(kPartitionDevices, delimited_field(kReplicaDeviceIds, varint(device)));
+std::string serialise_device_assignment(const std::vector<Dims>& assignment) {
+  if (assignment.empty()) return {};
+  std::string bytes = integer_field(ReplicaCount, std::ssize(assignment)) +
+                      integer_field(PartitionCount, std::ssize(assignment[0]));
+  for (size_t partition = 0; partition < assignment[0].size(); ++partition) {
+    Dims ids;
+    for (const Dims& row : assignment) ids.push_back(row[partition]);
+    bytes += bytes_field(PartitionDevices, integers_field(DeviceIds, ids));
+  }
+  return bytes;
+}
+
+std::string serialise_sharding(const compiler::Tiling& tiling) {
+  if (tiling.is_replicated()) return integer_field(ShardingType, Replicated);
+  std::string bytes = integer_field(ShardingType, Tiled) + integers_field(Tiles, tiling.sizes()) +
+                      integers_field(TileDevices, tiling.partitions);
+  if (tiling.terms == 1) return bytes + integer_field(LastTileReplicates, tiling.copies > 1);
+  return bytes +
+         integers_field(LastTileTypes, tiling.copies > 1 ? Dims{Unreduced, Replicated} : Dims{Unreduced});
 }
 
 }  // namespace ferrule::pjrt

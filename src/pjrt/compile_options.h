@@ -1,23 +1,34 @@
-// The parts of XLA's CompileOptionsProto that Ferrule heeds, read from the protobuf wire format.
+// The parts of XLA's CompileOptionsProto that Ferrule heeds, and the messages that it sends back.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
+
+#include "compiler/compile.h"
+#include "compiler/tiling.h"
+#include "runtime/collective/team.h"
 
 namespace ferrule::pjrt {
 
 struct CompileOptions {
-  int64_t replicas = 1;
-  int64_t partitions = 1;
-  /// The device of the first replica of the first partition.
-  int64_t device = 0;
+  compiler::DeviceOptions devices;
+  /// `assignment[replica][partition]` is a device id. Empty where there is none, or an empty one.
+  std::vector<Dims> assignment;
+  /// Where a program for one device runs if it has no assignment and the call names no device.
+  int64_t device_ordinal = 0;
+  /// The override `ferrule_group_key`, or empty. `ferrule_group_size` is the number of devices in all.
+  std::string group_key;
+  /// The override `ferrule_collective_timeout`, or else FERRULE_COLLECTIVE_TIMEOUT.
+  runtime::Seconds timeout{};
 };
 
-/// Throws InvalidArgument where the message is damaged.
+/// Throws InvalidArgument where the message is damaged or contradicts itself.
 CompileOptions parse_compile_options(std::string_view message);
 
-/// A DeviceAssignmentProto of one device.
-std::string serialise_device_assignment(int device);
+/// A DeviceAssignmentProto, of no bytes where there is no assignment.
+std::string serialise_device_assignment(const std::vector<Dims>& assignment);
+
+/// An OpSharding.
+std::string serialise_sharding(const compiler::Tiling& tiling);
 
 }  // namespace ferrule::pjrt

@@ -11,13 +11,51 @@ namespace {
 
 constexpr std::string_view kProgramFormat = "mlir";
 
-Device& assigned_device(Client& client, std::string_view compile_options) {
-  const CompileOptions options = parse_compile_options(compile_options);
-  if (options.replicas > 1 || options.partitions > 1) {
-    fail(Code::Unimplemented, "Ferrule runs a program on one device, but this one asks for ",
-         options.replicas, " replicas of ", options.partitions, " partitions");
+/// Returns the id of each rank's device.
+Dims check_assignment(Client& client, const std::vector<Dims>& assignment) {
+  Dims ids;
+  for (const Dims& replica : assignment) {
+    for (const int64_t id : replica) {
+      client.device(id);
+      if (contains(ids, id))
+        fail(Code::InvalidArgument, "the device assignment ", assignment, " names device ", id, " twice");
+      ids.push_back(id);
+    }
   }
-  return client.device(options.device);
+  return ids;
+}
+
+void check_size(const Client& client, const std::vector<Dims>& assignment, const ir::Grid& grid) {
+  if (!assignment.empty() && ir::Grid{std::ssize(assignment), std::ssize(assignment[0])} != grid) {
+    fail(Code::InvalidArgument, "the program has ", grid.replicas, " replicas of ", grid.partitions,
+         " partitions, but the device assignment is ", assignment);
+  }
+  if (grid.size() > std::ssize(client.devices)) {
+    fail(Code::InvalidArgument, "the program has ", grid.replicas, " replicas of ", grid.partitions,
+         " partitions, but the client has ", client.devices.size(), " devices");
+  }
+}
+
+LoadedExecutable* load(Client& client, compiler::Compiled compiled, const Options& options,
+                       std::string message) {
+  const CompileOptions parsed = parse_compile_options(message);
+  const ir::Grid grid = compiled.devices.grid;
+  auto loaded = std::make_unique<LoadedExecutable>();
+  loaded->client = &client;
+  loaded->assignment = check_assignment(client, parsed.assignment);
+  check_size(client, parsed.assignment, grid);
+  for (const int64_t id : loaded->assignment) loaded->devices.push_back(&client.device(id));
+  if (loaded->assignment.empty() && grid.size() == 1)
+    loaded->devices = {&client.device(parsed.device_ordinal)};
+  for (int64_t rank = 0; rank < std::ssize(loaded->devices); ++rank) {
+    loaded->logical_devices.push_back(
+        {static_cast<int>(rank / grid.partitions), static_cast<int>(rank % grid.partitions)});
+  }
+  loaded->serialised_assignment = serialise_device_assignment(parsed.assignment);
+  loaded->group_key = parsed.group_key;
+  loaded->timeout = parsed.timeout;
+  loaded->info = std::make_shared<ExecutableInfo>(std::move(compiled), options, std::move(message));
+  return loaded.release();
 }
 
 void compile(CompileArgs& args) {
@@ -26,30 +64,39 @@ void compile(CompileArgs& args) {
     fail(Code::Unimplemented, "the program's format is '", view(program.format), "'; Ferrule reads '",
          kProgramFormat, "'");
   }
-  Device& device = assigned_device(*args.self, view(args.options));
+  const CompileOptions parsed = parse_compile_options(view(args.options));
+  // What is wrong whatever the program says is refused before the work of compiling.
+  check_assignment(*args.self, parsed.assignment);
+  check_size(*args.self, {}, parsed.devices.grid);
   const Options options = Options::from_environment();
-  compiler::Compiled compiled = compiler::compile(std::string_view(program.code, program.code_size), options);
-  args.result = new LoadedExecutable{
-      std::make_shared<ExecutableInfo>(std::move(compiled), options, std::string(view(args.options))),
-      &device, args.self};
+  args.result =
+      load(*args.self,
+           compiler::compile(std::string_view(program.code, program.code_size), options, parsed.devices),
+           options, std::string(view(args.options)));
 }
 
 void deserialise(DeserialiseArgs& args) {
   const Options options = Options::from_environment();
   auto [compiled, compile_options] = compiler::deserialise(view(args.bytes), options);
   if (args.options.data && args.options.size > 0) compile_options = view(args.options);
-  Device& device = assigned_device(*args.self, compile_options);
-  args.result = new LoadedExecutable{
-      std::make_shared<ExecutableInfo>(std::move(compiled), options, std::move(compile_options)), &device,
-      args.self};
+  args.result = load(*args.self, std::move(compiled), options, std::move(compile_options));
 }
 
-/// Ferrule's own IR is in no format that a host reads, so this is the program as it came. The host asks
-/// twice: for the size, and then for the bytes.
+/// Ferrule's own IR is in no format that a host reads, so this is the program as it came, or else one
+/// device's share of it.
+const std::string& program_for_host(const ExecutableInfo& info) {
+  if (info.compiled().devices.grid.partitions == 1) return info.compiled().source;
+  const std::lock_guard lock(info.mutex);
+  if (info.partitioned_program.empty())
+    info.partitioned_program = compiler::write_partitioned(info.compiled());
+  return info.partitioned_program;
+}
+
+/// The host asks twice: for the size, and then for the bytes.
 void optimised_program(Get<Executable, Program*>& args) {
   Program& program = required(args.result, "its program");
   widen(program);
-  const std::string& source = args.self->info->compiled().source;
+  const std::string& source = program_for_host(*args.self->info);
   if (program.code) {
     if (program.code_size < source.size()) {
       fail(Code::InvalidArgument, "the program needs ", source.size(), " bytes, but got ", program.code_size);
@@ -88,10 +135,18 @@ NamedValue cost_property(std::string_view name, double cost) {
   return value;
 }
 
+/// Hosts expect the empty tuple of a program without results to have a sharding too.
+std::vector<compiler::Tiling> reported_result_tilings(const compiler::Compiled& compiled) {
+  const int64_t partitions = compiled.devices.grid.partitions;
+  if (partitions == 1 || !compiled.results.empty()) return compiled.result_tilings;
+  return {compiler::tiling_of({}, partitions)};
+}
+
 void define_queries(Api& api) {
-  const auto one = [](auto& args) { args.result = 1; };
-  define(api.executable_replica_count, one);
-  define(api.executable_partition_count, one);
+  define(api.executable_replica_count,
+         [](auto& args) { args.result = args.self->info->compiled().devices.grid.replicas; });
+  define(api.executable_partition_count,
+         [](auto& args) { args.result = args.self->info->compiled().devices.grid.partitions; });
   define(api.executable_name, [](auto& args) { args.result = text(args.self->info->compiled().name); });
   const auto fingerprint = [](auto& args) { args.result = text(args.self->info->fingerprint); };
   define(api.executable_fingerprint, fingerprint);
@@ -130,7 +185,9 @@ ExecutableInfo::ExecutableInfo(compiler::Compiled program, const Options& option
     : executable(std::make_shared<compiler::Executable>(std::move(program), options)),
       compile_options(std::move(compile_options)),
       result_layouts(compiled().results),
-      parameter_layouts(compiled().parameters) {
+      parameter_layouts(compiled().parameters),
+      result_shardings(reported_result_tilings(compiled())),
+      parameter_shardings(compiled().parameter_tilings) {
   const compiler::Compiled& loaded = compiled();
   uint64_t hash = hash_bytes(loaded.source.data(), loaded.source.size());
   for (const std::string& object : loaded.program.objects)
@@ -166,14 +223,10 @@ void define_executable_functions(Api& api) {
   define(api.loaded_executable, [](auto& args) { args.result = new Executable{args.self->info}; });
   define(api.loaded_delete, [](auto& args) { args.self->deleted = true; });
   define(api.loaded_is_deleted, [](auto& args) { args.result = args.self->deleted; });
-  define(api.loaded_devices, [](auto& args) { args.result = {&args.self->device, 1}; });
-  define(api.loaded_logical_devices, [](auto& args) {
-    static constexpr LogicalDevice kOnlyDevice{0, 0};
-    args.result = {&kOnlyDevice, 1};
-  });
-  define(api.loaded_device_assignment, [](auto& args) {
-    args.result = hand_over(serialise_device_assignment(args.self->device->description.id));
-  });
+  define(api.loaded_devices, [](auto& args) { args.result = span(args.self->devices); });
+  define(api.loaded_logical_devices, [](auto& args) { args.result = span(args.self->logical_devices); });
+  define(api.loaded_device_assignment,
+         [](auto& args) { args.result = hand_over(args.self->serialised_assignment); });
 }
 
 }  // namespace ferrule::pjrt

@@ -11,48 +11,148 @@ struct ExecuteContext {};
 
 namespace {
 
-void execute(ExecuteArgs& args) {
-  const ExecutableInfo& info = *args.self->info;
-  const std::string& name = info.compiled().name;
-  if (args.self->deleted) fail(Code::InvalidArgument, "the executable ", name, " has been deleted");
-  if (args.device_count != 1) {
-    fail(Code::InvalidArgument, name, " runs on 1 device, but got arguments for ", args.device_count);
+/// One call of Execute, which has a list of arguments for each device that it starts.
+class Call {
+ public:
+  explicit Call(ExecuteArgs& args)
+      : args_(args),
+        loaded_(*args.self),
+        info_(*loaded_.info),
+        name_(info_.compiled().name),
+        options_(args.options ? widen(*args.options) : ExecuteOptions{}),
+        size_(info_.compiled().devices.grid.size()) {
+    if (loaded_.deleted) fail(Code::InvalidArgument, "the executable ", name_, " has been deleted");
   }
-  Device& device = args.device ? *args.device : *args.self->device;
-  const ExecuteOptions options = args.options ? widen(*args.options) : ExecuteOptions{};
-  Buffer** results =
-      info.result_types.empty() ? nullptr : &required(required(args.results, "its results"), "its results");
 
-  info.executable->check_argument_count(args.argument_count);
-  std::vector<runtime::Buffer*> arguments(args.argument_count);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    Buffer* const* list = &required(required(args.arguments, "its arguments"), "its arguments");
-    Buffer& argument = required(list[i], "an argument");
-    if (argument.memory->device != &device) {
-      fail(Code::InvalidArgument, "argument ", i, " of ", name, " is on ",
-           argument.memory->device->description.debug_name, ", but the program runs on ",
+  void run() {
+    const bool is_separate =
+        size_ == 1 || args_.device || (args_.device_count == 1 && loaded_.assignment.empty());
+    const int64_t expected = is_separate ? 1 : size_;
+    if (args_.device_count != expected) {
+      fail(Code::InvalidArgument, "this call of ", name_, " runs on ", expected,
+           expected == 1 ? " device" : " devices", ", but got arguments for ", args_.device_count);
+    }
+    for (size_t list = 0; list < args_.device_count && !info_.result_types.empty(); ++list)
+      required((&required(args_.results, "its results"))[list], "its results");
+    is_separate ? run_one() : run_all();
+  }
+
+ private:
+  void run_one() {
+    Device& device = args_.device ? *args_.device : size_ == 1 ? *loaded_.devices[0] : device_of(0);
+    const Dims& assignment = loaded_.assignment;
+    const int rank =
+        size_ == 1
+            ? 0
+            : static_cast<int>(std::ranges::find(assignment, device.description.id) - assignment.begin());
+    if (rank > 0 && rank == std::ssize(assignment)) {
+      fail(Code::InvalidArgument, name_, " is assigned to the devices ", assignment, ", and not to ",
            device.description.debug_name);
     }
-    arguments[i] = &argument;
+    const compiler::Executable& executable = *info_.executable;
+    if (executable.has_collectives() || (executable.asks_rank() && assignment.empty()))
+      return join_group(device);
+
+    HostCallbacks callbacks(options_, 0);
+    const ClientOptions& client = loaded_.client->options;
+    const runtime::ScopedOpenMp threads(client.openmp);
+    deliver(0, device,
+            compiler::launch(info_.executable, device.worker, arguments(0, device),
+                             {non_donatable(), &callbacks, client.inline_execution, rank}));
   }
 
-  HostCallbacks callbacks(options);
-  const ClientOptions& client = args.self->client->options;
-  const runtime::ScopedOpenMp threads(client.openmp);
-  compiler::Launch launched = compiler::launch(
-      info.executable, device.worker, arguments,
-      {{options.non_donatable.data, options.non_donatable.size}, &callbacks, client.inline_execution});
-  for (size_t i = 0; i < launched.results.size(); ++i) {
-    results[i] = new Buffer(device.memories[info.result_kind_ids[i]], info.result_types[i],
-                            {std::move(launched.results[i]), launched.done});
+  void join_group(Device& device) {
+    if (loaded_.assignment.empty() && loaded_.group_key.empty()) {
+      fail(Code::InvalidArgument, name_, " runs on ", size_, " devices together. To launch them separately, ",
+           "compile it with a device assignment or with the option ferrule_group_key");
+    }
+    const runtime::Group group{loaded_.group_key, size_, loaded_.assignment, loaded_.timeout,
+                               options_.launch_id};
+    runtime::Rendezvous& rendezvous = loaded_.client->rendezvous;
+    std::optional<HostCallbacks> callbacks;
+    compiler::Member own;
+    if (const runtime::Outcome failure =
+            runtime::outcome_of([&] { own = member(0, device, callbacks.emplace(options_, 0)); })) {
+      rendezvous.decline(group, device.description.id, *failure);
+      throw Error(*failure);
+    }
+    deliver(0, device, compiler::launch_in_group(info_.executable, own, rendezvous, group));
   }
-  if (args.done) args.done[0] = new Event{std::move(launched.done)};
-}
+
+  void run_all() {
+    std::vector<Device*> devices = loaded_.devices;
+    Dims ids = loaded_.assignment;
+    for (int64_t list = std::ssize(devices); list < size_; ++list) {
+      const int id = devices.emplace_back(&device_of(list))->description.id;
+      if (contains(ids, id))
+        fail(Code::InvalidArgument, "two lists of arguments of ", name_, " are on device ", id);
+      ids.push_back(id);
+    }
+    std::deque<HostCallbacks> callbacks;
+    std::vector<compiler::Member> members;
+    for (size_t list = 0; list < devices.size(); ++list)
+      members.push_back(member(list, *devices[list], callbacks.emplace_back(options_, list)));
+    std::vector<compiler::Launch> launches = compiler::launch_together(
+        info_.executable, members, std::make_shared<runtime::Team>(std::move(ids), loaded_.timeout));
+    for (size_t list = 0; list < devices.size(); ++list)
+      deliver(list, *devices[list], std::move(launches[list]));
+  }
+
+  Buffer& argument(size_t list, size_t position) const {
+    Buffer* const* buffers = &required((&required(args_.arguments, "its arguments"))[list], "its arguments");
+    return required(buffers[position], "an argument");
+  }
+
+  /// Without an assignment, a program runs where its arguments are.
+  Device& device_of(size_t list) const {
+    if (args_.argument_count == 0) return loaded_.client->device(static_cast<int64_t>(list));
+    return *argument(list, 0).memory->device;
+  }
+
+  std::vector<runtime::Buffer*> arguments(size_t list, const Device& device) const {
+    info_.executable->check_argument_count(args_.argument_count);
+    std::vector<runtime::Buffer*> buffers(args_.argument_count);
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      Buffer& buffer = argument(list, i);
+      if (buffer.memory->device != &device) {
+        fail(Code::InvalidArgument, "argument ", i, " of ", name_, " is on ",
+             buffer.memory->device->description.debug_name, ", but the program runs on ",
+             device.description.debug_name);
+      }
+      buffers[i] = &buffer;
+    }
+    return buffers;
+  }
+
+  std::span<const int64_t> non_donatable() const {
+    return {options_.non_donatable.data, options_.non_donatable.size};
+  }
+
+  compiler::Member member(size_t list, Device& device, HostCallbacks& callbacks) const {
+    return {device.description.id, &device.worker, arguments(list, device), {non_donatable(), &callbacks}};
+  }
+
+  void deliver(size_t list, Device& device, compiler::Launch launched) const {
+    for (size_t i = 0; i < launched.results.size(); ++i) {
+      args_.results[list][i] = new Buffer(device.memories[info_.result_kind_ids[i]], info_.result_types[i],
+                                          {std::move(launched.results[i]), launched.done});
+    }
+    if (args_.done) args_.done[list] = new Event{std::move(launched.done)};
+  }
+
+  ExecuteArgs& args_;
+  const LoadedExecutable& loaded_;
+  const ExecutableInfo& info_;
+  const std::string& name_;
+  const ExecuteOptions options_;
+  /// The number of devices that the program is for.
+  const int64_t size_;
+};
 
 }  // namespace
 
 void define_execute_functions(Api& api) {
-  define(api.loaded_execute, [](auto& args) { execute(args); });
+  define(api.loaded_execute, [](auto& args) { Call(args).run(); });
   define(api.context_create, [](auto& args) { args.result = new ExecuteContext; });
   define_release(api.context_destroy);
 }

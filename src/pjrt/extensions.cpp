@@ -1,4 +1,5 @@
 // The Layouts and Shardings extensions. Without them hosts parse the whole program back to learn the same.
+#include "pjrt/compile_options.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
 
@@ -30,9 +31,10 @@ LayoutsExtension make_layouts(const Extension* next) {
 
 ShardingsExtension make_shardings() {
   ShardingsExtension shardings{{sizeof shardings, ExtensionType::Shardings, nullptr}};
-  const auto none = [](auto& args) { args.result = {}; };
-  define(shardings.of_parameters, none);
-  define(shardings.of_outputs, none);
+  define(shardings.of_parameters,
+         [](auto& args) { args.result = args.self->info->parameter_shardings.texts.view(); });
+  define(shardings.of_outputs,
+         [](auto& args) { args.result = args.self->info->result_shardings.texts.view(); });
   return shardings;
 }
 
@@ -41,6 +43,11 @@ ShardingsExtension make_shardings() {
 LayoutList::LayoutList(const std::vector<Type>& types) {
   for (const Type& type : types) layouts.push_back({type.rank()});
   for (Layout& layout : layouts) handles.push_back(&layout);
+}
+
+ShardingList::ShardingList(const std::vector<compiler::Tiling>& tilings) {
+  for (const compiler::Tiling& tiling : tilings) messages.push_back(serialise_sharding(tiling));
+  for (const std::string& message : messages) texts.add(message);
 }
 
 const Extension* extensions() {

@@ -13,6 +13,7 @@
 #include "compiler/executable.h"
 #include "pjrt/api.h"
 #include "runtime/buffer.h"
+#include "runtime/collective/rendezvous.h"
 #include "runtime/device.h"
 
 namespace ferrule::pjrt {
@@ -69,6 +70,8 @@ struct Client {
   std::deque<Device> devices;
   std::vector<Device*> device_handles;
   std::vector<Memory*> memory_handles;
+  /// After the devices, as it hands work to them until it is destroyed.
+  runtime::Rendezvous rendezvous;
 };
 
 struct Buffer : runtime::Buffer {
@@ -91,13 +94,21 @@ struct LayoutList {
   std::vector<Layout*> handles;
 };
 
-/// A list of strings with static storage, in the API's form.
+/// A list of strings that outlive it, in the API's form.
 struct TextList {
   void add(std::string_view text);
   Texts view() const { return {data.size(), data.data(), sizes.data()}; }
 
   std::vector<const char*> data;
   std::vector<size_t> sizes;
+};
+
+/// The serialised shardings of an executable's parameters or results.
+struct ShardingList {
+  explicit ShardingList(const std::vector<compiler::Tiling>& tilings);
+
+  std::vector<std::string> messages;
+  TextList texts;
 };
 
 /// An executable, and the answers to the host's questions, which must live as long as its handles.
@@ -121,6 +132,11 @@ struct ExecutableInfo {
   TextList parameter_kinds;
   LayoutList result_layouts;
   LayoutList parameter_layouts;
+  ShardingList result_shardings;
+  ShardingList parameter_shardings;
+  /// Written when it is first asked for, for a program with partitions.
+  mutable std::string partitioned_program;
+  mutable std::mutex mutex;
 };
 
 struct Executable {
@@ -129,8 +145,15 @@ struct Executable {
 
 struct LoadedExecutable {
   std::shared_ptr<const ExecutableInfo> info;
-  Device* device = nullptr;
-  const Client* client = nullptr;
+  Client* client = nullptr;
+  /// The id of each rank's device, or nothing.
+  Dims assignment;
+  /// Those of the assignment. Without one, the default of a program for one device, and none for several.
+  std::vector<Device*> devices;
+  std::vector<LogicalDevice> logical_devices;
+  std::string serialised_assignment;
+  std::string group_key;
+  runtime::Seconds timeout{};
   std::atomic<bool> deleted = false;
 };
 

@@ -54,9 +54,11 @@ Status* status_from_host(int code, const char* message, size_t size) noexcept {
 
 }  // namespace
 
-HostCallbacks::HostCallbacks(const ExecuteOptions& options) {
-  if (options.send_count > 0) sends_ = {required(options.sends, "its send callbacks"), options.send_count};
-  if (options.recv_count > 0) recvs_ = {required(options.recvs, "its recv callbacks"), options.recv_count};
+HostCallbacks::HostCallbacks(const ExecuteOptions& options, size_t list) {
+  if (options.send_count > 0)
+    sends_ = {(&required(options.sends, "its send callbacks"))[list], options.send_count};
+  if (options.recv_count > 0)
+    recvs_ = {(&required(options.recvs, "its recv callbacks"))[list], options.recv_count};
 }
 
 void HostCallbacks::send(int64_t channel, std::span<const std::byte> data) {

@@ -9,7 +9,8 @@ namespace ferrule::pjrt {
 /// Refers to the host's lists, so it must not outlive the call.
 class HostCallbacks : public runtime::HostChannels {
  public:
-  explicit HostCallbacks(const ExecuteOptions& options);
+  /// For the device of one list of arguments.
+  HostCallbacks(const ExecuteOptions& options, size_t list);
 
   void send(int64_t channel, std::span<const std::byte> data) override;
   void receive(int64_t channel, std::span<std::byte> data) override;

@@ -1,14 +1,18 @@
 // The examples of the StableHLO specification, from that project's interpreter tests.
 #include <algorithm>
 #include <cmath>
+#include <condition_variable>
+#include <deque>
 #include <functional>
 
 #include "base/float_format.h"
 #include "compiler/executable.h"
+#include "compiler/ranks.h"
 #include "eval/evaluate.h"
 #include "ir/builder.h"
 #include "stablehlo/files.h"
 #include "stablehlo/read.h"
+#include "stablehlo/text/read_text.h"
 
 namespace ferrule {
 namespace {
@@ -80,7 +84,7 @@ void expect_agreement(const ir::Op& check, const Tensor& actual, const Tensor& e
     const uint64_t a = actual.viewed_as(parts).bits(i);
     const uint64_t b = expected.viewed_as(parts).bits(i);
     const auto show = [&](uint64_t bits) {
-      return is_float(part) ? testing::PrintToString(decode(part, bits)) : cat(bits);
+      return is_float(part) ? ::testing::PrintToString(decode(part, bits)) : cat(bits);
     };
     EXPECT_TRUE(passes(check, part, a, b))
         << ir::describe(check) << ": number " << i << " of " << to_string(actual.type()) << " is " << show(a)
@@ -88,36 +92,140 @@ void expect_agreement(const ir::Op& check, const Tensor& actual, const Tensor& e
   }
 }
 
-bool is_left_out(const std::string& file, std::string_view text) {
-  for (const char* name : {"api_input_arguments.mlir", "printing.mlir", "probe.mlir", "quantized_ops.mlir"}) {
-    if (file == name) return true;
-  }
-  return text.find("interpreter.run_parallel") != std::string_view::npos;
-}
+constexpr std::string_view kRunParallel = "\"interpreter.run_parallel\"";
 
-void run_examples(const std::function<Tensors(Example&)>& run) {
+/// Offers `run` each example for one device, or each for several. Returns false without the archive.
+bool for_each_example(bool is_parallel, const std::function<void(std::string_view text)>& run) {
   const auto files = stablehlo::read_archive("spec-tests.tar.xz", "tests/interpret");
-  if (!files) GTEST_SKIP() << stablehlo::kNoArchive;
-  size_t check_count = 0;
+  if (!files) return false;
   for (const auto& [file, contents] : *files) {
+    // These test the interpreter itself, or quantised types.
+    if (file == "api_input_arguments.mlir" || file == "printing.mlir" || file == "probe.mlir" ||
+        file == "quantized_ops.mlir")
+      continue;
     for (size_t begin = 0, end = 0; begin < contents.size(); begin = end + 1) {
       end = std::min(contents.find("\n// -----", begin), contents.size());
       const std::string_view text = std::string_view(contents).substr(begin, end - begin);
-      if (is_left_out(file, text)) continue;
+      if ((text.find(kRunParallel) != std::string_view::npos) != is_parallel) continue;
       SCOPED_TRACE(
           cat(file, ", from line ", 1 + std::count(contents.begin(), contents.begin() + begin, '\n')));
       try {
-        Example example = prepare(text);
-        const Tensors results = run(example);
-        for (size_t i = 0; i < example.checks.size(); ++i, ++check_count) {
-          expect_agreement(example.checks[i], results.at(2 * i), results.at(2 * i + 1));
-        }
+        run(text);
       } catch (const Error& error) {
         ADD_FAILURE() << error.what();
       }
     }
   }
+  return true;
+}
+
+void run_examples(const std::function<Tensors(Example&)>& run) {
+  size_t check_count = 0;
+  const bool has_archive = for_each_example(false, [&](std::string_view text) {
+    Example example = prepare(text);
+    const Tensors results = run(example);
+    for (size_t i = 0; i < example.checks.size(); ++i, ++check_count) {
+      expect_agreement(example.checks[i], results.at(2 * i), results.at(2 * i + 1));
+    }
+  });
+  if (!has_archive) GTEST_SKIP() << stablehlo::kNoArchive;
   EXPECT_GE(check_count, 482);
+}
+
+/// Hands what any device sends to whichever receives on that channel, as the interpreter does.
+class Mailboxes : public runtime::HostChannels {
+ public:
+  void send(int64_t channel, std::span<const std::byte> data) override {
+    const std::lock_guard lock(mutex_);
+    queues_[channel].emplace_back(data.begin(), data.end());
+    delivered_.notify_all();
+  }
+
+  void receive(int64_t channel, std::span<std::byte> data) override {
+    std::unique_lock lock(mutex_);
+    delivered_.wait(lock, [&] { return !queues_[channel].empty(); });
+    ensure(queues_[channel].front().size() == data.size(), "a message has the size of its receiver");
+    std::ranges::copy(queues_[channel].front(), data.begin());
+    queues_[channel].pop_front();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable delivered_;
+  std::map<int64_t, std::deque<std::vector<std::byte>>> queues_;
+};
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result(text);
+  return result.replace(result.find(from), from.size(), to);
+}
+
+/// Does what the one `run_parallel` of an example asks for.
+Tensors run_parallel(std::string_view text, const Tensors& operands) {
+  const stablehlo::syntax::Program program = stablehlo::read_text(text);
+  const stablehlo::syntax::Op* call = nullptr;
+  for (const stablehlo::syntax::Op& function : program.module.regions[0].ops) {
+    for (const stablehlo::syntax::Op& op : function.regions[0].ops) call = op.find("programs") ? &op : call;
+  }
+  const auto entered_at = [&](std::string_view name) {
+    return replaced(replaced(text, "@main(", "@driver("), cat('@', name, '('), "@main(");
+  };
+  Mailboxes mailboxes;
+  if (const stablehlo::syntax::Attribute* feeds = call->find("infeed")) {
+    for (const auto& [unnamed, feed] : feeds->entries) {
+      const Tensor data = eval::evaluate(stablehlo::read(entered_at(feed->text)), {})[0];
+      mailboxes.send(0, std::span(data.data(), data.type().bytes()));
+    }
+  }
+
+  const auto& replicas = call->find("programs")->entries;
+  const ir::Grid grid{std::ssize(replicas), std::ssize(replicas[0].value->entries)};
+  const Options options = Options::from_environment();
+  std::map<std::string_view, std::optional<compiler::Executable>> executables;
+  std::vector<testing::Rank> ranks;
+  auto next = operands.begin();
+  for (const auto& replica : replicas) {
+    for (const auto& [unnamed, name] : replica.value->entries) {
+      std::optional<compiler::Executable>& executable = executables[name->text];
+      if (!executable)
+        executable.emplace(compiler::compile(entered_at(name->text), options, {grid}), options);
+      const auto first = std::exchange(next, next + std::ssize(executable->compiled().parameters));
+      ranks.push_back({&*executable, {first, next}});
+    }
+  }
+  Tensors results;
+  for (const Tensors& own : testing::run_ranks(ranks, &mailboxes))
+    results.insert(results.end(), own.begin(), own.end());
+  return results;
+}
+
+TEST(SpecExamples, PassOnSeveralDevices) {
+  size_t example_count = 0;
+  const bool has_archive = for_each_example(true, [&](std::string_view text) {
+    const ir::Module driver =
+        stablehlo::read(replaced(replaced(text, kRunParallel, "\"stablehlo.custom_call\""), "programs",
+                                 "call_target_name = \"run\", programs"));
+    const ir::Region& main = driver.main();
+    Tensors values(main.value_count());
+    for (const ir::Op& op : main.ops()) {
+      Tensors operands;
+      for (const ir::Value operand : op.operands) operands.push_back(values[operand]);
+      Tensors results;
+      if (op.opcode == ir::Opcode::AfterAll) {
+        results = {Tensor(main.type(op.result()))};
+      } else if (op.opcode != ir::Opcode::CustomCall) {
+        results = eval::evaluate(op, operands, main.types(op.results));
+      } else if (op.attributes.text("target") == "run") {
+        results = run_parallel(text, operands);
+      } else {
+        expect_agreement(op, operands.at(0), operands.at(1));
+      }
+      for (size_t i = 0; i < op.results.size(); ++i) values[op.results[i]] = results.at(i);
+    }
+    ++example_count;
+  });
+  if (!has_archive) GTEST_SKIP() << stablehlo::kNoArchive;
+  EXPECT_GE(example_count, 37);
 }
 
 TEST(SpecExamples, PassOnTheEvaluator) {

@@ -61,16 +61,18 @@ def test_an_untested_version_warns_once_and_a_broken_hook_costs_one_feature():
     assert "without Python callbacks" in hook
 
 
-def test_several_devices():
+def test_ctrl_c_ends_a_wait_in_a_collective():
     script = """
-    x = jax.device_put(jnp.arange(3), jax.devices()[2]) + 1
-    print(jax.device_count(), x.device, x)
+    print(jax.device_count(), (jax.device_put(jnp.arange(3), jax.devices()[2]) + 1).device)
+    total = jax.pmap(lambda x: lax.psum(spin(x), "i"), axis_name="i")
+    print(total(np.int32([-1, -2, -3])))
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
-        jax.pmap(lambda x: x + 1)(np.arange(3))
-    except jax.errors.JaxRuntimeError as error:
-        print(str(error).split(":")[0])
+        total(np.int32([-1, 1, -3])).block_until_ready()
+    except KeyboardInterrupt:
+        print(total(np.int32([-1, -1, -1])))
     """
-    assert run(script, JAX_NUM_CPU_DEVICES="3")[0] == ["3 ferrule:2 [1 2 3]", "UNIMPLEMENTED"]
+    assert run(script, JAX_NUM_CPU_DEVICES="3")[0] == ["3 ferrule:2", "[-6 -6 -6]", "[-3 -3 -3]"]
 
 
 def test_ctrl_c_ends_a_loop_on_the_device_and_on_the_caller():

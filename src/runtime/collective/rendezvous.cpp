@@ -8,13 +8,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollTime{20};
 
-void abandon(std::vector<Participant> participants, const Error& error) {
-  for (Participant& participant : participants) {
-    participant.abandon(error);
-    participant.start([] {});
-  }
-}
-
 std::string describe(const Group& group) {
   if (group.key.empty()) return cat("the launch on ", name_devices(group.assignment));
   return cat("the group '", group.key, "' of ", group.size);
@@ -55,6 +48,13 @@ void start_team(const std::shared_ptr<Team>& team, std::vector<Participant> part
       });
     }
   });
+}
+
+void abandon(std::vector<Participant> participants, const Error& error) {
+  for (Participant& participant : participants) {
+    participant.abandon(error);
+    participant.start([] {});
+  }
 }
 
 Rendezvous::~Rendezvous() {

@@ -27,6 +27,8 @@ struct Participant {
 
 /// Starts the participants, which are the team's local ranks.
 void start_team(const std::shared_ptr<Team>& team, std::vector<Participant> participants);
+/// Fails them instead.
+void abandon(std::vector<Participant> participants, const Error& error);
 
 /// What separate launches must share in order to meet.
 struct Group {
