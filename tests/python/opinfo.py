@@ -1,0 +1,390 @@
+"""Checks the ATen converters against eager PyTorch, on PyTorch's own OpInfo samples.
+
+Each sample runs eagerly while its ATen calls are recorded: the composite operators, what they decompose
+into, and the backward pass. Calls that have a converter are compiled, many to a program, and compared on their
+values, types, shapes and strides. Calls on which PyTorch raises must raise too.
+
+    ./dev run python tests/python/opinfo.py [--samples N] [--dtypes N] [--share FRACTION] [--seed N] [PATTERN]
+"""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import itertools
+import operator
+import random
+import re
+import sys
+import warnings
+
+import torch
+from torch.fx import Graph, GraphModule
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ferrule.torch import _operators as operators
+from ferrule.torch._graph import CompiledGraph
+from ferrule.torch._options import Options
+
+aten = torch.ops.aten
+
+OTHER_DTYPES = [
+    *(torch.float64, torch.float16, torch.bfloat16, torch.complex64),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
+]
+CALLS_IN_A_PROGRAM = 40
+LARGEST_TENSOR = 50_000
+
+
+def is_tensor(item):
+    return isinstance(item, torch.Tensor)
+
+
+def map_tensors(function, tree):
+    return pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def snapshot(tensor):
+    """A copy with the same strides, gaps included."""
+    storage = tensor.untyped_storage().clone()
+    return torch.empty(0, dtype=tensor.dtype).set_(
+        storage, tensor.storage_offset(), tensor.shape, tensor.stride()
+    )
+
+
+def describe(item):
+    if is_tensor(item):
+        return f"{str(item.dtype)[6:]}{list(item.shape)}{'' if item.is_contiguous() else item.stride()}"
+    return repr(item)
+
+
+@dataclasses.dataclass
+class Call:
+    op: torch._ops.OpOverload
+    args: tuple
+    kwargs: dict
+
+    def __str__(self):
+        leaves = pytree.tree_map(describe, (self.args, self.kwargs))
+        return f"{self.op.name()}{leaves}".replace("'", "")
+
+    def map(self, function):
+        return Call(self.op, *map_tensors(function, (self.args, self.kwargs)))
+
+    def eager(self):
+        call = self.map(snapshot) if self.op._schema.is_mutable else self
+        return self.op(*call.args, **call.kwargs)
+
+
+def is_checkable(call):
+    arguments = dict(zip((a.name for a in call.op._schema.arguments), call.args, strict=False)) | call.kwargs
+    return (
+        operators.has_converter(call.op.name())
+        and not operators.is_random(call.op, arguments)
+        and torch.Tag.inplace_view not in call.op.tags
+        and operators.written_arguments(call.op, arguments) in ([], ["self"])
+        and all(
+            type(t) is torch.Tensor
+            and t.layout == torch.strided
+            and not t.is_nested
+            and t.is_cpu
+            and not (t.is_conj() or t.is_neg() or t._is_zerotensor())
+            and t.numel() <= LARGEST_TENSOR
+            for t in filter(is_tensor, pytree.tree_leaves(arguments))
+        )
+    )
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        call = Call(op, args, kwargs or {})
+        if is_checkable(call):
+            self.calls.append(call.map(snapshot))
+        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **call.kwargs)
+        return op(*args, **call.kwargs)
+
+
+def record(info, sample, with_gradients):
+    """The calls that a sample makes, up to and including one that raises."""
+    recorder = Recorder()
+    inputs = (sample.input, sample.args, sample.kwargs)
+    if with_gradients:
+        inputs = map_tensors(lambda t: t.detach().requires_grad_(t.is_floating_point()), inputs)
+    # Inference mode lets composite operators reach the recorder whole.
+    with contextlib.suppress(Exception), torch.inference_mode(not with_gradients):
+        with contextlib.nullcontext() if with_gradients else recorder:
+            result = info(inputs[0], *inputs[1], **inputs[2])
+        outputs = [t for t in pytree.tree_leaves(result) if is_tensor(t) and t.requires_grad]
+        if with_gradients and outputs:
+            seeds = [torch.randn_like(output) for output in outputs]
+            with recorder:
+                torch.autograd.backward(outputs, seeds)
+    return recorder.calls
+
+
+def relaid(tensor, rng):
+    """The same tensor, with its axes in another order in memory."""
+    axes = list(range(tensor.dim()))
+    order = [0, *axes[2:], 1] if len(axes) >= 4 else rng.sample(axes, len(axes))
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+
+
+def calls_of(info, samples, dtypes, rng):
+    """From up to `samples` samples in float32, and a quarter as many in each of `dtypes` other types."""
+
+    def some(generate, count):
+        items = []
+        with contextlib.suppress(Exception):
+            items.extend(itertools.islice(generate(), 25 * count))
+        return rng.sample(items, min(count, len(items)))
+
+    calls = []
+    supported = info.supported_dtypes("cpu")
+    for dtype in (torch.float32, *rng.sample(OTHER_DTYPES, dtypes)):
+        count = samples if dtype == torch.float32 else max(samples // 4, 1)
+        chosen = some(
+            lambda dtype=dtype: info.sample_inputs("cpu", dtype), count if dtype in supported else 1
+        )
+        for position, sample in enumerate(chosen):
+            calls += record(info, sample, with_gradients=False)
+            if dtype == torch.float32 and info.supports_autograd and position % 2 == 0:
+                calls += record(info, sample, with_gradients=True)
+    if info.error_inputs_func:
+        for error in some(lambda: info.error_inputs("cpu"), samples):
+            calls += record(info, error.sample_input, with_gradients=False)
+    return calls + [call.map(lambda t: relaid(t, rng)) for call in calls if rng.random() < 0.2]
+
+
+def compile_calls(cases):
+    """One program for (call, expected) pairs, and its inputs. Each op's source line is its position."""
+    graph = Graph()
+    inputs = []
+
+    def placeholder(tensor):
+        inputs.append(tensor)
+        node = graph.placeholder(f"x{len(inputs)}")
+        node.meta["val"] = tensor
+        return node
+
+    def emit(position, target, *args, **kwargs):
+        node = graph.call_function(target, args, kwargs)
+        node.meta["stack_trace"] = f'File "call", line {position}'
+        return node
+
+    def copied(position, node, example):
+        """A view would stay in PyTorch if it were returned."""
+        if isinstance(example, list | tuple):
+            return [
+                copied(position, emit(position, operator.getitem, node, i), e) for i, e in enumerate(example)
+            ]
+        return (
+            emit(position, aten.clone.default, node)
+            if is_tensor(example)
+            else None
+            if example is None
+            else node
+        )
+
+    outputs = []
+    for position, (call, (_, expected)) in enumerate(
+        zip([call.map(placeholder) for call, _ in cases], cases, strict=True)
+    ):
+        args = list(call.args)
+        if call.op._schema.is_mutable:
+            args[0] = emit(position, aten.clone.default, args[0])
+            args[0].meta["val"] = cases[position][0].args[0].clone()
+        node = emit(position, call.op, *args, **call.kwargs)
+        if not isinstance(expected, Exception):
+            # With strides of 0, the example gives the importer no order, so the converter's own is tested.
+            node.meta["val"] = map_tensors(lambda t: torch.empty((), dtype=t.dtype).expand(t.shape), expected)
+            outputs.append(copied(position, node, expected))
+        else:
+            returns = call.op._schema.returns
+            is_one = len(returns) == 1 and str(returns[0].type) == "Tensor"
+            outputs.append(emit(position, aten.clone.default, node) if is_one else node)
+    graph.output(outputs)
+    return CompiledGraph(GraphModule({}, graph), Options(min_block_size=1)), inputs
+
+
+def reasons_in(report):
+    """Why calls were not compiled, by position."""
+    return {
+        int(op.location[5:]): op.reason for s in report.segments for op in s.ops if op.reason and op.location
+    }
+
+
+def specified(call, result):
+    """The parts of a result that PyTorch defines, as a flat list."""
+    name = call.op._schema.name[6:]
+    leaves = pytree.tree_leaves(result)
+    if "empty" in name or (name == "resize" and leaves[0].numel() > call.args[0].numel()):
+        return [torch.zeros_like(leaves[0])]
+    if name == "topk" and call.args[0].dim() > 0:
+        # Which of equal elements are chosen is open, and their order unless they are sorted.
+        arguments = dict(zip(("self", "k", "dim", "largest", "sorted"), call.args, strict=False))
+        dim = arguments.get("dim", -1)
+        values = [leaves[0], call.args[0].gather(dim, leaves[1])]
+        return values if arguments.get("sorted", True) else [t.sort(dim).values for t in values]
+    return leaves
+
+
+def compare(call, found, expected):
+    """Raises AssertionError unless they match. Returns whether they are within PyTorch's default tolerances.
+
+    As in PyTorch's tests of its own decompositions, a result may also differ from the eager one by being no
+    further than that from the result in float64.
+    """
+    found, expected = specified(call, found), specified(call, map_tensors(torch.clone, expected))
+    assert len(found) == len(expected), f"{len(found)} results, not {len(expected)}"
+    is_close = True
+    for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        if not is_tensor(theirs):
+            assert type(ours) is type(theirs) and repr(ours) == repr(theirs), f"{ours}, not {theirs}"
+            continue
+        assert is_tensor(ours) and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (
+            f"{describe(ours)}, not {describe(theirs)}"
+        )
+        assert theirs.numel() == 0 or all(
+            size == 1 or a == b for size, a, b in zip(ours.shape, ours.stride(), theirs.stride(), strict=True)
+        ), f"result {position} has strides {ours.stride()}, not {theirs.stride()}"
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError as error:
+            if not theirs.is_floating_point() or not is_as_accurate(call, position, ours, theirs):
+                raise AssertionError(f"result {position}: {' '.join(str(error).split())}") from None
+            is_close = False
+    return is_close
+
+
+def is_as_accurate(call, position, ours, theirs):
+    def widen(item):
+        if isinstance(item, torch.dtype):
+            return torch.float64 if item.is_floating_point else item
+        return item.double() if is_tensor(item) and item.is_floating_point() else item
+
+    exact = specified(call, Call(call.op, *pytree.tree_map(widen, (call.args, call.kwargs))).eager())[
+        position
+    ].double()
+    slack = (theirs.double() - exact).nan_to_num(0, 0, 0).abs().max().item()
+    rtol, atol = torch.testing._comparison.default_tolerances(theirs.dtype)
+    return torch.allclose(ours.double(), exact, rtol, atol + slack, equal_nan=True)
+
+
+class Checker:
+    def __init__(self):
+        self.counts = collections.Counter()
+        self.matched = collections.Counter()
+        self.declined = collections.Counter()
+        self.failures = []
+        self.seen = set()
+        self.valid = []
+        self.invalid = []
+
+    def add(self, call):
+        if str(call) in self.seen:
+            return
+        self.seen.add(str(call))
+        try:
+            expected = call.eager()
+        except Exception as error:
+            expected = error
+        (self.invalid if isinstance(expected, Exception) else self.valid).append((call, expected))
+        if max(len(self.valid), len(self.invalid)) >= CALLS_IN_A_PROGRAM:
+            self.flush()
+
+    def flush(self):
+        self.check_valid(self.valid)
+        self.check_invalid(self.invalid)
+        self.valid, self.invalid = [], []
+
+    def decline(self, call, reason):
+        self.counts["declined"] += 1
+        self.declined[call.op.name(), re.sub(r"\[.*?\]", "", reason)] += 1
+
+    def check_valid(self, cases):
+        if not cases:
+            return
+        program, inputs = compile_calls(cases)
+        reasons = reasons_in(program.report())
+        results = program(*inputs)
+        failures = [failure for segment in program.report().segments for failure in segment.failures]
+        if failures and (refusal := re.search(r" at call:(\d+): (.*)", failures[0])):
+            self.decline(cases.pop(int(refusal[1]))[0], refusal[2])
+            self.check_valid(cases)
+            return
+        if failures and len(cases) > 1:
+            self.check_valid(cases[: len(cases) // 2])
+            self.check_valid(cases[len(cases) // 2 :])
+            return
+        for position, (call, expected) in enumerate(cases):
+            if position in reasons:
+                self.decline(call, reasons[position])
+                continue
+            try:
+                assert not failures, failures[0]
+                is_close = compare(call, results[position], expected)
+                self.counts["matched" if is_close else "matched in float64"] += 1
+                self.matched[call.op.name()] += 1
+            except AssertionError as error:
+                self.failures.append(f"{call}: {error}")
+
+    def check_invalid(self, cases):
+        reasons = reasons_in(compile_calls(cases)[0].report()) if cases else {}
+        for position, (call, error) in enumerate(cases):
+            if position not in reasons:
+                program, inputs = compile_calls([(call, error)])
+                with contextlib.suppress(type(error)):
+                    program(*inputs)
+                    self.failures.append(f"{call}: did not raise {str(error)[:100]!r}")
+                    continue
+            self.counts["raised"] += 1
+
+
+def check(pattern="", samples=8, dtypes=None, share=1.0, seed=0):
+    """Checks a share of the OpInfos whose names match."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    checker = Checker()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for info in op_db:
+            rng = random.Random(f"{seed} {info.full_name}")
+            if re.search(pattern, info.full_name) and rng.random() < share:
+                torch.manual_seed(seed)
+                for call in calls_of(info, samples, len(OTHER_DTYPES) if dtypes is None else dtypes, rng):
+                    checker.add(call)
+        checker.flush()
+    return checker
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="a regular expression for the names of OpInfos"
+    )
+    parser.add_argument(
+        "--samples", type=int, default=8, help="of each OpInfo in float32; a quarter in other types"
+    )
+    parser.add_argument(
+        "--dtypes", type=int, help="how many other types each OpInfo is tried in (default: all)"
+    )
+    parser.add_argument("--share", type=float, default=1.0, help="of the OpInfos")
+    parser.add_argument("--seed", type=int, default=0)
+    checker = check(**vars(parser.parse_args()))
+    for (name, reason), count in sorted(checker.declined.items()):
+        print(f"declined {count} of {name}: {reason}")
+    for failure in sorted(checker.failures):
+        print(f"FAILED {failure}")
+    print(f"{dict(checker.counts)}, {len(checker.failures)} failed; {len(checker.matched)} operators matched")
+    return bool(checker.failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
