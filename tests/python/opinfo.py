@@ -64,13 +64,15 @@ class Call:
     op: torch._ops.OpOverload
     args: tuple
     kwargs: dict
+    # What its OpInfo allows in place of the default, by type, as (rtol, atol).
+    tolerances: dict = dataclasses.field(default_factory=dict)
 
     def __str__(self):
         leaves = pytree.tree_map(describe, (self.args, self.kwargs))
         return f"{self.op.name()}{leaves}".replace("'", "")
 
     def map(self, function):
-        return Call(self.op, *map_tensors(function, (self.args, self.kwargs)))
+        return Call(self.op, *map_tensors(function, (self.args, self.kwargs)), self.tolerances)
 
     def eager(self):
         call = self.map(snapshot) if self.op._schema.is_mutable else self
@@ -85,7 +87,7 @@ def is_checkable(call):
         and torch.Tag.inplace_view not in call.op.tags
         and operators.written_arguments(call.op, arguments) in ([], ["self"])
         and all(
-            type(t) is torch.Tensor
+            type(t) in (torch.Tensor, torch.nn.Parameter)
             and t.layout == torch.strided
             and not t.is_nested
             and t.is_cpu
@@ -136,6 +138,17 @@ def relaid(tensor, rng):
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
 
 
+def tolerances_of(info):
+    """Those of the OpInfo's `toleranceOverride`s that apply to the CPU."""
+    found = {}
+    for item in info.decorators:
+        if getattr(item, "device_type", None) in (None, "cpu"):
+            for decorator in getattr(item, "decorators", [item]):
+                if type(decorator).__name__ == "toleranceOverride":
+                    found |= {dtype: (limit.rtol, limit.atol) for dtype, limit in decorator.d.items()}
+    return found
+
+
 def calls_of(info, samples, dtypes, rng):
     """From up to `samples` samples in float32, and a quarter as many in each of `dtypes` other types."""
 
@@ -159,6 +172,9 @@ def calls_of(info, samples, dtypes, rng):
     if info.error_inputs_func:
         for error in some(lambda: info.error_inputs("cpu"), samples):
             calls += record(info, error.sample_input, with_gradients=False)
+    tolerances = tolerances_of(info)
+    for call in calls:
+        call.tolerances = tolerances
     return calls + [call.map(lambda t: relaid(t, rng)) for call in calls if rng.random() < 0.2]
 
 
@@ -232,14 +248,17 @@ def specified(call, result):
         dim = arguments.get("dim", -1)
         values = [leaves[0], call.args[0].gather(dim, leaves[1])]
         return values if arguments.get("sorted", True) else [t.sort(dim).values for t in values]
+    if name in ("sort", "argsort") and call.args[0].dim() > 0 and not call.kwargs.get("stable"):
+        dim = call.args[1] if len(call.args) > 1 else call.kwargs.get("dim", -1)
+        return [*leaves[:-1], call.args[0].gather(dim, leaves[-1]), leaves[-1].sort(dim).values]
     return leaves
 
 
 def compare(call, found, expected):
     """Raises AssertionError unless they match. Returns whether they are within PyTorch's default tolerances.
 
-    As in PyTorch's tests of its own decompositions, a result may also differ from the eager one by being no
-    further than that from the result in float64.
+    A result that is not may be within the tolerances of its OpInfo or, as in PyTorch's tests of its own
+    decompositions, no further than the eager one from the result in float64.
     """
     found, expected = specified(call, found), specified(call, map_tensors(torch.clone, expected))
     assert len(found) == len(expected), f"{len(found)} results, not {len(expected)}"
@@ -257,7 +276,11 @@ def compare(call, found, expected):
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError as error:
-            if not theirs.is_floating_point() or not is_as_accurate(call, position, ours, theirs):
+            limits = call.tolerances.get(theirs.dtype)
+            is_allowed = limits and torch.allclose(ours, theirs, *limits, equal_nan=True)
+            if not is_allowed and not (
+                theirs.is_floating_point() and is_as_accurate(call, position, ours, theirs)
+            ):
                 raise AssertionError(f"result {position}: {' '.join(str(error).split())}") from None
             is_close = False
     return is_close
@@ -330,7 +353,7 @@ class Checker:
             try:
                 assert not failures, failures[0]
                 is_close = compare(call, results[position], expected)
-                self.counts["matched" if is_close else "matched in float64"] += 1
+                self.counts["matched" if is_close else "matched by a wider rule"] += 1
                 self.matched[call.op.name()] += 1
             except AssertionError as error:
                 self.failures.append(f"{call}: {error}")
@@ -380,6 +403,8 @@ def main():
     checker = check(**vars(parser.parse_args()))
     for (name, reason), count in sorted(checker.declined.items()):
         print(f"declined {count} of {name}: {reason}")
+    names = [name for name in operators.tables()["operators"] if name not in checker.matched]
+    print("not reached:", *names)
     for failure in sorted(checker.failures):
         print(f"FAILED {failure}")
     print(f"{dict(checker.counts)}, {len(checker.failures)} failed; {len(checker.matched)} operators matched")

@@ -90,10 +90,12 @@ std::string why_unsupported(const Region& region, const Op& call) {
   const Row* row = find_row(call.attributes.name);
   if (!row) return "there is no converter for it";
   int budget = kSearchBudget;
-  if (!(row->traits & (kPointwise | kRunTimeNumbers)) &&
-      std::ranges::any_of(call.operands,
-                          [&](Value operand) { return depends_on_data(region, operand, budget); })) {
-    return "it needs a number that depends on the elements of a tensor";
+  const bool takes_any_number = (row->traits & (kPointwise | kRunTimeNumbers)) != 0;
+  for (const Value operand : call.operands) {
+    // Lists of numbers are shapes and axes.
+    if ((!takes_any_number || makes_sequence(region.producer(operand))) &&
+        depends_on_data(region, operand, budget))
+      return "it needs a number that depends on the elements of a tensor";
   }
   try {
     Trial(region, *row).run(call);

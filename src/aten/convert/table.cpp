@@ -148,6 +148,7 @@ void prepare(Call& call, const Entry& entry, const Arrays& tensors) {
     if (!is_supported(x.element()) ||
         (is_complex(x.element()) && !has(entry, kComplex) && !has(entry, kFree)))
       decline(x.element(), " is not supported");
+    require(x.rank() <= 64, "a tensor has more than 64 dimensions");
   }
   Items promoted;
   for (size_t i = 0; i < call.names.size(); ++i) {

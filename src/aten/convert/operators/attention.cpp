@@ -98,7 +98,9 @@ Item scaled_dot_product(const Call& c) {
 
 Item flash(const Call& c) {
   const Attention attention(c, true);
-  require(attention.query.rank() == 4, "expected four dimensions");
+  for (const Array x : {attention.query, widen(c.tensor("key")), widen(c.tensor("value"))})
+    require(x.rank() == 4 && (x.size(3) == 1 || x.strides()[3] == 1),
+            "expected four dimensions, the last of them dense");
   const Array peak = reduce(Opcode::Maximum, attention.scores, {3}, true);
   const Array total =
       where(eq(peak, -kInfinity), 0, peak + log(sum(exp(attention.scores - peak), {3}, true)));

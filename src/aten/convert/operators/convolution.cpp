@@ -126,7 +126,7 @@ Array forward(const Call& c, Array x, bool is_transposed) {
     require(bias.dims() == Dims{result.size(1)}, "expected one bias for each channel");
     result = result + broadcast(bias, result.dims(), {1});
   }
-  return in_format_of(result, x, weight);
+  return is_transposed && x.rank() == 5 ? result : in_format_of(result, x, weight);
 }
 
 Item general(const Call& c) { return forward(c, c.self(), c["transposed"].flag()); }

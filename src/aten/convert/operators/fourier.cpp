@@ -1,5 +1,4 @@
 // Discrete Fourier transforms.
-#include <algorithm>
 #include <cmath>
 
 #include "aten/convert/functions.h"
@@ -26,15 +25,11 @@ Dims transformed_axes(const Call& c) {
   return axes;
 }
 
-/// Scales the transform of a signal of `count` points, and puts the transformed axes innermost.
+/// Scales the transform of a signal of `count` points.
 Array finish(const Call& c, Array x, int64_t count, bool is_inverse) {
   // 0, 1 and 2 divide by 1, the root of the count, and the count.
   const double exponent = (is_inverse ? 1 : 0) - 0.5 * c["normalization"].real();
-  if (exponent != 0) x = x * std::pow(static_cast<double>(count), exponent);
-  const Dims axes = transformed_axes(c);
-  Dims batch = order_of(c.self());
-  std::erase_if(batch, [&](int64_t axis) { return contains(axes, axis); });
-  return in_order(x, join(batch, axes));
+  return exponent == 0 ? x : x * std::pow(static_cast<double>(count), exponent);
 }
 
 Item from_real(const Call& c) {

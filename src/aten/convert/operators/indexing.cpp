@@ -281,6 +281,19 @@ constexpr Row kRows[] = {
      embedding_backward},
     {"_embedding_bag", kBag, kFloat, embedding_bag<true>},
     {"_embedding_bag_forward_only", kBag, kFloat, embedding_bag<false>},
+    {"embedding_bag",
+     "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False per_sample_weights? "
+     "include_last_offset=False",
+     kFloat, embedding_bag<false>},
+    {"embedding_bag.padding_idx",
+     "weight indices offsets scale_grad_by_freq mode sparse per_sample_weights include_last_offset "
+     "padding_idx",
+     kFloat,
+     [](const Call& c) {
+       require(c["padding_idx"].integer_or(0) >= 0 && c["padding_idx"].integer_or(0) < c.self().size(0),
+               "padding_idx is negative or out of range");
+       return embedding_bag<false>(c);
+     }},
     {"one_hot", "self num_classes=-1", 0, one_hot},
 };
 

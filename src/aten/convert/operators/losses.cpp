@@ -66,8 +66,12 @@ Item binary_cross_entropy_with_logits(const Call& c) {
 
 Item kl_divergence(const Call& c) {
   const Array target = c.tensor("target");
-  if (c["log_target"].flag()) return reduced(c, exp(target) * (target - c.self()));
-  return reduced(c, where(eq(target, 0), 0, target * log(target)) - target * c.self());
+  const Array losses = c["log_target"].flag()
+                           ? exp(target) * (target - c.self())
+                           : where(eq(target, 0), 0, target * log(target)) - target * c.self();
+  return reduction_of(c) == Reduction::None
+             ? in_order(losses, elementwise_order(losses.dims(), {target, c.self()}))
+             : reduced(c, losses);
 }
 
 int64_t class_axis(Array x) { return x.rank() == 1 ? 0 : 1; }

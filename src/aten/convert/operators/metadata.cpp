@@ -81,7 +81,7 @@ Item is_none(const Call& c) {
 constexpr unsigned kAssertion = kFree | kRunTimeNumbers;
 
 constexpr Row kRows[] = {
-    {"size sym_size prim::shape", "...", kFree, [](const Call& c) -> Item { return c.self().dims(); }},
+    {"size sym_size", "self", kFree, [](const Call& c) -> Item { return c.self().dims(); }},
     {"size.int sym_size.int", "self dim", kFree,
      [](const Call& c) -> Item { return c.self().size(c["dim"].integer()); }},
     {"dim", "self", kFree, [](const Call& c) -> Item { return c.self().rank(); }},

@@ -26,16 +26,32 @@ Array joined(const Arrays& tensors, int64_t dim) {
 }
 
 Item stack_tensors(const Call& c) {
-  Arrays parts = c[0].tensors();
+  const Arrays parts = c[0].tensors();
   const Dims dims = parts.at(0).dims();
   const int64_t axis = wrap_axis(c["dim"].integer(), std::ssize(dims) + 1);
+  for (const Array part : parts) require(part.dims() == dims, "the tensors differ in shape");
+  const Array result = stack(promoted(parts), axis);
+  if (axis == std::ssize(dims)) return result;
+  // PyTorch views the result of `cat`.
+  return result.with_strides(view_strides(joined(parts, axis), result.dims()).value_or(result.strides()));
+}
+
+/// `hstack` and `vstack`.
+template <int least_rank>
+Item join_at_least(const Call& c) {
+  Arrays parts = c[0].tensors();
   for (Array& part : parts) {
-    require(part.dims() == dims, "the tensors differ in shape");
-    Dims strides = part.strides();
-    strides.insert(strides.begin() + axis, axis == part.rank() ? 1 : part.size(axis) * strides[axis]);
-    part = unsqueeze(part, axis).with_strides(strides);
+    if (part.rank() < least_rank) part = reshape(part, join(Dims(least_rank - part.rank(), 1), part.dims()));
   }
-  return joined(parts, axis);
+  return joined(parts, least_rank == 1 && parts.at(0).rank() > 1 ? 1 : 0);
+}
+
+Item channel_shuffle(const Call& c) {
+  const Array x = c.self();
+  const int64_t groups = c["groups"].integer();
+  require(x.rank() > 2 && x.count() > 0 && groups > 0, "expected images that are not empty, and groups");
+  const Dims dims{x.size(0), groups, x.size(1) / groups, x.count() / x.size(0) / x.size(1)};
+  return reshape(move_axis(reshape(x, dims), 1, 2), x.dims());
 }
 
 /// `count` copies of the whole axis, or of each of its elements.
@@ -121,7 +137,7 @@ Array pad_with_copies(Array x, const Dims& widths, Padding mode) {
     require(size + low + high > 0, "the padding leaves nothing");
     x = slice(padded, axis, std::max<int64_t>(-low, 0), size + low + high);
   }
-  return mode != Padding::Circular && count > 1 && x.rank() == count + 2 ? in_suggested_format(x, source) : x;
+  return mode != Padding::Circular && count > 1 ? in_suggested_format(x, source) : x;
 }
 
 template <Padding mode, int count>
@@ -246,6 +262,9 @@ constexpr Row kRows[] = {
     {"cat concat concatenate", "tensors dim=0", kComplex,
      [](const Call& c) -> Item { return joined(c[0].tensors(), c[1].integer()); }},
     {"stack", "tensors dim=0", kComplex, stack_tensors},
+    {"hstack", "tensors", kComplex, join_at_least<1>},
+    {"vstack", "tensors", kComplex, join_at_least<2>},
+    {"channel_shuffle", "self groups", kImage, channel_shuffle},
     {"repeat", "self repeats", kComplex,
      [](const Call& c) -> Item { return tiled(c.self(), c[1].integers()); }},
     {"tile", "self dims", kComplex, tile},

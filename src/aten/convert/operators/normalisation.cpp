@@ -195,6 +195,13 @@ Item batch_norm_backward(const Call& c) {
   return gradients(c, in_suggested_format(of_input, x), grad, values, axes, {x.size(1)});
 }
 
+Item weight_norm(const Call& c) {
+  const Array direction = c.self();
+  const Dims axes =
+      c["dim"].is(-1) ? sequence(0, direction.rank()) : other_axes(direction.rank(), {c.axis()});
+  return direction * expand(c.tensor("g") / norm(direction, 2, axes, true), direction.dims());
+}
+
 Item instance_norm(const Call& c) {
   if (!c["use_input_stats"].flag()) {
     const Array result = batch_norm(c, false)[0].tensor();
@@ -231,6 +238,7 @@ constexpr Row kRows[] = {
     {"native_batch_norm_backward",
      "grad_out input weight running_mean running_var save_mean save_invstd train eps output_mask", 0,
      batch_norm_backward},
+    {"_weight_norm", "v g dim=0", kFloat, weight_norm},
     {"instance_norm", "input weight bias running_mean running_var use_input_stats momentum eps cudnn_enabled",
      0, instance_norm},
 };

@@ -46,8 +46,11 @@ Item subtract(const Call& c) {
   const auto operand = [&](const Item& item) {
     return widen(item.array(c.scope, item.is_number() ? compute_type(promoted.type()) : promoted.type()));
   };
-  return cast(operand(c[is_reversed ? 1 : 0]) - times_alpha(promoted, operand(c[is_reversed ? 0 : 1])),
-              promoted.type());
+  const Array a = operand(c[is_reversed ? 1 : 0]);
+  const Array b = operand(c[is_reversed ? 0 : 1]);
+  const Array result = cast(a - times_alpha(promoted, b), promoted.type());
+  const Array first = c[is_reversed ? 1 : 0].array(c.scope);
+  return in_order(result, elementwise_order(result.dims(), {first, c[is_reversed ? 0 : 1].array(c.scope)}));
 }
 
 Item divide(const Call& c) {
@@ -67,7 +70,8 @@ Item raise_to_number(const Call& c) {
   const ElementType type = result_type({c[0], c[1]});
   require(type != Bool, "it is not defined for bools");
   const Array base = widen(c[0].array(c.scope, type));
-  if (is_float(type)) return cast(power(base, c[1].real()), type);
+  if (is_float(type) && c[1].has_value()) return cast(power(base, c[1].real()), type);
+  if (is_float(type)) return cast(apply(Opcode::Power, base, c[1].array(c.scope, base.element())), type);
   require(c[1].integer() >= 0, "an integer cannot be raised to a negative power");
   return apply(Opcode::Power, base, c[1].scalar(c.scope, type));
 }
@@ -151,6 +155,11 @@ Array hypot(Array a, Array b) {
   return where(eq(abs(a), kInfinity) | eq(abs(b), kInfinity), kInfinity, length);
 }
 
+Array complex(Array real, Array imaginary) {
+  require(real.element() == F32 || real.element() == F64, "it is only defined for float32 and float64");
+  return apply(Opcode::Complex, real, imaginary);
+}
+
 Item log_add_exp(const Call& c) {
   const Array a = c.self();
   const Array b = c[1].tensor();
@@ -232,9 +241,9 @@ constexpr std::string_view kTwo = "$self $other";
 
 constexpr Row kRows[] = {
     {"add.Tensor add.Scalar", "$self $other alpha=1", kArithmetic, add},
-    {"sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", "self other alpha=1", kPointwise | kComplex,
-     subtract<false>},
-    {"rsub.Tensor rsub.Scalar", "self other alpha=1", kPointwise, subtract<true>},
+    {"sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", "self other alpha=1",
+     kRunTimeNumbers | kComplex, subtract<false>},
+    {"rsub.Tensor rsub.Scalar", "self other alpha=1", kRunTimeNumbers, subtract<true>},
     {"mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", kTwo, kArithmetic, binary<Opcode::Multiply>},
     {"div.Tensor div.Scalar divide.Tensor divide.Scalar true_divide.Tensor true_divide.Scalar", kTwo, kMath,
      divide},
@@ -260,6 +269,13 @@ constexpr Row kRows[] = {
     {"sign sgn", "self", kPointwise, unary<sign>},
     {"signbit", "self", kPointwise, unary<sign_bit>},
     {"copysign.Tensor copysign.Scalar", kTwo, kMath, binary_of_rounded<copy_sign>},
+    {"complex", "real imag", kPointwise,
+     [](const Call& c) -> Item { return complex(c.self(), c[1].tensor()); }},
+    {"polar", "abs angle", kPointwise,
+     [](const Call& c) -> Item {
+       return complex(c.self() * apply(Opcode::Cos, c[1].tensor()),
+                      c.self() * apply(Opcode::Sin, c[1].tensor()));
+     }},
     {"reciprocal", "$self", kMath, [](const Call& c) -> Item { return 1 / c.self(); }},
 
     {"ceil", "self", kPointwise | kNumeric, rounding<Opcode::Ceil>},
@@ -368,11 +384,16 @@ constexpr Row kRows[] = {
 Array divide_exactly(Array a, Array b) {
   const ir::Region& region = b.scope().builder().region();
   const ir::Op* source = region.producer(b.value());
-  if (source && source->opcode == Opcode::Broadcast) source = region.producer(source->operands[0]);
+  while (source && (source->opcode == Opcode::Broadcast || source->opcode == Opcode::Reshape ||
+                    source->opcode == Opcode::Convert)) {
+    source = region.producer(source->operands[0]);
+  }
   if (!source || source->opcode != Opcode::Constant) return a / b;
   const Tensor& constant = source->attributes.tensor("value");
   const ElementType element = constant.type().element;
-  if (constant.is_splat() && (constant.bits(0) & float_format(element).mantissa_mask()) == 0) return a / b;
+  const bool is_power_of_two = is_float(element) && constant.is_splat() &&
+                               (constant.bits(0) & float_format(element).mantissa_mask()) == 0;
+  if (is_power_of_two) return a / b;
   return a / b.scope().append({Opcode::Barrier}, {b}, {b.type()})[0];
 }
 

@@ -81,7 +81,7 @@ Item adaptive_average(const Call& c) {
       x = resample(x, axis, adaptive_taps(x.size(axis), size));
     }
   }
-  return first == 2 ? in_suggested_format(x, c.self()) : x;
+  return rank == 2 ? in_suggested_format(x, c.self()) : x;
 }
 
 template <int rank>
@@ -91,7 +91,7 @@ Item adaptive_average_backward(const Call& c) {
   require(grad.count() > 0 && x.count() > 0, "the tensors are empty");
   for (int64_t axis = x.rank() - rank; axis < x.rank(); ++axis)
     grad = resample_backward(grad, axis, x.size(axis), adaptive_taps(x.size(axis), grad.size(axis)));
-  return x.rank() == rank + 2 ? in_suggested_format(grad, x) : grad;
+  return rank == 2 ? in_suggested_format(grad, x) : grad;
 }
 
 template <int rank>
@@ -326,6 +326,8 @@ constexpr Row kRows[] = {
      upsample_backward<Mode::Linear, 1>},
     {"upsample_bilinear2d_backward", "grad_output output_size input_size align_corners scales_h? scales_w?",
      kTraits, upsample_backward<Mode::Linear, 2>},
+    {"upsample_bicubic2d_backward", "grad_output output_size input_size align_corners scales_h? scales_w?",
+     kTraits, upsample_backward<Mode::Cubic, 2>},
     {"grid_sampler grid_sampler_2d", "input grid interpolation_mode padding_mode align_corners", kFloat,
      [](const Call& c) -> Item { return GridSampler(c).sample(c["interpolation_mode"].integer()); }},
 };

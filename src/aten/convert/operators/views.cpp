@@ -280,6 +280,33 @@ Item unfold(const Call& c) {
   return move_axis(take(x, axis, index), axis + 1, x.rank()).with_strides(strides);
 }
 
+Item unfold_backward(const Call& c) {
+  const Dims dims = c["input_sizes"].integers();
+  const int64_t axis = wrap_axis(c["dim"].integer(), std::ssize(dims));
+  const Array grad = move_axis(c.self(), std::ssize(dims), axis + 1);
+  const Dims windows{grad.size(axis), c["size"].integer()};
+  const Array index = c.scope.iota(I64, windows, 0) * c["step"].integer() + c.scope.iota(I64, windows, 1);
+  return put(c.scope.full(grad.element(), dims, 0), axis, index, grad, Opcode::Add);
+}
+
+Item meshgrid(const Call& c) {
+  const std::string& indexing = c["indexing"].text();
+  require(indexing == "ij" || indexing == "xy", "the indexing is unknown");
+  Arrays grids = c[0].tensors();
+  Dims axes = sequence(0, std::ssize(grids));
+  if (indexing == "xy" && axes.size() > 1) std::swap(axes[0], axes[1]);
+  Dims dims;
+  for (const int64_t axis : axes) dims.push_back(grids[axis].count());
+  for (size_t i = 0; i < grids.size(); ++i) {
+    require(grids[i].rank() <= 1 && grids[i].element() == c.type(), "expected vectors of one type");
+    Dims shape(dims.size(), 1);
+    shape[axes[i]] = grids[i].count();
+    grids[i] = expanded(reshaped(grids[i], shape), dims);
+  }
+  require(!grids.empty(), "expected at least one tensor");
+  return grids;
+}
+
 Item as_strided(const Call& c) {
   const Array x = c.self();
   require(x.is_whole(), "the tensor may be a part of a larger storage");
@@ -340,7 +367,9 @@ Item view_as_complex(const Call& c) {
 constexpr unsigned kAny = kView | kComplex;
 
 constexpr Row kRows[] = {
-    {"alias detach lift_fresh positive", "self", kAny, [](const Call& c) -> Item { return c.self(); }},
+    {"alias detach lift_fresh", "self", kAny, [](const Call& c) -> Item { return c.self(); }},
+    {"positive", "self", kAny | kNumeric, [](const Call& c) -> Item { return c.self(); }},
+    {"meshgrid.indexing", "tensors indexing", kAny, meshgrid},
     {"contiguous", "self memory_format=0", kAny, contiguous},
     {"view _unsafe_view", "self size", kAny,
      [](const Call& c) -> Item { return viewed(c.self(), c[1].integers()); }},
@@ -412,6 +441,7 @@ constexpr Row kRows[] = {
     {"diagonal_scatter", "self src offset=0 dim1=0 dim2=1", 0, scatter_view<with_diagonal>},
     {"slice_backward", "grad_output input_sizes dim start end step", 0, view_backward<with_slice>},
     {"select_backward", "grad_output input_sizes dim index", 0, view_backward<with_selection>},
+    {"unfold_backward", "grad_in input_sizes dim size step", kFloat, unfold_backward},
     {"diagonal_backward", "grad_output input_sizes offset dim1 dim2", 0, view_backward<with_diagonal>},
 };
 
