@@ -129,6 +129,20 @@ TEST(Convert, GivesAnInPlaceOperatorTheShapeAndTypeOfItsTarget) {
             "aten::div_.Tensor: f32[2] cannot be written to i64[2]");
 }
 
+TEST(Convert, ReadsStorageOnlyWhereItHasAllOfIt) {
+  const auto region = [](int64_t start) {
+    return Sketch::region({kTensor}, [&](Sketch& s, const Values& p) {
+      const Value part =
+          call(s, "aten::slice.Tensor", {call(s, "aten::clone", p), s.integer(0), s.integer(start)});
+      return Values{call(s, "aten::as_strided",
+                         {call(s, "aten::neg_", {part}), integers(s, {2}), integers(s, {2}), s.integer(0)})};
+    });
+  };
+  const Data arguments{vector({1, 2, 3, 4})};
+  EXPECT_EQ(run(converted(region(0), arguments), arguments), "[-1, -3]");
+  EXPECT_EQ(declined(region(1), arguments), "aten::as_strided: the tensor may be a part of a larger storage");
+}
+
 TEST(Convert, BranchesOnDataWithWeightsAndARaiseInside) {
   const Region region = Sketch::region({kTensor, kTensor}, [](Sketch& s, const Values& p) {
     const auto inner = [](Sketch& t, const Values& q) {

@@ -1,8 +1,8 @@
 """Checks the ATen converters against eager PyTorch, on PyTorch's own OpInfo samples.
 
 Each sample runs eagerly while its ATen calls are recorded: the composite operators, what they decompose
-into, and the backward pass. Calls that have a converter are compiled, many to a program, and compared on their
-values, types, shapes and strides. Calls on which PyTorch raises must raise too.
+into, and the backward pass. Calls that have a converter are compiled, many to a program, and compared on
+their values, types, shapes and strides. Calls on which PyTorch raises must raise too.
 
     ./dev run python tests/python/opinfo.py [--samples N] [--dtypes N] [--share FRACTION] [--seed N] [PATTERN]
 """
@@ -184,9 +184,13 @@ def compile_calls(cases):
     inputs = []
 
     def placeholder(tensor):
-        inputs.append(tensor)
+        """Arguments reach a segment dense, so a broadcast one is expanded inside it."""
+        inputs.append(tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())])
         node = graph.placeholder(f"x{len(inputs)}")
-        node.meta["val"] = tensor
+        node.meta["val"] = inputs[-1]
+        if inputs[-1].shape != tensor.shape:
+            node = graph.call_function(aten.expand.default, (node, list(tensor.shape)))
+            node.meta["val"] = tensor
         return node
 
     def emit(position, target, *args, **kwargs):

@@ -36,7 +36,7 @@ class Evaluator {
 
   /// How many more ops may be evaluated a second time, by unrolling or after a failed attempt. It keeps the
   /// time linear in the size of the program.
-  int64_t repeats_left_ = 50'000;
+  int64_t repeats_left_ = 10'000;
   std::set<const Region*> visited_;
 };
 

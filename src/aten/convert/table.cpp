@@ -190,9 +190,13 @@ Item run(Scope& scope, const Entry& entry, const std::vector<std::string>& names
       x = cast(x, call.type()).with_strides(x.strides());
     if (has(entry, kPointwise)) x = in_order(x, elementwise_order(x.dims(), tensors));
     if (has(entry, kImage)) x = in_suggested_format(x, tensors.at(0));
-    const bool shares = has(entry, kView) && !tensors.empty();
-    return x.with_strides(
-        x.strides(), (!shares || (tensors[0].is_whole() && tensors[0].count() == x.count())) && is_dense(x));
+    const auto covers = [&](Array source) { return source.is_whole() && source.count() == x.count(); };
+    bool is_whole = is_dense(x);
+    if (has(entry, kView)) is_whole = is_whole && std::ranges::all_of(tensors, covers);
+    // What writes `src` over `self` keeps the storage of `self`, or copies all of it, offset and gaps
+    // included.
+    if (call["src"].is_tensor() && call["self"].is_tensor()) is_whole = is_whole && covers(call.self());
+    return x.with_strides(x.strides(), is_whole);
   });
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "aten/convert/functions.h"
+#include "aten/convert/operators/images.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -96,7 +97,7 @@ Array to_weight(Array image, Array features, const Geometry& g, const Dims& dims
 }
 
 Array in_format_of(Array result, Array input, Array weight) {
-  return in_suggested_format(result, suggests_channels_last(input) ? input : weight);
+  return in_format_of_batch(result, suggests_channels_last(input) ? input : weight);
 }
 
 Array forward(const Call& c, Array x, bool is_transposed) {

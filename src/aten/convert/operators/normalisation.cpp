@@ -224,7 +224,11 @@ constexpr Row kRows[] = {
     {"group_norm", "input num_groups weight? bias? eps=1e-5 cudnn_enabled=True", 0,
      [](const Call& c) -> Item { return group_norm(c, c["num_groups"].integer()).list()[0]; }},
     {"native_group_norm", "input weight bias N C HxW group eps", 0,
-     [](const Call& c) { return group_norm(c, c["group"].integer()); }},
+     [](const Call& c) {
+       require(is_dense_in(c.self(), order_of(in_suggested_format(c.self(), c.self()))),
+               "the input is not contiguous");
+       return group_norm(c, c["group"].integer());
+     }},
     {"native_group_norm_backward", "grad_out input mean rstd weight N C HxW group output_mask", 0,
      group_norm_backward},
     {"batch_norm", "input weight bias running_mean running_var training momentum eps cudnn_enabled", 0,

@@ -60,6 +60,12 @@ Item add(const Call& c) {
   return items;
 }
 
+Item add_all(const Call& c) {
+  Item total = 0;
+  for (const Item& term : c[0].list()) total = arithmetic<kAdd>({c.scope, {}, {total, term}});
+  return total;
+}
+
 Array nonzero(Array divisor) {
   divisor.scope().check(ne(divisor, 0), "ZeroDivisionError");
   return divisor;
@@ -181,6 +187,12 @@ Item convert_to(const Call& c) {
       [](Array a, Array) { return a; });
 }
 
+/// A tensor that TorchScript passes in the place of a number.
+Item implicit(const Call& c) {
+  require(c.self().rank() == 0, "the tensor has dimensions");
+  return c[0].unboxed();
+}
+
 template <auto function>
 Item rounded(const Call& c) {
   return c[0].element() == F64 ? integer_of(function(c[0].real())) : c[0];
@@ -209,6 +221,7 @@ constexpr unsigned kScalar = kFree | kRunTimeNumbers;
 
 constexpr Row kRows[] = {
     {"_operator.add add.t " FERRULE_OVERLOADS("add"), "...", kScalar, add},
+    {"torch.sym_sum sum.int", "...", kScalar, add_all},
     {"_operator.sub " FERRULE_OVERLOADS("sub"), "...", kScalar, arithmetic<kSubtract>},
     {"_operator.mul " FERRULE_OVERLOADS("mul"), "...", kScalar, arithmetic<kMultiply>},
     {"_operator.truediv div div.int div.float", "...", kScalar, true_divide},
@@ -253,11 +266,10 @@ constexpr Row kRows[] = {
     {"Int.Tensor", "...", 0, convert_to<I64>},
     {"Float.Tensor", "...", 0, convert_to<F64>},
     {"item _local_scalar_dense", "self", 0, [](const Call& c) { return c[0].unboxed(); }},
-    {"ScalarImplicit", "a", 0,
-     [](const Call& c) {
-       require(c.self().rank() == 0, "the tensor has dimensions");
-       return c[0].unboxed();
-     }},
+    {"ScalarImplicit", "a", 0, implicit},
+    {"FloatImplicit", "a", 0,
+     [](const Call& c) { return convert_to<F64>({c.scope, {}, Items(1, implicit(c))}); }},
+    {"IntImplicit", "a", kIntegral | kNumeric, implicit},
     {"prim::NumToTensor.Scalar prim::NumToTensor.bool", "a", kRunTimeNumbers,
      [](const Call& c) { return c[0].boxed(c.scope); }},
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "aten/convert/functions.h"
+#include "aten/convert/operators/images.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -57,21 +58,23 @@ Array max_positions(Array x, const Pool& pool) {
   return cast(reduce_windows({x, positions}, inits, std::move(combiner), pool.windows)[1], I64);
 }
 
-/// Only images in a batch, of two or three dimensions, have a format with channels last.
+/// An image without a batch has no format with channels last.
 Array in_format_of(Array result, Array x, int rank) {
-  return x.rank() == rank + 2 ? in_suggested_format(result, x) : result;
+  return x.rank() == rank + 2 ? in_format_of_batch(result, x) : result;
 }
 
 template <int rank>
 Item max_pool(const Call& c) {
-  return in_format_of(max_values(c.self(), Pool(c, c.self(), rank)), c.self(), rank);
+  const Array result = max_values(c.self(), Pool(c, c.self(), rank));
+  return rank == 1 ? result : in_format_of(result, c.self(), rank);
 }
 
 /// The values do not come from the op that finds the positions, which is dead where nobody uses them.
 template <int rank>
 Item max_pool_with_indices(const Call& c) {
-  return Items{max_pool<rank>(c),
-               in_format_of(max_positions(c.self(), Pool(c, c.self(), rank)), c.self(), rank)};
+  const Array x = c.self();
+  const Pool pool(c, x, rank);
+  return Items{in_format_of(max_values(x, pool), x, rank), in_format_of(max_positions(x, pool), x, rank)};
 }
 
 template <int rank>
@@ -131,7 +134,8 @@ Item average_pool_backward(const Call& c) {
   }
   const Array spread = pad(c.self() / divisors(c, pool), 0, low, high, interior);
   const Windows windows{pool.windows.sizes, Dims(rank, 1), Dims(rank, 1), Dims(rank), Dims(rank)};
-  return in_format_of(reshape(reduce_windows(Opcode::Add, spread, windows), x.dims()), x, rank);
+  const Array grad = reshape(reduce_windows(Opcode::Add, spread, windows), x.dims());
+  return rank == 3 ? grad : in_format_of(grad, x, rank);
 }
 
 constexpr std::string_view kMax = "self kernel_size stride=[] padding=0 dilation=1 ceil_mode=False";

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "aten/convert/functions.h"
+#include "aten/convert/operators/images.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -81,7 +82,7 @@ Item adaptive_average(const Call& c) {
       x = resample(x, axis, adaptive_taps(x.size(axis), size));
     }
   }
-  return rank == 2 ? in_suggested_format(x, c.self()) : x;
+  return rank < 3 && first == 2 ? in_format_of_batch(x, c.self()) : x;
 }
 
 template <int rank>
@@ -114,8 +115,8 @@ Item adaptive_max(const Call& c) {
     positions = where(is_nan(x), reduce(Opcode::Maximum, where(is_nan(candidates), places, -1), {axis + 1}),
                       first_hit);
   }
-  if (first == 1) return Items{x, positions};
-  return Items{in_suggested_format(x, c.self()), in_suggested_format(positions, c.self())};
+  if (first == 1 || rank == 3) return Items{x, positions};
+  return Items{in_format_of_batch(x, c.self()), in_format_of_batch(positions, c.self())};
 }
 
 enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic };
@@ -327,7 +328,7 @@ constexpr Row kRows[] = {
     {"upsample_bilinear2d_backward", "grad_output output_size input_size align_corners scales_h? scales_w?",
      kTraits, upsample_backward<Mode::Linear, 2>},
     {"upsample_bicubic2d_backward", "grad_output output_size input_size align_corners scales_h? scales_w?",
-     kTraits, upsample_backward<Mode::Cubic, 2>},
+     kFloat, upsample_backward<Mode::Cubic, 2>},
     {"grid_sampler grid_sampler_2d", "input grid interpolation_mode padding_mode align_corners", kFloat,
      [](const Call& c) -> Item { return GridSampler(c).sample(c["interpolation_mode"].integer()); }},
 };
