@@ -154,7 +154,11 @@ class InputReader {
     const auto is_passed_over = [&](const Spec& spec) {
       return spec.items ? is_leaf : is_tensor && spec.constant;
     };
-    while (next_ < places_.size() && is_passed_over(*places_[next_].spec)) ++next_;
+    // Where no place suits it, the call says best what is wrong with the next one.
+    const auto place =
+        std::ranges::find_if_not(places_.begin() + next_, places_.end(),
+                                 [&](const Place& later) { return is_passed_over(*later.spec); });
+    if (place != places_.end()) next_ = place - places_.begin();
     if (next_ == places_.size()) fail(Code::InvalidArgument, "too many inputs for ", signature_);
     const std::string& name = places_[next_++].name;
     while (next_ < places_.size() && places_[next_].name.starts_with(name + '.')) ++next_;

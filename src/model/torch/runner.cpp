@@ -83,17 +83,18 @@ ValueType value_type(const aten::Type& type) {
   return ValueType::Any;
 }
 
-using TensorMaker = Value (*)(const aten::Strided&);
+using TensorMaker = Value (*)(aten::Strided&);
 
-Value value_of(const Datum& datum, const aten::Type& type, TensorMaker make_tensor);
+Value value_of(Datum datum, const aten::Type& type, TensorMaker make_tensor);
 
-Value container_of(const Datum::List& list, const aten::Type& type, TensorMaker make_tensor) {
+Value container_of(Datum::List& list, const aten::Type& type, TensorMaker make_tensor) {
   if (type.kind == TypeKind::Optional && !type.members.empty())
     return container_of(list, type.members[0], make_tensor);
   std::vector<Value> items;
   for (size_t i = 0; i < list.size(); ++i)
-    items.push_back(value_of(
-        list[i], type.members.empty() ? aten::Type() : type.members[i % type.members.size()], make_tensor));
+    items.push_back(value_of(std::move(list[i]),
+                             type.members.empty() ? aten::Type() : type.members[i % type.members.size()],
+                             make_tensor));
   if (type.kind != TypeKind::List && type.kind != TypeKind::Dict) return Value::tuple(std::move(items));
   const ValueType whole = value_type(type);
   if (type.kind == TypeKind::List) return Value::list(std::move(items), whole.members()[0]);
@@ -106,9 +107,9 @@ Value container_of(const Datum::List& list, const aten::Type& type, TensorMaker 
   return Value::dict(std::move(entries), whole.members()[0], whole.members()[1]);
 }
 
-Value value_of(const Datum& datum, const aten::Type& type, TensorMaker make_tensor) {
+Value value_of(Datum datum, const aten::Type& type, TensorMaker make_tensor) {
   return std::visit(
-      [&]<typename T>(const T& value) -> Value {
+      [&]<typename T>(T& value) -> Value {
         if constexpr (std::is_same_v<T, std::monostate>) {
           return {};
         } else if constexpr (std::is_same_v<T, aten::Strided>) {
@@ -122,14 +123,17 @@ Value value_of(const Datum& datum, const aten::Type& type, TensorMaker make_tens
       datum.value);
 }
 
-Value shared(const aten::Strided& tensor) { return row_major(tensor.memory, tensor.order); }
+Value shared(aten::Strided& tensor) {
+  return std::ranges::is_sorted(tensor.order) ? std::move(tensor.memory)
+                                              : row_major(tensor.memory, tensor.order);
+}
 
-Value copied(const aten::Strided& tensor) {
+Value copied(aten::Strided& tensor) {
   const Tensor dense = row_major(tensor.memory, tensor.order);
   return dense.data() == tensor.memory.data() ? Tensor(dense.type(), dense.data()) : dense;
 }
 
-Value placeholder(const aten::Strided& tensor) {
+Value placeholder(aten::Strided& tensor) {
   Type type = tensor.memory.type();
   for (size_t i = 0; i < tensor.order.size(); ++i) type.dims[tensor.order[i]] = tensor.memory.type().dims[i];
   return Value::placeholder(std::move(type));
@@ -143,7 +147,11 @@ bool is_glue(const aten::Op& op) {
 
 Datum::List run_glue(const aten::Op& op, Datum::List operands) {
   if (op.opcode == Opcode::Constant) return {datum_of(op.attributes.literal)};
-  if (op.opcode != Opcode::Unpack) return {Datum{std::move(operands)}};
+  if (op.opcode != Opcode::Unpack) {
+    Datum::List container(1);
+    container[0].value = std::move(operands);
+    return container;
+  }
   auto* items = std::get_if<Datum::List>(&operands[0].value);
   if (!items || items->size() != op.results.size())
     fail(Code::InvalidArgument, aten::describe(op), ": expected ", op.results.size(), " items, got ",
@@ -157,38 +165,56 @@ class Runner final : public Interpreter {
          std::shared_ptr<Segments> segments)
       : partitioned_(std::move(partitioned)), weights_(std::move(weights)), segments_(std::move(segments)) {
     for (int64_t i = 0; i < std::ssize(weights_); ++i) segments_->set_weight(i, weights_[i]);
+    for (const aten::Method& method : partitioned_->program.methods) facts_.push_back(facts_of(method.body));
   }
 
   std::vector<Value> call(size_t method, std::span<const Value* const> arguments) override {
     const aten::Region& region = partitioned_->program.methods[method].body;
+    const std::vector<Facts>& facts = facts_[method];
     Datum::List data(region.value_count());
-    // Whether all the tensors in a value were made by this call.
-    std::vector<bool> is_fresh(data.size());
+    // Copying a tensor allocates, and a call of a small model is mostly allocation.
+    const auto take = [&](aten::Value value) {
+      return facts[value].uses == 1 ? std::move(data[value]) : Datum(data[value]);
+    };
     for (size_t i = 0; i < arguments.size(); ++i) data[region.parameters()[i]] = datum_of(*arguments[i]);
 
     for (const aten::Op& op : region.ops()) {
       Datum::List operands;
       operands.reserve(op.operands.size());
-      for (aten::Value operand : op.operands) operands.push_back(data[operand]);
+      for (aten::Value operand : op.operands) operands.push_back(take(operand));
       Datum::List results = run(op, std::move(operands));
-      const bool are_fresh = op.opcode == Opcode::Segment ||
-                             (is_glue(op) && std::ranges::all_of(op.operands, [&](aten::Value v) -> bool {
-                                return is_fresh[v];
-                              }));
-      for (size_t i = 0; i < op.results.size(); ++i) {
-        data[op.results[i]] = std::move(results[i]);
-        is_fresh[op.results[i]] = are_fresh;
-      }
+      for (size_t i = 0; i < op.results.size(); ++i) data[op.results[i]] = std::move(results[i]);
     }
 
     std::vector<Value> results;
     results.reserve(region.results().size());
     for (aten::Value result : region.results())
-      results.push_back(value_of(data[result], region.type(result), is_fresh[result] ? shared : copied));
+      results.push_back(
+          value_of(take(result), region.type(result), facts[result].is_fresh ? shared : copied));
     return results;
   }
 
  private:
+  struct Facts {
+    int uses = 0;
+    /// Whether all the tensors in the value are made by the call.
+    bool is_fresh = false;
+  };
+
+  static std::vector<Facts> facts_of(const aten::Region& region) {
+    std::vector<Facts> facts(region.value_count());
+    for (const aten::Op& op : region.ops()) {
+      bool is_fresh = op.opcode != Opcode::Weight;
+      for (aten::Value operand : op.operands) {
+        ++facts[operand].uses;
+        is_fresh &= facts[operand].is_fresh;
+      }
+      for (aten::Value result : op.results) facts[result].is_fresh = is_fresh || op.opcode == Opcode::Segment;
+    }
+    for (aten::Value result : region.results()) ++facts[result].uses;
+    return facts;
+  }
+
   Datum::List run(const aten::Op& op, Datum::List operands) const {
     if (op.opcode == Opcode::Weight) return {Datum{weights_[op.attributes.index]}};
     if (op.opcode != Opcode::Segment) return run_glue(op, std::move(operands));
@@ -200,6 +226,8 @@ class Runner final : public Interpreter {
   std::shared_ptr<const aten::Partitioned> partitioned_;
   std::vector<aten::Strided> weights_;
   std::shared_ptr<Segments> segments_;
+  /// For each value of each method.
+  std::vector<std::vector<Facts>> facts_;
 };
 
 /// What the importer knew, if that is everything.
