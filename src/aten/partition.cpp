@@ -30,6 +30,8 @@ constexpr double kSetupCost = 1;
 constexpr double kCrossingCost = 0.2;
 constexpr double kBytesPerMicrosecond = 10000;
 
+/// How many ops are searched for the origin of a condition.
+constexpr int kSearchBudget = 64;
 constexpr size_t kMostOffendersListed = 50;
 
 bool is_number(const Type& type) {
@@ -82,6 +84,19 @@ void assess_indices(const Region& region, const Op& op, Node& node) {
   }
 }
 
+/// Whether the types of tensors decide a value, so that a segment knows it without another variant.
+bool follows_from_types(const Region& region, Value value, int& budget) {
+  if (region.type(value).kind == Tensor) return true;
+  const Op* maker = region.producer(value);
+  if (!maker || --budget < 0) return false;
+  const OperatorInfo* info = find_operator(maker->attributes.name);
+  if (maker->opcode != Opcode::Constant && maker->opcode != Opcode::Unpack && !makes_sequence(*maker) &&
+      !(info && info->is_free))
+    return false;
+  return std::ranges::all_of(maker->operands,
+                             [&](Value operand) { return follows_from_types(region, operand, budget); });
+}
+
 class HostPolicy final : public partition::Policy<HostDialect> {
  public:
   HostPolicy(const Program& program, const Forced& forced, bool sees_aliasing)
@@ -113,6 +128,7 @@ class HostPolicy final : public partition::Policy<HostDialect> {
                            !op.regions[0].producer(op.regions[0].results()[0], Opcode::Constant) &&
                            !region.producer(op.operands[1], Opcode::Constant);
         node.refusal = why_control_stays(region, op);
+        node.abandoned_block = raising_branch_of_guard(region, op);
         break;
       case Opcode::Raise: node.refusal = "it raises an exception"; return node;
       case Opcode::Segment: fail(Code::InvalidArgument, "the program is already partitioned");
@@ -210,6 +226,25 @@ class HostPolicy final : public partition::Policy<HostDialect> {
                          : alone.add_parameter(region.type(operand));
     }
     return why_no_converter(alone, alone.append(std::move(copy), region.types(call.results)));
+  }
+
+  /// A guard, such as `if x.dim() != 4: raise ...`, has no results and a branch that only raises. Arguments
+  /// that take that branch are declined, so the host raises. Returns -1 for any other op.
+  int raising_branch_of_guard(const Region& region, const Op& op) const {
+    int budget = kSearchBudget;
+    if (op.opcode != Opcode::If || !op.results.empty() || region.type(op.operands[0]).kind != Bool ||
+        !follows_from_types(region, op.operands[0], budget))
+      return -1;
+    const auto found = std::ranges::find_if(op.regions, [&](const Region& branch) {
+      const auto is_harmless = [&](const Op& inner) {
+        const Behaviour& does = aliases_.behaviour(branch, inner);
+        return inner.opcode == Opcode::Raise || (inner.regions.empty() && !does.has_side_effects &&
+                                                 does.written.empty() && does.reshuffled.empty());
+      };
+      return std::ranges::count(branch.ops(), Opcode::Raise, &Op::opcode) > 0 &&
+             std::ranges::all_of(branch.ops(), is_harmless);
+    });
+    return found == op.regions.end() ? -1 : static_cast<int>(found - op.regions.begin());
   }
 
   std::string why_control_stays(const Region& region, const Op& op) const {

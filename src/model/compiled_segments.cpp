@@ -144,6 +144,35 @@ std::string describe(const aten::Declined& declined) {
   return cat(declined.op, declined.location ? " at " + *declined.location : "", ": ", declined.reason);
 }
 
+/// The arguments fail one of the model's own checks, which is no failure to compile.
+struct ModelRaises : Error {
+  using Error::Error;
+};
+
+/// The Raise that ends the branch in which conversion stopped, if there is one.
+const aten::Op* find_raise(const aten::Region& region, const aten::Declined& declined) {
+  const std::vector<aten::Op>& ops = region.ops();
+  const auto raise = std::ranges::find(ops, aten::Opcode::Raise, &aten::Op::opcode);
+  for (const aten::Op& op : ops) {
+    const std::string_view name =
+        op.opcode == aten::Opcode::Raise ? "prim::RaiseException" : std::string_view(op.attributes.name);
+    if (raise != ops.end() && op.location == declined.location && name == declined.op) return &*raise;
+    for (const aten::Region& nested : op.regions) {
+      if (const aten::Op* found = find_raise(nested, declined)) return found;
+    }
+  }
+  return nullptr;
+}
+
+[[noreturn]] void refuse(const aten::Region& segment, const aten::Declined& declined) {
+  const aten::Op* raise = find_raise(segment, declined);
+  if (!raise) fail(Code::Unimplemented, describe(declined));
+  throw ModelRaises(Code::InvalidArgument,
+                    cat("the model raises an exception for these arguments",
+                        raise->location ? " at " + *raise->location : "",
+                        declined.op == "prim::RaiseException" ? ": " + declined.reason : ""));
+}
+
 int64_t bytes_of(const Datum& datum) {
   if (const auto* tensor = std::get_if<Strided>(&datum.value)) return tensor->memory.type().bytes();
   if (const auto* text = std::get_if<std::string>(&datum.value)) return std::ssize(*text);
@@ -353,7 +382,7 @@ class CompiledSegments::State {
       segment.note_failure(error.what());
       if (!options_.has_host) throw;
       segment.refusals.emplace_back(key, sequence(0, std::ssize(key.leaves)));
-      if (std::exchange(segment.has_warned, true)) return nullptr;
+      if (dynamic_cast<const ModelRaises*>(&error) || std::exchange(segment.has_warned, true)) return nullptr;
       compiling.unlock();
       warn(cat("segment ", segment.op->attributes.index,
                " could not be compiled, and runs in PyTorch: ", error.what()));
@@ -381,7 +410,7 @@ class CompiledSegments::State {
     const std::lock_guard lock(segment.mutex);
     segment.input_bytes = bytes_of_each(arguments);
     if (const auto* declined = std::get_if<aten::Declined>(&converted))
-      fail(Code::Unimplemented, describe(*declined));
+      refuse(segment.op->regions[0], *declined);
     segment.output_bytes = bytes_of_each(results_without_data(std::get<Conversion>(converted)));
     return std::get<Conversion>(std::move(converted));
   }

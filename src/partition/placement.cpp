@@ -17,6 +17,10 @@ std::string describe(const Node& node) {
   return node.location ? cat(node.name, " at ", *node.location) : node.name;
 }
 
+bool is_abandoned(const Node& node, const Block& nested) {
+  return &nested - node.blocks.data() == node.abandoned_block;
+}
+
 class Placer {
  public:
   explicit Placer(const Limits& limits) : limits_(limits) {}
@@ -31,6 +35,8 @@ class Placer {
       int64_t size = node.is_counted;
       for (Block& nested : node.blocks) {
         const Node* found = summarise(nested);
+        for (const Node& inner : nested.nodes) absorb_effects(node.effects, inner.effects);
+        if (is_abandoned(node, nested)) continue;
         if (found && !culprit) {
           culprit = found;
           node.refusal = cat("it holds ", describe(*found), ", which falls back");
@@ -81,10 +87,13 @@ class Placer {
   Report take_report() { return std::move(report_); }
 
  private:
+  static void absorb_effects(Effects& effects, const Effects& inner) {
+    unite(effects.reads, inner.reads);
+    unite(effects.writes, inner.writes);
+    effects.is_fence |= inner.is_fence;
+  }
+
   static void absorb(Node& node, const Node& inner) {
-    unite(node.effects.reads, inner.effects.reads);
-    unite(node.effects.writes, inner.effects.writes);
-    node.effects.is_fence |= inner.effects.is_fence;
     node.is_doubtful |= inner.is_doubtful;
     node.is_bookkeeping &= inner.is_bookkeeping || inner.is_remade;
     node.gain += inner.gain * (node.repeats ? kAssumedTrips : 1);
@@ -95,6 +104,7 @@ class Placer {
                    node.is_counted});
     if (!is_compiled) return;
     for (const Block& nested : node.blocks) {
+      if (is_abandoned(node, nested)) continue;
       for (const Node& inner : nested.nodes) list(inner, true, ops);
     }
   }

@@ -69,6 +69,8 @@ struct Node {
   bool is_notable = false;
   /// Its blocks may run many times.
   bool repeats = false;
+  /// The position of a block that need not compile, or -1. A segment that would enter it runs on the host.
+  int abandoned_block = -1;
   /// What compiling it saves.
   double gain = 0;
 };

@@ -140,6 +140,19 @@ TEST(Partition, EndsASegmentAtANumberThatDecidesABranch) {
   EXPECT_EQ(split(program, {}), "[Int] [lt if neg neg]");
 }
 
+TEST(Partition, CompilesOnlyGuardsOnShapes) {
+  const auto guarding = [](bool is_on_shape) {
+    return Sketch::program({kTensor, kInt}, [&](Sketch& s, const Values& p) {
+      const Value y = s.call("aten::neg", {p[0]});
+      s.guard(s.call("aten::lt.int", {is_on_shape ? s.call("aten::dim", {y}) : p[1], s.integer(2)}),
+              "too small");
+      return Values{s.call("aten::relu_", {y})};
+    });
+  };
+  EXPECT_EQ(split(guarding(true)), "[neg dim lt if relu_]");
+  EXPECT_EQ(split(guarding(false)), "lt [neg] if >raise [relu_]");
+}
+
 TEST(Partition, LeavesALoopsCounterToTheHost) {
   const Program program = Sketch::program({kTensor, kInt}, [](Sketch& s, const Values& p) {
     return s.loop(p[1], p, {}, [](Sketch& body, const Values& q) {

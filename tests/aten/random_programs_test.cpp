@@ -129,6 +129,11 @@ class Generator {
       return s.loop(s.integer(below(3)), {pick(s, values, types[0]), pick(s, values, types[1])}, captures,
                     body);
     const Value condition = s.call("aten::lt.int", {pick(s, values, kInt), s.integer(below(4))});
+    if (one_in(6)) {
+      s.guard(s.call("aten::lt.int", {s.call("aten::dim", {captures[0]}), s.integer(below(4))}),
+              cat("exception ", below(1000)));
+      return {};
+    }
     if (one_in(4)) {
       const Sketch::Body simple_body = [&](Sketch& inner, const Values& parameters) {
         const Value last = simple(inner, parameters);

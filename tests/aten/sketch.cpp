@@ -96,6 +96,14 @@ void Sketch::raise(const std::string& message) {
   add({Opcode::Raise, {constant({message}, {Type::Kind::String}), constant({}, {Type::Kind::None})}}, {});
 }
 
+void Sketch::guard(Value condition, const std::string& message) {
+  const Body raising = [&](Sketch& inner, const Values&) {
+    inner.raise(message);
+    return Values{};
+  };
+  branch(condition, {}, raising, [](Sketch&, const Values&) { return Values{}; });
+}
+
 Values Sketch::branch(Value condition, const Values& captures, const Body& then, const Body& otherwise) {
   Op op{Opcode::If, {condition}};
   op.operands.insert(op.operands.end(), captures.begin(), captures.end());

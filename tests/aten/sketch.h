@@ -36,6 +36,8 @@ class Sketch {
   /// Of an operator that sketch.cpp has a schema for. Returns -1 if it has no result.
   Value call(const std::string& name, Values operands);
   void raise(const std::string& message);
+  /// An If without results that raises if the condition holds.
+  void guard(Value condition, const std::string& message);
   Values branch(Value condition, const Values& captures, const Body& then, const Body& otherwise);
   /// The body takes the trip, the carried and the invariants, and returns the carried.
   Values loop(Value trips, const Values& carried, const Values& invariants, const Body& body);

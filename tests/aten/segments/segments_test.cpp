@@ -129,6 +129,21 @@ TEST_F(Segments, HandBackACallWhoseDataIsWrong) {
                       aten::error_of(Code::InvalidArgument, [&] { look_up(2); }));
 }
 
+TEST_F(Segments, LetTheHostRaiseWithoutAWarning) {
+  const Sketch::Body guarded = [](Sketch& s, const Values& p) {
+    s.guard(s.call("aten::lt.int", {s.call("aten::dim", p), s.integer(1)}), "no scalars");
+    return Values{s.call("aten::neg", p)};
+  };
+  const Datum scalar{Strided{Tensor(Type{ElementType::I64}), {}}};
+  build({kTensor}, guarded);
+  EXPECT_EQ(run({{vector_of({1})}}), Dims({-1}));
+  EXPECT_EQ(run({scalar}), std::nullopt);
+  EXPECT_TRUE(warnings_.empty());
+  build({kTensor}, guarded, {.has_host = false});
+  EXPECT_PRED_FORMAT2(IsSubstring, "no scalars",
+                      aten::error_of(Code::InvalidArgument, [&] { run({scalar}); }));
+}
+
 TEST_F(Segments, ReportTheBytesThatCallsPassed) {
   build({kTensor},
         [](Sketch& s, const Values& p) { return Values{s.call("test::double", {s.call("aten::sum", p)})}; });
