@@ -187,7 +187,6 @@ class Crew {
   /// For once the participants have been handed on.
   std::vector<Launch> finish() {
     if (!calls_host_) return std::move(launches_);
-    first_task_();
     threads_.clear();
     for (const Launch& launched : launches_) {
       if (const runtime::Outcome& outcome = launched.done->wait()) throw Error(*outcome);
@@ -215,19 +214,15 @@ class Crew {
     launches_.push_back({job.results, job.done});
   }
 
-  /// Callbacks may launch and await anything, so they must not hold up a device's thread.
+  /// Callbacks may launch and await anything, so they must not hold up a device's thread. Nor do they run
+  /// on the caller's, whose thread-local settings, such as JAX's mesh, are those of the whole program.
   runtime::Device::Slot reserve_thread() {
     const auto is_set = std::make_shared<runtime::Event>();
     const auto task = std::make_shared<std::function<void()>>();
-    const auto serve = [is_set, task] {
+    threads_.emplace_back("ferrule-host", [is_set, task] {
       is_set->wait();
       (*task)();
-    };
-    if (first_task_) {
-      threads_.emplace_back("ferrule-host", serve);
-    } else {
-      first_task_ = serve;
-    }
+    });
     return [is_set, task](std::function<void()> given) {
       *task = std::move(given);
       is_set->set();
@@ -238,7 +233,6 @@ class Crew {
   std::vector<std::shared_ptr<Job>> jobs_;
   std::vector<runtime::Participant> participants_;
   std::vector<Launch> launches_;
-  std::function<void()> first_task_;
   std::deque<runtime::Thread> threads_;
 };
 

@@ -44,7 +44,7 @@ struct Member {
 };
 
 /// Starts all the ranks of a team that run in this process. Where the program calls the host, each runs on a
-/// thread of its own, the first on the caller's; the call then waits for all, and throws a failure.
+/// thread of its own; the call then waits for all, and throws a failure.
 std::vector<Launch> launch_together(const std::shared_ptr<const Executable>& executable,
                                     std::span<const Member> members,
                                     const std::shared_ptr<runtime::Team>& team);
