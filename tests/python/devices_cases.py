@@ -105,6 +105,14 @@ def test_data_parallel_training_only_sums_and_combines_its_gradients():
     assert collectives(compiled) == ["all-reduce"]
 
 
+@pytest.mark.parametrize("arange", [jnp.arange, np.arange])
+def test_picking_one_element_of_each_row_needs_no_other_rows(arange):
+    gradient = jax.value_and_grad(lambda logits, labels: jax.nn.log_softmax(logits)[arange(16), labels].sum())
+    arguments = (numbers(16, 5), np.arange(16, dtype=np.int32) % 7 - 2)
+    compiled = compile_and_compare(gradient, mesh_of(data=8), arguments, (P("data"), P("data")))
+    assert collectives(compiled) == ["all-reduce"]
+
+
 def test_tensor_parallel_training_gathers_nothing_and_keeps_the_weights_sharded():
     mesh = mesh_of(data=2, model=4)
     arguments, specs = transformer()

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "passes/query.h"
 #include "passes/rewrite.h"
+#include "passes/shard/batch_axes.h"
 #include "passes/shard/local_op.h"
 #include "passes/shard/propagate.h"
 #include "passes/shard/shard.h"
@@ -412,7 +413,8 @@ Region partition_main(const Region& main, const Distribution& distribution, cons
 Partitioned partition(const ir::Module& module, const OpenShardings& open) {
   const ir::Distribution distribution(module);
   Partitioned result;
-  ir::Region main = shard::partition_main(inline_calls(module), distribution, open, result);
+  ir::Region main =
+      shard::partition_main(shard::expose_batch_axes(inline_calls(module)), distribution, open, result);
   main = combine_all_reduces(remove_dead_code(std::move(main)));
 
   ir::Module& local = result.module;
