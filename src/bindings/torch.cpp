@@ -1,9 +1,7 @@
 #include "bindings/torch.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <cstring>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,27 +14,12 @@
 #include "bindings/torch_values.h"
 #include "ferrule/model.h"
 #include "model/compiled_segments.h"
+#include "model/weight_sample.h"
 
 namespace ferrule::bindings {
 namespace {
 
 enum class Outcome : uint8_t { Ran, Declined, WeightsChanged };
-
-/// Evenly spaced words of a weight. PyTorch's version counter misses writes through `.data` and NumPy, but
-/// those mostly replace a whole tensor, and so change these.
-using Sample = std::array<uint64_t, 8>;
-
-Sample sample(const std::byte* data, int64_t bytes) {
-  Sample words{};
-  if (bytes <= sizeof words) {
-    if (bytes > 0) std::memcpy(words.data(), data, bytes);
-    return words;
-  }
-  const size_t last = bytes - sizeof(uint64_t);
-  for (size_t i = 0; i < words.size(); ++i)
-    std::memcpy(&words[i], data + last * i / (words.size() - 1), sizeof(uint64_t));
-  return words;
-}
 
 /// What Python says of a weight on every call.
 struct Stamp {
@@ -51,10 +34,10 @@ struct Stamp {
 struct Bound {
   Stamp stamp;
   int64_t bytes = 0;
-  Sample words{};
+  uint64_t sample = 0;
 
   bool is_current(const Stamp& now) const {
-    return now == stamp && sample(std::bit_cast<const std::byte*>(now.address), bytes) == words;
+    return now == stamp && model::sample_weight(std::bit_cast<const void*>(now.address), bytes) == sample;
   }
 };
 
@@ -128,7 +111,8 @@ class FxProgram {
       const TorchTensor& tensor = tensors.at(i);
       bound = {};
       segments().set_weight(call.weights[i], tensor.to_strided());
-      bound = {call.stamp(i), tensor.extent_in_bytes(), sample(tensor.data, tensor.extent_in_bytes())};
+      bound = {call.stamp(i), tensor.extent_in_bytes(),
+               model::sample_weight(tensor.data, tensor.extent_in_bytes())};
     }
   }
 

@@ -10,6 +10,7 @@
 
 #include "aten/names.h"
 #include "base/error.h"
+#include "model/weight_sample.h"
 
 namespace ferrule::bridge {
 
@@ -65,6 +66,19 @@ bool is_plain_mode() {
          c10::get_default_dtype_as_scalartype() == c10::kFloat;
 }
 
+/// Differs, in all likelihood, once the tensor at one address has been written or laid out anew.
+uint64_t fingerprint_of(const at::Tensor& tensor) {
+  uint64_t hash = hash_combine(static_cast<uint64_t>(tensor.scalar_type()),
+                               tensor.is_inference() ? 0 : tensor._version());
+  int64_t last = 0;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    hash = hash_combine(hash_combine(hash, tensor.size(axis)), tensor.stride(axis));
+    last += (tensor.size(axis) - 1) * tensor.stride(axis);
+  }
+  const size_t bytes = tensor.numel() == 0 ? 0 : (last + 1) * tensor.itemsize();
+  return hash_combine(hash, model::sample_weight(tensor.const_data_ptr(), bytes));
+}
+
 std::string message_of(const std::exception& error) {
   const auto* own = dynamic_cast<const c10::Error*>(&error);
   return own ? own->what_without_backtrace() : error.what();
@@ -106,7 +120,7 @@ struct Interpreter::Weight {
   at::Tensor tensor;
   /// What the segments were last given. They keep that memory alive, so no other can have its address.
   std::atomic<const void*> address = nullptr;
-  std::atomic<int64_t> version = -1;
+  std::atomic<uint64_t> fingerprint = 0;
 };
 
 struct Interpreter::Call {
@@ -326,14 +340,16 @@ bool Interpreter::share(int64_t index) {
   Weight& weight = weights_[index];
   if (!can_cross(weight.tensor)) return false;
   const void* address = weight.tensor.const_data_ptr();
-  const int64_t version = weight.tensor.is_inference() ? 0 : weight.tensor._version();
-  const auto is_current = [&] { return weight.address == address && weight.version == version; };
+  // A tensor keeps its shape when its storage is freed.
+  if (!address && weight.tensor.numel() != 0) return false;
+  const uint64_t fingerprint = fingerprint_of(weight.tensor);
+  const auto is_current = [&] { return weight.address == address && weight.fingerprint == fingerprint; };
   if (is_current()) return true;
   const std::scoped_lock lock(weights_mutex_);
   if (is_current()) return true;
   segments_->set_weight(index, to_strided(weight.tensor));
   weight.address = address;
-  weight.version = version;
+  weight.fingerprint = fingerprint;
   return true;
 }
 

@@ -124,6 +124,19 @@ def test_buffers_and_arguments_are_written_back(decompose):
         np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
+def test_a_written_argument_may_not_overlap_another():
+    class Scale(torch.nn.Module):
+        def forward(self, x, y):
+            return x.mul_(2) + y
+
+    torch.export.save(torch.export.export(Scale(), (torch.ones(2), torch.ones(2))), "scale.pt2")
+    model, memory = library.load("scale.pt2"), np.ones(4, np.float32)
+    assert model(memory[:2], memory[2:]).tolist() == [3, 3]
+    with pytest.raises(ValueError, match="writes to its input 0, which shares memory with input 1"):
+        model(memory[:2], memory[1:3])
+    assert memory.tolist() == [2, 2, 1, 1]
+
+
 def test_fallbacks_are_declared_and_stored():
     module = export_tied()
     x = torch.randn(2, 4)

@@ -163,3 +163,23 @@ def test_a_saved_package_holds_decomposed_operators(tmp_path):
     through_export(model, x)[0].save(tmp_path / "model.ferrule")
     loaded = ferrule.load(tmp_path / "model.ferrule")
     assert_close(torch.from_numpy(np.array(loaded(x.numpy()))), model(x))
+
+
+def test_a_result_can_be_resized_within_the_program():
+    def function(x):
+        y = (x + 1).sin().relu_()
+        y.resize_(6)
+        y[4:] = 0
+        return y * 2
+
+    x = torch.randn(4)
+    assert_close(through_export(function, x)[0](x), function(x))
+
+
+def test_a_package_keeps_forced_operators_that_the_graph_does_not_show(tmp_path):
+    model, x = Function(lambda x: torch.einsum("ij,kj->ik", x, x).sin()), torch.randn(3, 8)
+    compiled, _ = through_export(model, x, fallback_ops=["aten::bmm", "aten::lgamma"])
+    compiled.save(tmp_path / "model.ferrule")
+    assert (
+        ferrule.load(tmp_path / "model.ferrule").report().fallback_ops == compiled.report().fallback_ops == 1
+    )

@@ -305,3 +305,13 @@ def test_control_flow(route, module, fallback_ops):
         assert any(segment.depth == 1 for segment in segments(reports(), "compiled"))
     else:
         assert fallbacks(reports()) == []
+
+
+def test_an_empty_tensor_grows_as_an_out_argument(route):
+    def function(x):
+        out = torch.empty(0)
+        torch.add(x * 2, 1, out=out)
+        return out.sin()
+
+    x = torch.randn(3, 4)
+    assert_close(route(function, x)[0](x), function(x))

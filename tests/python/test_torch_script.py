@@ -300,6 +300,8 @@ def test_changes_to_the_module_are_seen():
     changes = [
         lambda: script.load_state_dict(Scaled().state_dict()),
         lambda: setattr(script.linear.weight, "data", torch.randn(4, 4)),
+        lambda: script.linear.weight.data.mul_(2),
+        lambda: setattr(script.linear.weight, "data", script.linear.weight.data.t()),
         lambda: setattr(script.linear, "bias", nn.Parameter(torch.randn(4))),
         lambda: setattr(script, "scale", 5.0),
     ]
@@ -308,6 +310,36 @@ def test_changes_to_the_module_are_seen():
         change()
         assert_close(compiled(x), script(x))
         assert not torch.equal(compiled(x), before)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_packed_weights_follow_writes_that_change_no_version(mode):
+    with mode():
+        module, x = nn.Linear(64, 64), torch.randn(8, 64)
+        compiled = compile_script(module)
+        for _ in range(2):
+            assert_close(compiled(x), module(x))
+            module.weight.data.neg_()
+
+
+@pytest.mark.parametrize("trace", [False, True])
+@pytest.mark.parametrize("name", ["aten::conv2d", "aten::convolution", "aten::addmm", "aten::_softmax"])
+def test_an_operator_is_forced_under_the_name_that_a_profile_shows(name, trace):
+    module, x = (
+        nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 3), nn.Softmax(1)),
+        torch.randn(2, 1, 4, 4),
+    )
+    compiled = compile_script(torch.jit.trace(module, x) if trace else module, fallback_ops=[name])
+    assert_close(compiled(x), module(x))
+    assert compiled.report().fallback_ops == 1
+
+
+def test_a_scripted_function():
+    def wave(x: Tensor, height: float = 2.0):
+        return x.sin() * height
+
+    compiled, x = ferrule.torch.compile(torch.jit.script(wave), require_full_compilation=True), torch.randn(3)
+    assert_close((compiled(x), compiled(x, height=3.0)), (wave(x), wave(x, 3.0)))
 
 
 class Force(nn.Module):

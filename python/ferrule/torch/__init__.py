@@ -12,8 +12,12 @@ from ferrule.torch._report import Report
 __all__ = ["Report", "compile", "reports"]
 
 
-def compile(program: "torch.export.ExportedProgram | torch.jit.ScriptModule", /, **options: Any) -> Any:
-    """Partitions an exported program or a TorchScript module, for inference.
+def compile(
+    program: "torch.export.ExportedProgram | torch.jit.ScriptModule | torch.jit.ScriptFunction[..., Any]",
+    /,
+    **options: Any,
+) -> Any:
+    """Partitions an exported program or a TorchScript module or function, for inference.
 
     The result is called like the original, and has `report()` and `save(path)`. Each segment is compiled
     when it first meets a shape.
@@ -33,6 +37,10 @@ def compile(program: "torch.export.ExportedProgram | torch.jit.ScriptModule", /,
         from ferrule.torch._script import CompiledScript
 
         compiled = CompiledScript(program, parsed)
+    elif isinstance(program, torch.jit.ScriptFunction):
+        from ferrule.torch._script import CompiledFunction
+
+        compiled = CompiledFunction(program, parsed)
     else:
         raise TypeError(
             f"expected an ExportedProgram or a ScriptModule, got {type(program).__name__}; use "

@@ -14,6 +14,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from ferrule.torch._decompose import decompose
+from ferrule.torch._forced import options_to_store
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._metadata import why_foreign
 from ferrule.torch._options import Options
@@ -100,7 +101,7 @@ class CompiledExport:
             program = program._update(self._module, signature)
         archive = io.BytesIO()
         torch.export.save(program, archive)
-        save_package(archive.getvalue(), self._options, path)
+        save_package(archive.getvalue(), options_to_store(self._module, self._options), path)
 
 
 def can_be_weight(item: Any) -> bool:

@@ -1,15 +1,21 @@
-"""Makes `fallback_ops` hold where a graph shows operators at another level than the user named them."""
+"""Finds the nodes that stay in PyTorch for reasons that only the whole graph shows.
+
+Chiefly, `fallback_ops` must hold where a graph shows operators at another level than the user named them.
+"""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ferrule.torch import _metadata as metadata
+from ferrule.torch._operators import named_arguments, written_arguments
 from ferrule.torch._options import Options
 
 # A key of a node's `meta["custom"]`, which tracing passes on.
@@ -40,6 +46,38 @@ def forced_nodes(module: GraphModule, options: Options) -> dict[Node, str]:
     return forced
 
 
+def resized_nodes(module: GraphModule) -> dict[Node, str]:
+    """Those whose results a later operator resizes. The memory that a segment returns cannot be."""
+    nodes = [node for node in metadata.all_nodes(module) if node.op == "call_function"]
+    storages = set()
+    for node in nodes:
+        if isinstance(node.target, OpOverload) and node.target._schema.is_mutable:
+            arguments = named_arguments(node)
+            written = metadata.tensors_of(
+                [arguments[name] for name in written_arguments(node.target, arguments)]
+            )
+            storages |= {
+                metadata.storage_of(before)
+                for before, after in zip(written, metadata.tensors_of(node), strict=False)
+                if not statically_known_true(before.numel() == after.numel())
+            }
+    return {
+        node: "its result is resized"
+        for node in (nodes if storages else ())
+        if storages.intersection(map(metadata.storage_of, metadata.tensors_of(node)))
+    }
+
+
+def options_to_store(module: GraphModule, options: Options) -> Options:
+    """The same choice in terms of the graph's own operators, as a package's reader knows no others."""
+    held = {node.target.name() for node in metadata.all_nodes(module) if isinstance(node.target, OpOverload)}
+    names = {
+        op for op in options.fallback_ops if op.startswith("prim") or any(map(Options((op,)).forces, held))
+    }
+    names |= {node.target.name() for node in forced_nodes(module, options)}
+    return dataclasses.replace(options, fallback_ops=tuple(sorted(names)))
+
+
 def callees(node: Node) -> list[str]:
     """The operators that a composite one runs, such as `convolution` for `conv2d`."""
     if not node.target._can_decompose() or torch.Tag.inplace_view in node.target.tags:
@@ -60,7 +98,8 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.names.append(op.name())
-        if not op._can_decompose():
+        # The dispatcher does not know `prim::device`, by which a composite asks a fake tensor where it is.
+        if op.namespace == "prim" or not op._can_decompose():
             return op(*args, **kwargs or {})
         # In inference mode, nothing has split it yet.
         with self:

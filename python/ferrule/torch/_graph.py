@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from ferrule.torch import _metadata as metadata
-from ferrule.torch._forced import forced_nodes
+from ferrule.torch._forced import forced_nodes, resized_nodes
 from ferrule.torch._host_graph import HostGraph
 from ferrule.torch._options import Options
 from ferrule.torch._python_host import PythonHost
@@ -32,7 +32,7 @@ class CompiledGraph:
         `modules` are paths and classes that an option may name even if the graph has no op of theirs.
         `sees_aliasing` says whether a result that is a view must remain one.
         """
-        graph = HostGraph(module, weights, forced_nodes(module, options))
+        graph = HostGraph(module, weights, resized_nodes(module) | forced_nodes(module, options))
         self.native = NativeProgram(
             {
                 "program": graph.program,

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import io
 import os
 import weakref
 from collections.abc import Callable
@@ -104,3 +105,15 @@ class CompiledScript:
             return self._current().call(name, args, kwargs)
         finally:
             _native.emit_warnings()
+
+
+class CompiledFunction(CompiledScript):
+    """PyTorch saves a function as the `forward` of a module, but without its defaults."""
+
+    def __init__(self, function: "torch.jit.ScriptFunction[..., Any]", options: Options) -> None:
+        super().__init__(torch.jit.load(io.BytesIO(function.save_to_buffer())), options)
+        self._parameters = function.schema.arguments
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        defaults = {p.name: p.default_value for p in self._parameters[len(args) :] if p.has_default_value()}
+        return super().__call__(*args, **defaults | kwargs)

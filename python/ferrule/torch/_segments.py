@@ -144,7 +144,9 @@ def encode(items: Sequence[Any], words: list[int]) -> list[int]:
 
 def decode(tag: int, word: int) -> Any:
     if tag == TENSOR:
-        return torch._C._from_dlpack(new_capsule(word, DLPACK_NAME, None))
+        tensor = torch._C._from_dlpack(new_capsule(word, DLPACK_NAME, None))
+        # Lent memory cannot be resized, and an empty tensor is often there to be passed as `out`.
+        return tensor if tensor.numel() else tensor.clone()
     if tag == FLOAT:
         return struct.unpack("d", struct.pack("q", word))[0]
     return None if tag == NONE else bool(word) if tag == BOOL else word

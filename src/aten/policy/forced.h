@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "aten/partition.h"
@@ -17,7 +18,8 @@ class Forced {
   std::string reason(const Op& op) const;
 
  private:
-  std::vector<std::string> ops_;
+  /// Each name, and the reason that it gives.
+  std::vector<std::pair<std::string, std::string>> ops_;
   std::vector<std::string> modules_;
 };
 

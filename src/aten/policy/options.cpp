@@ -56,6 +56,32 @@ bool read_flag(const std::string& option, const Json& json) {
   return json.boolean();
 }
 
+/// An operator that users know from profiles and decomposed graphs, and one that a program may show in its
+/// place. Tracing records every convolution as `_convolution`.
+constexpr std::pair<std::string_view, std::string_view> kHiddenIn[] = {
+    {"aten::convolution", "aten::_convolution"},
+    {"aten::convolution", "aten::conv1d"},
+    {"aten::convolution", "aten::conv2d"},
+    {"aten::convolution", "aten::conv3d"},
+    {"aten::convolution", "aten::conv_transpose1d"},
+    {"aten::convolution", "aten::conv_transpose2d"},
+    {"aten::convolution", "aten::conv_transpose3d"},
+    {"aten::conv1d", "aten::_convolution"},
+    {"aten::conv2d", "aten::_convolution"},
+    {"aten::conv3d", "aten::_convolution"},
+    {"aten::addmm", "aten::linear"},
+    {"aten::mm", "aten::matmul"},
+    {"aten::bmm", "aten::matmul"},
+    {"aten::_softmax", "aten::softmax"},
+    {"aten::_log_softmax", "aten::log_softmax"},
+    {"aten::native_layer_norm", "aten::layer_norm"},
+    {"aten::native_group_norm", "aten::group_norm"},
+    {"aten::native_batch_norm", "aten::batch_norm"},
+    {"aten::_native_batch_norm_legit_no_training", "aten::batch_norm"},
+    {"aten::max_pool2d_with_indices", "aten::max_pool2d"},
+    {"aten::_adaptive_avg_pool2d", "aten::adaptive_avg_pool2d"},
+    {"aten::_to_copy", "aten::to"}};
+
 /// What options call an op; empty for one that they cannot name.
 std::string_view option_name(const Op& op) {
   if (op.opcode == Opcode::If) return "prim::If";
@@ -189,17 +215,24 @@ Forced::Forced(const Program& program, const PartitionOptions& options, const Su
   Names known(surroundings.ops.begin(), surroundings.ops.end());
   known.insert({"prim::If", "prim::Loop"});
   for (std::string_view name : operator_names()) known.emplace(name);
+  for (const auto& [hidden, shown] : kHiddenIn) known.emplace(hidden);
   for (const std::string& option : options.fallback_ops) {
     // The table has no in-place operators, but knows them by their functional forms.
     if (find_operator(functional_name(with_namespace(option)))) known.insert(with_namespace(option));
-    ops_.push_back(resolve_op(option, used, known));
+    const std::string name = resolve_op(option, used, known);
+    ops_.emplace_back(name, cat("fallback_ops names ", name));
+    if (std::ranges::any_of(used, [&](const std::string& op) { return names_op(name, op); })) continue;
+    for (const auto& [hidden, shown] : kHiddenIn) {
+      if (hidden == without_overload(name))
+        ops_.emplace_back(shown, cat("it stands for ", hidden, ", which fallback_ops names"));
+    }
   }
   for (const std::string& option : modules_) check_module(option, modules);
 }
 
 std::string Forced::reason(const Op& op) const {
-  for (const std::string& option : ops_) {
-    if (names_op(option, option_name(op))) return cat("fallback_ops names ", option);
+  for (const auto& [name, why] : ops_) {
+    if (names_op(name, option_name(op))) return why;
   }
   for (const std::string& option : modules_) {
     if (std::ranges::any_of(op.attributes.modules,

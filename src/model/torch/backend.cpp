@@ -57,6 +57,7 @@ class TorchBackend final : public Backend {
 
   std::vector<Value> call(size_t method, const Arguments& arguments) override {
     if (model_.writes.empty() && state_.empty()) return run(method, arguments.leaves);
+    check_written_are_distinct(arguments.leaves);
     std::unique_lock lock(state_mutex_, std::defer_lock);
     if (!state_.empty()) lock.lock();
     const std::vector<const Value*> parameters = with_state(arguments);
@@ -151,6 +152,18 @@ class TorchBackend final : public Backend {
     std::vector<const Value*> parameters(arguments.leaves.begin(), arguments.leaves.end());
     for (const Value& buffer : state_) parameters.push_back(&buffer);
     return parameters;
+  }
+
+  /// Writes reach an argument only as the call ends, so another that shares its memory would miss them.
+  void check_written_are_distinct(std::span<const Value* const> leaves) const {
+    for (const size_t written : model_.writes) {
+      for (size_t other = 0; written < leaves.size() && other < leaves.size(); ++other) {
+        if (other != written && leaves[other]->kind() == ValueType::Tensor &&
+            overlap(leaves[written]->as_tensor(), leaves[other]->as_tensor()))
+          fail(Code::InvalidArgument, "the model writes to its input ", written,
+               ", which shares memory with input ", other, "; pass a copy of one");
+      }
+    }
   }
 
   /// Takes the last results, and copies them over the parameters that they replace.
