@@ -31,6 +31,7 @@ def request(kind: Request, *items: Any, may_be_written: bool = False) -> Any:
     send = _native.declare("ferrule_model_request", ctypes.c_int32, *REQUEST_PARAMETERS)
     code = send(kind, data, len(data), ctypes.byref(reply), ctypes.byref(size))
     failure = _native.error(code) if code else None
+    encoder.write_back()
     # The reply is decoded first, so that a warning which raises leaves its tensors with an owner.
     result = None if failure else Decoder(ctypes.string_at(reply, size.value)).value()
     _native.emit_warnings()

@@ -36,6 +36,8 @@ class Encoder:
         self.may_be_written = may_be_written
         self.bytes = bytearray()
         self.arrays: list[np.ndarray] = []
+        # Each writable array whose layout could not be sent, the copy sent instead, and its bytes then.
+        self.stand_ins: list[tuple[np.ndarray, np.ndarray, bytes]] = []
 
     def words(self, *words: int) -> None:
         self.bytes += struct.pack(f"{len(words)}q", *words)
@@ -92,11 +94,19 @@ class Encoder:
         name = dtype_name(dtype)
         is_usable = flags.c_contiguous and flags.aligned and dtype.isnative
         if not is_usable or (self.may_be_written and not flags.writeable):
-            array = np.array(array, dtype.newbyteorder("="), order="C")
+            original, array = array, np.array(array, dtype.newbyteorder("="), order="C")
+            if self.may_be_written and flags.writeable:
+                self.stand_ins.append((original, array, array.tobytes()))
         self.arrays.append(array)
         self.words(TENSOR)
         self.bytes += name
         self.words(array.ndim, *array.shape, array.ctypes.data, 0)
+
+    def write_back(self) -> None:
+        """Passes on to the caller's arrays what a model wrote to their copies."""
+        for original, copy, before in self.stand_ins:
+            if copy.tobytes() != before:
+                original[...] = copy
 
 
 @functools.cache

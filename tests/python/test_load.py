@@ -120,6 +120,9 @@ def test_an_argument_is_written_in_place_unless_it_is_read_only(script):
     x = np.float32([1, 2])
     result = script.methods["increment"](x)
     assert x.tolist() == result.tolist() == [2, 3]
+    matrix = np.zeros((2, 2), np.float32)
+    script.methods["increment"](matrix[:, 1])
+    assert matrix.tolist() == [[0, 1], [0, 1]]
     x.flags.writeable = False
     assert (script.methods["increment"](x).tolist(), x.tolist()) == ([3, 4], [2, 3])
 
