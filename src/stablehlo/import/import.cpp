@@ -403,6 +403,13 @@ class Importer {
       constants_[source.results[0]] = &source;
       return;
     }
+    // A scalar constant stays one through casts and annotations, so that any region may use it.
+    if (handler.form == Form::Identity && source.operands.size() == 1 && source.results.size() == 1 &&
+        constants_[source.operands[0]] && type_of(source.results[0]).kind == syntax::Type::Kind::Tensor &&
+        type_of(source.results[0]).dims.empty()) {
+      constants_[source.results[0]] = constants_[source.operands[0]];
+      return;
+    }
     if (handler.form == Form::TupleMember) return import_tuple_member(op, scope);
     scope.builder.set_location(op.location());
     Values operands = look_up(op, source.operands, scope);
