@@ -183,6 +183,15 @@ def test_sums_add_in_the_order_of_the_ranks(size):
     np.testing.assert_array_equal(largest, np.tile(x.max(0), (8, 1)))
 
 
+def test_explicit_shardings_with_unreduced_values_and_a_constant_in_a_comparator():
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))):
+        terms = jax.reshard(jax.device_put(np.arange(1, 5), P("x")), P(unreduced={"x"}))
+        assert [shard.data.tolist() for shard in terms.addressable_shards] == [[1, 2, 0, 0], [0, 0, 3, 4]]
+        x = numbers(4, 8)
+        gradient = jax.jit(jax.grad(lambda x: (jnp.argsort(x, 1) * x).sum()))(jax.device_put(x, P("x")))
+        np.testing.assert_array_equal(gradient, np.argsort(x, 1))
+
+
 def test_groups_of_different_sizes():
     groups = [[0, 3, 4], [1], [2, 5], [6, 7]]
     largest = jax.pmap(lambda x: lax.pmax(x, "i", axis_index_groups=groups), axis_name="i")(np.arange(8))

@@ -28,8 +28,9 @@ struct Linearity {
   bool is_joint = false;
 };
 
-Linearity linearity_of(const Op& op) {
+Linearity linearity_of(const Region& region, const Op& op) {
   using enum Opcode;
+  const auto is_real = [&](Value value) { return is_float(region.type(value).element); };
   switch (op.opcode) {
     case Add:
     case Concatenate:
@@ -38,6 +39,8 @@ Linearity linearity_of(const Op& op) {
     case Convolution:
     case Dot:
     case Multiply: return {{0, 1}};
+    case Convert:
+    case Divide: return is_real(op.operands[0]) && is_real(op.result()) ? Linearity{{0}} : Linearity{};
     case Broadcast:
     case DynamicSlice:
     case Negate:
@@ -157,7 +160,7 @@ class RegionPartitioner {
   /// The operands that the op can take unreduced. That happens where the program asks for an unreduced
   /// result, and where it can only save work.
   Dims find_terms(const Op& op) const {
-    Linearity linear = linearity_of(op);
+    Linearity linear = linearity_of(source_, op);
     const auto is_sum = [&](int64_t i) {
       return !made(op.operands[i]).unreduced.is_whole() && made(op.operands[i]).reduction == Opcode::Add;
     };

@@ -191,7 +191,18 @@ bool Resharder::gather(Share& share, const Sharding& target) {
     const Split split = result.dims[axis];
     if (target.dims[axis].starts_with(split)) continue;
     result.dims[axis] = split.common_prefix(target.dims[axis]);
-    collective(share, Opcode::AllGather, split.after(result.dims[axis]), result, {{"dimension", axis}});
+    const Split surplus = split.after(result.dims[axis]);
+    if (target.reduction != Opcode::Add || !target.unreduced.determines(surplus)) {
+      collective(share, Opcode::AllGather, surplus, result, {{"dimension", axis}});
+      return true;
+    }
+    // Parts that are padded with zeros are the terms of their whole.
+    Type type = b_.type(share.value);
+    Values starts(type.rank(), offset({}, 0));
+    starts[axis] = offset(surplus, type.dims[axis]);
+    type.dims[axis] *= surplus.count();
+    result.unreduced = result.unreduced * surplus;
+    share = {b_.dynamic_update_slice(b_.full(type, -0.0), share.value, starts), result};
     return true;
   }
   return false;
