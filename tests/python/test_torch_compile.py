@@ -187,3 +187,13 @@ def test_module_paths_in_a_function_start_at_its_variables():
     compiled, reports = through_dynamo(lambda x: model.first(x).exp(), fallback_modules=["first"])
     assert_close(compiled(x), x.tanh().exp())
     assert [op.name for op in ops(reports(), "compiled")] == ["aten::exp"]
+
+
+def test_sums_of_symbolic_sizes_compile():
+    def function(x, y):
+        return x.new_ones(torch.sym_sum([x.shape[0], y.shape[0], 1])) * y.sum()
+
+    compiled, reports = through_dynamo(function, dynamic=True, require_full_compilation=True)
+    for x, y in (torch.randn(2), torch.randn(3)), (torch.randn(5), torch.randn(4)):
+        assert_close(compiled(x, y), function(x, y))
+    assert_ran_compiled(reports())

@@ -266,7 +266,7 @@ def is_arithmetic(node: Node) -> bool:
         getattr(node.target, "__module__", None) in ("_operator", "math", "builtins", "torch")
         and type_of(node) in ("Bool", "Int", "Float")
         and not node.kwargs
-        and all(isinstance(argument, Node | int | float) for argument in node.args)
+        and all(isinstance(argument, Node | int | float) for argument in pytree.tree_leaves(node.args))
         and not metadata.tensors_of(node.args)
     )
 
