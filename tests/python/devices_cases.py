@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback, serialize_executable
+from jax.extend.backend import get_compile_options
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -190,6 +191,34 @@ def test_explicit_shardings_with_unreduced_values_and_a_constant_in_a_comparator
         x = numbers(4, 8)
         gradient = jax.jit(jax.grad(lambda x: (jnp.argsort(x, 1) * x).sum()))(jax.device_put(x, P("x")))
         np.testing.assert_array_equal(gradient, np.argsort(x, 1))
+
+
+def test_any_region_reduces_from_the_first_rank_to_the_last():
+    # Appends each term as a decimal digit; the loop keeps the region from being elementwise.
+    program = """
+    func.func @main(%x: tensor<2xi32>) -> tensor<2xi32> {
+      %all = "stablehlo.all_reduce"(%x) ({ ^bb0(%total: tensor<i32>, %term: tensor<i32>):
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %ten = stablehlo.constant dense<10> : tensor<i32>
+        %shifted = stablehlo.multiply %total, %ten : tensor<i32>
+        %end:2 = stablehlo.while(%sum = %shifted, %left = %term) : tensor<i32>, tensor<i32> cond {
+          %more = stablehlo.compare GE, %left, %one : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %more : tensor<i1>
+        } do {
+          %up = stablehlo.add %sum, %one : tensor<i32>
+          %down = stablehlo.subtract %left, %one : tensor<i32>
+          stablehlo.return %up, %down : tensor<i32>, tensor<i32>
+        }
+        stablehlo.return %end#0 : tensor<i32>
+      }) {replica_groups = dense<[[2, 0, 3, 1]]> : tensor<1x4xi64>} : (tensor<2xi32>) -> tensor<2xi32>
+      return %all : tensor<2xi32>
+    }"""
+    x = place(mesh_of(data=4), np.arange(1, 9, dtype=np.int32), P("data"))
+    devices = jax.devices()[:4]
+    options = get_compile_options(num_replicas=4, num_partitions=1)
+    executable = devices[0].client.compile_and_load(program, devices, options)
+    (results,) = executable.execute_sharded([x]).disassemble_into_single_device_arrays()
+    assert [result.tolist() for result in results] == [[5173, 6284]] * 4
 
 
 def test_groups_of_different_sizes():

@@ -1,5 +1,6 @@
 // What the importer makes of each construct, from text.
 #include "eval/evaluate.h"
+#include "ir/text.h"
 #include "stablehlo/reading.h"
 
 namespace ferrule::stablehlo {
@@ -223,6 +224,33 @@ TEST(Import, ADeviceThatIsSentNothingGetsZeros) {
   };
   EXPECT_TRUE(permuted("dense<0> : tensor<1x2xi64>") == tensor(I32, {}, {7}));
   EXPECT_TRUE(permuted("dense<> : tensor<0x2xi64>") == tensor(I32, {}, {0}));
+}
+
+TEST(Import, MeshesAndTileAssignmentsBecomeTablesOfRanks) {
+  const ir::Module module = read(R"(module attributes {mhlo.num_partitions = 4 : i32} {
+    sdy.mesh @mesh = <["a"=2, "b"=2]>
+    sdy.mesh @line = <["c"=4], device_ids=[3, 2, 1, 0]>
+    func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@line, [{"c":(2)2, ?}p1]>})
+        -> (tensor<4xf32> {mhlo.sharding = "{devices=[2,2]<=[2,2]T(1,0) last_tile_dim_replicate}"}) {
+      %y = sdy.manual_computation(%x) in_shardings=[<@mesh, [{"a", "b"}]>] out_shardings=[<@mesh, [{}]>]
+          manual_axes={"a"} (%share: tensor<2xf32>) {
+        %all = "stablehlo.all_gather"(%share) <{all_gather_dim = 0 : i64, use_global_device_ids,
+            channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, replica_groups =
+            #stablehlo.replica_group_mesh_axes<mesh = @mesh, axes = [#stablehlo.axis_ref<name = "a">]>}>
+            : (tensor<2xf32>) -> tensor<4xf32>
+        sdy.return %all : tensor<4xf32>
+      } : (tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    }
+  })");
+  const auto signature = [&](const char* side) { return module.distribution.nested(side).nested("0"); };
+  EXPECT_EQ(signature("parameters").dims("0"), (Dims{1, 0, 1, 0}));
+  EXPECT_EQ(signature("parameters").dims("open"), Dims{0});
+  EXPECT_EQ(signature("results").dims("0"), (Dims{0, 1, 0, 1}));
+  const ir::Op& manual = module.main().ops().at(0);
+  EXPECT_EQ(manual.attributes.dims("split"), (Dims{0, 0, 1, 1}));
+  EXPECT_EQ(ir::groups_of(manual.regions[0].ops().at(0).attributes), (ir::Groups{{0, 2}, {1, 3}}));
+  EXPECT_EQ(ir::print(ir::parse_module(ir::print(module))), ir::print(module));
 }
 
 TEST(Refusal, NamesTheOpAndTheUsersLine) {
