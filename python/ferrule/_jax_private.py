@@ -14,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 PLATFORM = "ferrule"
+GPU_PLATFORM = "ferrule_gpu"
+# What a GPU lacks runs on the processor, so JAX lowers alike for both.
+PLATFORMS = (PLATFORM, GPU_PLATFORM)
 
 # Primitives that have a portable rule, but for which the CPU's call to LAPACK is better. Cholesky and
 # triangular solves are not among them: as StableHLO ops, small ones are inlined.
@@ -22,26 +25,26 @@ _PREFER_CPU_RULE = frozenset({"geqrf", "householder_product", "lu", "ormqr", "sv
 _lowering_for_ferrule = contextvars.ContextVar("lowering_for_ferrule", default=False)
 
 
-def register_platform(make_client: Callable[[], Any]) -> None:
+def register_platform(platform: str, make_client: Callable[[], Any]) -> None:
     """Ranks below the CPU. A failure to start is an error only where JAX_PLATFORMS names the platform."""
     from jax._src import xla_bridge
 
-    xla_bridge.register_backend_factory(PLATFORM, make_client, priority=-100, fail_quietly=True)
+    xla_bridge.register_backend_factory(platform, make_client, priority=-100, fail_quietly=True)
 
 
-def make_client(library: Path, options: Mapping[str, int]) -> Any:
+def make_client(library: Path, options: Mapping[str, int | str], platform: str = PLATFORM) -> Any:
     from jax._src import xla_bridge
     from jax._src.lib import xla_client
 
-    if not xla_client.pjrt_plugin_loaded(PLATFORM):
-        xla_client.load_pjrt_plugin_dynamically(PLATFORM, str(library))
-    return xla_bridge.make_pjrt_c_api_client(PLATFORM, options)
+    if not xla_client.pjrt_plugin_loaded(platform):
+        xla_client.load_pjrt_plugin_dynamically(platform, str(library))
+    return xla_bridge.make_pjrt_c_api_client(platform, options)
 
 
 def enable_donation() -> None:
     from jax._src.interpreters import mlir
 
-    mlir._platforms_with_donation.append(PLATFORM)
+    mlir._platforms_with_donation.extend(PLATFORMS)
 
 
 class _Disguised:
@@ -94,7 +97,8 @@ def enable_cpu_lowerings() -> None:
     borrowed: Any = _CpuRules(rules["cpu"], mlir._lowerings)
     if not dict(borrowed):
         raise LookupError("JAX has no lowering rules for the CPU")
-    rules[PLATFORM] = ChainMap(rules[PLATFORM], borrowed)
+    for platform in PLATFORMS:
+        rules[platform] = ChainMap(rules[platform], borrowed)
 
 
 def skip_scipy_lapack() -> None:
@@ -118,7 +122,7 @@ def enable_callbacks() -> None:
 
     @functools.wraps(emit)
     def emit_python_callback(ctx: Any, *args: Any, **kwargs: Any) -> Any:
-        if tuple(ctx.module_context.platforms) == (PLATFORM,):
+        if all(platform in PLATFORMS for platform in ctx.module_context.platforms):
             ctx = _Disguised(ctx, module_context=_Disguised(ctx.module_context, platforms=("tpu",)))
             # A host callback has fixed shapes, so a partitioned one gets whole arrays like any other.
             kwargs.pop("partitioned", None)
@@ -134,33 +138,39 @@ def enable_compile_cache() -> None:
 
     @functools.wraps(is_cache_used)
     def is_cache_used_here(backend: Any) -> bool:
-        return is_cache_used(_Disguised(backend, platform="cpu") if backend.platform == PLATFORM else backend)
+        return is_cache_used(
+            _Disguised(backend, platform="cpu") if backend.platform in PLATFORMS else backend
+        )
 
     compilation_cache.is_cache_used = is_cache_used_here
 
 
-def _rewrite_parameter(primitive: Any, name: str, rewrite: Callable[[Any], Any]) -> None:
+def _rewrite_parameter(primitive: Any, name: str, rewrite: Callable[[str, Any], Any]) -> None:
     """Lowers a primitive for Ferrule by its portable rule, with one parameter rewritten where present."""
     from jax._src.interpreters import mlir
 
     entry = mlir._lowerings[primitive]
 
-    def rule(*args: Any, **params: Any) -> Any:
+    def rule(platform: str, /, *args: Any, **params: Any) -> Any:
         if params.get(name) is not None:
-            params[name] = rewrite(params[name])
+            params[name] = rewrite(platform, params[name])
         return entry.rule(*args, **params)
 
-    mlir._platform_specific_lowerings[PLATFORM][primitive] = dataclasses.replace(entry, rule=rule)
+    for platform in PLATFORMS:
+        own = dataclasses.replace(entry, rule=functools.partial(rule, platform))
+        mlir._platform_specific_lowerings[platform][primitive] = own
 
 
 def enable_cpu_branches() -> None:
     """Where `lax.platform_dependent` has no branch for Ferrule, takes the CPU's before the default."""
     from jax._src.lax.control_flow.conditionals import cond_p, platform_index_p
 
-    def join_cpu(branches: tuple[tuple[str, ...] | None, ...]) -> tuple[tuple[str, ...] | None, ...]:
-        if any(names and PLATFORM in names for names in branches):
+    def join_cpu(
+        platform: str, branches: tuple[tuple[str, ...] | None, ...]
+    ) -> tuple[tuple[str, ...] | None, ...]:
+        if any(names and platform in names for names in branches):
             return branches
-        return tuple((*names, PLATFORM) if names and "cpu" in names else names for names in branches)
+        return tuple((*names, platform) if names and "cpu" in names else names for names in branches)
 
     _rewrite_parameter(cond_p, "branches_platforms", join_cpu)
     _rewrite_parameter(platform_index_p, "platforms", join_cpu)
@@ -169,21 +179,22 @@ def enable_cpu_branches() -> None:
 def enable_cpu_exports() -> None:
     from jax._src.export._export import call_exported_p
 
-    def replace_cpu(exported: Any) -> Any:
-        if PLATFORM in exported.platforms:
+    def replace_cpu(platform: str, exported: Any) -> Any:
+        if platform in exported.platforms:
             return exported
-        platforms = tuple(PLATFORM if name == "cpu" else name for name in exported.platforms)
+        platforms = tuple(platform if name == "cpu" else name for name in exported.platforms)
         return dataclasses.replace(exported, platforms=platforms)
 
     _rewrite_parameter(call_exported_p, "exported", replace_cpu)
 
 
 def receive_ffi_registrations(on_target: Callable[..., None], on_type: Callable[..., None]) -> None:
-    """Passes on what has been and will be registered for Ferrule's platform."""
+    """Passes on what has been and will be registered for Ferrule's platforms."""
     from jax._src.lib import xla_client
 
-    xla_client.register_custom_type_handler(PLATFORM, on_type)
-    xla_client.register_custom_call_handler(PLATFORM, on_target)
+    for platform in PLATFORMS:
+        xla_client.register_custom_type_handler(platform, on_type)
+        xla_client.register_custom_call_handler(platform, on_target)
 
 
 def cpu_ffi_handlers(target: str) -> Mapping[str, Any]:

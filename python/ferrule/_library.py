@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from pathlib import Path
 
 FfiResolver = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
@@ -32,6 +33,13 @@ def library_path() -> Path:
     if not Path(override).is_file():
         raise FileNotFoundError(f"Ferrule's plugin is not at {override}; check FERRULE_PJRT_LIBRARY")
     return Path(override).absolute()
+
+
+def nvidia_folders() -> list[str]:
+    """Where NVIDIA's pip packages have their libraries."""
+    return [
+        str(folder) for entry in sys.path for folder in sorted(Path(entry).absolute().glob("nvidia/*/lib"))
+    ]
 
 
 @functools.cache

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from ferrule import _jax_private
-from ferrule._jax_private import PLATFORM
-from ferrule._library import library_path
+from ferrule._jax_private import GPU_PLATFORM, PLATFORM
+from ferrule._library import library_path, nvidia_folders
 
 TESTED_JAX_VERSIONS = ("0.10", "0.11", "0.12")
 
@@ -21,12 +21,13 @@ _logger = logging.getLogger("ferrule")
 def initialize() -> None:
     """Called by JAX just before it starts its back ends."""
     platforms = _selected_platforms()
-    if PLATFORM in platforms:
+    if PLATFORM in platforms or GPU_PLATFORM in platforms:
         _check_jax_version(jax.__version__)
         if "cpu" not in platforms:
             # JAX gives Python callbacks their arguments as arrays of its own CPU client.
             jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
-    _jax_private.register_platform(_make_client)
+    _jax_private.register_platform(PLATFORM, _make_client)
+    _jax_private.register_platform(GPU_PLATFORM, _make_gpu_client)
 
 
 def _selected_platforms() -> list[str]:
@@ -46,6 +47,15 @@ def _make_client() -> Any:
     if PLATFORM not in _selected_platforms():
         raise RuntimeError(f"Ferrule starts only where JAX_PLATFORMS names it, as in 'cpu,{PLATFORM}'")
     client = _jax_private.make_client(library_path(), {"device_count": _device_count()})
+    _enable_features()
+    return client
+
+
+def _make_gpu_client() -> Any:
+    if GPU_PLATFORM not in _selected_platforms():
+        raise RuntimeError(f"Ferrule uses a GPU only where JAX_PLATFORMS names {GPU_PLATFORM}")
+    options = {"device": "gpu", "library_path": ":".join(nvidia_folders())}
+    client = _jax_private.make_client(library_path(), options, GPU_PLATFORM)
     _enable_features()
     return client
 

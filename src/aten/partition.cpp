@@ -32,7 +32,6 @@ constexpr double kBytesPerMicrosecond = 10000;
 
 /// How many ops are searched for the origin of a condition.
 constexpr int kSearchBudget = 64;
-constexpr size_t kMostOffendersListed = 50;
 
 bool is_number(const Type& type) {
   return type.kind == Bool || type.kind == Int || type.kind == Float || type.kind == Number;
@@ -308,23 +307,6 @@ class HostPolicy final : public partition::Policy<HostDialect> {
   const bool sees_aliasing_;
 };
 
-void require_no_fallback(const Report& report) {
-  const int64_t count = report.fallback_ops();
-  if (count == 0) return;
-  std::string list;
-  size_t listed = 0;
-  for (const Report::Segment& segment : report.segments) {
-    for (const Report::Op& op : segment.ops) {
-      if (op.reason.empty() || ++listed > kMostOffendersListed) continue;
-      list += cat("\n  ", op.name, op.location.empty() ? "" : " at ", op.location, ": ", op.reason);
-    }
-  }
-  if (listed > kMostOffendersListed)
-    list += cat("\n  and ", listed - kMostOffendersListed, " more, which dry_run alone reports");
-  fail(Code::FailedPrecondition, "require_full_compilation is set, but ", count, count == 1 ? " op" : " ops",
-       " would fall back:", list);
-}
-
 void collect_segments(const Region& region, std::vector<const Op*>& segments) {
   for (const Op& op : region.ops()) {
     if (op.opcode == Opcode::Segment) segments.push_back(&op);
@@ -352,7 +334,7 @@ Partitioned partition_program(Program program, const PartitionOptions& options,
   // Where nothing may fall back, only the ops that must are worth listing.
   const std::optional<int64_t> least = options.require_full_compilation ? 1 : options.min_block_size;
   Report report = partition::place(blocks, {least, kLaunchCost, kSetupCost});
-  if (options.require_full_compilation) require_no_fallback(report);
+  if (options.require_full_compilation) partition::require_no_fallback(report);
   if (options.dry_run) return {std::move(original), std::move(report)};
 
   for (size_t i = 0; i < blocks.size(); ++i)

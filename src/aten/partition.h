@@ -6,26 +6,12 @@
 #include <vector>
 
 #include "aten/graph.h"
-#include "partition/report.h"
+#include "partition/options.h"
 
 namespace ferrule::aten {
 
-struct PartitionOptions {
-  /// "aten::add" names every overload and `add_` too; "aten::add.Tensor" names one. "aten::" may be left out.
-  std::vector<std::string> fallback_ops;
-  /// Paths such as "encoder.layers.0", or classes with or without their package.
-  std::vector<std::string> fallback_modules;
-  /// The fewest ops in a compiled segment. Where it is absent, a cost model decides.
-  std::optional<int64_t> min_block_size;
-  bool require_full_compilation = false;
-  /// Only report: the program stays as it is.
-  bool dry_run = false;
-};
-
-/// From an object whose members are named as above; null stands for the default. Throws InvalidArgument for
-/// a wrong type or an unknown member, suggesting the nearest.
-PartitionOptions partition_options_from_json(const Json& json);
-Json to_json(const PartitionOptions& options);
+using partition::partition_options_from_json;
+using partition::PartitionOptions;
 
 /// What the importer knows beyond the program.
 struct Surroundings {

@@ -34,14 +34,7 @@ bool is_effect_but_no_collective(const ir::Op& op) {
 }
 
 Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) {
-  const ir::Region& entry = module.main();
-  Compiled compiled{.name = module.name,
-                    .parameters = entry.types(entry.parameters()),
-                    .results = entry.types(entry.results()),
-                    .donated = std::vector<bool>(entry.parameters().size()),
-                    .result_memory_kinds = module.result_memory_kinds,
-                    .cost = estimate_cost(module)};
-  compiled.result_memory_kinds.resize(compiled.results.size());
+  Compiled compiled = describe(module);
   const std::vector<ir::Donation> donations = module.donations;
 
   Preparation& preparation = compiled.preparation;
@@ -59,15 +52,7 @@ Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) 
     }
   }
   compiled.program = codegen::generate(main, donations, is_stable, options, dump, run_on_pool);
-
-  // An argument that is promised to a result is consumed whatever the plan makes of it, so that no
-  // optimisation decides whether a later use is an error.
-  for (const ir::Donation& donation : donations) {
-    if (donation.result >= 0) compiled.donated[donation.parameter] = true;
-  }
-  for (int parameter : compiled.program.result_aliases) {
-    if (parameter >= 0) compiled.donated[parameter] = true;
-  }
+  mark_donated(compiled, donations);
   return compiled;
 }
 
@@ -93,6 +78,29 @@ Compiled compile_module(ir::Module module, const Options& options, const passes:
 }
 
 }  // namespace
+
+Compiled describe(const ir::Module& module) {
+  const ir::Region& entry = module.main();
+  Compiled compiled{.name = module.name,
+                    .parameters = entry.types(entry.parameters()),
+                    .results = entry.types(entry.results()),
+                    .donated = std::vector<bool>(entry.parameters().size()),
+                    .result_memory_kinds = module.result_memory_kinds,
+                    .cost = estimate_cost(module)};
+  compiled.result_memory_kinds.resize(compiled.results.size());
+  return compiled;
+}
+
+void mark_donated(Compiled& compiled, const std::vector<ir::Donation>& donations) {
+  // An argument that is promised to a result is consumed whatever the plan makes of it, so that no
+  // optimisation decides whether a later use is an error.
+  for (const ir::Donation& donation : donations) {
+    if (donation.result >= 0) compiled.donated[donation.parameter] = true;
+  }
+  for (int parameter : compiled.program.result_aliases) {
+    if (parameter >= 0) compiled.donated[parameter] = true;
+  }
+}
 
 Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices) {
   Compiled compiled;

@@ -52,6 +52,11 @@ struct Compiled {
   std::vector<Tiling> result_tilings;
 };
 
+/// What every back end does first and last: the name, the signature and the cost, and then, once the program
+/// has its aliases, which arguments a call consumes.
+Compiled describe(const ir::Module& module);
+void mark_donated(Compiled& compiled, const std::vector<ir::Donation>& donations);
+
 /// Compiles StableHLO bytecode or text. The work is done on a stack of its own, so the depth of the
 /// program does not depend on the caller's.
 Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices = {});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/arguments.h"
 #include "compiler/profile.h"
 #include "runtime/event.h"
 #include "runtime/ffi/call.h"
@@ -206,10 +207,10 @@ void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host,
 
 std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host,
                                     runtime::Place place) const {
-  check_argument_count(arguments.size());
+  check_argument_count(compiled_, arguments.size());
   std::vector<void*> buffers;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    check_argument(i, arguments[i].type());
+    check_argument(compiled_, i, arguments[i].type());
     buffers.push_back(const_cast<std::byte*>(arguments[i].data()));
   }
   std::vector<Tensor> results;
@@ -222,20 +223,6 @@ std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtim
   }
   run(std::move(buffers), host, {}, place);
   return results;
-}
-
-void Executable::check_argument_count(size_t count) const {
-  if (count == compiled_.parameters.size()) return;
-  fail(Code::InvalidArgument, compiled_.name, " takes ", compiled_.parameters.size(), " arguments, but got ",
-       count);
-}
-
-void Executable::check_argument(size_t position, const Type& type) const {
-  const Type& expected = compiled_.parameters[position];
-  // Hosts pass an empty array for their first token.
-  if (type == expected || (expected.element == ElementType::Token && type.bytes() == 0)) return;
-  fail(Code::InvalidArgument, "argument ", position, " of ", compiled_.name, ": expected ", expected,
-       ", found ", type);
 }
 
 }  // namespace ferrule::compiler

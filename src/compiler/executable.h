@@ -43,10 +43,6 @@ class Executable {
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, runtime::HostChannels* host = nullptr,
                           runtime::Place place = {}) const;
 
-  /// These throw InvalidArgument.
-  void check_argument_count(size_t count) const;
-  void check_argument(size_t position, const Type& type) const;
-
  private:
   struct Execution;
   struct Prepared;

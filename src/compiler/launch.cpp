@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "compiler/arguments.h"
 #include "runtime/copy.h"
 #include "runtime/thread_pool.h"
 
@@ -29,21 +30,12 @@ struct Job {
     // Where the devices fill the cores, the pool's workers would only be in their way.
     std::optional<runtime::ScopedSerial> serial;
     if (company > 1 && company >= runtime::thread_count()) serial.emplace();
-    std::vector<void*> buffers;
-    buffers.reserve(executable->buffer_count());
     for (const runtime::Contents& argument : arguments) {
       if (const runtime::Outcome& outcome = argument.defined->wait()) throw Error(*outcome);
-      buffers.push_back(argument.storage->data());
     }
-    const Compiled& compiled = executable->compiled();
-    for (size_t i = 0; i < results.size(); ++i) {
-      void* result = results[i]->data();
-      buffers.push_back(result);
-      const int parameter = compiled.program.result_aliases[i];
-      if (parameter < 0 || buffers[parameter] == result) continue;
-      runtime::copy_bytes(result, buffers[parameter], compiled.results[i].bytes());
-      buffers[parameter] = result;
-    }
+    std::vector<void*> buffers;
+    buffers.reserve(executable->buffer_count());
+    list_addresses(executable->compiled(), arguments, results, runtime::copy_bytes, buffers);
     executable->run(std::move(buffers), host, arguments, place);
   }
 
@@ -61,70 +53,17 @@ struct Job {
   }
 };
 
-/// Returns which arguments the call consumes.
-std::vector<bool> check_arguments(const Executable& executable, std::span<Buffer* const> arguments,
-                                  const LaunchOptions& options) {
-  executable.check_argument_count(arguments.size());
-  std::vector<bool> donated = executable.compiled().donated;
-  for (int64_t position : options.non_donatable) {
-    if (position >= 0 && position < std::ssize(donated)) donated[position] = false;
-  }
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    executable.check_argument(i, arguments[i]->type());
-    if (arguments[i]->is_deleted()) {
-      fail(Code::InvalidArgument, "argument ", i, " of ", executable.compiled().name,
-           ": the buffer has been deleted or donated");
-    }
-  }
-  if (std::ranges::find(donated, true) == donated.end()) return donated;
-
-  std::vector<std::pair<const Buffer*, size_t>> uses;
-  for (size_t i = 0; i < arguments.size(); ++i) uses.emplace_back(arguments[i], i);
-  std::ranges::sort(uses);
-  for (size_t i = 1; i < uses.size(); ++i) {
-    const size_t first = uses[i - 1].second;
-    const size_t second = uses[i].second;
-    if (uses[i - 1].first != uses[i].first || !(donated[first] || donated[second])) continue;
-    fail(Code::InvalidArgument, "arguments ", first, " and ", second, " of ", executable.compiled().name,
-         " are the same buffer, which cannot be ",
-         donated[first] && donated[second] ? "donated twice" : "both donated and read");
-  }
-  return donated;
-}
-
 /// Gives the job its arguments and results, and returns the events that it must wait for.
 std::vector<EventPtr> acquire_buffers(Job& job, std::span<Buffer* const> arguments,
                                       const std::vector<bool>& donated) {
-  const Compiled& compiled = job.executable->compiled();
-  const std::vector<int>& aliases = compiled.program.result_aliases;
-  const auto allocate = [&](size_t i) { return std::make_shared<Storage>(compiled.results[i].bytes()); };
-
-  // Allocation comes first, so that running out of memory consumes no argument.
-  job.results.reserve(aliases.size());
-  for (size_t i = 0; i < aliases.size(); ++i) {
-    job.results.push_back(aliases[i] >= 0 && donated[aliases[i]] ? nullptr : allocate(i));
-  }
-
-  std::vector<EventPtr> pending;
-  const auto depend_on = [&](const EventPtr& event) {
-    if (!event->is_ready() && (pending.empty() || pending.back() != event)) pending.push_back(event);
-  };
-  std::vector<bool> writable(arguments.size());
-  job.arguments.reserve(arguments.size());
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (donated[i]) {
-      runtime::Donated donation = arguments[i]->donate();
-      writable[i] = donation.writable;
-      std::ranges::for_each(donation.readers, depend_on);
-      job.arguments.push_back(std::move(donation.contents));
-    } else {
-      job.arguments.push_back(arguments[i]->read(job.done));
-    }
-    depend_on(job.arguments.back().defined);
-  }
-  for (size_t i = 0; i < aliases.size(); ++i) {
-    if (!job.results[i])
-      job.results[i] = writable[aliases[i]] ? job.arguments[aliases[i]].storage : allocate(i);
+  Acquired acquired = acquire(job.executable->compiled(), arguments, donated, job.done,
+                              [](int64_t bytes) { return std::make_shared<Storage>(bytes); });
+  job.arguments = std::move(acquired.arguments);
+  job.results = std::move(acquired.results);
+  std::vector<EventPtr> pending = std::move(acquired.readers);
+  for (const runtime::Contents& argument : job.arguments) {
+    if (!argument.defined->is_ready() && (pending.empty() || pending.back() != argument.defined))
+      pending.push_back(argument.defined);
   }
   return pending;
 }
@@ -169,7 +108,8 @@ class Crew {
       : calls_host_(executable->calls_host()) {
     std::vector<std::vector<bool>> donated;
     for (const Member& member : members)
-      donated.push_back(check_arguments(*executable, member.arguments, member.options));
+      donated.push_back(
+          check_arguments(executable->compiled(), member.arguments, member.options.non_donatable));
     try {
       for (const Member& member : members) enlist(executable, member);
       // One crew at a time, or two could each come to wait for the other on one of their devices.
@@ -240,8 +180,8 @@ class Crew {
 
 Launch launch(const std::shared_ptr<const Executable>& executable, runtime::Device& device,
               std::span<Buffer* const> arguments, const LaunchOptions& options) {
-  return launch_alone(executable, device, arguments, check_arguments(*executable, arguments, options),
-                      options, 1);
+  return launch_alone(executable, device, arguments,
+                      check_arguments(executable->compiled(), arguments, options.non_donatable), options, 1);
 }
 
 std::vector<Launch> launch_together(const std::shared_ptr<const Executable>& executable,
@@ -254,7 +194,8 @@ std::vector<Launch> launch_together(const std::shared_ptr<const Executable>& exe
   }
   std::vector<std::vector<bool>> donated;
   for (const Member& member : members)
-    donated.push_back(check_arguments(*executable, member.arguments, member.options));
+    donated.push_back(
+        check_arguments(executable->compiled(), member.arguments, member.options.non_donatable));
   std::vector<Launch> launches;
   for (const Member& member : members) {
     launches.push_back(launch_alone(executable, *member.device, member.arguments, donated[launches.size()],

@@ -1,11 +1,13 @@
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
 #include "runtime/copy.h"
+#include "runtime/gpu/transfer.h"
 
 namespace ferrule::pjrt {
 namespace {
 
 using runtime::Storage;
+using runtime::gpu::Gpu;
 
 Dims checked_strides(const Type& type, Span<int64_t> strides) {
   if (strides.size != type.dims.size()) {
@@ -44,6 +46,12 @@ DeviceMemory& place(Memory* memory, Device* device) {
   return memory ? *static_cast<DeviceMemory*>(memory) : required(device, "its device and memory").memories[0];
 }
 
+Gpu* gpu_of(const DeviceMemory& memory) { return memory.device->gpu.get(); }
+
+Buffer* make_buffer(DeviceMemory& memory, const Type& type, runtime::Contents contents) {
+  return new Buffer(memory, std::make_shared<Type>(type), std::move(contents));
+}
+
 Buffer* ready_buffer(DeviceMemory& memory, Type type, std::shared_ptr<Storage> storage) {
   return new Buffer(memory, std::make_shared<Type>(std::move(type)),
                     {std::move(storage), runtime::Event::done()});
@@ -57,6 +65,11 @@ void from_host(BufferFromHostArgs& args) {
   if (bytes > 0) required(static_cast<const std::byte*>(args.data), "its data");
   const Dims dense = runtime::dense_byte_strides(type);
   const Dims strides = args.byte_strides.size == 0 ? dense : checked_strides(type, args.byte_strides);
+  if (Gpu* gpu = gpu_of(memory)) {
+    args.result = make_buffer(memory, type, upload_array(*gpu, type, args.data, strides));
+    args.done_with_data = new Event{runtime::Event::done()};
+    return;
+  }
 
   // Sharing less aligned arrays would be correct, but XLA copies them, and so programs get away with
   // changing an array that they have passed.
@@ -84,10 +97,12 @@ void view_of_memory(BufferViewArgs& args) {
   if (reinterpret_cast<uintptr_t>(args.data) % alignment != 0) {
     fail(Code::InvalidArgument, "cannot view unaligned data as ", type);
   }
-  const auto release = [release = args.release, data = args.data, closure = args.closure] {
-    if (release) release(data, closure);
-  };
-  args.result = ready_buffer(memory, std::move(type), std::make_shared<Storage>(args.data, release));
+  std::function<void()> release;
+  if (args.release) release = std::bind_front(args.release, args.data, args.closure);
+  Gpu* gpu = gpu_of(memory);
+  args.result =
+      gpu ? make_buffer(memory, type, view_array(*gpu, args.data, type.bytes(), args.stream, release))
+          : ready_buffer(memory, std::move(type), std::make_shared<Storage>(args.data, release));
 }
 
 void to_host(BufferToHostArgs& args) {
@@ -103,8 +118,10 @@ void to_host(BufferToHostArgs& args) {
          args.size);
   }
   if (args.layout && args.layout->type == MemoryLayout::Type::Strided) check_row_major(type, args.layout);
-  args.done = new Event{args.self->when_defined(
-      [type, to = args.data, strides = byte_strides_of(type, args.layout)](const std::byte* from) {
+  args.done =
+      new Event{args.self->when_defined([type, to = args.data, strides = byte_strides_of(type, args.layout),
+                                         gpu = args.self->memory->device->gpu](const std::byte* from) {
+        if (gpu) return read_array(*gpu, type, to, strides, from);
         runtime::copy_strided(type, to, strides, from, runtime::dense_byte_strides(type));
       })};
 }
@@ -115,13 +132,15 @@ void raw_to_host(RawBufferToHostArgs& args) {
     fail(Code::InvalidArgument, "cannot copy ", args.size, " bytes at offset ", args.offset, " of ", bytes);
   }
   if (args.size > 0) required(static_cast<std::byte*>(args.data), "its destination");
-  args.done = new Event{
-      args.self->when_defined([to = args.data, offset = args.offset, size = args.size](
-                                  const std::byte* from) { runtime::copy_bytes(to, from + offset, size); })};
+  args.done =
+      new Event{args.self->when_defined([to = args.data, offset = args.offset, size = args.size,
+                                         gpu = args.self->memory->device->gpu](const std::byte* from) {
+        gpu ? gpu->read(to, from + offset, size) : runtime::copy_bytes(to, from + offset, size);
+      })};
 }
 
 Buffer* copy_to(Buffer& buffer, DeviceMemory& memory) {
-  return new Buffer(memory, std::make_shared<Type>(buffer.type()), buffer.copy());
+  return make_buffer(memory, buffer.type(), copy_array(buffer, gpu_of(*buffer.memory), gpu_of(memory)));
 }
 
 void memory_layout(Get<Buffer, MemoryLayout>& args) {
@@ -154,8 +173,10 @@ void define_buffer_functions(Api& api) {
   define(api.client_uninitialised_buffer, [](UninitialisedBufferArgs& args) {
     const Type type = type_from(args.type, args.dims);
     check_row_major(type, args.layout);
-    args.result =
-        ready_buffer(place(args.memory, args.device), type, std::make_shared<Storage>(type.bytes()));
+    DeviceMemory& memory = place(args.memory, args.device);
+    Gpu* gpu = gpu_of(memory);
+    args.result = gpu ? make_buffer(memory, type, make_uninitialised(*gpu, type.bytes()))
+                      : ready_buffer(memory, type, std::make_shared<Storage>(type.bytes()));
   });
   define_release(api.buffer_destroy);
 
@@ -168,7 +189,7 @@ void define_buffer_functions(Api& api) {
   define(api.buffer_size, [](auto& args) { args.result = args.self->type().bytes(); });
   define(api.buffer_device, [](auto& args) { args.result = args.self->memory->device; });
   define(api.buffer_memory, [](auto& args) { args.result = args.self->memory; });
-  define(api.buffer_is_on_cpu, [](auto& args) { args.result = true; });
+  define(api.buffer_is_on_cpu, [](auto& args) { args.result = !gpu_of(*args.self->memory); });
 
   define(api.buffer_delete, [](auto& args) { args.self->erase(); });
   define(api.buffer_is_deleted, [](auto& args) { args.result = args.self->is_deleted(); });

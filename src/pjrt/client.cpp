@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "compiler/version.h"
 #include "pjrt/entry.h"
+#include "pjrt/gpu.h"
 #include "pjrt/handles.h"
 
 namespace ferrule::pjrt {
@@ -51,18 +52,20 @@ ClientOptions read_client_options(Span<NamedValue> values) {
   };
   if (const int64_t nodes = integer("num_nodes", 1); nodes > 1)
     fail(Code::Unimplemented, "Ferrule runs in one process, but num_nodes is ", nodes);
-  const int64_t count = integer("device_count", 1);
+  auto gpus = choose_gpus(values);
+  const int64_t count = gpus.empty() ? integer("device_count", 1) : std::ssize(gpus);
   if (count < 1 || count > kMostDevices) {
     fail(Code::InvalidArgument, "device_count must be from 1 to ", kMostDevices, ", but is ", count);
   }
-  return {static_cast<int>(count), integer("inline_execution", 0) != 0, integer("openmp", 0) != 0};
+  return {static_cast<int>(count), integer("inline_execution", 0) != 0, integer("openmp", 0) != 0,
+          std::move(gpus)};
 }
 
 void define_device_functions(Api& api) {
   define(api.description_id, [](auto& args) { args.result = args.self->id; });
   define(api.description_process_index, [](auto& args) { args.result = 0; });
   define(api.description_attributes, [](auto& args) { args.result = {}; });
-  define(api.description_kind, [](auto& args) { args.result = text("ferrule"); });
+  define(api.description_kind, [](auto& args) { args.result = text(args.self->kind); });
   define(api.description_debug_string, [](auto& args) { args.result = text(args.self->debug_name); });
   define(api.description_to_string, [](auto& args) { args.result = text(args.self->name); });
 
@@ -109,6 +112,7 @@ Client::Client(const ClientOptions& options)
     : options(options), platform_version(describe_platform(Options::from_environment())) {
   for (int id = 0; id < options.device_count; ++id) {
     Device& added = devices.emplace_back(id);
+    if (!options.gpus.empty()) attach_gpu(added, options.gpus[id]);
     device_handles.push_back(&added);
     memory_handles.insert(memory_handles.end(), added.memory_handles.begin(), added.memory_handles.end());
   }
@@ -124,7 +128,8 @@ Device& Client::device(int64_t id) {
 void define_client_functions(Api& api) {
   define(api.client_create, [](auto& args) { args.result = new Client(read_client_options(args.options)); });
   define_release(api.client_destroy);
-  define(api.client_platform_name, [](auto& args) { args.result = text("ferrule"); });
+  define(api.client_platform_name,
+         [](auto& args) { args.result = text(args.self->options.gpus.empty() ? "ferrule" : "ferrule_gpu"); });
   define(api.client_platform_version, [](auto& args) { args.result = text(args.self->platform_version); });
   define(api.client_process_index, [](auto& args) { args.result = 0; });
   define(api.client_update_process_info, [](auto&) {});

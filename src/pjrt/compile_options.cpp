@@ -24,7 +24,7 @@ enum BuildOptionsField {
 enum AssignmentField { ReplicaCount = 1, PartitionCount = 2, PartitionDevices = 3 };
 enum PartitionDevicesField { DeviceIds = 1 };
 enum MapEntryField { Key = 1, Mapped = 2 };
-enum OverrideField { AsString = 1, AsInteger = 3, AsDouble = 4 };
+enum OverrideField { AsString = 1, AsBool = 2, AsInteger = 3, AsDouble = 4 };
 enum ShardingField {
   ShardingType = 1,
   Tiles = 3,
@@ -56,16 +56,19 @@ std::vector<Dims> parse_assignment(std::string_view message) {
   return rows;
 }
 
+Json read_override(std::string_view value) {
+  if (!field(value, AsBool).empty()) return integer(value, AsBool) != 0;
+  if (!field(value, AsInteger).empty()) return integer(value, AsInteger);
+  double real = 0;
+  if (field(value, AsDouble).size() != sizeof real) return std::string(field(value, AsString));
+  std::memcpy(&real, field(value, AsDouble).data(), sizeof real);
+  return real;
+}
+
 /// The value of an override as text, whatever its type.
 std::optional<std::string> find_override(std::string_view message, std::string_view name) {
-  for (const std::string_view entry : fields(message, Overrides)) {
-    if (field(entry, Key) != name) continue;
-    const std::string_view value = field(entry, Mapped);
-    if (!field(value, AsInteger).empty()) return cat(integer(value, AsInteger));
-    double real = 0;
-    if (field(value, AsDouble).size() != sizeof real) return std::string(field(value, AsString));
-    std::memcpy(&real, field(value, AsDouble).data(), sizeof real);
-    return cat(real);
+  for (const auto& [key, value] : list_overrides(message)) {
+    if (key == name) return value.is_text() ? value.text() : value.dump();
   }
   return std::nullopt;
 }
@@ -115,6 +118,13 @@ CompileOptions parse_compile_options(std::string_view message) {
           .device_ordinal = std::max<int64_t>(0, integer(build, Ordinal)),
           .group_key = find_override(message, "ferrule_group_key").value_or(""),
           .timeout = find_timeout(message)};
+}
+
+Json::Object list_overrides(std::string_view message) {
+  Json::Object overrides;
+  for (const std::string_view entry : fields(message, Overrides))
+    overrides.emplace_back(field(entry, Key), read_override(field(entry, Mapped)));
+  return overrides;
 }
 
 std::string serialise_device_assignment(const std::vector<Dims>& assignment) {

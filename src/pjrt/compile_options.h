@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
 #include "compiler/compile.h"
 #include "compiler/tiling.h"
 #include "runtime/collective/team.h"
@@ -24,6 +25,9 @@ struct CompileOptions {
 
 /// Throws InvalidArgument where the message is damaged or contradicts itself.
 CompileOptions parse_compile_options(std::string_view message);
+
+/// The message's overrides, each with the type that it was given.
+Json::Object list_overrides(std::string_view message);
 
 /// A DeviceAssignmentProto, of no bytes where there is no assignment.
 std::string serialise_device_assignment(const std::vector<Dims>& assignment);

@@ -63,6 +63,13 @@ BufferType buffer_type(ElementType element) {
   return BufferType::Invalid;
 }
 
+NamedValue text_value(std::string_view name, std::string_view contents) {
+  NamedValue value{{sizeof value}, text(name), NamedValue::Type::String};
+  value.string = contents.data();
+  value.size = contents.size();
+  return value;
+}
+
 Type type_from(BufferType type, Span<int64_t> dims) {
   const auto* found =
       std::ranges::find(kElementTypes, type, [](const ElementInfo& info) { return buffer_type(info.type); });

@@ -76,6 +76,9 @@ Span<T> span(const std::vector<T>& items) {
 
 Owned<char> hand_over(std::string bytes);
 
+/// Points into its arguments.
+NamedValue text_value(std::string_view name, std::string_view contents);
+
 /// Throws Unimplemented for a type that Ferrule lacks, and InvalidArgument for a negative extent.
 Type type_from(BufferType type, Span<int64_t> dims);
 BufferType buffer_type(ElementType element);

@@ -1,9 +1,11 @@
 // Compiling, storing and describing executables.
 #include "base/hash.h"
+#include "compiler/gpu/program.h"
 #include "compiler/serialise.h"
 #include "compiler/version.h"
 #include "pjrt/compile_options.h"
 #include "pjrt/entry.h"
+#include "pjrt/gpu.h"
 #include "pjrt/handles.h"
 
 namespace ferrule::pjrt {
@@ -36,10 +38,33 @@ void check_size(const Client& client, const std::vector<Dims>& assignment, const
   }
 }
 
-LoadedExecutable* load(Client& client, compiler::Compiled compiled, const Options& options,
-                       std::string message) {
+std::shared_ptr<ExecutableInfo> describe(compiler::Compiled compiled, const Options& options,
+                                         std::string_view message) {
+  return std::make_shared<ExecutableInfo>(
+      std::make_shared<compiler::Executable>(std::move(compiled), options), nullptr, std::string(message));
+}
+
+std::shared_ptr<ExecutableInfo> compile_for(Client& client, std::string_view source,
+                                            std::string_view message) {
   const CompileOptions parsed = parse_compile_options(message);
-  const ir::Grid grid = compiled.devices.grid;
+  const Options options = Options::from_environment();
+  // What is wrong whatever the program says is refused before the work of compiling.
+  const Dims ids = check_assignment(client, parsed.assignment);
+  if (client.options.gpus.empty()) {
+    check_size(client, {}, parsed.devices.grid);
+    return describe(compiler::compile(source, options, parsed.devices), options, message);
+  }
+  runtime::gpu::Gpu& gpu = *client.device(ids.empty() ? parsed.device_ordinal : ids[0]).gpu;
+  return std::make_shared<ExecutableInfo>(
+      nullptr,
+      std::make_shared<compiler::gpu::Program>(source, parsed.devices.grid, gpu, options,
+                                               parse_partition_options(message)),
+      std::string(message));
+}
+
+LoadedExecutable* load(Client& client, std::shared_ptr<const ExecutableInfo> info) {
+  const CompileOptions parsed = parse_compile_options(info->compile_options);
+  const ir::Grid grid = info->compiled().devices.grid;
   auto loaded = std::make_unique<LoadedExecutable>();
   loaded->client = &client;
   loaded->assignment = check_assignment(client, parsed.assignment);
@@ -54,7 +79,7 @@ LoadedExecutable* load(Client& client, compiler::Compiled compiled, const Option
   loaded->serialised_assignment = serialise_device_assignment(parsed.assignment);
   loaded->group_key = parsed.group_key;
   loaded->timeout = parsed.timeout;
-  loaded->info = std::make_shared<ExecutableInfo>(std::move(compiled), options, std::move(message));
+  loaded->info = std::move(info);
   return loaded.release();
 }
 
@@ -64,22 +89,18 @@ void compile(CompileArgs& args) {
     fail(Code::Unimplemented, "the program's format is '", view(program.format), "'; Ferrule reads '",
          kProgramFormat, "'");
   }
-  const CompileOptions parsed = parse_compile_options(view(args.options));
-  // What is wrong whatever the program says is refused before the work of compiling.
-  check_assignment(*args.self, parsed.assignment);
-  check_size(*args.self, {}, parsed.devices.grid);
-  const Options options = Options::from_environment();
   args.result =
-      load(*args.self,
-           compiler::compile(std::string_view(program.code, program.code_size), options, parsed.devices),
-           options, std::string(view(args.options)));
+      load(*args.self, compile_for(*args.self, {program.code, program.code_size}, view(args.options)));
 }
 
 void deserialise(DeserialiseArgs& args) {
   const Options options = Options::from_environment();
   auto [compiled, compile_options] = compiler::deserialise(view(args.bytes), options);
   if (args.options.data && args.options.size > 0) compile_options = view(args.options);
-  args.result = load(*args.self, std::move(compiled), options, std::move(compile_options));
+  // A program for a GPU is stored as its source. The driver keeps the binaries in a cache of its own.
+  const bool has_code = args.self->options.gpus.empty() && !compiled.program.objects.empty();
+  args.result = load(*args.self, has_code ? describe(std::move(compiled), options, compile_options)
+                                          : compile_for(*args.self, compiled.source, compile_options));
 }
 
 /// Ferrule's own IR is in no format that a host reads, so this is the program as it came, or else one
@@ -180,9 +201,15 @@ void TextList::add(std::string_view text) {
   sizes.push_back(text.size());
 }
 
-ExecutableInfo::ExecutableInfo(compiler::Compiled program, const Options& options,
+const compiler::Compiled& ExecutableInfo::compiled() const {
+  return executable ? executable->compiled() : gpu_program->compiled();
+}
+
+ExecutableInfo::ExecutableInfo(std::shared_ptr<const compiler::Executable> for_cpu,
+                               std::shared_ptr<const compiler::gpu::Program> for_gpu,
                                std::string compile_options)
-    : executable(std::make_shared<compiler::Executable>(std::move(program), options)),
+    : executable(std::move(for_cpu)),
+      gpu_program(std::move(for_gpu)),
       compile_options(std::move(compile_options)),
       result_layouts(compiled().results),
       parameter_layouts(compiled().parameters),
@@ -192,10 +219,15 @@ ExecutableInfo::ExecutableInfo(compiler::Compiled program, const Options& option
   uint64_t hash = hash_bytes(loaded.source.data(), loaded.source.size());
   for (const std::string& object : loaded.program.objects)
     hash = hash_bytes(object.data(), object.size(), hash);
+  if (gpu_program) hash = hash_bytes(this->compile_options.data(), this->compile_options.size(), hash);
   fingerprint = compiler::to_hex(hash);
   costs = {cost_property("flops", loaded.cost.flops),
            cost_property("transcendentals", loaded.cost.transcendentals),
            cost_property("bytes accessed", loaded.cost.bytes_accessed)};
+  if (gpu_program) {
+    report = to_json(gpu_program->report()).dump();
+    costs.push_back(text_value("ferrule_report", report));
+  }
 
   for (size_t i = 0; i < loaded.results.size(); ++i) {
     const Type& type = loaded.results[i];

@@ -1,3 +1,5 @@
+#include "compiler/arguments.h"
+#include "compiler/gpu/program.h"
 #include "compiler/launch.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
@@ -49,6 +51,7 @@ class Call {
       fail(Code::InvalidArgument, name_, " is assigned to the devices ", assignment, ", and not to ",
            device.description.debug_name);
     }
+    if (info_.gpu_program) return run_on_gpu(device);
     const compiler::Executable& executable = *info_.executable;
     if (executable.has_collectives() || (executable.asks_rank() && assignment.empty()))
       return join_group(device);
@@ -59,6 +62,13 @@ class Call {
     deliver(0, device,
             compiler::launch(info_.executable, device.worker, arguments(0, device),
                              {non_donatable(), &callbacks, client.inline_execution, rank}));
+  }
+
+  void run_on_gpu(Device& device) {
+    HostCallbacks callbacks(options_, 0);
+    deliver(0, device,
+            info_.gpu_program->launch(required(device.gpu.get(), "its GPU"), arguments(0, device),
+                                      {non_donatable(), &callbacks}));
   }
 
   void join_group(Device& device) {
@@ -110,7 +120,7 @@ class Call {
   }
 
   std::vector<runtime::Buffer*> arguments(size_t list, const Device& device) const {
-    info_.executable->check_argument_count(args_.argument_count);
+    check_argument_count(info_.compiled(), args_.argument_count);
     std::vector<runtime::Buffer*> buffers(args_.argument_count);
     for (size_t i = 0; i < buffers.size(); ++i) {
       Buffer& buffer = argument(list, i);

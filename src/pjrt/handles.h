@@ -16,13 +16,20 @@
 #include "runtime/collective/rendezvous.h"
 #include "runtime/device.h"
 
+namespace ferrule::runtime::gpu {
+class Gpu;
+}
+namespace ferrule::compiler::gpu {
+class Program;
+}
+
 namespace ferrule::pjrt {
 
 struct Event {
   runtime::EventPtr event;
 };
 
-/// All are the machine's one memory; the first is the default.
+/// All are the device's one memory; the first is the default.
 inline constexpr std::array<std::string_view, 3> kMemoryKinds = {"device", "pinned_host", "unpinned_host"};
 
 /// The position in kMemoryKinds; an empty name is the default. Throws InvalidArgument.
@@ -41,6 +48,7 @@ struct DeviceDescription {
   int id = 0;
   std::string name;
   std::string debug_name;
+  std::string kind = "ferrule";
 };
 
 struct Device {
@@ -50,6 +58,8 @@ struct Device {
   std::array<DeviceMemory, kMemoryKinds.size()> memories;
   std::vector<Memory*> memory_handles;
   runtime::Device worker;
+  /// Null for a processor.
+  std::shared_ptr<runtime::gpu::Gpu> gpu;
 };
 
 struct ClientOptions {
@@ -58,6 +68,8 @@ struct ClientOptions {
   bool inline_execution = false;
   /// Those that do spread their loops over the process's OpenMP threads.
   bool openmp = false;
+  /// The devices, unless they are processors.
+  std::vector<std::shared_ptr<runtime::gpu::Gpu>> gpus;
 };
 
 struct Client {
@@ -113,14 +125,19 @@ struct ShardingList {
 
 /// An executable, and the answers to the host's questions, which must live as long as its handles.
 struct ExecutableInfo {
-  ExecutableInfo(compiler::Compiled compiled, const Options& options, std::string compile_options);
+  /// One of the two programs is null.
+  ExecutableInfo(std::shared_ptr<const compiler::Executable> executable,
+                 std::shared_ptr<const compiler::gpu::Program> gpu_program, std::string compile_options);
 
-  const compiler::Compiled& compiled() const { return executable->compiled(); }
+  const compiler::Compiled& compiled() const;
 
   std::shared_ptr<const compiler::Executable> executable;
+  std::shared_ptr<const compiler::gpu::Program> gpu_program;
   /// The host's serialised CompileOptionsProto.
   std::string compile_options;
   std::string fingerprint;
+  /// Of a program for a GPU, in JSON. It is among the costs.
+  std::string report;
   std::vector<NamedValue> costs;
   /// Shared with result buffers, which must not keep the code alive.
   std::vector<std::shared_ptr<const Type>> result_types;

@@ -15,13 +15,6 @@ NamedValue version_attribute(std::string_view name, const int64_t (&version)[3])
   return value;
 }
 
-NamedValue text_attribute(std::string_view name, std::string_view contents) {
-  NamedValue value{{sizeof value}, text(name), NamedValue::Type::String};
-  value.string = contents.data();
-  value.size = contents.size();
-  return value;
-}
-
 Status* unimplemented(const char* function) noexcept {
   try {
     return make_status(
@@ -42,7 +35,7 @@ Api make_api() {
     static const NamedValue attributes[] = {
         version_attribute("stablehlo_current_version", stablehlo::kVersion),
         version_attribute("stablehlo_minimum_version", kOldestStablehlo),
-        text_attribute("ferrule_version", compiler::version())};
+        text_value("ferrule_version", compiler::version())};
     args.result = {attributes, std::size(attributes)};
   });
   define_error_functions(api);

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from ferrule._report import Report
 from ferrule.torch._dynamo import reports
 from ferrule.torch._exported import CompiledExport
 from ferrule.torch._options import Options
-from ferrule.torch._report import Report
 
 __all__ = ["Report", "compile", "reports"]
 

@@ -14,6 +14,7 @@ import torch
 from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Node
 
+from ferrule._report import Report
 from ferrule.torch import _metadata as metadata
 from ferrule.torch import _operators as operators
 from ferrule.torch._decompose import decompose
@@ -22,7 +23,6 @@ from ferrule.torch._forced import mark_before_autograd
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._module_paths import name_modules
 from ferrule.torch._options import Options
-from ferrule.torch._report import Report
 
 # Used as a set that keeps its order.
 compiled_graphs: weakref.WeakKeyDictionary[CompiledGraph, None] = weakref.WeakKeyDictionary()

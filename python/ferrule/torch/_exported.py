@@ -13,12 +13,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from ferrule._report import Report
 from ferrule.torch._decompose import decompose
 from ferrule.torch._forced import options_to_store
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._metadata import why_foreign
 from ferrule.torch._options import Options
-from ferrule.torch._report import Report
 from ferrule.torch._save import save_package
 
 MOST_REMEMBERED_SHAPES = 1024

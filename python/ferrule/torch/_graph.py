@@ -8,12 +8,12 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from ferrule._report import Report
 from ferrule.torch import _metadata as metadata
 from ferrule.torch._forced import forced_nodes, resized_nodes
 from ferrule.torch._host_graph import HostGraph
 from ferrule.torch._options import Options
 from ferrule.torch._python_host import PythonHost
-from ferrule.torch._report import Report
 from ferrule.torch._segments import NativeProgram
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ferrule import _native
+from ferrule._report import Report
 from ferrule.torch._options import Options
-from ferrule.torch._report import Report
 from ferrule.torch._save import save_package
 
 load_bridge = _native.function("ferrule_script_load")

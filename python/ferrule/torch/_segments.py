@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from ferrule import _native
+from ferrule._report import Report
 from ferrule.torch._operators import element_numbers
-from ferrule.torch._report import Report
 
 NONE, BOOL, INT, FLOAT, TENSOR, LIST = range(6)
 RAN, DECLINED, WEIGHTS_CHANGED = range(3)

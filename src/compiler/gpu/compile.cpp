@@ -29,7 +29,7 @@ double size_of(const plan::Plan& plan, const plan::Steps& steps) {
 }  // namespace
 
 Executable::Executable(ir::Module module, std::shared_ptr<runtime::gpu::Gpu> gpu, const Options& options,
-                       const PlacementOptions& placement)
+                       const partition::PartitionOptions& placement)
     : gpu_(std::move(gpu)), name_(module.name) {
   Dump dump(options, name_);
   dump.stage("input", [&] { return ir::print(module); });

@@ -17,17 +17,21 @@ class Executable {
  public:
   /// Takes a verified module for one device. It needs a large stack.
   Executable(ir::Module module, std::shared_ptr<runtime::gpu::Gpu> gpu, const Options& options,
-             const PlacementOptions& placement = {});
+             const partition::PartitionOptions& placement = {});
   ~Executable();
 
   runtime::gpu::Gpu& gpu() const { return *gpu_; }
   const plan::GpuPlan& plan() const { return plan_; }
   const partition::Report& report() const { return report_; }
+  bool calls_host() const { return calls_host_; }
 
+  /// The temporary memory of one run. Throws ResourceExhausted.
+  std::shared_ptr<runtime::Storage> make_arena() const { return gpu_->allocate(plan_.plan.arena_bytes); }
   /// `buffers` holds the device addresses of the arguments and then of the results, each on 16 bytes; a
   /// result that takes over an argument has that argument's address. It returns once the last work is on the
   /// stream, and waits for the GPU only where the host must choose a path or run a part.
-  void run(std::span<void* const> buffers, runtime::HostChannels* host = nullptr) const;
+  void run(std::span<void* const> buffers, const runtime::Storage& arena,
+           runtime::HostChannels* host = nullptr) const;
 
  private:
   class Execution;

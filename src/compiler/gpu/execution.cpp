@@ -16,19 +16,19 @@ constexpr size_t kMostRecordings = 8;
 
 class Executable::Execution {
  public:
-  Execution(const Executable& executable, std::span<void* const> buffers, runtime::HostChannels* host)
+  Execution(const Executable& executable, std::span<void* const> buffers, const runtime::Storage& arena,
+            runtime::HostChannels* host)
       : executable_(executable),
         plan_(executable.plan_.plan),
         gpu_(*executable.gpu_),
         host_(host),
-        registration_(executable.calls_host_),
-        arena_(gpu_.allocate(plan_.arena_bytes)) {
+        registration_(executable.calls_host_) {
     for (const plan::Buffer& buffer : plan_.buffers) {
       switch (buffer.space) {
         case plan::Buffer::Argument: addresses_.push_back(buffers[buffer.index]); break;
         case plan::Buffer::Result: addresses_.push_back(buffers[plan_.argument_count + buffer.index]); break;
         case plan::Buffer::Constant: addresses_.push_back(executable.constants_[buffer.index]->data()); break;
-        case plan::Buffer::Arena: addresses_.push_back(arena_->data() + buffer.index); break;
+        case plan::Buffer::Arena: addresses_.push_back(arena.data() + buffer.index); break;
       }
     }
   }
@@ -113,7 +113,10 @@ class Executable::Execution {
       return nullptr;
     }
     list.splice(list.begin(), list, known);
-    if (!known->graph) known->graph = gpu_.record([&] { enqueue(stretch.steps); });
+    // Another library can spoil a recording, as by waiting for the whole GPU. The steps still run without
+    // one.
+    if (!std::exchange(known->was_tried, true))
+      runtime::outcome_of([&] { known->graph = gpu_.record([&] { enqueue(stretch.steps); }); });
     return known->graph;
   }
 
@@ -134,14 +137,14 @@ class Executable::Execution {
   runtime::gpu::Gpu& gpu_;
   runtime::HostChannels* const host_;
   const runtime::Run registration_;
-  const std::shared_ptr<runtime::Storage> arena_;
   /// By buffer.
   std::vector<void*> addresses_;
   std::vector<void*> table_;
 };
 
-void Executable::run(std::span<void* const> buffers, runtime::HostChannels* host) const {
-  Execution(*this, buffers, host).run(stretches_);
+void Executable::run(std::span<void* const> buffers, const runtime::Storage& arena,
+                     runtime::HostChannels* host) const {
+  Execution(*this, buffers, arena, host).run(stretches_);
 }
 
 }  // namespace ferrule::compiler::gpu

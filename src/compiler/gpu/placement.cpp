@@ -1,10 +1,12 @@
 #include "compiler/gpu/placement.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "partition/partition.h"
 #include "passes/query.h"
+#include "stablehlo/write/spelling.h"
 
 namespace ferrule::compiler::gpu {
 namespace {
@@ -15,15 +17,52 @@ using ir::Region;
 using ir::Value;
 using ir::Values;
 using partition::Block;
+using partition::PartitionOptions;
 using RegionCopy = partition::RegionCopy<ir::TensorDialect>;
 
 std::string name_of(const Op& op) {
-  return op.opcode == Opcode::CustomCall ? op.attributes.text("target") : std::string(to_string(op.opcode));
+  return op.opcode == Opcode::CustomCall ? op.attributes.text("target")
+                                         : std::string(stablehlo::name_of(op.opcode));
+}
+
+std::string_view without_dialect(std::string_view name) {
+  for (const std::string_view prefix : {"stablehlo.", "chlo."}) {
+    if (name.starts_with(prefix)) return name.substr(prefix.size());
+  }
+  return name;
+}
+
+/// Ferrule's own name for an op serves too.
+bool names(std::string_view option, Opcode opcode) {
+  option = without_dialect(option);
+  return option == without_dialect(stablehlo::name_of(opcode)) || option == to_string(opcode) ||
+         (option == "if" && opcode == Opcode::Case);
+}
+
+void check_names(const Region& main, const PartitionOptions& options) {
+  if (!options.fallback_modules.empty()) {
+    fail(Code::InvalidArgument, "fallback_modules names the unknown module \"", options.fallback_modules[0],
+         "\"; the program records no modules");
+  }
+  if (options.fallback_ops.empty()) return;
+  partition::Names used;
+  passes::any_op(main, [&](const Op& op) {
+    used.insert(name_of(op));
+    return false;
+  });
+  partition::Names known;
+  for (const ir::OpInfo& op : ir::kOps) known.emplace(stablehlo::name_of(op.opcode));
+  for (const std::string& option : options.fallback_ops) {
+    const auto is_named = [&](const ir::OpInfo& op) { return names(option, op.opcode); };
+    if (used.contains(option) || std::ranges::any_of(ir::kOps, is_named)) continue;
+    fail(Code::InvalidArgument, "fallback_ops names the unknown operator \"", option, '"',
+         partition::suggest(without_dialect(option), used, known));
+  }
 }
 
 class GpuPolicy final : public partition::Policy<ir::TensorDialect> {
  public:
-  explicit GpuPolicy(const PlacementOptions& options) : options_(options) {}
+  explicit GpuPolicy(const std::vector<std::string>& forced) : forced_(forced) {}
 
   partition::Node assess(const Region& /*region*/, const Op& op) const override {
     const bool is_source = class_of(op.opcode) == ir::OpClass::Source;
@@ -59,9 +98,10 @@ class GpuPolicy final : public partition::Policy<ir::TensorDialect> {
 
  private:
   std::string refusal(const Op& op) const {
-    if (class_of(op.opcode) != ir::OpClass::Source &&
-        std::ranges::count(options_.fallback_ops, name_of(op)) > 0)
-      return "it is named in fallback_ops";
+    if (class_of(op.opcode) == ir::OpClass::Source) return "";
+    for (const std::string& option : forced_) {
+      if (names(option, op.opcode) || option == name_of(op)) return cat("fallback_ops names ", option);
+    }
     switch (op.opcode) {
       case Opcode::Send:
       case Opcode::Recv: return "it calls the host program";
@@ -72,7 +112,7 @@ class GpuPolicy final : public partition::Policy<ir::TensorDialect> {
     }
   }
 
-  const PlacementOptions& options_;
+  const std::vector<std::string>& forced_;
 };
 
 /// Leaves what the GPU runs where it is, and outlines the rest.
@@ -107,6 +147,16 @@ class Outliner {
     return gpu.finish(region.results());
   }
 
+  /// Outlines all of a region.
+  Region run_whole(const Region& region) {
+    Values scratch(region.value_count(), -1);
+    RegionCopy gpu(region, region.parameters(), scratch);
+    std::vector<int> piece(region.ops().size());
+    std::iota(piece.begin(), piece.end(), 0);
+    outline(region, piece, {}, region.results(), gpu);
+    return gpu.finish(region.results());
+  }
+
  private:
   static bool uses_gpu(const partition::Node& node) {
     return std::ranges::any_of(node.blocks, [](const Block& block) {
@@ -129,9 +179,11 @@ class Outliner {
       for (const Value operand : op.operands) {
         if (!known.insert(operand).second) continue;
         const Op* producer = region.producer(operand);
-        producer&& class_of(producer->opcode) == ir::OpClass::Source
-            ? sources.push_back(region.position(operand))
-            : call.operands.push_back(operand);
+        if (producer != nullptr && class_of(producer->opcode) == ir::OpClass::Source) {
+          sources.push_back(region.position(operand));
+        } else {
+          call.operands.push_back(operand);
+        }
       }
       known.insert(op.results.begin(), op.results.end());
       std::ranges::copy_if(op.results, std::back_inserter(call.results),
@@ -152,12 +204,17 @@ class Outliner {
 
 }  // namespace
 
-Placed place(const Region& main, const std::string& name, const PlacementOptions& options) {
-  const GpuPolicy policy(options);
+Placed place(const Region& main, const std::string& name, const PartitionOptions& options) {
+  check_names(main, options);
+  const GpuPolicy policy(options.fallback_ops);
   std::vector<Block> blocks;
   blocks.push_back(partition::survey(main, name, policy));
-  Placed placed{.report = partition::place(blocks, {.min_block_size = options.min_block_size.value_or(1)})};
-  placed.main = Outliner(policy, placed.fallbacks).run(main, blocks[0]);
+  // Where nothing may fall back, only the ops that must are worth listing.
+  const int64_t least = options.require_full_compilation ? 1 : options.min_block_size.value_or(1);
+  Placed placed{.report = partition::place(blocks, {.min_block_size = least})};
+  if (options.require_full_compilation) partition::require_no_fallback(placed.report);
+  Outliner outliner(policy, placed.fallbacks);
+  placed.main = options.dry_run ? outliner.run_whole(main) : outliner.run(main, blocks[0]);
   return placed;
 }
 

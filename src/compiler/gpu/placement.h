@@ -2,22 +2,13 @@
 // rest.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "ir/graph.h"
-#include "partition/report.h"
+#include "partition/options.h"
 
 namespace ferrule::compiler::gpu {
-
-struct PlacementOptions {
-  /// Names of ops, as in ir/opcode.h, or targets of custom calls.
-  std::vector<std::string> fallback_ops;
-  /// The fewest ops that run on the GPU together. Arrays are there already, so by default any number does.
-  std::optional<int64_t> min_block_size;
-  bool require_full_compilation = false;
-};
 
 /// The target of the custom calls that stand for `Placed::fallbacks`, by their setting `index`.
 inline constexpr std::string_view kFallbackTarget = "ferrule.on_cpu";
@@ -28,8 +19,10 @@ struct Placed {
   partition::Report report;
 };
 
-/// Takes a region without calls. Throws InvalidArgument on an unknown name in the options, and
-/// FailedPrecondition where they require full compilation in vain.
-Placed place(const ir::Region& main, const std::string& name, const PlacementOptions& options);
+/// Takes a region without calls. Arrays are on the GPU already, so by default a run of any length stays
+/// there. A dry run reports as usual, and then leaves the whole program to the processor. Throws
+/// InvalidArgument on an unknown name in the options, and FailedPrecondition where they require full
+/// compilation in vain.
+Placed place(const ir::Region& main, const std::string& name, const partition::PartitionOptions& options);
 
 }  // namespace ferrule::compiler::gpu

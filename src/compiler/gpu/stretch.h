@@ -14,6 +14,7 @@ struct Executable::Stretch {
     std::vector<void*> addresses;
     /// Null until the addresses come a second time.
     std::shared_ptr<const runtime::LibraryCall> graph;
+    bool was_tried = false;
   };
   struct Recordings {
     std::mutex mutex;

@@ -13,7 +13,8 @@ constexpr int kAllocationFailed = 3;
 enum : int { Compute32 = 68, Compute64 = 70, ComputeTf32 = 77 };
 enum : int { TransposeA = 3, TransposeB = 4 };
 enum : int { BatchCount = 5, BatchDistance = 6 };
-enum : int { MostWorkspace = 1, AlignmentA = 5 };
+enum : int { MostWorkspace = 1, ReductionSchemes = 3, AlignmentA = 5 };
+constexpr uint32_t kReducesInComputeType = 2;
 
 struct Heuristic {
   uint64_t algorithm[8];
@@ -34,8 +35,8 @@ int data_type(ElementType element) {
 
 class Cublas : public std::enable_shared_from_this<Cublas> {
  public:
-  Cublas(const std::vector<std::string>& folders, Workspace workspace, bool allows_tf32)
-      : library_({"libcublasLt.so.13", "libcublasLt.so.12"}, folders, "cuBLASLt for matrix products",
+  Cublas(Workspace workspace, bool allows_tf32)
+      : library_({"libcublasLt.so.13", "libcublasLt.so.12"}, "cuBLASLt for matrix products",
                  "install the package nvidia-cublas-cu12 or the CUDA toolkit"),
         workspace_(workspace),
         allows_tf32_(allows_tf32),
@@ -55,6 +56,8 @@ class Cublas : public std::enable_shared_from_this<Cublas> {
 
     const Object preference = make("cublasLtMatmulPreference");
     set("cublasLtMatmulPreference", preference, MostWorkspace, uint64_t{workspace_.bytes});
+    // The other schemes round partial sums to the type of the result, or add them in any order.
+    set("cublasLtMatmulPreference", preference, ReductionSchemes, kReducesInComputeType);
     const int64_t width = byte_width(products.element);
     std::array<Object, 3> layouts;
     for (int i = 0; i < 3; ++i) {
@@ -134,9 +137,8 @@ class Cublas : public std::enable_shared_from_this<Cublas> {
 
 }  // namespace
 
-std::function<Enqueue(const Products&)> open_cublas(const std::vector<std::string>& folders,
-                                                    Workspace workspace, bool allows_tf32) {
-  return std::bind_front(&Cublas::prepare, std::make_shared<Cublas>(folders, workspace, allows_tf32));
+std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32) {
+  return std::bind_front(&Cublas::prepare, std::make_shared<Cublas>(workspace, allows_tf32));
 }
 
 }  // namespace ferrule::runtime::gpu

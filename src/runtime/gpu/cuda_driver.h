@@ -17,6 +17,7 @@ class Driver {
   enum : int { CapabilityMajor = 75, CapabilityMinor = 76 };
   enum : int { JitErrorLog = 5, JitErrorLogSize = 6 };
   static constexpr int kPoolReleaseThreshold = 4;
+  static constexpr int kPointerMemoryType = 2;
   static constexpr int kCaptureThisThread = 1;
   static constexpr unsigned kNonBlockingStream = 1;
   static constexpr unsigned kUntimedEvent = 2;
@@ -35,7 +36,7 @@ class Driver {
   Error error(const char* function, int status) const;
 
   const NvidiaLibrary library{
-      {"libcuda.so.1"}, {}, "NVIDIA's driver to use a GPU", "install the driver, or use the CPU"};
+      {"libcuda.so.1"}, "NVIDIA's driver to use a GPU", "install the driver, or use the CPU"};
   const Function<unsigned> init{library, "cuInit"};
   const Function<int, const char**> error_string{library, "cuGetErrorString"};
   const Function<int*> device_count{library, "cuDeviceGetCount"};
@@ -51,13 +52,16 @@ class Driver {
   const Function<void*, size_t> trim_pool{library, "cuMemPoolTrimTo"};
   const Function<void**, size_t, void*> allocate{library, "cuMemAllocAsync"};
   const Function<void*, void*> release{library, "cuMemFreeAsync"};
+  const Function<unsigned, int*, void**, const void*> describe_pointer{library, "cuPointerGetAttributes"};
   const Function<void*, const void*, size_t, void*> upload{library, "cuMemcpyHtoDAsync_v2"};
   const Function<void*, const void*, size_t, void*> download{library, "cuMemcpyDtoHAsync_v2"};
   const Function<void*, const void*, size_t, void*> copy{library, "cuMemcpyDtoDAsync_v2"};
 
   const Function<void**, unsigned> create_stream{library, "cuStreamCreate"};
   const Function<void*> wait_for_stream{library, "cuStreamSynchronize"};
+  const Function<void*, void*, unsigned> make_stream_wait{library, "cuStreamWaitEvent"};
   const Function<void**, unsigned> create_event{library, "cuEventCreate"};
+  const Function<void*> destroy_event{library, "cuEventDestroy_v2"};
   const Function<void*, void*> record_event{library, "cuEventRecord"};
   const Function<void*> wait_for_event{library, "cuEventSynchronize"};
 

@@ -1,6 +1,7 @@
 // A GPU through NVIDIA's driver. It uses the primary context and the default pool, as PyTorch and XLA do, so
 // they can share memory with it. There is one for each card, and it lasts as long as the process.
 #include <algorithm>
+#include <bit>
 #include <condition_variable>
 #include <cstdlib>
 #include <deque>
@@ -25,8 +26,7 @@ std::string_view setting(const char* name) {
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu(int ordinal, std::vector<std::string> library_folders)
-      : library_folders_(std::move(library_folders)) {
+  explicit CudaGpu(int ordinal) {
     cuda_.device(&device_, ordinal);
     char name[256] = {};
     cuda_.device_name(name, sizeof name - 1, device_);
@@ -49,8 +49,16 @@ class CudaGpu final : public Gpu {
   }
 
   void upload(void* to, const void* from, int64_t bytes) override {
-    // The driver stages pageable memory before it returns.
-    if (const Turn turn(*this); bytes > 0) cuda_.upload(to, from, bytes, stream_);
+    if (bytes == 0) return;
+    const Turn turn(*this);
+    cuda_.upload(to, from, bytes, stream_);
+    // The driver stages ordinary memory before it returns, but reads memory that it knows in the stream's
+    // order.
+    int attribute = Driver::kPointerMemoryType;
+    unsigned memory_type = 0;
+    void* answer = &memory_type;
+    cuda_.describe_pointer(1, &attribute, &answer, from);
+    if (memory_type != 0) cuda_.wait_for_stream(stream_);
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
@@ -59,6 +67,15 @@ class CudaGpu final : public Gpu {
 
   void download(void* to, const void* from, int64_t bytes) override { fetch(to, from, bytes, stream_); }
   void read(void* to, const void* from, int64_t bytes) override { fetch(to, from, bytes, reading_stream_); }
+
+  void follow(intptr_t stream) override {
+    const Turn turn(*this);
+    void* reached = nullptr;
+    cuda_.create_event(&reached, Driver::kUntimedEvent);
+    const std::unique_ptr<void, int (*)(void*)> owned(reached, cuda_.destroy_event.call);
+    cuda_.record_event(reached, std::bit_cast<void*>(stream));
+    cuda_.make_stream_wait(stream_, reached, 0);
+  }
 
   void signal(EventPtr event, std::shared_ptr<const void> kept) override {
     const Turn turn(*this);
@@ -94,10 +111,10 @@ class CudaGpu final : public Gpu {
     if (!workspace_.address) workspace_ = {allocate_in_turn(kWorkspaceBytes), kWorkspaceBytes};
     const bool allows_tf32 = setting("FERRULE_GPU_TF32") == "1";
     if (spec.target == "ferrule.matmul") {
-      if (!cublas_) cublas_ = open_cublas(library_folders_, workspace_, allows_tf32);
+      if (!cublas_) cublas_ = open_cublas(workspace_, allows_tf32);
       return std::make_unique<Call>(*this, cublas_(describe_products(spec)));
     }
-    if (!cudnn_) cudnn_ = open_cudnn(library_folders_, workspace_, allows_tf32);
+    if (!cudnn_) cudnn_ = open_cudnn(workspace_, allows_tf32);
     return std::make_unique<Call>(*this, cudnn_(describe_convolution(spec)));
   }
 
@@ -221,7 +238,9 @@ class CudaGpu final : public Gpu {
 
   /// The driver keeps what it compiles in its cache on disk. Programs with equal kernels share a module too.
   std::shared_ptr<void> load(const std::string& ptx) {
-    if (std::shared_ptr<void> known = modules_[ptx].lock()) return known;
+    if (const auto known = modules_.find(ptx); known != modules_.end()) {
+      if (std::shared_ptr<void> module = known->second.lock()) return module;
+    }
     char log[4096] = {};
     int options[] = {Driver::JitErrorLog, Driver::JitErrorLogSize};
     void* values[] = {log, reinterpret_cast<void*>(sizeof log - 1)};  // NOLINT(performance-no-int-to-ptr)
@@ -261,7 +280,6 @@ class CudaGpu final : public Gpu {
   }
 
   const Driver& cuda_ = Driver::instance();
-  const std::vector<std::string> library_folders_;
   int device_ = 0;
   std::string name_;
   int capability_ = 0;
@@ -288,14 +306,13 @@ class CudaGpu final : public Gpu {
   std::vector<void*> spare_events_;
 };
 
-std::vector<std::shared_ptr<Gpu>> open_gpus(const std::vector<std::string>& library_folders) {
+std::vector<std::shared_ptr<Gpu>> open_gpus() {
   int count = 0;
   Driver::instance().device_count(&count);
   if (count == 0)
     fail(Code::FailedPrecondition, "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
   std::vector<std::shared_ptr<Gpu>> gpus;
-  for (int ordinal = 0; ordinal < count; ++ordinal)
-    gpus.push_back(std::make_shared<CudaGpu>(ordinal, library_folders));
+  for (int ordinal = 0; ordinal < count; ++ordinal) gpus.push_back(std::make_shared<CudaGpu>(ordinal));
   return gpus;
 }
 
@@ -306,7 +323,8 @@ std::vector<std::shared_ptr<Gpu>> find_gpus(const std::vector<std::string>& libr
   if (choice == "simulator") return {make_simulator(kSimulatedBytes)};
   if (!choice.empty())
     fail(Code::InvalidArgument, "FERRULE_GPU is '", choice, "', but may only be 'simulator'");
-  static const auto& gpus = *new auto(open_gpus(library_folders));
+  NvidiaLibrary::search_also(library_folders);
+  static const auto& gpus = *new auto(open_gpus());
   return gpus;
 }
 

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <string>
-#include <vector>
 
 #include "runtime/gpu/libraries.h"
 
@@ -18,9 +16,7 @@ struct Workspace {
 using Enqueue = std::function<void(void* const* buffers, void* stream)>;
 
 /// Each function holds a handle of its library, and makes calls that share it.
-std::function<Enqueue(const Products&)> open_cublas(const std::vector<std::string>& folders,
-                                                    Workspace workspace, bool allows_tf32);
-std::function<Enqueue(const Convolution&)> open_cudnn(const std::vector<std::string>& folders,
-                                                      Workspace workspace, bool allows_tf32);
+std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32);
+std::function<Enqueue(const Convolution&)> open_cudnn(Workspace workspace, bool allows_tf32);
 
 }  // namespace ferrule::runtime::gpu

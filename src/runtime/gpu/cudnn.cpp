@@ -36,9 +36,8 @@ std::vector<int> features_second(const Dims& values) {
 
 class Cudnn : public std::enable_shared_from_this<Cudnn> {
  public:
-  Cudnn(const std::vector<std::string>& folders, Workspace workspace, bool allows_tf32)
-      : library_({"libcudnn.so.9"}, folders, "cuDNN 9 for convolutions",
-                 "install the package nvidia-cudnn-cu12"),
+  Cudnn(Workspace workspace, bool allows_tf32)
+      : library_({"libcudnn.so.9"}, "cuDNN 9 for convolutions", "install the package nvidia-cudnn-cu12"),
         workspace_(workspace),
         allows_tf32_(allows_tf32),
         handle_(make("")) {}
@@ -142,9 +141,8 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
 
 }  // namespace
 
-std::function<Enqueue(const Convolution&)> open_cudnn(const std::vector<std::string>& folders,
-                                                      Workspace workspace, bool allows_tf32) {
-  return std::bind_front(&Cudnn::prepare, std::make_shared<Cudnn>(folders, workspace, allows_tf32));
+std::function<Enqueue(const Convolution&)> open_cudnn(Workspace workspace, bool allows_tf32) {
+  return std::bind_front(&Cudnn::prepare, std::make_shared<Cudnn>(workspace, allows_tf32));
 }
 
 }  // namespace ferrule::runtime::gpu

@@ -43,6 +43,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
   /// For memory whose contents are complete: waits only for the copy, which runs beside the stream.
   virtual void read(void* to, const void* from, int64_t bytes) = 0;
+  /// Makes later work wait for what is now on a stream of someone else's.
+  virtual void follow(intptr_t stream) = 0;
   /// Sets an event once the work so far is done, and only then lets go of `kept`.
   virtual void signal(EventPtr event, std::shared_ptr<const void> kept) = 0;
 

@@ -10,10 +10,13 @@ namespace ferrule::runtime::gpu {
 /// Stays loaded for the life of the process.
 class NvidiaLibrary {
  public:
-  /// Takes the first of `files` that the process has loaded, or else that is in one of the folders or where
-  /// the loader looks. Throws FailedPrecondition with `purpose` and `advice` where there is none.
-  NvidiaLibrary(const std::vector<std::string>& files, const std::vector<std::string>& folders,
-                const char* purpose, const char* advice);
+  /// Takes the first of `files` that the process has loaded, or else that is in a folder that was given, in
+  /// NVIDIA's pip packages beside Ferrule's own, or where the loader looks. Throws FailedPrecondition with
+  /// `purpose` and `advice` where there is none.
+  NvidiaLibrary(const std::vector<std::string>& files, const char* purpose, const char* advice);
+
+  /// Adds folders, for the rest of the process.
+  static void search_also(const std::vector<std::string>& folders);
 
   /// Throws FailedPrecondition where the library is too old to have it.
   void* find(const char* name) const;

@@ -155,12 +155,13 @@ class Simulator final : public Gpu {
     if (bytes > 0) std::memcpy(on_host(to), from, bytes);
   }
   void copy(void* to, const void* from, int64_t bytes) override {
-    enqueue([=] { std::memcpy(on_host(to), on_host(from), bytes); });
+    if (bytes > 0) enqueue([=] { std::memcpy(on_host(to), on_host(from), bytes); });
   }
   void download(void* to, const void* from, int64_t bytes) override { read(to, from, bytes); }
   void read(void* to, const void* from, int64_t bytes) override {
     if (bytes > 0) std::memcpy(to, on_host(from), bytes);
   }
+  void follow(intptr_t /*stream*/) override {}
   void signal(EventPtr event, std::shared_ptr<const void> /*kept*/) override { event->set(); }
 
   std::unique_ptr<LibraryCall> make_kernel(const KernelSource& source) override {

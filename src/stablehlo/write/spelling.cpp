@@ -8,27 +8,6 @@ namespace {
 using ir::Opcode;
 using syntax::Attribute;
 
-std::string_view name_of(Opcode opcode) {
-  switch (opcode) {
-    case Opcode::Barrier: return "optimization_barrier";
-    case Opcode::Bitcast:
-    case Opcode::Repack: return "bitcast_convert";
-    case Opcode::Broadcast: return "broadcast_in_dim";
-    case Opcode::Clz: return "count_leading_zeros";
-    case Opcode::Cos: return "cosine";
-    case Opcode::Dot: return "dot_general";
-    case Opcode::Erf: return "chlo.erf";
-    case Opcode::Exp: return "exponential";
-    case Opcode::Expm1: return "exponential_minus_one";
-    case Opcode::Log1p: return "log_plus_one";
-    case Opcode::RoundAway: return "round_nearest_afz";
-    case Opcode::RoundEven: return "round_nearest_even";
-    case Opcode::Sin: return "sine";
-    case Opcode::TopK: return "chlo.top_k";
-    default: return to_string(opcode);
-  }
-}
-
 const Attribute* to_attribute(const Attributes::Value& value, TreeBuilder& make) {
   if (const auto* integer = std::get_if<int64_t>(&value)) return make.integer(*integer);
   if (const auto* text = std::get_if<std::string>(&value)) return make.text(*text);
@@ -198,6 +177,27 @@ class Speller {
 };
 
 }  // namespace
+
+std::string_view name_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::Barrier: return "optimization_barrier";
+    case Opcode::Bitcast:
+    case Opcode::Repack: return "bitcast_convert";
+    case Opcode::Broadcast: return "broadcast_in_dim";
+    case Opcode::Clz: return "count_leading_zeros";
+    case Opcode::Cos: return "cosine";
+    case Opcode::Dot: return "dot_general";
+    case Opcode::Erf: return "chlo.erf";
+    case Opcode::Exp: return "exponential";
+    case Opcode::Expm1: return "exponential_minus_one";
+    case Opcode::Log1p: return "log_plus_one";
+    case Opcode::RoundAway: return "round_nearest_afz";
+    case Opcode::RoundEven: return "round_nearest_even";
+    case Opcode::Sin: return "sine";
+    case Opcode::TopK: return "chlo.top_k";
+    default: return to_string(opcode);
+  }
+}
 
 Spelling spell(const ir::Op& op, const ir::Region& owner, TreeBuilder& make) {
   return {name_of(op.opcode), Speller(op, owner, make).run()};

@@ -6,6 +6,9 @@
 
 namespace ferrule::stablehlo {
 
+/// With a prefix only where the dialect is not StableHLO itself.
+std::string_view name_of(ir::Opcode opcode);
+
 struct Spelling {
   std::string_view name;
   Entries attributes;

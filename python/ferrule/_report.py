@@ -1,4 +1,4 @@
-"""What was compiled, what was left to PyTorch, and why."""
+"""What was compiled, what fell back, and why."""
 
 import ctypes
 import json
@@ -41,3 +41,13 @@ class Report:
 
     def _repr_svg_(self) -> str:
         return self.to_svg()
+
+
+def report(compiled: Any) -> Report:
+    """Which ops of a JAX program run on the GPU, given `jax.jit(f).lower(...).compile()` for ferrule_gpu."""
+    if not hasattr(compiled, "runtime_executable"):
+        raise TypeError(f"expected what jax.jit(f).lower(...).compile() gives, got {type(compiled).__name__}")
+    text = (compiled.cost_analysis() or {}).get("ferrule_report")
+    if text is None:
+        raise ValueError("the program has no report, as it was not compiled for the platform ferrule_gpu")
+    return Report(text)
