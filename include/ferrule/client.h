@@ -163,7 +163,7 @@ class FERRULE_API Client {
  public:
   explicit Client(const ClientOptions& options = {});
 
-  /// "ferrule" for Ferrule's own plugin.
+  /// "ferrule" or "ferrule_gpu" for Ferrule's own plugin.
   const std::string& platform() const;
   const std::string& platform_version() const;
   const std::string& plugin_path() const;
@@ -186,6 +186,7 @@ class FERRULE_API Client {
                 std::optional<int> device = {}) const;
 
  private:
+  friend client::Access;
   std::shared_ptr<const client::Session> session_;
 };
 

@@ -51,6 +51,9 @@ struct LoadOptions {
   bool trusted = false;
   /// The most that the contents of a file may take once they are unpacked.
   int64_t max_bytes = int64_t{64} << 30;
+  /// Where Ferrule's plugin runs the model: "cpu", "gpu", or such as "gpu:1". Empty means "cpu". Arguments
+  /// and results are in host memory either way.
+  std::string device;
 };
 
 /// Where a model's operators run, and why.

@@ -162,6 +162,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     plugin: str | os.PathLike[str] | None = None,
+    device: str | None = None,
     trusted: bool = False,
     max_bytes: int | None = None,
     fallback_ops: Sequence[str] = (),
@@ -177,6 +178,7 @@ def load(
     """
     options = {
         "plugin": plugin,
+        "device": device,
         "trusted": trusted,
         "max_bytes": max_bytes,
         "fallback_ops": fallback_ops,

@@ -34,6 +34,8 @@ void set_option(LoadOptions& options, const std::string& name, const Value& valu
   PartitionOptions& partition = options.partition;
   if (name == "plugin") {
     options.plugin = path(value);
+  } else if (name == "device") {
+    options.device = value.as_string();
   } else if (name == "trusted") {
     options.trusted = value.as_bool();
   } else if (name == "max_bytes") {

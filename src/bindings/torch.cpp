@@ -75,11 +75,15 @@ const Client& client_under_pytorch() {
 
 class FxProgram {
  public:
-  explicit FxProgram(aten::Partitioned partitioned)
+  FxProgram(aten::Partitioned partitioned, std::optional<int> gpu)
       : partitioned_(std::make_shared<const aten::Partitioned>(std::move(partitioned))),
+        gpu_(gpu),
         bound_(program().weights.size()) {
-    if (!aten::segments_of(program()).empty())
-      segments_.emplace(partitioned_, client_under_pytorch(), model::SegmentOptions{.warn = queue_warning});
+    if (aten::segments_of(program()).empty()) return;
+    segments_.emplace(
+        partitioned_,
+        gpu ? Client({.ferrule_options = {{"device", cat("gpu:", *gpu)}}}) : client_under_pytorch(),
+        model::SegmentOptions{.warn = queue_warning, .uses_device_memory = gpu.has_value()});
   }
 
   const aten::Program& program() const { return partitioned_->program; }
@@ -119,11 +123,12 @@ class FxProgram {
   Outcome execute(const Call& call, int64_t* results) {
     auto values = segments().run(call.segment, read_arguments(call.arguments()));
     if (!values) return Outcome::Declined;
-    write_results(std::move(*values), results);
+    write_results(std::move(*values), gpu_, results);
     return Outcome::Ran;
   }
 
   std::shared_ptr<const aten::Partitioned> partitioned_;
+  std::optional<int> gpu_;
   std::optional<model::CompiledSegments> segments_;
   /// Shared while a segment runs, so that no other thread changes its weights.
   std::shared_mutex mutex_;
@@ -148,8 +153,12 @@ int32_t ferrule_torch_tables(const char** json) noexcept {
 }
 
 int32_t ferrule_torch_partition(const char* request, FxProgram** program) noexcept {
-  return guarded(
-      [&] { *program = new FxProgram(ferrule::bindings::partition_request(Json::parse(request))); });
+  return guarded([&] {
+    const Json parsed = Json::parse(request);
+    const Json& gpu = parsed["gpu"];
+    *program = new FxProgram(ferrule::bindings::partition_request(parsed),
+                             gpu.is_null() ? std::nullopt : std::optional(static_cast<int>(gpu.integer())));
+  });
 }
 
 void ferrule_torch_destroy(FxProgram* program) noexcept { delete program; }

@@ -23,8 +23,9 @@ extern "C" {
 /// numbers}.
 FERRULE_API int32_t ferrule_torch_tables(const char** json) noexcept;
 
-/// `request` is {"program": a host program, "options": PartitionOptions, and the members of
-/// Surroundings}.
+/// `request` is {"program": a host program, "options": PartitionOptions, "gpu": null or a number, and the
+/// members of Surroundings}. With a GPU, the arguments and results of segments are dense arrays in its
+/// memory.
 FERRULE_API int32_t ferrule_torch_partition(const char* request,
                                             ferrule::bindings::FxProgram** program) noexcept;
 FERRULE_API void ferrule_torch_destroy(ferrule::bindings::FxProgram* program) noexcept;

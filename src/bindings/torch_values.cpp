@@ -62,8 +62,11 @@ class Reader {
 
 /// DLPack's DLManagedTensor.
 struct ManagedTensor {
+  static constexpr int32_t kCpu = 1;
+  static constexpr int32_t kCuda = 2;
+
   void* data = nullptr;
-  int32_t device_type = 1;
+  int32_t device_type = kCpu;
   int32_t device_id = 0;
   int32_t rank = 0;
   uint8_t type_code = 0;
@@ -90,7 +93,7 @@ uint8_t dlpack_code(ElementType element) {
 
 /// A result that PyTorch frees through `managed`.
 struct Lent {
-  explicit Lent(aten::Strided tensor) : memory(std::move(tensor.memory)) {
+  Lent(aten::Strided tensor, std::optional<int> gpu) : memory(std::move(tensor.memory)) {
     const Type& type = memory.type();
     const auto rank = type.rank();
     shape.resize(2 * rank);
@@ -101,6 +104,8 @@ struct Lent {
       stride *= std::max<int64_t>(type.dims[i], 1);
     }
     managed = {.data = type.size() == 0 ? nullptr : memory.data(),
+               .device_type = gpu ? ManagedTensor::kCuda : ManagedTensor::kCpu,
+               .device_id = gpu.value_or(0),
                .rank = static_cast<int32_t>(rank),
                .type_code = dlpack_code(type.element),
                .bits = static_cast<uint8_t>(8 * byte_width(type.element)),
@@ -169,7 +174,7 @@ std::vector<TorchTensor> read_tensors(const int64_t* words) {
   return tensors;
 }
 
-void write_results(std::vector<aten::Datum> results, int64_t* words) {
+void write_results(std::vector<aten::Datum> results, std::optional<int> gpu, int64_t* words) {
   std::vector<std::unique_ptr<Lent>> lent;
   const auto write = [&](Tag tag, int64_t payload) {
     *words++ = static_cast<int64_t>(tag);
@@ -177,7 +182,7 @@ void write_results(std::vector<aten::Datum> results, int64_t* words) {
   };
   for (auto& [value] : results) {
     if (auto* tensor = std::get_if<aten::Strided>(&value)) {
-      lent.push_back(std::make_unique<Lent>(std::move(*tensor)));
+      lent.push_back(std::make_unique<Lent>(std::move(*tensor), gpu));
       write(Tag::Tensor, std::bit_cast<int64_t>(&lent.back()->managed));
     } else if (const auto* flag = std::get_if<bool>(&value)) {
       write(Tag::Bool, *flag ? 1 : 0);

@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -36,7 +37,7 @@ struct TorchTensor {
 std::vector<aten::Datum> read_arguments(const int64_t* words);
 std::vector<TorchTensor> read_tensors(const int64_t* words);
 
-/// Writes two words for each.
-void write_results(std::vector<aten::Datum> results, int64_t* words);
+/// Writes two words for each. `gpu` is the number of the one that holds the tensors, if any does.
+void write_results(std::vector<aten::Datum> results, std::optional<int> gpu, int64_t* words);
 
 }  // namespace ferrule::bindings

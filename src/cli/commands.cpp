@@ -12,6 +12,7 @@
 #include "model/bytes.h"
 #include "model/package.h"
 #include "model/signatures.h"
+#include "model/target.h"
 
 namespace ferrule::cli {
 namespace {
@@ -74,7 +75,8 @@ class Session {
  private:
   Model load() {
     stage_ = Exit::Runtime;
-    if (!request_.options.plugin.empty()) static_cast<void>(Client({.plugin = request_.options.plugin}));
+    if (!request_.options.plugin.empty() || !request_.options.device.empty())
+      model::open_client(request_.options);
     stage_ = Exit::Model;
     return Model::load(request_.model, request_.options);
   }
@@ -200,7 +202,7 @@ class Session {
 
   Answer info() {
     stage_ = Exit::Runtime;
-    const Client client({.plugin = request_.options.plugin});
+    const Client client = model::open_client(request_.options);
     Answer answer{{},
                   {{"version", version()},
                    {"package_version", model::kPackageVersion},

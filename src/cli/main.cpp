@@ -12,7 +12,7 @@ constexpr const char* kInputHelp =
     "NAME=INPUT gives it to a parameter by name.";
 constexpr const char* kExitHelp =
     "Exit status: 0 success, 1 the model failed, 2 bad usage, 3 the model cannot be loaded, 4 a bad input, "
-    "5 no usable plugin or libtorch, 6 the output cannot be written.";
+    "5 no usable plugin, device or libtorch, 6 the output cannot be written.";
 
 /// One value for each use. CLI11 would otherwise take the words after it too.
 CLI::Option* add_list(CLI::App& app, const char* name, std::vector<std::string>& values, const char* help) {
@@ -28,6 +28,7 @@ CLI::App& add_command(CLI::App& app, Request& request, Request::Command command,
     place->add_flag("--json", request.as_json, "Answer in JSON");
     place->add_option("--plugin", request.options.plugin, "The PJRT plugin to use instead of Ferrule's own")
         ->type_name("PATH");
+    place->add_option("--device", request.options.device, "cpu, gpu, or such as gpu:1")->type_name("NAME");
   }
   return added;
 }

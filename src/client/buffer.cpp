@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/type.h"
+#include "client/device_memory.h"
 #include "client/state.h"
 
 namespace ferrule {
@@ -43,7 +44,7 @@ Dims row_major_order(const Type& type) {
 
 /// Whether the buffer's own memory is laid out as a tensor's is.
 bool is_host_array(const BufferState& state) {
-  if (state.session->is_ferrule) return true;
+  if (state.session->is_ferrule_cpu) return true;
   const Plugin& plugin = state.session->plugin;
   const bool is_packed = bit_width(state.type.element) < 8 && state.type.element != ElementType::Bool;
   if (is_packed || !plugin.find(&Api::buffer_is_on_cpu, state.handle).value_or(false)) return false;
@@ -218,6 +219,28 @@ std::optional<std::string> why_no_data(const Buffer& buffer) {
   if (!state->handle) return "has been deleted";
   if (state->session->plugin.get(&Api::buffer_is_deleted, state->handle)) return "has been donated";
   return std::nullopt;
+}
+
+Buffer view_device_memory(const Client& client, const Tensor& tensor) {
+  const std::shared_ptr<const Session>& session = Access::session(client);
+  const Type& type = tensor.type();
+  Buffer buffer;
+  const auto& state = Access::state(buffer) = std::make_shared<BufferState>(session, type);
+  Args<pjrt::BufferViewArgs> args;
+  args.self = session->handle;
+  args.data = const_cast<std::byte*>(tensor.data());
+  args.dims = {type.dims.data(), type.dims.size()};
+  args.type = kBufferTypes[static_cast<int>(type.element)];
+  args.device = session->device({});
+  session->plugin.call(&Api::client_buffer_view, args);
+  state->handle = args.result;
+  return buffer;
+}
+
+Tensor lend_device_memory(Buffer buffer) {
+  const std::shared_ptr<BufferState>& state = state_with_data(buffer, "lend");
+  return Tensor::view(state->type, state->session->plugin.get(&Api::buffer_data_pointer, state->handle),
+                      state);
 }
 
 Tensor consume(const std::shared_ptr<BufferState>& state) {

@@ -79,11 +79,11 @@ Client::Client(const ClientOptions& options) {
   const Plugin& plugin = Plugin::load(options.plugin);
   auto session = std::make_shared<Session>(plugin);
   // The platform's name is known only once a client exists.
-  session->is_ferrule = std::ranges::any_of(
+  const bool is_ferrule = std::ranges::any_of(
       attributes_of(plugin), [](const auto& attribute) { return attribute.first == "ferrule_version"; });
   std::vector<pjrt::NamedValue> values;
   for (const auto& [name, option] : options.options) values.push_back(to_named_value(name, option));
-  if (session->is_ferrule || options.plugin.empty()) {
+  if (is_ferrule || options.plugin.empty()) {
     for (const auto& [name, option] : options.ferrule_options) values.push_back(to_named_value(name, option));
   }
   Args<pjrt::ClientCreateArgs> args;
@@ -91,6 +91,7 @@ Client::Client(const ClientOptions& options) {
   plugin.call(&Api::client_create, args);
   session->handle = args.result;
   session->platform = client::to_string(plugin.get(&Api::client_platform_name, args.result));
+  session->is_ferrule_cpu = is_ferrule && session->platform == "ferrule";
   session->platform_version = client::to_string(plugin.get(&Api::client_platform_version, args.result));
   describe_devices(*session);
   session_ = std::move(session);

@@ -32,8 +32,8 @@ struct Session {
   std::vector<DeviceInfo> devices;
   /// In the order of `devices`.
   std::vector<pjrt::Device*> device_handles;
-  /// Whether the plugin is Ferrule's, whose buffers are all row-major arrays in host memory.
-  bool is_ferrule = false;
+  /// Whether the platform is Ferrule's for processors, whose buffers are all row-major arrays in host memory.
+  bool is_ferrule_cpu = false;
   std::shared_ptr<std::atomic<int>> running = std::make_shared<std::atomic<int>>();
 };
 
@@ -72,6 +72,7 @@ struct ExecutableState {
 /// Opens the public handles to this layer.
 struct Access {
   static auto& state(auto& handle) { return handle.state_; }
+  static auto& session(const Client& client) { return client.session_; }
   /// Takes ownership of a handle, which may be null.
   static Event event(std::shared_ptr<const Session> session, pjrt::Event* handle) noexcept;
   /// Runs `callback`, on any thread, once the event is ready. Where this throws, it is destroyed instead.

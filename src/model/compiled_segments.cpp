@@ -12,6 +12,7 @@
 #include <shared_mutex>
 #include <utility>
 
+#include "client/device_memory.h"
 #include "stablehlo/write.h"
 
 namespace ferrule::model {
@@ -192,8 +193,10 @@ Dims bytes_of_each(Data data) {
   return bytes;
 }
 
-Buffer upload(const Client& client, const Datum& leaf) {
-  if (const auto* tensor = std::get_if<Strided>(&leaf.value)) return client.upload(tensor->memory);
+Buffer upload(const Client& client, const Datum& leaf, bool uses_device_memory) {
+  if (const auto* tensor = std::get_if<Strided>(&leaf.value))
+    return uses_device_memory ? client::view_device_memory(client, tensor->memory)
+                              : client.upload(tensor->memory);
   if (const auto* flag = std::get_if<bool>(&leaf.value)) return client.upload({ElementType::Bool}, flag);
   if (const auto* real = std::get_if<double>(&leaf.value)) return client.upload({ElementType::F64}, real);
   return client.upload({ElementType::I64}, &std::get<int64_t>(leaf.value));
@@ -217,6 +220,22 @@ std::vector<Datum> gather_results(const Conversion& conversion, std::vector<Tens
     if (result.kind == Tensor) results.push_back({Strided{std::move(*next++), result.order, true}});
   }
   return results;
+}
+
+/// As Executable::run, but only numbers and the check come to the host.
+std::vector<Tensor> run_in_device_memory(const Compiled& compiled, std::span<const Buffer* const> arguments) {
+  using Kind = Conversion::Result::Kind;
+  Execution execution = compiled.executable.execute(arguments);
+  execution.done.wait();
+  std::vector<Tensor> tensors;
+  for (const Conversion::Result& result : compiled.conversion.results) {
+    if (result.kind == Kind::Known) continue;
+    Buffer& buffer = execution.results[tensors.size()];
+    tensors.push_back(result.kind == Kind::Scalar ? buffer.read()
+                                                  : client::lend_device_memory(std::move(buffer)));
+  }
+  if (!compiled.conversion.checks.empty()) tensors.push_back(execution.results.back().read());
+  return tensors;
 }
 
 std::vector<Datum> results_without_data(const Conversion& conversion) {
@@ -450,9 +469,11 @@ class CompiledSegments::State {
     for (size_t i = 0; i < count; ++i) {
       buffers[i] = bound.weights[i]
                        ? bound.weights[i].get()
-                       : &uploads.emplace_back(upload(client_, *key.leaves[conversion.parameters[i].index]));
+                       : &uploads.emplace_back(upload(client_, *key.leaves[conversion.parameters[i].index],
+                                                      options_.uses_device_memory));
     }
-    std::vector<Tensor> tensors = bound.compiled->executable.run(buffers);
+    std::vector<Tensor> tensors = options_.uses_device_memory ? run_in_device_memory(*bound.compiled, buffers)
+                                                              : bound.compiled->executable.run(buffers);
     if (const int64_t check = conversion.checks.empty() ? 0 : tensors.back().integer(0); check != 0) {
       const std::string cause = describe(conversion.checks.at(check - 1));
       if (!options_.has_host) fail(Code::InvalidArgument, cause);

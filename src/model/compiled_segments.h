@@ -23,6 +23,8 @@ struct SegmentOptions {
   /// Called at most once for each segment that fails to compile, on the thread of that call and with no lock
   /// held. Where it is empty, the warning goes to standard error.
   std::function<void(const std::string&)> warn;
+  /// Whether the tensors among arguments and results are in the device's memory. Weights are in the host's.
+  bool uses_device_memory = false;
 };
 
 class CompiledSegments final : public Segments {

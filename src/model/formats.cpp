@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "model/jax/jax.h"
 #include "model/package.h"
+#include "model/target.h"
 #include "model/torch/torch.h"
 #include "model/zip.h"
 
@@ -27,7 +28,7 @@ std::unique_ptr<Backend> open_package(const Bytes& file, const LoadOptions& opti
   if (given != PartitionOptions()) stored = to_aten(given);
   stored.dry_run = options.partition.dry_run;
   stored.require_full_compilation |= options.partition.require_full_compilation;
-  return make_backend(std::move(model), std::move(stored), options.plugin);
+  return make_backend(std::move(model), std::move(stored), client_options(options));
 }
 
 Opened open_archive(const Bytes& file, const LoadOptions& options) {
@@ -35,7 +36,7 @@ Opened open_archive(const Bytes& file, const LoadOptions& options) {
   const std::string first = zip.entries().empty() ? "" : zip.entries()[0].name;
   const std::string folder = first.substr(0, first.find('/') + 1);
   const auto backend = [&](TorchModel model) {
-    return make_backend(std::move(model), to_aten(options.partition), options.plugin);
+    return make_backend(std::move(model), to_aten(options.partition), client_options(options));
   };
   if (zip.find(folder + "archive_format"))
     return {Model::Format::TorchExport, backend(read_pt2(zip, folder, options.max_bytes))};

@@ -9,6 +9,7 @@
 #include "model/formats.h"
 #include "model/package.h"
 #include "model/signatures.h"
+#include "model/target.h"
 
 namespace ferrule {
 
@@ -56,9 +57,10 @@ auto guarded(const Action& action) {
   }
 }
 
-/// A wrong plugin shows when a model is loaded, although only its first call needs a client.
+/// A wrong plugin or device shows when a model is loaded, although only its first call needs a client.
 void check_plugin(const LoadOptions& options) {
   if (!options.plugin.empty()) client::Plugin::load(options.plugin);
+  if (!options.device.empty()) model::open_client(options);
 }
 
 Value nested(const Signature& signature, std::span<Value> leaves) {

@@ -61,7 +61,7 @@ class CompiledExport:
         was_enabled = torch.is_grad_enabled()
         if was_enabled and any(getattr(leaf, "requires_grad", False) for leaf in leaves):
             return self._run_in_pytorch(leaves, "an argument requires gradients")
-        if torch.is_autocast_enabled("cpu"):
+        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
             return self._run_in_pytorch(leaves, "autocast is on")
         inputs: list[Any] = self._inputs.copy()
         for position, item in zip(self._user_positions, leaves, strict=True):

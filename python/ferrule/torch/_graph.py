@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from ferrule._report import Report
 from ferrule.torch import _metadata as metadata
 from ferrule.torch._forced import forced_nodes, resized_nodes
+from ferrule.torch._gpu import Gpu
 from ferrule.torch._host_graph import HostGraph
 from ferrule.torch._options import Options
 from ferrule.torch._python_host import PythonHost
@@ -33,15 +34,18 @@ class CompiledGraph:
         `sees_aliasing` says whether a result that is a view must remain one.
         """
         graph = HostGraph(module, weights, resized_nodes(module) | forced_nodes(module, options))
+        gpu = Gpu(graph.device) if graph.device.type == "cuda" else None
         self.native = NativeProgram(
             {
                 "program": graph.program,
                 "options": dataclasses.asdict(options),
                 "ops": sorted(torch._C._dispatch_get_all_op_names()) if options.fallback_ops else [],
                 "modules": modules,
+                "gpu": gpu and gpu.device.index,
                 # A view costs less than a copy, so it compiles only if it must.
                 "sees_aliasing": sees_aliasing or not options.require_full_compilation,
-            }
+            },
+            gpu,
         )
         self.forward = PythonHost(graph, self.native).function(self.native.program()["methods"][0]["body"])
         self.constants = tuple(graph.constants)

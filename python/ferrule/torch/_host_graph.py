@@ -42,6 +42,9 @@ class HostGraph:
     ) -> None:
         """`forced` gives reasons to keep nodes in PyTorch."""
         self.forced = forced
+        self.device = metadata.device_of(module)
+        # A GPU reads them in place on every call, like any other argument.
+        self.packs_weights = self.device.type == "cpu"
         self.objects: list[Any] = []
         self.constants: list[torch.Tensor] = []
         self.weights: list[dict[str, Any]] = []
@@ -54,7 +57,7 @@ class HostGraph:
         body = RegionWriter(self)
         arguments: list[Value | Weight] = []
         for position, node in enumerate(placeholders):
-            if position in weight_positions:
+            if position in weight_positions and self.packs_weights:
                 arguments.append(self.add_weight(node.name, node.meta["val"], position))
             else:
                 self.parameter_positions.append(position)
@@ -144,7 +147,9 @@ class RegionWriter:
         attributes = {
             "location": metadata.source_line(node.meta.get("stack_trace") or ""),
             "modules": metadata.modules_of(node),
-            "host_reason": self.graph.forced.get(node) or host_reason(node),
+            "host_reason": self.graph.forced.get(node)
+            or host_reason(node)
+            or metadata.why_elsewhere(node, self.graph.device),
         }
         if node.target is torch.ops.higher_order.cond:
             predicate, true, false, captured = self.meaning(node.args)
@@ -254,7 +259,8 @@ def real(number: float) -> float | str:
 def stand_in(item: Any) -> tuple[str, Any]:
     """The kind and the literal that converters see for a Python object."""
     if isinstance(item, torch.device):
-        return "Device", str(item)
+        # To converters, "cpu" is the segment's own device. An op that makes a tensor on another falls back.
+        return "Device", "cpu" if item.type == "cuda" else str(item)
     if isinstance(item, torch.dtype | torch.layout | torch.memory_format) and item in operators.ENUMERATORS:
         return "Int", operators.ENUMERATORS[item]
     return "Object", None

@@ -42,13 +42,26 @@ def tensors_of(argument: Any) -> list[torch.Tensor]:
     return tensors_in(argument.meta.get("val")) if isinstance(argument, Node) else []
 
 
+def device_of(module: GraphModule) -> torch.device:
+    """Where a graph's segments run: on the first GPU that it uses, if any."""
+    devices = (tensor.device for node in all_nodes(module) for tensor in tensors_of(node))
+    return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+
+
+def why_elsewhere(node: Node, device: torch.device) -> str | None:
+    for tensor in tensors_of([node, *node.all_input_nodes]):
+        if tensor.device != device:
+            return f"a tensor is on {tensor.device}, and the compiled ones are on {device}"
+    return None
+
+
 def why_foreign(tensor: torch.Tensor) -> str | None:
     """Why compiled code cannot read or make a tensor like this example."""
     if type(tensor) not in (torch._subclasses.FakeTensor, torch.Tensor, torch.nn.Parameter):
         return f"a tensor is a {type(tensor).__name__}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "a tensor is nested" if tensor.is_nested else f"a tensor has layout {tensor.layout}"
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in ("cpu", "cuda"):
         return f"a tensor is on {tensor.device}"
     if tensor.dtype not in DTYPES:
         return f"a tensor has type {tensor.dtype}"

@@ -13,6 +13,7 @@ import torch
 
 from ferrule import _native
 from ferrule._report import Report
+from ferrule.torch._gpu import Gpu
 from ferrule.torch._operators import element_numbers
 
 NONE, BOOL, INT, FLOAT, TENSOR, LIST = range(6)
@@ -31,7 +32,8 @@ fresh_versions = itertools.count(-1, -1)
 
 
 class NativeProgram:
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: dict[str, Any], gpu: Gpu | None = None) -> None:
+        self.gpu = gpu
         self.handle = ctypes.c_void_p()
         partition(json.dumps(request).encode(), ctypes.byref(self.handle))
         destroy = _native.declare("ferrule_torch_destroy", None, ctypes.c_void_p)
@@ -77,24 +79,31 @@ class Segment:
         self.weight_words = [len(weights), *weights]
         self.weight_positions = list(weights.values())
         self.on_host = on_host
+        self.constants: list[torch.Tensor] = []
         self.results_type = ctypes.c_int64 * (1 + 2 * len(op.get("results", ())))
         types = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
         self.run = _native.declare("ferrule_torch_run", ctypes.c_int32, *types)
 
     def __call__(self, inputs: Sequence[Any], *arguments: Any) -> Sequence[Any]:
-        native = self.native
+        native, gpu = self.native, self.native.gpu
+        copies: list[torch.Tensor] = []
         weights = [inputs[position] for position in self.weight_positions]
+        if gpu:
+            # Only constants are weights here, and Ferrule takes weights from the host's memory.
+            weights = self.constants = self.constants or [weight.cpu() for weight in weights]
         try:
             words = [self.index, native.storages.epoch, *self.weight_words, *stamps(weights)]
-            call = array("q", encode(arguments, words)).tobytes()
+            call = array("q", encode(arguments, words, gpu, copies)).tobytes()
         except (RuntimeError, OverflowError):
             return self.on_host(inputs, *arguments)
 
+        if gpu:
+            gpu.wait()
         results = self.results_type()
         code = self.run(native.handle, call, None, results)
         if results[0] == WEIGHTS_CHANGED:
             try:
-                described = array("q", encode(weights, [])).tobytes()
+                described = array("q", encode(weights, [], None, copies)).tobytes()
             except RuntimeError:
                 return self.on_host(inputs, *arguments)
             for weight in weights:
@@ -103,7 +112,8 @@ class Segment:
         if code:
             raise _native.error(code)
         if results[0] == RAN:
-            return [decode(results[i], results[i + 1]) for i in range(1, len(results), 2)]
+            values = [decode(results[i], results[i + 1]) for i in range(1, len(results), 2)]
+            return gpu.adopt(values) if gpu else values
         _native.emit_warnings()
         return self.on_host(inputs, *arguments)
 
@@ -118,7 +128,7 @@ def stamps(weights: list[torch.Tensor]) -> list[int]:
         return addresses + [next(fresh_versions) if w.is_inference() else w._version for w in weights]
 
 
-def encode(items: Sequence[Any], words: list[int]) -> list[int]:
+def encode(items: Sequence[Any], words: list[int], gpu: Gpu | None, copies: list[torch.Tensor]) -> list[int]:
     """Appends a list to `words`. As PyTorch does, raises RuntimeError where a tensor has no plain memory."""
     words += LIST, len(items)
     for item in items:
@@ -126,9 +136,12 @@ def encode(items: Sequence[Any], words: list[int]) -> list[int]:
         if cls in PLAIN_TENSORS:
             element, address, shape = element_numbers().get(item.dtype), item.data_ptr(), item.shape
             is_lazy = item.is_conj() or item.is_neg() or (not address and item.numel())
-            if element is None or is_lazy or not item.is_cpu:
+            if element is None or is_lazy or not (gpu or item.is_cpu):
                 raise RuntimeError("compiled code cannot read this tensor")
-            words += TENSOR, element, address, item.storage_offset(), len(shape), *shape, *item.stride()
+            address, offset, strides = (
+                gpu.describe(item, copies) if gpu else (address, item.storage_offset(), item.stride())
+            )
+            words += TENSOR, element, address, offset, len(shape), *shape, *strides
         elif cls is int or cls is bool:
             words += INT if cls is int else BOOL, item
         elif cls is float:
@@ -136,7 +149,7 @@ def encode(items: Sequence[Any], words: list[int]) -> list[int]:
         elif item is None:
             words += NONE, 0
         elif isinstance(item, list | tuple):
-            encode(item, words)
+            encode(item, words, gpu, copies)
         else:
             raise RuntimeError(f"compiled code cannot read a {cls.__name__}")
     return words

@@ -4,6 +4,7 @@
 
 #include "model/jax/jax.h"
 #include "model/jax/runner.h"
+#include "model/target.h"
 #include "stablehlo/bytecode/read_bytecode.h"
 
 namespace ferrule::model {
@@ -58,7 +59,7 @@ std::unique_ptr<Backend> make_backend(Refinable program, Signature signature, Co
                                       const LoadOptions& options) {
   std::vector<Tensor> weights = program.take_weights();
   return make_runner({std::move(program), std::move(weights), std::move(signature), std::move(convention)},
-                     options.plugin);
+                     client_options(options));
 }
 
 }  // namespace

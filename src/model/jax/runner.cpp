@@ -7,6 +7,7 @@
 #include "client/state.h"
 #include "model/jax/jax.h"
 #include "model/signatures.h"
+#include "model/target.h"
 #include "partition/report.h"
 
 namespace ferrule::model {
@@ -62,8 +63,8 @@ struct Variant {
 
 class Runner final : public Backend {
  public:
-  Runner(StableHloModel model, std::string plugin)
-      : model_(std::move(model)), plugin_(std::move(plugin)), weight_buffers_(model_.weights.size()) {
+  Runner(StableHloModel model, ClientOptions client)
+      : model_(std::move(model)), client_options_(std::move(client)), weight_buffers_(model_.weights.size()) {
     for (const Parameter& parameter : model_.signature.parameters) {
       name_leaves(parameter.spec, parameter.name, leaf_names_);
     }
@@ -170,9 +171,7 @@ class Runner final : public Backend {
   // The functions below need `compile_mutex_`.
 
   const Client& client() {
-    // Each caller runs its own call, so that threads do not queue for the device's.
-    if (!client_)
-      client_ = Client({.plugin = plugin_, .ferrule_options = {{"inline_execution", int64_t{1}}}});
+    if (!client_) client_ = Client(client_options_);
     return *client_;
   }
 
@@ -180,17 +179,18 @@ class Runner final : public Backend {
   int64_t choose_platform() {
     const std::vector<std::string>& exported = model_.convention.platforms;
     if (exported.empty()) return 0;
-    const std::string actual = plugin_.empty() ? "ferrule" : client().platform();
-    // JAX lowers for Ferrule with its rules for the CPU, so either runs the other's programs.
-    const std::string alike = actual == "ferrule" ? "cpu" : actual == "cpu" ? "ferrule" : actual;
-    for (const std::string& name : {actual, alike}) {
+    const std::string actual = client_options_.plugin.empty() ? "ferrule" : client().platform();
+    // JAX lowers for Ferrule's platforms with its rules for the CPU, so each runs the others' programs.
+    const bool is_like_cpu = actual == "cpu" || actual.starts_with("ferrule");
+    std::vector<std::string> names{actual};
+    if (is_like_cpu) names.insert(names.end(), {"cpu", "ferrule", "ferrule_gpu"});
+    for (const std::string& name : names) {
       const auto found = std::ranges::find(exported, name);
       if (found != exported.end()) return found - exported.begin();
     }
     if (model_.convention.allows_any_platform) return 0;
     fail(Code::FailedPrecondition, model_.signature.name, " was exported for the platforms ", exported,
-         ", but is run on ", actual, "; export it with platforms=[\"", alike == "cpu" ? alike : actual,
-         "\"]");
+         ", but is run on ", actual, "; export it with platforms=[\"", is_like_cpu ? "cpu" : actual, "\"]");
   }
 
   /// In the result, `fixed` has positions of leaves.
@@ -240,7 +240,7 @@ class Runner final : public Backend {
   }
 
   const StableHloModel model_;
-  const std::string plugin_;
+  const ClientOptions client_options_;
   std::vector<std::string> leaf_names_;
   std::atomic<int64_t> compilations_ = 0;
   std::atomic<int64_t> calls_ = 0;
@@ -257,8 +257,8 @@ class Runner final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_runner(StableHloModel model, std::string plugin) {
-  return std::make_unique<Runner>(std::move(model), std::move(plugin));
+std::unique_ptr<Backend> make_runner(StableHloModel model, ClientOptions client) {
+  return std::make_unique<Runner>(std::move(model), std::move(client));
 }
 
 std::unique_ptr<Backend> restore_stablehlo(const Saved& saved, std::vector<Signature> signatures,
@@ -283,7 +283,7 @@ std::unique_ptr<Backend> restore_stablehlo(const Saved& saved, std::vector<Signa
     }
     model.weights.push_back(blob(weight["blob"]).as_tensor(type));
   }
-  return make_runner(std::move(model), options.plugin);
+  return make_runner(std::move(model), client_options(options));
 }
 
 }  // namespace ferrule::model

@@ -40,8 +40,8 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 class TorchBackend final : public Backend {
  public:
-  TorchBackend(TorchModel model, aten::PartitionOptions options, std::string plugin)
-      : model_(std::move(model)), options_(std::move(options)), plugin_(std::move(plugin)) {
+  TorchBackend(TorchModel model, aten::PartitionOptions options, ClientOptions client)
+      : model_(std::move(model)), options_(std::move(options)), client_options_(std::move(client)) {
     check_convention(model_);
     // Values are immutable, so callers cannot tell a view from a copy.
     model_.surroundings.sees_aliasing = false;
@@ -108,7 +108,7 @@ class TorchBackend final : public Backend {
     if (engine.is_ready) return engine;
     // libtorch comes first, since the plugin shares its OpenMP threads.
     const Fallback* fallback = with_libtorch ? &load_fallback() : nullptr;
-    ClientOptions client{.plugin = plugin_, .ferrule_options = {{"inline_execution", int64_t{1}}}};
+    ClientOptions client = client_options_;
     if (with_libtorch) client.ferrule_options.emplace_back("openmp", int64_t{1});
     engine.segments = std::make_shared<CompiledSegments>(
         partitioned_, Client(client),
@@ -193,7 +193,7 @@ class TorchBackend final : public Backend {
 
   TorchModel model_;
   aten::PartitionOptions options_;
-  std::string plugin_;
+  ClientOptions client_options_;
   std::shared_ptr<const aten::Partitioned> partitioned_;
   bool runs_alone_ = false;
   std::atomic<bool> uses_libtorch_ = false;
@@ -212,8 +212,9 @@ aten::PartitionOptions to_aten(const PartitionOptions& options) {
           options.require_full_compilation, options.dry_run};
 }
 
-std::unique_ptr<Backend> make_backend(TorchModel model, aten::PartitionOptions options, std::string plugin) {
-  return std::make_unique<TorchBackend>(std::move(model), std::move(options), std::move(plugin));
+std::unique_ptr<Backend> make_backend(TorchModel model, aten::PartitionOptions options,
+                                      ClientOptions client) {
+  return std::make_unique<TorchBackend>(std::move(model), std::move(options), std::move(client));
 }
 
 }  // namespace ferrule::model

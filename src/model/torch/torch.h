@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "aten/partition.h"
+#include "ferrule/client.h"
 #include "model/backend.h"
 #include "model/fallback.h"
 #include "model/zip.h"
@@ -39,6 +40,6 @@ std::pair<TorchModel, aten::PartitionOptions> restore(const Saved& saved, std::v
 
 aten::PartitionOptions to_aten(const PartitionOptions& options);
 /// Partitions at once. The plugin and libtorch are loaded when a call first needs them.
-std::unique_ptr<Backend> make_backend(TorchModel model, aten::PartitionOptions options, std::string plugin);
+std::unique_ptr<Backend> make_backend(TorchModel model, aten::PartitionOptions options, ClientOptions client);
 
 }  // namespace ferrule::model

@@ -55,7 +55,7 @@ public final class Model implements AutoCloseable {
   }
 
   /**
-   * The options are those of docs/models.md: plugin (String), trusted (Boolean), max_bytes (Long),
+   * The options are those of docs/models.md: plugin and device (String), trusted (Boolean), max_bytes (Long),
    * fallback_ops and fallback_modules (List of String), min_block_size (Long), require_full_compilation and
    * dry_run (Boolean).
    */
