@@ -62,11 +62,13 @@ class RoutineRun {
       };
       switch (instruction.kind) {
         case Instruction::Compute:
-          values[at] = kernel::evaluate({.op = instruction.op,
-                                         .type = instruction.type,
-                                         .payload = static_cast<uint64_t>(instruction.payload)},
-                                        code_[std::max(instruction.operands[0], 0)].type,
-                                        {operand(0), operand(1), operand(2), operand(3)});
+          // A GPU always fuses, and the math functions count on that.
+          values[at] =
+              kernel::evaluate({.op = instruction.op == kernel::Op::MulAdd ? kernel::Op::Fma : instruction.op,
+                                .type = instruction.type,
+                                .payload = static_cast<uint64_t>(instruction.payload)},
+                               code_[std::max(instruction.operands[0], 0)].type,
+                               {operand(0), operand(1), operand(2), operand(3)});
           break;
         case Instruction::Load:
         case Instruction::Store:
@@ -142,7 +144,6 @@ class BlockRun {
         kernel_(kernel),
         block_(block),
         backwards_(backwards),
-
         shared_(kernel.shared_bytes, std::byte{0xa5}) {}
 
   void run(std::span<void* const> parameters) {
