@@ -27,11 +27,11 @@ final class FerruleModel extends BaseModel {
       List.of("", ".ferrule", ".pt2", ".pt", ".jax", ".mlirbc", ".mlir");
 
   // DJL's options are text. Those not named here are for translators and other engines.
-  private static final Map<String, Function<String, Object>> OPTIONS =
-      Map.ofEntries(Map.entry("plugin", text -> text), Map.entry("trusted", Boolean::valueOf),
-          Map.entry("max_bytes", Long::valueOf), Map.entry("fallback_ops", FerruleModel::names),
-          Map.entry("fallback_modules", FerruleModel::names), Map.entry("min_block_size", Long::valueOf),
-          Map.entry("require_full_compilation", Boolean::valueOf));
+  private static final Map<String, Function<String, Object>> OPTIONS = Map.ofEntries(
+      Map.entry("plugin", text -> text), Map.entry("device", text -> text),
+      Map.entry("trusted", Boolean::valueOf), Map.entry("max_bytes", Long::valueOf),
+      Map.entry("fallback_ops", FerruleModel::names), Map.entry("fallback_modules", FerruleModel::names),
+      Map.entry("min_block_size", Long::valueOf), Map.entry("require_full_compilation", Boolean::valueOf));
 
   FerruleModel(String name, NDManager manager) {
     super(name);
