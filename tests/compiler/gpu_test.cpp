@@ -15,7 +15,7 @@ namespace ferrule::testing {
 namespace {
 
 using compiler::gpu::Executable;
-using compiler::gpu::PlacementOptions;
+using partition::PartitionOptions;
 
 constexpr int64_t kMemory = 64 << 20;
 
@@ -34,13 +34,13 @@ std::vector<Tensor> run(const Executable& executable, const Example& example) {
     addresses.push_back(alias < 0 ? allocate(type) : addresses[alias]);
     results.emplace_back(type);
   }
-  executable.run(addresses);
+  executable.run(addresses, *executable.make_arena());
   for (size_t i = 0; i < results.size(); ++i)
     gpu.download(results[i].data(), addresses[example.arguments.size() + i], results[i].type().bytes());
   return results;
 }
 
-std::string fault(const Example& example, const Options& options, const PlacementOptions& placement,
+std::string fault(const Example& example, const Options& options, const PartitionOptions& placement,
                   bool backwards) try {
   const Executable executable(example.module, runtime::gpu::make_simulator(kMemory, backwards), options,
                               placement);
@@ -61,7 +61,7 @@ TEST(Gpu, RunsRandomProgramsAsTheEvaluatorDoes) {
 TEST(Gpu, GivesTheSameWithAnyOpsOnTheProcessor) {
   for (const int64_t seed : seeds(30)) {
     std::mt19937 random(seed);
-    PlacementOptions placement{.min_block_size = 1 + random() % 3};
+    PartitionOptions placement{.min_block_size = 1 + random() % 3};
     for (const ir::OpInfo& op : ir::kOps) {
       if (random() % 8 == 0) placement.fallback_ops.emplace_back(op.name);
     }
