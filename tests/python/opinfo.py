@@ -17,6 +17,7 @@ import random
 import re
 import sys
 import warnings
+from unittest import mock
 
 import torch
 from torch.fx import Graph, GraphModule
@@ -379,7 +380,9 @@ def check(pattern="", samples=8, dtypes=None, share=1.0, seed=0):
     from torch.testing._internal.common_methods_invocations import op_db
 
     checker = Checker()
-    with warnings.catch_warnings():
+    # PyTorch searches the stack for a test case of its own at each sample, which is slow under pytest.
+    no_search = mock.patch("torch.testing._internal.common_utils.extract_test_fn", lambda: None)
+    with warnings.catch_warnings(), no_search:
         warnings.simplefilter("ignore")
         for info in op_db:
             rng = random.Random(f"{seed} {info.full_name}")
