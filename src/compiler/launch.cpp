@@ -204,17 +204,19 @@ std::vector<Launch> launch_together(const std::shared_ptr<const Executable>& exe
   return launches;
 }
 
-Launch launch_in_group(const std::shared_ptr<const Executable>& executable, const Member& member,
-                       runtime::Rendezvous& rendezvous, const runtime::Group& group) {
+std::vector<Launch> launch_in_group(const std::shared_ptr<const Executable>& executable,
+                                    std::span<const Member> members, runtime::Rendezvous& rendezvous,
+                                    const runtime::Group& group) {
   std::optional<Crew> crew;
   try {
-    crew.emplace(executable, std::span(&member, 1));
+    crew.emplace(executable, members);
   } catch (const std::exception&) {
-    rendezvous.decline(group, member.device_id, current_error());
+    for (const Member& member : members) rendezvous.decline(group, member.device_id, current_error());
     throw;
   }
-  rendezvous.join(group, std::move(crew->take_participants()[0]));
-  return std::move(crew->finish()[0]);
+  for (runtime::Participant& participant : crew->take_participants())
+    rendezvous.join(group, std::move(participant));
+  return crew->finish();
 }
 
 }  // namespace ferrule::compiler

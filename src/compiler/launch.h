@@ -49,9 +49,10 @@ std::vector<Launch> launch_together(const std::shared_ptr<const Executable>& exe
                                     std::span<const Member> members,
                                     const std::shared_ptr<runtime::Team>& team);
 
-/// Starts one rank, once the others of its group have been launched too. That is not waited for, unless the
-/// program calls the host. What this throws also fails the others.
-Launch launch_in_group(const std::shared_ptr<const Executable>& executable, const Member& member,
-                       runtime::Rendezvous& rendezvous, const runtime::Group& group);
+/// Starts some ranks, once the others of their group have been launched too. That is not waited for, unless
+/// the program calls the host. What this throws also fails the others.
+std::vector<Launch> launch_in_group(const std::shared_ptr<const Executable>& executable,
+                                    std::span<const Member> members, runtime::Rendezvous& rendezvous,
+                                    const runtime::Group& group);
 
 }  // namespace ferrule::compiler

@@ -43,7 +43,8 @@ void check_row_major(const Type& type, const MemoryLayout* layout) {
 
 /// The memory, or else the device's default.
 DeviceMemory& place(Memory* memory, Device* device) {
-  return memory ? *static_cast<DeviceMemory*>(memory) : required(device, "its device and memory").memories[0];
+  return memory ? *static_cast<DeviceMemory*>(memory)
+                : required(device, "its device and memory").addressable().memories[0];
 }
 
 Gpu* gpu_of(const DeviceMemory& memory) { return memory.device->gpu.get(); }

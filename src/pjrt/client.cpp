@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "compiler/version.h"
+#include "pjrt/compile_options.h"
 #include "pjrt/entry.h"
 #include "pjrt/gpu.h"
 #include "pjrt/handles.h"
@@ -42,38 +43,41 @@ std::string describe_platform(const Options& options) {
 }
 
 ClientOptions read_client_options(Span<NamedValue> values) {
-  const auto integer = [&](std::string_view name, int64_t absent) {
+  const auto find = [&](std::string_view name) -> std::optional<int64_t> {
     for (const NamedValue& value : values) {
       if (view(value.name) != name) continue;
       if (value.type != NamedValue::Type::Integer) fail(Code::InvalidArgument, name, " must be an integer");
       return value.integer;
     }
-    return absent;
+    return std::nullopt;
   };
-  if (const int64_t nodes = integer("num_nodes", 1); nodes > 1)
-    fail(Code::Unimplemented, "Ferrule runs in one process, but num_nodes is ", nodes);
+  const auto integer = [&](std::string_view name, int64_t absent) { return find(name).value_or(absent); };
   auto gpus = choose_gpus(values);
   const int64_t count = gpus.empty() ? integer("device_count", 1) : std::ssize(gpus);
   if (count < 1 || count > kMostDevices) {
     fail(Code::InvalidArgument, "device_count must be from 1 to ", kMostDevices, ", but is ", count);
   }
-  return {static_cast<int>(count), integer("inline_execution", 0) != 0, integer("openmp", 0) != 0,
-          std::move(gpus)};
+  ClientOptions options{static_cast<int>(count), integer("inline_execution", 0) != 0,
+                        integer("openmp", 0) != 0, std::move(gpus)};
+  if (integer("num_nodes", 1) > 1 || integer("mpi", 0) != 0)
+    options.cluster = {find("node_id"), find("num_nodes"), count, compiler::version(), default_timeout()};
+  return options;
 }
 
 void define_device_functions(Api& api) {
   define(api.description_id, [](auto& args) { args.result = args.self->id; });
-  define(api.description_process_index, [](auto& args) { args.result = 0; });
+  define(api.description_process_index, [](auto& args) { args.result = args.self->process; });
   define(api.description_attributes, [](auto& args) { args.result = {}; });
   define(api.description_kind, [](auto& args) { args.result = text(args.self->kind); });
   define(api.description_debug_string, [](auto& args) { args.result = text(args.self->debug_name); });
   define(api.description_to_string, [](auto& args) { args.result = text(args.self->name); });
 
   define(api.device_description, [](auto& args) { args.result = &args.self->description; });
-  define(api.device_is_addressable, [](auto& args) { args.result = true; });
-  define(api.device_local_hardware_id, [](auto& args) { args.result = args.self->description.id; });
+  define(api.device_is_addressable, [](auto& args) { args.result = args.self->is_addressable(); });
+  define(api.device_local_hardware_id, [](auto& args) { args.result = args.self->local_id; });
   define(api.device_addressable_memories, [](auto& args) { args.result = span(args.self->memory_handles); });
-  define(api.device_default_memory, [](auto& args) { args.result = args.self->memory_handles.front(); });
+  define(api.device_default_memory,
+         [](auto& args) { args.result = args.self->addressable().memory_handles.front(); });
   define(api.device_attributes, [](auto& args) { args.result = {.release = [](void*) {}}; });
 
   const auto memory_name = [](auto& args) { args.result = text(memory_of(args.self).name); };
@@ -96,7 +100,9 @@ int memory_kind_id(std::string_view name) {
   return static_cast<int>(found - kMemoryKinds.begin());
 }
 
-Device::Device(int id) : description{id, cat("FerruleDevice(id=", id, ')'), cat("ferrule:", id)} {
+Device::Device(int id, int process, int local_id)
+    : description{id, cat("FerruleDevice(id=", id, ')'), cat("ferrule:", id), process}, local_id(local_id) {
+  if (!is_addressable()) return;
   for (int kind_id = 0; kind_id < std::ssize(memories); ++kind_id) {
     DeviceMemory& memory = memories[kind_id];
     memory.table = &kMemoryTable;
@@ -108,11 +114,22 @@ Device::Device(int id) : description{id, cat("FerruleDevice(id=", id, ')'), cat(
   }
 }
 
+Device& Device::addressable() {
+  if (is_addressable()) return *this;
+  fail(Code::InvalidArgument, "device ", description.id, " belongs to process ", description.process);
+}
+
 Client::Client(const ClientOptions& options)
-    : options(options), platform_version(describe_platform(Options::from_environment())) {
-  for (int id = 0; id < options.device_count; ++id) {
-    Device& added = devices.emplace_back(id);
-    if (!options.gpus.empty()) attach_gpu(added, options.gpus[id]);
+    : options(options),
+      platform_version(describe_platform(Options::from_environment())),
+      cluster(options.cluster ? runtime::mpi::join_cluster(*options.cluster)
+                              : runtime::mpi::Cluster{.owners = Dims(options.device_count)}),
+      rendezvous(cluster.peers) {
+  for (int id = 0; id < std::ssize(cluster.owners); ++id) {
+    const bool is_local = cluster.owners[id] == cluster.process;
+    Device& added = devices.emplace_back(id, cluster.owners[id], is_local ? std::ssize(local_devices) : -1);
+    if (is_local) local_devices.push_back(&added);
+    if (is_local && !options.gpus.empty()) attach_gpu(added, options.gpus[added.local_id]);
     device_handles.push_back(&added);
     memory_handles.insert(memory_handles.end(), added.memory_handles.begin(), added.memory_handles.end());
   }
@@ -125,21 +142,27 @@ Device& Client::device(int64_t id) {
   return devices[id];
 }
 
+Device& Client::local_device(int64_t local_id) {
+  if (local_id < 0 || local_id >= std::ssize(local_devices))
+    fail(Code::InvalidArgument, "there is no device ", local_id, "; the client has ", local_devices.size(),
+         " in this process");
+  return *local_devices[local_id];
+}
+
 void define_client_functions(Api& api) {
   define(api.client_create, [](auto& args) { args.result = new Client(read_client_options(args.options)); });
   define_release(api.client_destroy);
   define(api.client_platform_name,
          [](auto& args) { args.result = text(args.self->options.gpus.empty() ? "ferrule" : "ferrule_gpu"); });
   define(api.client_platform_version, [](auto& args) { args.result = text(args.self->platform_version); });
-  define(api.client_process_index, [](auto& args) { args.result = 0; });
+  define(api.client_process_index, [](auto& args) { args.result = args.self->cluster.process; });
   define(api.client_update_process_info, [](auto&) {});
 
-  const auto devices = [](auto& args) { args.result = span(args.self->device_handles); };
-  define(api.client_devices, devices);
-  define(api.client_addressable_devices, devices);
-  const auto lookup = [](auto& args) { args.result = &args.self->device(args.key); };
-  define(api.client_lookup_device, lookup);
-  define(api.client_lookup_addressable_device, lookup);
+  define(api.client_devices, [](auto& args) { args.result = span(args.self->device_handles); });
+  define(api.client_addressable_devices, [](auto& args) { args.result = span(args.self->local_devices); });
+  define(api.client_lookup_device, [](auto& args) { args.result = &args.self->device(args.key); });
+  define(api.client_lookup_addressable_device,
+         [](auto& args) { args.result = &args.self->local_device(args.key); });
   define(api.client_addressable_memories, [](auto& args) { args.result = span(args.self->memory_handles); });
   define(api.client_default_device_assignment, [](DefaultAssignmentArgs& args) {
     const int64_t count = int64_t{args.replicas} * args.partitions;

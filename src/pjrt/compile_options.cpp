@@ -83,11 +83,8 @@ double positive_number(std::string_view name, const std::string& text) {
 
 runtime::Seconds find_timeout(std::string_view message) {
   constexpr const char* kOption = "ferrule_collective_timeout";
-  constexpr const char* kVariable = "FERRULE_COLLECTIVE_TIMEOUT";
-  if (const auto text = find_override(message, kOption))
-    return runtime::Seconds(positive_number(kOption, *text));
-  const char* text = std::getenv(kVariable);
-  return text && *text ? runtime::Seconds(positive_number(kVariable, text)) : kDefaultTimeout;
+  const auto text = find_override(message, kOption);
+  return text ? runtime::Seconds(positive_number(kOption, *text)) : default_timeout();
 }
 
 void apply_group_size(const std::string& text, ir::Grid& grid) {
@@ -106,6 +103,12 @@ std::vector<bool> flags(std::string_view message, int number) {
 }
 
 }  // namespace
+
+runtime::Seconds default_timeout() {
+  constexpr const char* kVariable = "FERRULE_COLLECTIVE_TIMEOUT";
+  const char* text = std::getenv(kVariable);
+  return text && *text ? runtime::Seconds(positive_number(kVariable, text)) : kDefaultTimeout;
+}
 
 CompileOptions parse_compile_options(std::string_view message) {
   const std::string_view build = field(message, BuildOptions);

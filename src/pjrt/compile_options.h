@@ -29,6 +29,9 @@ CompileOptions parse_compile_options(std::string_view message);
 /// The message's overrides, each with the type that it was given.
 Json::Object list_overrides(std::string_view message);
 
+/// FERRULE_COLLECTIVE_TIMEOUT, or else five minutes. Throws InvalidArgument.
+runtime::Seconds default_timeout();
+
 /// A DeviceAssignmentProto, of no bytes where there is no assignment.
 std::string serialise_device_assignment(const std::vector<Dims>& assignment);
 

@@ -69,10 +69,12 @@ LoadedExecutable* load(Client& client, std::shared_ptr<const ExecutableInfo> inf
   loaded->client = &client;
   loaded->assignment = check_assignment(client, parsed.assignment);
   check_size(client, parsed.assignment, grid);
-  for (const int64_t id : loaded->assignment) loaded->devices.push_back(&client.device(id));
-  if (loaded->assignment.empty() && grid.size() == 1)
-    loaded->devices = {&client.device(parsed.device_ordinal)};
-  for (int64_t rank = 0; rank < std::ssize(loaded->devices); ++rank) {
+  Dims ids = loaded->assignment;
+  if (ids.empty() && grid.size() == 1) ids = {client.local_device(parsed.device_ordinal).description.id};
+  for (int64_t rank = 0; rank < std::ssize(ids); ++rank) {
+    Device& device = client.device(ids[rank]);
+    if (!device.is_addressable()) continue;
+    loaded->devices.push_back(&device);
     loaded->logical_devices.push_back(
         {static_cast<int>(rank / grid.partitions), static_cast<int>(rank % grid.partitions)});
   }

@@ -27,9 +27,14 @@ class Call {
   }
 
   void run() {
+    if (!args_.device && !loaded_.assignment.empty() && loaded_.devices.empty())
+      fail(Code::InvalidArgument, name_, " is assigned to the devices ", loaded_.assignment,
+           ", which are in other processes");
     const bool is_separate =
         size_ == 1 || args_.device || (args_.device_count == 1 && loaded_.assignment.empty());
-    const int64_t expected = is_separate ? 1 : size_;
+    const int64_t expected = is_separate                  ? 1
+                             : loaded_.assignment.empty() ? size_
+                                                          : std::ssize(loaded_.devices);
     if (args_.device_count != expected) {
       fail(Code::InvalidArgument, "this call of ", name_, " runs on ", expected,
            expected == 1 ? " device" : " devices", ", but got arguments for ", args_.device_count);
@@ -41,7 +46,9 @@ class Call {
 
  private:
   void run_one() {
-    Device& device = args_.device ? *args_.device : size_ == 1 ? *loaded_.devices[0] : device_of(0);
+    Device& device = args_.device ? args_.device->addressable()
+                     : size_ == 1 ? *loaded_.devices[0]
+                                  : device_of(0);
     const Dims& assignment = loaded_.assignment;
     const int rank =
         size_ == 1
@@ -76,36 +83,36 @@ class Call {
       fail(Code::InvalidArgument, name_, " runs on ", size_, " devices together. To launch them separately, ",
            "compile it with a device assignment or with the option ferrule_group_key");
     }
-    const runtime::Group group{loaded_.group_key, size_, loaded_.assignment, loaded_.timeout,
-                               options_.launch_id};
+    launch_in_group({&device},
+                    {loaded_.group_key, size_, loaded_.assignment, loaded_.timeout, options_.launch_id});
+  }
+
+  /// Where the arguments are refused, the rest of the group fails too.
+  void launch_in_group(const std::vector<Device*>& devices, const runtime::Group& group) {
     runtime::Rendezvous& rendezvous = loaded_.client->rendezvous;
-    std::optional<HostCallbacks> callbacks;
-    compiler::Member own;
-    if (const runtime::Outcome failure =
-            runtime::outcome_of([&] { own = member(0, device, callbacks.emplace(options_, 0)); })) {
-      rendezvous.decline(group, device.description.id, *failure);
+    std::vector<compiler::Member> own;
+    if (const runtime::Outcome failure = runtime::outcome_of([&] { own = members(devices); })) {
+      for (const Device* device : devices) rendezvous.decline(group, device->description.id, *failure);
       throw Error(*failure);
     }
-    deliver(0, device, compiler::launch_in_group(info_.executable, own, rendezvous, group));
+    deliver(devices, compiler::launch_in_group(info_.executable, own, rendezvous, group));
   }
 
   void run_all() {
     std::vector<Device*> devices = loaded_.devices;
     Dims ids = loaded_.assignment;
-    for (int64_t list = std::ssize(devices); list < size_; ++list) {
+    for (int64_t list = std::ssize(ids); list < size_; ++list) {
       const int id = devices.emplace_back(&device_of(list))->description.id;
       if (contains(ids, id))
         fail(Code::InvalidArgument, "two lists of arguments of ", name_, " are on device ", id);
       ids.push_back(id);
     }
-    std::deque<HostCallbacks> callbacks;
-    std::vector<compiler::Member> members;
-    for (size_t list = 0; list < devices.size(); ++list)
-      members.push_back(member(list, *devices[list], callbacks.emplace_back(options_, list)));
-    std::vector<compiler::Launch> launches = compiler::launch_together(
-        info_.executable, members, std::make_shared<runtime::Team>(std::move(ids), loaded_.timeout));
-    for (size_t list = 0; list < devices.size(); ++list)
-      deliver(list, *devices[list], std::move(launches[list]));
+    // JAX's launch ids come from the compiled code, which differs between kinds of processor.
+    if (loaded_.client->cluster.peers && info_.executable->has_collectives())
+      return launch_in_group(devices, {loaded_.group_key, size_, std::move(ids), loaded_.timeout});
+    deliver(devices,
+            compiler::launch_together(info_.executable, members(devices),
+                                      std::make_shared<runtime::Team>(std::move(ids), loaded_.timeout)));
   }
 
   Buffer& argument(size_t list, size_t position) const {
@@ -115,7 +122,7 @@ class Call {
 
   /// Without an assignment, a program runs where its arguments are.
   Device& device_of(size_t list) const {
-    if (args_.argument_count == 0) return loaded_.client->device(static_cast<int64_t>(list));
+    if (args_.argument_count == 0) return loaded_.client->local_device(static_cast<int64_t>(list));
     return *argument(list, 0).memory->device;
   }
 
@@ -138,8 +145,21 @@ class Call {
     return {options_.non_donatable.data, options_.non_donatable.size};
   }
 
-  compiler::Member member(size_t list, Device& device, HostCallbacks& callbacks) const {
-    return {device.description.id, &device.worker, arguments(list, device), {non_donatable(), &callbacks}};
+  std::vector<compiler::Member> members(const std::vector<Device*>& devices) {
+    std::vector<compiler::Member> all;
+    for (Device* device : devices) {
+      const size_t list = all.size();
+      all.push_back({device->description.id,
+                     &device->worker,
+                     arguments(list, *device),
+                     {non_donatable(), &callbacks_.emplace_back(options_, list)}});
+    }
+    return all;
+  }
+
+  void deliver(const std::vector<Device*>& devices, std::vector<compiler::Launch> launches) const {
+    for (size_t list = 0; list < devices.size(); ++list)
+      deliver(list, *devices[list], std::move(launches[list]));
   }
 
   void deliver(size_t list, Device& device, compiler::Launch launched) const {
@@ -157,6 +177,8 @@ class Call {
   const ExecuteOptions options_;
   /// The number of devices that the program is for.
   const int64_t size_;
+  /// A list, as an empty one allocates nothing.
+  std::list<HostCallbacks> callbacks_;
 };
 
 }  // namespace

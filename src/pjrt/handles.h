@@ -15,6 +15,7 @@
 #include "runtime/buffer.h"
 #include "runtime/collective/rendezvous.h"
 #include "runtime/device.h"
+#include "runtime/mpi/cluster.h"
 
 namespace ferrule::runtime::gpu {
 class Gpu;
@@ -48,13 +49,19 @@ struct DeviceDescription {
   int id = 0;
   std::string name;
   std::string debug_name;
+  int process = 0;
   std::string kind = "ferrule";
 };
 
 struct Device {
-  explicit Device(int id);
+  Device(int id, int process, int local_id);
+  bool is_addressable() const { return local_id >= 0; }
+  /// Throws InvalidArgument for a device of another process.
+  Device& addressable();
 
   DeviceDescription description;
+  /// Its place among the devices of this process, or -1.
+  int local_id;
   std::array<DeviceMemory, kMemoryKinds.size()> memories;
   std::vector<Memory*> memory_handles;
   runtime::Device worker;
@@ -70,17 +77,23 @@ struct ClientOptions {
   bool openmp = false;
   /// The devices, unless they are processors.
   std::vector<std::shared_ptr<runtime::gpu::Gpu>> gpus;
+  /// Set where the client spans processes.
+  std::optional<runtime::mpi::ClusterOptions> cluster;
 };
 
 struct Client {
   explicit Client(const ClientOptions& options);
   /// Throws InvalidArgument.
   Device& device(int64_t id);
+  Device& local_device(int64_t local_id);
 
   ClientOptions options;
   std::string platform_version;
+  runtime::mpi::Cluster cluster;
+  /// Those of all processes.
   std::deque<Device> devices;
   std::vector<Device*> device_handles;
+  std::vector<Device*> local_devices;
   std::vector<Memory*> memory_handles;
   /// After the devices, as it hands work to them until it is destroyed.
   runtime::Rendezvous rendezvous;
@@ -165,7 +178,8 @@ struct LoadedExecutable {
   Client* client = nullptr;
   /// The id of each rank's device, or nothing.
   Dims assignment;
-  /// Those of the assignment. Without one, the default of a program for one device, and none for several.
+  /// This process's of the assignment. Without one, the default of a program for one device, and none for
+  /// several.
   std::vector<Device*> devices;
   std::vector<LogicalDevice> logical_devices;
   std::string serialised_assignment;

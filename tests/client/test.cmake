@@ -22,3 +22,34 @@ target_compile_options(programs_test PRIVATE -O0)
 target_compile_definitions(programs_test PRIVATE XLA_CPU_PLUGIN="${xla_cpu_plugin}")
 add_dependencies(ferrule_tests programs_test)
 add_test(NAME programs COMMAND programs_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+# Three processes run these tests in step. A death ends the job, so each has a run of its own, which passes when
+# both survivors do.
+add_executable(processes_test ${CMAKE_CURRENT_LIST_DIR}/processes/processes_test.cpp)
+target_link_libraries(processes_test PRIVATE ferrule_client GTest::gtest_main)
+target_include_directories(processes_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(processes_test PRIVATE -O0)
+add_dependencies(ferrule_tests processes_test)
+set(mpiexec ${CMAKE_CURRENT_SOURCE_DIR}/loopback_mpiexec -n 3)
+set(program $<TARGET_FILE:processes_test>)
+# Even without its clean-up, mpiexec ends the job when a child of its own dies of a signal.
+set(shield sh -c [[trap : USR1 && "$@" || exit]] sh)
+foreach(over_tcp 0 1)
+  set(transport -genv MPIR_CVAR_NOLOCAL ${over_tcp})
+  add_test(NAME processes_${over_tcp} COMMAND ${mpiexec} ${transport} ${program} --gtest_filter=Processes.*)
+  set_tests_properties(processes_${over_tcp} PROPERTIES TIMEOUT 300)
+  foreach(moment BeforeALaunch InALoopOfCollectives)
+    set(name killed_${moment}_${over_tcp})
+    add_test(NAME ${name} COMMAND ${mpiexec} -disable-auto-cleanup ${transport} ${shield} ${program} --gtest_filter=Killed.${moment})
+    set_tests_properties(${name} PROPERTIES
+      TIMEOUT 300 PASS_REGULAR_EXPRESSION "PASSED  . 1 test.*PASSED  . 1 test" FAIL_REGULAR_EXPRESSION FAILED)
+  endforeach()
+endforeach()
+
+add_executable(data_parallel ${PROJECT_SOURCE_DIR}/examples/cpp/data_parallel.cpp)
+target_link_libraries(data_parallel PRIVATE ferrule_client)
+target_compile_options(data_parallel PRIVATE -O0)
+add_dependencies(ferrule_tests data_parallel)
+add_test(NAME data_parallel COMMAND data_parallel)
+add_test(NAME data_parallel_processes
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/loopback_mpiexec -n 2 $<TARGET_FILE:data_parallel> --mpi)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "runtime/collective/sum.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -136,6 +137,17 @@ class Piece {
 };
 
 }  // namespace
+
+void add_in_order(ElementType element, std::byte* sum, std::span<const std::byte* const> terms,
+                  int64_t bytes) {
+  const auto add = adder_for(element);
+  for (int64_t at = 0; at < bytes; at += kTileBytes) {
+    const int64_t tile = std::min(kTileBytes, bytes - at);
+    if (terms.size() == 1) std::memcpy(sum + at, terms[0] + at, tile);
+    for (size_t i = 1; i < terms.size(); ++i)
+      add(sum + at, (i == 1 ? terms[0] : sum) + at, terms[i] + at, tile);
+  }
+}
 
 Collective::Collective(const CallSpec& spec)
     : kind(kind_of(spec)),

@@ -1,0 +1,68 @@
+#include "runtime/mpi/library.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace ferrule::runtime::mpi {
+namespace {
+
+constexpr const char* kName = "libmpi.so.12";
+constexpr int kLongestErrorText = 512;
+
+std::vector<std::string> candidates() {
+  if (const char* chosen = std::getenv("FERRULE_MPI_LIBRARY"); chosen && *chosen) return {chosen};
+  // A process can have only one MPI, so the host's comes first.
+  if (dlopen(kName, RTLD_NOW | RTLD_NOLOAD)) return {kName};
+  std::vector<std::string> paths;
+  const char* variable = std::getenv("PATH");
+  for (std::string_view rest = variable ? variable : ""; !rest.empty() && paths.empty();) {
+    const std::string_view folder = rest.substr(0, rest.find(':'));
+    rest.remove_prefix(std::min(rest.size(), folder.size() + 1));
+    if (access(cat(folder, "/mpiexec").c_str(), X_OK) == 0) paths.push_back(cat(folder, "/../lib/", kName));
+  }
+  // The second is Debian's name.
+  paths.insert(paths.end(), {kName, "libmpich.so.12"});
+  return paths;
+}
+
+Library bind(void* handle, const std::string& path) {
+  const auto find = [&](const char* name) {
+    void* symbol = dlsym(handle, name);
+    if (!symbol) fail(Code::FailedPrecondition, path, " is not MPICH 4 or later: it lacks ", name);
+    return symbol;
+  };
+  // Other implementations have the same functions, with other handles.
+  find("MPIR_Dup_fn");
+  Library library;
+#define X(name, ...) library.name = reinterpret_cast<decltype(library.name)>(find("MPI_" #name));
+  FERRULE_MPI_FUNCTIONS(X)
+#undef X
+  return library;
+}
+
+}  // namespace
+
+Library Library::load() {
+  std::string reasons;
+  for (const std::string& path : candidates()) {
+    if (void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return bind(handle, path);
+    reasons += cat("; ", dlerror());
+  }
+  fail(Code::FailedPrecondition,
+       "several processes need MPICH. Install it, or set FERRULE_MPI_LIBRARY to its ", kName, reasons);
+}
+
+void Library::check(int code) const {
+  if (code == 0) return;
+  char text[kLongestErrorText] = "";
+  int size = 0;
+  Error_string(code, text, &size);
+  fail(Code::Unavailable, "MPI reports: ", std::string_view(text, size));
+}
+
+}  // namespace ferrule::runtime::mpi
