@@ -1,6 +1,7 @@
 // The GPU back end, on the simulator. FERRULE_SEEDS chooses the random programs, as for the processor.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -49,12 +50,23 @@ std::string fault(const Example& example, const Options& options, const Partitio
   return error.what();
 }
 
+/// A sorting network of this size has over a hundred steps, each of which the simulator runs for every
+/// element.
+bool has_large_sort(const Example& example) {
+  const ir::Region& main = example.module.main();
+  return std::ranges::any_of(main.ops(), [&](const ir::Op& op) {
+    return op.opcode == ir::Opcode::Sort && main.type(op.operands[0]).size() > 1 << 14;
+  });
+}
+
 TEST(Gpu, RunsRandomProgramsAsTheEvaluatorDoes) {
   for (const int64_t seed : seeds(80)) {
+    const Example example = random_example(seed);
+    if (has_large_sort(example)) continue;
     Options options = Options::from_environment();
     // Every third program is driven from the host.
     if (seed % 3 == 0) options.disable(Optimisation::InlineKernels);
-    EXPECT_EQ(fault(random_example(seed), options, {}, seed % 2 != 0), "") << "FERRULE_SEEDS=" << seed;
+    EXPECT_EQ(fault(example, options, {}, seed % 2 != 0), "") << "FERRULE_SEEDS=" << seed;
   }
 }
 

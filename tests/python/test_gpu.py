@@ -137,6 +137,10 @@ def test_schedule(name, ptx):
     assert [text for text in instructions if text not in ptx()] == []
 
 
+def test_sort_across_blocks():
+    check(jnp.argsort, integers(5000, 17_000))
+
+
 def test_half_product_sums_in_single_precision():
     a = np.ones((16, 4096), jnp.bfloat16)
     np.testing.assert_array_equal(np.float32(jnp.matmul(*put(a, a.T))), np.full((16, 16), 4096))
