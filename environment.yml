@@ -60,3 +60,16 @@ pytorch:
   - python=3.12
   - pytorch=2.13.0=cpu_generic*
   - onednn=*=omp*
+
+# PyTorch/XLA needs the PyTorch of its own version. ./dev test-torch-xla installs both in a third prefix.
+torch-xla:
+  # group: torch-xla
+  - python=3.12
+  - libpython=3.12
+  - pip
+  - numpy=2.5
+  - pytorch=2.9.1=cpu_generic*
+  - pip:
+      # group: torch-xla-pip
+      - torch_xla==2.9.0
+      - pytest==9.2.0
