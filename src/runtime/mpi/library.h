@@ -14,6 +14,7 @@ inline constexpr Handle kErrorsReturn = 0x54000001;
 inline constexpr int kAnySource = -2;
 inline constexpr int kAnyTag = -1;
 inline constexpr int kThreadMultiple = 3;
+inline constexpr int kLongestVersionText = 8192;
 
 struct Status {
   int count[2];
@@ -31,6 +32,7 @@ using DeleteAttribute = int (*)(Handle communicator, int key, void* value, void*
   X(Init_thread, int*, char***, int, int*)                          \
   X(Query_thread, int*)                                             \
   X(Finalize)                                                       \
+  X(Get_library_version, char*, int*)                               \
   X(Error_string, int, char*, int*)                                 \
   X(Comm_dup, Handle, Handle*)                                      \
   X(Comm_rank, Handle, int*)                                        \

@@ -39,6 +39,16 @@ void observe_deaths() {
   sigaction(SIGUSR1, &action, nullptr);
 }
 
+/// Where MPICH has both, it prefers UCX, which crashes a process when its peer on another machine dies.
+void prefer_libfabric(const Library& mpi) {
+  char text[kLongestVersionText] = "";
+  int size = 0;
+  mpi.check(mpi.Get_library_version(text, &size));
+  const std::string_view version = text;
+  const std::string_view device = version.substr(std::min(version.find("ch4:"), version.size()));
+  if (device.find("ofi") < device.find('\n')) setenv("MPIR_CVAR_CH4_NETMOD", "ofi", /*replace=*/0);
+}
+
 bool has_launcher() { return std::getenv("PMI_RANK") || std::getenv("PMI_PORT") || std::getenv("PMIX_RANK"); }
 
 }  // namespace
@@ -68,6 +78,7 @@ void World::start() {
   if (owns_mpi_ && !has_launcher())
     fail(Code::FailedPrecondition, "a client for several processes must be started by MPICH's mpiexec");
   observe_deaths();
+  if (owns_mpi_) prefer_libfabric(mpi_);
   int level = 0;
   mpi_.check(owns_mpi_ ? mpi_.Init_thread(nullptr, nullptr, kThreadMultiple, &level)
                        : mpi_.Query_thread(&level));
