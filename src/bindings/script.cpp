@@ -34,7 +34,7 @@ FERRULE_API int32_t ferrule_script_compile(const char* options, CompiledScript**
         std::make_shared<model::CompiledSegments>(partitioned, bindings::client_under_pytorch(),
                                                   model::SegmentOptions{.warn = bindings::queue_warning});
     fallback.leave_methods(*script, script->interpret(partitioned->program, segments));
-    *compiled = new CompiledScript{std::move(script), std::move(segments)};
+    *compiled = std::make_unique<CompiledScript>(std::move(script), std::move(segments)).release();
   });
 }
 

@@ -156,8 +156,10 @@ int32_t ferrule_torch_partition(const char* request, FxProgram** program) noexce
   return guarded([&] {
     const Json parsed = Json::parse(request);
     const Json& gpu = parsed["gpu"];
-    *program = new FxProgram(ferrule::bindings::partition_request(parsed),
-                             gpu.is_null() ? std::nullopt : std::optional(static_cast<int>(gpu.integer())));
+    *program = std::make_unique<FxProgram>(
+                   ferrule::bindings::partition_request(parsed),
+                   gpu.is_null() ? std::nullopt : std::optional(static_cast<int>(gpu.integer())))
+                   .release();
   });
 }
 

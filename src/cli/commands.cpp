@@ -37,7 +37,7 @@ std::string duration_text(double seconds) {
   return text;
 }
 
-std::string with_newline(std::string text) {
+std::string with_newline(const std::string& text) {
   return text.empty() || text.ends_with('\n') ? text : text + '\n';
 }
 

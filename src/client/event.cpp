@@ -66,7 +66,7 @@ void Access::on_ready(const Event& event, std::function<void()> callback) {
     --callback_depth;
   };
   plugin.call(&Api::event_on_ready, args);
-  static_cast<void>(closure.release());
+  std::ignore = closure.release();
 }
 
 bool Access::in_callback() { return callback_depth > 0; }

@@ -108,7 +108,7 @@ inline double shifted_sine(const Angle& angle, int quarter_turns) {
 inline double compute(int function, double x, double y) {
   enum { Sin, Cos, Tan, Fmod };
   if (function == Fmod) return fmod(x, y);
-  if (!__builtin_isfinite(x)) return x - x;
+  if (!__builtin_isfinite(x)) return __builtin_nan("");
   const Angle angle = reduce(x);
   if (function == Cos) return shifted_sine(angle, 1);
   const double sine = x < 0 ? -shifted_sine(angle, 0) : shifted_sine(angle, 0);

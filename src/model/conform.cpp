@@ -102,7 +102,7 @@ std::optional<Value> conform(const Value& value, const ValueType& type, const Pa
   if (found == wanted) return std::nullopt;
 
   if (wanted.kind() <= ValueType::Float) {
-    const Value number = unwrap_number(value);
+    Value number = unwrap_number(value);
     if (number.kind() == wanted.kind()) return number;
     if (number.kind() == ValueType::Int && wanted.kind() == ValueType::Float) return number.as_float();
   } else if (is_sequence(found.kind()) && wanted.kind() == ValueType::Tuple) {

@@ -31,8 +31,8 @@ class Policy {
 };
 
 template <typename Dialect>
-Block survey(const ir::BasicRegion<Dialect>& region, std::string name, const Policy<Dialect>& policy) {
-  Block block{.name = std::move(name), .results = region.results()};
+Block survey(const ir::BasicRegion<Dialect>& region, const std::string& name, const Policy<Dialect>& policy) {
+  Block block{.name = name, .results = region.results()};
   for (Value value = 0; value < region.value_count(); ++value)
     block.values.push_back(policy.assess(region, value));
   for (const auto& op : region.ops()) {

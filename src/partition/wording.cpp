@@ -14,7 +14,8 @@ std::string counted(int64_t count, const char* noun) { return cat(count, ' ', no
 std::string describe_bytes(double bytes) {
   if (bytes < 1024) return cat(std::llround(bytes), " B");
   const char* unit = "KMGTPE";
-  for (bytes /= 1024; bytes >= 1024 && unit[1]; bytes /= 1024) ++unit;
+  bytes /= 1024;
+  for (; bytes >= 1024 && unit[1]; ++unit) bytes /= 1024;
   const int64_t tenths = std::llround(bytes * 10);
   return cat(tenths / 10, '.', tenths % 10, ' ', *unit, "iB");
 }

@@ -77,7 +77,8 @@ class SchemaCall {
       Stack given = std::exchange(stack, {});
       stack.reserve(sources_.size());
       for (size_t i = 0; i < sources_.size(); ++i)
-        stack.push_back(sources_[i] < 0 ? *arguments[i].default_value() : std::move(given[sources_[i]]));
+        stack.push_back(sources_[i] < 0 ? c10::IValue(*arguments[i].default_value())
+                                        : std::move(given[sources_[i]]));
     }
     for (size_t i = 0; i < sources_.size(); ++i) {
       if (arguments[i].N() && stack[i].isInt()) stack[i] = Dims(*arguments[i].N(), stack[i].toInt());
@@ -170,7 +171,8 @@ Operation instance_test(const aten::Op& call) {
 
 Operation warning() {
   return [has_warned = std::make_shared<std::atomic<bool>>()](Stack& stack) {
-    if (!has_warned->exchange(true)) TORCH_WARN(stack.at(0).toStringRef());
+    if (has_warned->exchange(true)) return;
+    TORCH_WARN(stack.at(0).toStringRef());
   };
 }
 

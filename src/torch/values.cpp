@@ -51,9 +51,11 @@ c10::ScalarType scalar_type(ElementType wanted) {
   fail(Code::InvalidArgument, "PyTorch has no element type ", wanted);
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): callers pass types that outlive them
 const aten::Type& without_optional(const aten::Type& type) {
   return type.kind == TypeKind::Optional && !type.members.empty() ? type.members[0] : type;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 /// The type of the item at a position of `items_of`.
 const aten::Type& member(const aten::Type& type, size_t position) {

@@ -267,7 +267,8 @@ std::string show(const Item& item, std::vector<const Dims*>& storages) {
 }  // namespace
 
 View tensor(Dims dims, Dims elements) {
-  return {std::make_shared<Dims>(std::move(elements)), 0, dims, strides_of(dims)};
+  Dims strides = strides_of(dims);
+  return {std::make_shared<Dims>(std::move(elements)), 0, std::move(dims), std::move(strides)};
 }
 
 View select(View base, int64_t axis, int64_t index) {

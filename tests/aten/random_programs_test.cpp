@@ -146,7 +146,7 @@ class Generator {
     // As TorchScript does for an early exit, one branch yields undefined values, which a second If avoids.
     const Values undefined{s.undef(types[0]), s.undef(types[1])};
     const bool raises = one_in(3);
-    const Values left = s.branch(
+    Values left = s.branch(
         condition, {undefined[0], undefined[1], captures[0]},
         [&](Sketch& inner, const Values& parameters) { return body(inner, {parameters[2]}); },
         [&](Sketch& inner, const Values& parameters) {

@@ -22,7 +22,7 @@ class BlobWriter {
         runs_.push_back(bytes);
       std::string_view& run = runs_.back().view;
       const size_t offset = bytes.view.empty() ? 0 : start - run.data();
-      run = {run.data(), std::max(run.size(), offset + bytes.view.size())};
+      run = {run.begin(), run.begin() + std::max(run.size(), offset + bytes.view.size())};
       places_[i] = {runs_.size() - 1, offset};
     }
     numbers_.assign(runs_.size(), -1);

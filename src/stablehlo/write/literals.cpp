@@ -127,7 +127,8 @@ bool is_printable(const Attribute& value, int depth, int64_t& parts_left) {
   const auto printable = [&](const syntax::Entry& entry) {
     return is_printable(*entry.value, depth + 1, parts_left);
   };
-  return --parts_left >= 0 && depth < ir::kMaxNesting && value.kind != Attribute::Kind::Opaque &&
+  --parts_left;
+  return parts_left >= 0 && depth < ir::kMaxNesting && value.kind != Attribute::Kind::Opaque &&
          (!value.type || is_printable(*value.type, depth, parts_left)) &&
          std::ranges::all_of(value.entries, printable);
 }

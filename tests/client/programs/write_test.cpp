@@ -119,7 +119,7 @@ FERRULE_TEST_WITH_EACH_PLUGIN(Written);
 TEST_P(Written, RandomProgramsRun) {
   const Client client(options());
   const char* more = std::getenv("FERRULE_WRITER_SEEDS");
-  for (int seed = 0; seed < (more ? std::atoi(more) : 10); ++seed) {
+  for (int seed = 0; seed < (more ? std::strtol(more, nullptr, 10) : 10); ++seed) {
     const auto [module, arguments] = random_example(seed);
     try {
       EXPECT_EQ(difference(run(client, module, arguments), eval::evaluate(module, arguments)), "") << seed;
