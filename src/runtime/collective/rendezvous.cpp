@@ -53,6 +53,7 @@ void start_team(const std::shared_ptr<Team>& team, std::vector<Participant> part
   });
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it takes them in order to release them
 void abandon(std::vector<Participant> participants, const Error& error) {
   for (Participant& participant : participants) {
     participant.abandon(error);

@@ -18,8 +18,8 @@ constexpr uintptr_t kDeviceBit = uintptr_t{1} << 62;
 
 template <typename T>
 T* flip(T* address) {
-  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(address) ^
-                              kDeviceBit);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(address) ^ kDeviceBit);
 }
 
 std::byte* on_host(const void* address) {
