@@ -137,10 +137,7 @@ std::string fault(const Example& example, const std::vector<Tensor>& expected) t
 }
 
 TEST(RandomShardings, ChangeNoResult) {
-  unsigned long seed = 0;
-  unsigned long end = 60;
-  if (const char* seeds = std::getenv("FERRULE_SEEDS")) std::sscanf(seeds, "%lu:%lu", &seed, &end);
-  for (; seed < end; ++seed) {
+  for (const int64_t seed : seeds(60)) {
     Example example = random_example(seed);
     const std::vector<Tensor> expected = eval::evaluate(example.module, example.arguments);
     Sharder(seed).distribute(example.module);
