@@ -25,7 +25,10 @@ void import_each_function(const std::string& file, syntax::Program& program) {
       import_program(program);
       ++imported;
     } catch (const Error& error) {
-      EXPECT_EQ(error.code(), ill_formed.contains(name) ? Code::InvalidArgument : Code::Unimplemented)
+      // The files name no devices, and their collectives no common number of them.
+      const bool lacks_devices = std::string_view(error.what()).ends_with("1 replicas of 1 partitions");
+      EXPECT_EQ(error.code(),
+                ill_formed.contains(name) || lacks_devices ? Code::InvalidArgument : Code::Unimplemented)
           << file << ", " << name << ": " << error.what();
     }
   }
