@@ -38,11 +38,14 @@ dependencies:
       - numpy==2.5.5
       - scipy==1.18.1
       - pytest==9.2.0
+      - pytest-xdist==3.9.0
       - ruff==0.17.8
       - mypy==2.5.0
       - matplotlib==3.11.2
       - diffrax==0.7.2
       - numpyro==0.22.0
+      - blackjax==1.7.1
+      - mujoco-mjx==4.2.0
       - flax==0.12.12
       - optax==0.2.9
       - absl-py==2.5.1

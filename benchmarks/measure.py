@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from updates import update_loop
-from workloads import CASES
+from workloads import CASES, precision
 
 TOLERANCE = 2e-3
 ROUNDS = 3
@@ -61,9 +61,10 @@ def best_time(program: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
 def load(name: str) -> tuple[float, Results]:
     """Compiles a workload. Its time includes whatever the first call takes beyond the second."""
     global loaded
-    function, arguments = CASES[name]()
-    arguments = jax.device_put(arguments)
-    lowered = jax.jit(function).lower(*arguments)
+    with precision(name):
+        function, arguments = CASES[name]()
+        arguments = jax.device_put(arguments)
+        lowered = jax.jit(function).lower(*arguments)
     begin = time.perf_counter()
     loaded = lowered.compile(), arguments
     seconds = time.perf_counter() - begin

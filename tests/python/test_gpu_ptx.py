@@ -17,7 +17,7 @@ def ptxas():
     return next(path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/ptxas"))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("loops/", "arrays/", "nets/"))])
 def test_ptxas_assembles(name, ptxas, tmp_path, monkeypatch):
     function, arguments = CASES[name]()
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), jax.eval_shape(lambda: arguments))

@@ -7,13 +7,14 @@ import pytest
 import updates
 from measure import agree
 from reference import assert_matches_cpu, run_on
-from workloads import CASES
+from workloads import CASES, precision
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_workload(name):
-    function, arguments = CASES[name]()
-    found, expected = (run_on(platform, jax.jit(function), *arguments) for platform in ("ferrule", "cpu"))
+    with precision(name):
+        function, arguments = CASES[name]()
+        found, expected = (run_on(platform, jax.jit(function), *arguments) for platform in ("ferrule", "cpu"))
     assert agree(jax.tree.leaves(found), jax.tree.leaves(expected))
 
 

@@ -1,0 +1,10 @@
+"""JAX programs that measure Ferrule's speed.
+
+Each builder returns (function, arguments). Inputs are seeded NumPy arrays, and no program is
+chaotic, so two correct back ends agree to rounding.
+"""
+
+from . import arrays, loops, nets
+from .registry import CASES, precision
+
+__all__ = ["CASES", "arrays", "loops", "nets", "precision"]
