@@ -71,7 +71,7 @@ def _device_count() -> int:
 
 @functools.cache
 def _enable_features() -> None:
-    from ferrule import _ffi, _sigint
+    from ferrule import _ffi, _mjx, _sigint
 
     features: dict[str, Callable[[], None]] = {
         "buffer donation": _jax_private.enable_donation,
@@ -82,6 +82,7 @@ def _enable_features() -> None:
         "the CPU's branch of lax.platform_dependent": _jax_private.enable_cpu_branches,
         "programs exported for the CPU": _jax_private.enable_cpu_exports,
         "jax.ffi": _ffi.enable,
+        "MuJoCo MJX": _mjx.enable,
         "Ctrl-C": _sigint.watch,
     }
     for feature, enable in features.items():

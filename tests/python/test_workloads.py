@@ -9,8 +9,11 @@ from measure import agree
 from reference import assert_matches_cpu, run_on
 from workloads import CASES, precision
 
+# XLA takes minutes to compile all the libraries' programs. test_libraries.py covers the other libraries.
+SOME_LIBRARIES = ["libraries/blackjax_chains", "libraries/mjx_arm", "libraries/optax_lbfgs_f64"]
 
-@pytest.mark.parametrize("name", CASES)
+
+@pytest.mark.parametrize("name", [name for name in CASES if "libraries/" not in name] + SOME_LIBRARIES)
 def test_workload(name):
     with precision(name):
         function, arguments = CASES[name]()
