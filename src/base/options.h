@@ -16,6 +16,8 @@ namespace ferrule {
   X(HoistInvariants, "hoist-invariants") \
   X(UnrollLoops, "unroll-loops")         \
   X(UnrollAxes, "unroll-axes")           \
+  X(SplitBatches, "split-batches")       \
+  X(MoveBatches, "move-batches")         \
   X(SplitReductions, "split-reductions") \
   X(Libraries, "libraries")              \
   X(PrepareWeights, "prepare-weights")   \

@@ -39,7 +39,7 @@ std::vector<std::unique_ptr<runtime::LibraryCall>> make_calls(const std::vector<
 struct Executable::Execution : abi::Context {
   Execution(const Executable& executable, const Calls& calls, runtime::HostChannels* host,
             runtime::Place place)
-      : abi::Context{run_parallel, run_call, mark_step},
+      : abi::Context{run_parallel, run_call, mark_step, run_strips},
         executable(executable),
         calls(calls),
         host(host),
@@ -79,7 +79,22 @@ struct Executable::Execution : abi::Context {
   static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers) noexcept {
     auto& self = *static_cast<Execution*>(context);
     self.attempt([&] { self.call(index, buffers); });
-    return self.failure ? abi::CallFailed : abi::Ok;
+    return self.status;
+  }
+
+  static abi::Status run_strips(abi::Context* context, abi::Strip strip, void* const* buffers, int64_t count,
+                                int64_t scratch_bytes) noexcept {
+    auto& self = *static_cast<Execution*>(context);
+    self.attempt([&] {
+      runtime::parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+        const runtime::Storage scratch(scratch_bytes);
+        for (int64_t number = begin; number < end && self.status == abi::Ok; ++number) {
+          if (const abi::Status ending = strip(context, buffers, scratch.data(), number); ending != abi::Ok)
+            self.status = ending;
+        }
+      });
+    });
+    return self.status;
   }
 
   static void mark_step(abi::Context* context, int32_t step, int32_t is_end) noexcept {
@@ -92,7 +107,9 @@ struct Executable::Execution : abi::Context {
     try {
       work();
     } catch (...) {
+      const std::lock_guard lock(failure_mutex);
       if (!failure) failure = current_error();
+      status = abi::CallFailed;
     }
   }
 
@@ -103,6 +120,9 @@ struct Executable::Execution : abi::Context {
   runtime::Run registration;
   runtime::ScopedFloatMode mode;
   std::optional<Profile> profile;
+  /// Strips make calls from several threads.
+  std::atomic<abi::Status> status = abi::Ok;
+  std::mutex failure_mutex;
   runtime::Outcome failure;
 };
 

@@ -91,6 +91,30 @@ class Evaluator {
     return get(region.results());
   }
 
+  Tensors strips(const ir::Op& op, Tensors arguments, const std::vector<Type>& types) const {
+    const ir::Region& region = op.regions[0];
+    const Dims& axes = op.attributes.dims("axes");
+    const int64_t batch = types[0].dims[axes[0]];
+    const int64_t width = region.type(region.results()[0]).dims[axes[0]];
+    const auto index = [](int64_t value) {
+      const auto narrow = static_cast<int32_t>(value);
+      return Tensor({ElementType::I32, {}}, &narrow);
+    };
+    Tensors results(types.begin(), types.end());
+    arguments.emplace(arguments.begin());
+    for (int64_t start = 0; start < batch; start += width) {
+      arguments[0] = index(std::min(start, batch - width));
+      const Tensors pieces = run(region, arguments);
+      for (size_t i = 0; i < results.size(); ++i) {
+        Tensors update{results[i], pieces[i]};
+        for (int64_t axis = 0; axis < types[i].rank(); ++axis)
+          update.push_back(axis == axes[i] ? arguments[0] : index(0));
+        results[i] = evaluate_movement({Opcode::DynamicUpdateSlice}, update, types[i]);
+      }
+    }
+    return results;
+  }
+
   Tensors control(const ir::Op& op, Tensors operands, const std::vector<Type>& types) const {
     switch (op.opcode) {
       case Opcode::AfterAll: return {Tensor(types[0])};
@@ -103,6 +127,7 @@ class Evaluator {
         operands.erase(operands.begin());
         return run(op.regions[branch], operands);
       }
+      case Opcode::Strips: return strips(op, std::move(operands), types);
       case Opcode::While:
         while (run(op.regions[0], operands)[0].bits(0) != 0)
           std::ranges::move(run(op.regions[1], operands), operands.begin());

@@ -123,6 +123,9 @@ enum class OpClass : uint8_t {
   X(Call, "call", Control)                         /* callee; composite? (its name), arguments? */           \
   X(Case, "case", Control)                         /* (i32 index, captures...). Every branch takes all       \
       captures; an index out of range picks the last. `if` is a case of (false branch, true branch) */       \
+  X(Strips, "strips", Control)                     /* axes; (captures...). Result i is made of strips along  \
+      axes[i], and the last may overlap the one before. The region takes the i32 start of a strip and the    \
+      captures, and returns that strip of each result. It has no effects and no strips of its own */         \
   X(While, "while", Control)                       /* (carried..., invariants...), one result for each       \
       carried value. Regions: condition and body; both take all operands, the body returns the carried */    \
   X(AllGather, "all_gather", Distributed)                                                                    \

@@ -6,13 +6,18 @@
 
 namespace ferrule::abi {
 
-inline constexpr int kAbiVersion = 1;
+inline constexpr int kAbiVersion = 2;
 
 /// Why a program stopped.
 enum Status : int32_t { Ok = 0, CallFailed = 1, Interrupted = 2 };
 
 /// Runs the iterations from `begin` up to `end` of a kernel. It cannot fail.
 using Task = void (*)(void* const* buffers, int64_t begin, int64_t end);
+
+struct Context;
+
+/// Computes one strip of a batch. `buffers` are the entry point's, and `scratch` is aligned like the arena.
+using Strip = Status (*)(Context* context, void* const* buffers, void* scratch, int64_t number);
 
 struct Context {
   /// Covers [0, count) with calls of `task`, each of at least `grain` iterations where that many remain,
@@ -22,6 +27,9 @@ struct Context {
   Status (*call)(Context* context, int32_t index, void* const* buffers);
   /// Marks the beginning or the end of a step. Only programs compiled for profiling call it.
   void (*trace)(Context* context, int32_t step, int32_t is_end);
+  /// Runs the strips below `count`, on several threads that each have scratch memory of this size.
+  Status (*run_strips)(Context* context, Strip strip, void* const* buffers, int64_t count,
+                       int64_t scratch_bytes);
   /// Loops poll this word, and stop with `Interrupted` once it differs from `interrupts_at_start`.
   const int32_t* interrupts;
   int32_t interrupts_at_start;

@@ -25,6 +25,28 @@ void check_while(const Subject& op) {
   op.require_region(1, operands, op.results());
 }
 
+void check_strips(const Subject& op) {
+  op.require_counts(op.operand_count(), op.result_count(), 1);
+  const Dims& axes = op.sizes("axes", op.result_count(), 0);
+  const Region& region = op.region(0);
+  require(!axes.empty() && region.results().size() == axes.size(), "expected a strip of each result");
+  std::vector<Type> strips = op.results();
+  const auto extent = [&](const Type& type, int64_t axis) {
+    require_axes("axes", {axis}, type.rank());
+    return type.dims[axis];
+  };
+  const int64_t batch = extent(strips[0], axes[0]);
+  const int64_t width = extent(region.type(region.results()[0]), axes[0]);
+  require(width > 0 && width <= batch && batch <= INT32_MAX, "strips of ", width, " do not fit ", batch);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    require_equal("the extent of each result", extent(strips[i], axes[i]), batch);
+    strips[i].dims[axes[i]] = width;
+  }
+  std::vector<Type> parameters = op.operands();
+  parameters.insert(parameters.begin(), {ElementType::I32, {}});
+  op.require_region(0, parameters, strips);
+}
+
 void check_layouts(const Subject& op, std::string_view name, const std::vector<Type>& types) {
   if (!op.attributes().has(name)) return;
   for (const auto& [key, value] : op.attributes().nested(name).entries()) {
@@ -76,6 +98,7 @@ void check_control(const Subject& op) {
       if (op.attributes().has("composite")) op.attributes().text("composite");
       return op.require_counts(op.operand_count(), op.result_count());
     case Opcode::Case: return check_case(op);
+    case Opcode::Strips: return check_strips(op);
     case Opcode::While: return check_while(op);
     default: fail(Code::Internal, "internal error: no type rule");
   }
