@@ -17,3 +17,7 @@ foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler
   add_test(NAME ${layer} COMMAND ${layer}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   include(${CMAKE_CURRENT_SOURCE_DIR}/${layer}/test.cmake OPTIONAL)
 endforeach()
+
+get_directory_property(tests BUILDSYSTEM_TARGETS)
+list(FILTER tests INCLUDE REGEX "_test$")
+ferrule_precompile(${tests} HEADERS gtest/gtest.h)

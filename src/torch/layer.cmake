@@ -5,6 +5,7 @@ if(NOT EXISTS ${FERRULE_TORCH_PREFIX}/lib/libtorch_cpu.so)
   return()
 endif()
 target_include_directories(ferrule_torch SYSTEM PRIVATE ${FERRULE_TORCH_PREFIX}/include)
+ferrule_precompile(ferrule_torch HEADERS ATen/core/Tensor.h ATen/core/class_type.h torch/csrc/jit/ir/ir.h)
 
 add_library(ferrule_torch_bridge MODULE ${folder}/interpreter.h)
 set_target_properties(ferrule_torch_bridge PROPERTIES
