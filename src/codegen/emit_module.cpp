@@ -23,14 +23,17 @@ llvm::Function* declare(llvm::Module& module, const std::string& name, llvm::Typ
       module.getOrInsertFunction(name, llvm::FunctionType::get(result, parameters, false)).getCallee());
 }
 
-/// These two have the types abi::Task and abi::Entry.
+/// Its type is abi::Task.
 llvm::Function* declare_kernel(llvm::Module& module, Builder& b, int kernel) {
   return declare(module, kernel_symbol(kernel), b.getVoidTy(),
                  {b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty()});
 }
 
-llvm::Function* declare_part(llvm::Module& module, Builder& b, int part) {
-  return declare(module, part_symbol(part), b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy()});
+/// The first part is an abi::Entry, and the body of a Strips an abi::Strip. The others take the scratch too.
+llvm::Function* declare_part(llvm::Module& module, Builder& b, const Layout& layout, int part) {
+  std::vector<llvm::Type*> parameters(part == 0 ? 2 : 3, b.getPtrTy());
+  if (layout.parts[part].strips) parameters.push_back(b.getInt64Ty());
+  return declare(module, part_symbol(part), b.getInt32Ty(), parameters);
 }
 
 Value* offset_by(Builder& b, Value* pointer, int64_t bytes) {
@@ -42,6 +45,33 @@ Value* load_fixed(Builder& b, llvm::Type* type, Value* base, int64_t offset) {
   llvm::LoadInst* load = b.CreateLoad(type, offset_by(b, base, offset));
   load->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(b.getContext(), {}));
   return load;
+}
+
+/// Exchanges the contents of two arrays.
+void exchange(Builder& b, Value* first, Value* second, int64_t bytes) {
+  constexpr int64_t kBlock = 64;
+  const auto exchange_at = [&](Value* offset, int64_t size) {
+    llvm::Type* type = llvm::FixedVectorType::get(b.getInt8Ty(), size);
+    Value* at[] = {b.CreateInBoundsPtrAdd(first, offset), b.CreateInBoundsPtrAdd(second, offset)};
+    Value* values[] = {b.CreateAlignedLoad(type, at[0], llvm::Align(1)),
+                       b.CreateAlignedLoad(type, at[1], llvm::Align(1))};
+    for (const int side : {0, 1}) b.CreateAlignedStore(values[1 - side], at[side], llvm::Align(1));
+  };
+  const int64_t whole = bytes / kBlock * kBlock;
+  if (bytes > whole) exchange_at(b.getInt64(whole), bytes - whole);
+  if (whole == 0) return;
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  llvm::BasicBlock* loop = add_block(b);
+  llvm::BasicBlock* after = add_block(b);
+  b.CreateBr(loop);
+  b.SetInsertPoint(loop);
+  llvm::PHINode* offset = b.CreatePHI(b.getInt64Ty(), 2);
+  exchange_at(offset, kBlock);
+  Value* next = b.CreateAdd(offset, b.getInt64(kBlock));
+  offset->addIncoming(b.getInt64(0), before);
+  offset->addIncoming(next, loop);
+  b.CreateCondBr(b.CreateICmpEQ(next, b.getInt64(whole)), after, loop);
+  b.SetInsertPoint(after);
 }
 
 void emit_kernel(llvm::Module& module, const plan::Plan& plan, int kernel) {
@@ -68,13 +98,19 @@ class PartEmitter {
 
   void run() {
     const Part& part = layout_.parts[part_];
-    llvm::Function* function = declare_part(module_, b_, part_);
+    llvm::Function* function = declare_part(module_, b_, layout_, part_);
     context_ = function->getArg(0);
     table_ = function->getArg(1);
     b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", function));
     arena_ = table_entry(plan_.argument_count + plan_.result_aliases.size() + plan_.constants.size());
-    for (BufferId id = 0; part_ == 0 && id < plan_.buffers.size(); ++id) {
-      if (plan_.buffers[id].address_cell >= 0) b_.CreateStore(home(id), cell(id));
+    scratch_ =
+        part_ == 0 ? llvm::Constant::getNullValue(b_.getPtrTy()) : static_cast<Value*>(function->getArg(2));
+    if (part.strips)
+      b_.CreateStore(b_.CreateTrunc(function->getArg(3), b_.getInt32Ty()), home(part.strips->buffers[0]));
+    for (BufferId id = 0; (part_ == 0 || part.strips) && id < plan_.buffers.size(); ++id) {
+      const plan::Buffer& buffer = plan_.buffers[id];
+      if (buffer.address_cell >= 0 && (buffer.space == plan::Buffer::Scratch) == (part_ != 0))
+        b_.CreateStore(home(id), cell(id));
     }
     for (const Local& local : part.locals) {
       locals_[local.buffer] = add_local(b_, bytes(local.buffer));
@@ -103,6 +139,7 @@ class PartEmitter {
       case plan::Buffer::Result: return table_entry(plan_.argument_count + buffer.index);
       case plan::Buffer::Constant:
         return table_entry(plan_.argument_count + plan_.result_aliases.size() + buffer.index);
+      case plan::Buffer::Scratch: return offset_by(b_, scratch_, buffer.index);
       case plan::Buffer::Arena: break;
     }
     return offset_by(b_, arena_, buffer.index);
@@ -162,7 +199,7 @@ class PartEmitter {
   void emit_steps(std::span<const Step> steps, bool in_loop) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (const int callee = layout_.callee_at(steps[i], part_); callee >= 0) {
-        check(b_.CreateCall(declare_part(module_, b_, callee), {context_, table_}));
+        check(b_.CreateCall(declare_part(module_, b_, layout_, callee), {context_, table_, scratch_}));
         i += layout_.parts[callee].steps.size() - 1;
         continue;
       }
@@ -184,6 +221,10 @@ class PartEmitter {
       }
       case Step::While: return emit_while(step);
       case Step::Case: return emit_case(step, in_loop);
+      case Step::Strips:
+        return check(call_service(offsetof(abi::Context, run_strips), b_.getInt32Ty(),
+                                  {declare_part(module_, b_, layout_, layout_.strip_parts.at(&step)), table_,
+                                   b_.getInt64(step.index), b_.getInt64(plan_.scratch_bytes)}));
     }
   }
 
@@ -233,16 +274,31 @@ class PartEmitter {
     b_.CreateBr(head);
 
     b_.SetInsertPoint(after);
-    for (size_t i = 1; i < buffers.size(); i += 2) {
-      llvm::BasicBlock* away = add_block(b_);
-      llvm::BasicBlock* next = add_block(b_);
-      b_.CreateCondBr(b_.CreateICmpEQ(address(buffers[i]), homes[i / 2]), next, away);
-      b_.SetInsertPoint(away);
-      copy(address(buffers[i]), homes[i / 2], bytes(buffers[i]));
-      swap_addresses(buffers[i], buffers[i + 1]);
-      b_.CreateBr(next);
-      b_.SetInsertPoint(next);
+    for (size_t begin = 1, end = 3; begin < buffers.size(); begin = end, end += 2) {
+      while (end < buffers.size() && buffers[end] == buffers[end - 1]) end += 2;
+      return_home(std::span(buffers).subspan(begin, end - begin), homes[begin / 2],
+                  std::ranges::count(step.spares, buffers[end - 1]) > 0);
     }
+  }
+
+  /// Undoes the trades of a chain of pairs, with the values moving too, until the first buffer is at home.
+  void return_home(std::span<const BufferId> pairs, Value* home, bool ends_in_spare) {
+    llvm::BasicBlock* head = add_block(b_);
+    llvm::BasicBlock* away = add_block(b_);
+    llvm::BasicBlock* after = add_block(b_);
+    b_.CreateBr(head);
+    b_.SetInsertPoint(head);
+    b_.CreateCondBr(b_.CreateICmpEQ(address(pairs[0]), home), after, away);
+    b_.SetInsertPoint(away);
+    for (size_t i = pairs.size(); i > 0; i -= 2) {
+      Value* first = address(pairs[i - 2]);
+      Value* second = address(pairs[i - 1]);
+      const int64_t size = bytes(pairs[0]);
+      ends_in_spare&& i == pairs.size() ? copy(first, second, size) : exchange(b_, first, second, size);
+      swap_addresses(pairs[i - 2], pairs[i - 1]);
+    }
+    b_.CreateBr(head);
+    b_.SetInsertPoint(after);
   }
 
   void emit_case(const Step& step, bool in_loop) {
@@ -269,6 +325,7 @@ class PartEmitter {
   Value* context_ = nullptr;
   Value* table_ = nullptr;
   Value* arena_ = nullptr;
+  Value* scratch_ = nullptr;
   llvm::AllocaInst* list_ = nullptr;
   size_t list_length_ = 1;
   /// What the one exit for failures returns.

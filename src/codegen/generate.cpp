@@ -57,13 +57,15 @@ std::vector<ModuleContents> group_into_modules(const plan::Plan& plan, const Lay
 void number_steps(const plan::Steps& steps, const Layout& layout, int loop_depth, TracedSteps& traced,
                   std::vector<std::string>& names) {
   for (const plan::Step& step : steps) {
-    const bool is_call =
-        step.kind == plan::Step::Call || (step.kind == plan::Step::Launch && !layout.is_inlined[step.index]);
+    const bool is_call = step.kind == plan::Step::Call || step.kind == plan::Step::Strips ||
+                         (step.kind == plan::Step::Launch && !layout.is_inlined[step.index]);
     if (loop_depth == 0 || is_call) {
       traced[&step] = static_cast<int>(names.size());
       names.push_back(step.kind == plan::Step::Launch ? cat("kernel", step.index, ' ', step.name)
                                                       : step.name);
     }
+    // A profile follows one thread.
+    if (step.kind == plan::Step::Strips) continue;
     for (const plan::Steps& body : step.bodies)
       number_steps(body, layout, loop_depth + (step.kind == plan::Step::While), traced, names);
   }

@@ -64,6 +64,12 @@ class Cutter {
   double cut(const Step& step, bool in_loop) {
     if (step.kind == Step::Launch && in_loop && layout_.is_inlined[step.index])
       return plan_.kernels[step.index].estimate.size + 1;
+    if (step.kind == Step::Strips) {
+      const double size = cut(step.bodies[0], false, kMaxPartSize);
+      layout_.strip_parts[&step] = static_cast<int>(layout_.parts.size());
+      layout_.parts.push_back({.steps = step.bodies[0], .size = size, .strips = &step});
+      return kPartCallSize;
+    }
     double size = 4 + 2.0 * step.buffers.size();
     const double room =
         step.kind == Step::While ? kMaxPartSize : kMaxPartSize / std::max<size_t>(step.bodies.size(), 1);
@@ -95,11 +101,11 @@ class Cutter {
         i += called.steps.size() - 1;
         continue;
       }
-      const bool is_call = step.kind == Step::Call ||
+      const bool is_call = step.kind == Step::Call || step.kind == Step::Strips ||
                            (step.kind == Step::Launch && !(in_loop && layout_.is_inlined[step.index]));
       if (is_call && step.kind == Step::Launch) {
         layout_.is_called[step.index] = true;
-        if (in_loop) layout_.is_called_in_loop[step.index] = true;
+        if (in_loop || in_strip_) layout_.is_called_in_loop[step.index] = true;
       }
       for (BufferId buffer : step.buffers) {
         if (!std::exchange(uses_[part][buffer].is_used, true)) ++users_[buffer];
@@ -108,6 +114,12 @@ class Cutter {
       }
       if (step.kind == Step::Copy) uses_[part][step.buffers[1]].is_written = true;
       if (step.kind == Step::Launch) note_stores(step, uses_[part]);
+      if (step.kind == Step::Strips) {
+        in_strip_ = true;
+        note_uses(step.bodies[0], layout_.strip_parts.at(&step), false, -1);
+        in_strip_ = false;
+        continue;
+      }
       for (const plan::Steps& body : step.bodies)
         note_uses(body, part, in_loop || step.kind == Step::While, loop_part);
     }
@@ -127,7 +139,7 @@ class Cutter {
       if (use.escapes || buffer.bytes == 0 ||
           buffer.bytes > (use.is_written ? kMaxLocalBytes : kMaxReadOnlyBytes))
         continue;
-      const bool is_shared = users_[id] > 1 || buffer.space != plan::Buffer::Arena;
+      const bool is_shared = users_[id] > 1 || !buffer.is_temporary();
       // Copying in and out pays only around a whole loop.
       if (!is_shared || !part.in_loop) part.locals.push_back({id, is_shared, is_shared && use.is_written});
     }
@@ -138,6 +150,7 @@ class Cutter {
   std::vector<std::map<BufferId, Use>> uses_;
   /// For each buffer, how many parts use it.
   std::vector<int> users_;
+  bool in_strip_ = false;
 };
 
 }  // namespace

@@ -26,6 +26,8 @@ struct Part {
   /// Whether it is, or is inside, a loop.
   bool is_hot = false;
   double size = 0;
+  /// The step whose whole body this is, if that is a Strips.
+  const plan::Step* strips = nullptr;
   std::vector<Local> locals;
 };
 
@@ -34,7 +36,10 @@ struct Layout {
   std::vector<Part> parts;
   /// For a step that begins a part, the parts that begin with it, outermost first.
   std::unordered_map<const plan::Step*, std::vector<int>> part_starts;
-  /// For each kernel: whether it is inlined in loops; whether anything calls it; whether a loop does.
+  /// For each Strips, the part that is its body.
+  std::unordered_map<const plan::Step*, int> strip_parts;
+  /// For each kernel: whether it is inlined in loops; whether anything calls it; whether a loop or a
+  /// strip does.
   std::vector<bool> is_inlined;
   std::vector<bool> is_called;
   std::vector<bool> is_called_in_loop;

@@ -116,7 +116,8 @@ class KernelEmitter {
           break;
         case Step::While: loop(step); continue;
         case Step::Case: choose(step); continue;
-        case Step::Call: fail(Code::Internal, "internal error: a GPU kernel has a library call");
+        case Step::Call:
+        case Step::Strips: fail(Code::Internal, "internal error: a GPU kernel has a step for the host");
       }
       if (&step != &kernel_.steps.back()) emit_barrier(b_);
     }

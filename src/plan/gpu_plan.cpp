@@ -130,7 +130,8 @@ class GpuPlanner {
   double size_in_block(const Step& step, bool in_loop) const {
     const Plan& plan = result_.plan;
     switch (step.kind) {
-      case Step::Call: return kDoesNotFit;
+      case Step::Call:
+      case Step::Strips: return kDoesNotFit;
       case Step::Copy:
         return plan.buffers[step.buffers[0]].bytes <= (in_loop ? kMostCopiedInLoop : kMostCopiedInRun)
                    ? 10

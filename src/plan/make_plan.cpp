@@ -8,8 +8,10 @@
 
 #include "plan/fuse.h"
 #include "plan/lower.h"
+#include "plan/moves.h"
 #include "plan/plan.h"
 #include "plan/storage.h"
+#include "plan/strips.h"
 
 namespace ferrule::plan {
 namespace {
@@ -23,11 +25,18 @@ constexpr int kForever = std::numeric_limits<int>::max();
 /// Above this size a loop trades two buffers' addresses instead of copying one to the other.
 constexpr int64_t kSwappedBytes = 2048;
 
+Buffers joined(Buffers front, const Buffers& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
 /// What the planning of all regions shares.
 struct Shared {
   const kernel::Target& target;
-  const Options& options;
+  Options options;
   const std::vector<bool>& is_stable;
+  /// Where temporaries go.
+  Buffer::Space space = Buffer::Arena;
   Plan plan;
   std::unordered_map<kernel::Routine, int, kernel::RoutineHash> kernel_ids;
   std::unordered_multimap<uint64_t, BufferId> constant_buffers;
@@ -42,6 +51,8 @@ struct Shared {
     plan.buffers.push_back(buffer);
     return static_cast<int>(plan.buffers.size()) - 1;
   }
+
+  BufferId add_temporary(int64_t bytes) { return add_buffer({space, bytes}); }
 
   BufferId constant_buffer(const Tensor& tensor) {
     const uint64_t hash = hash_of(tensor);
@@ -106,6 +117,7 @@ class RegionPlanner {
       }
       if (op.opcode == Opcode::While) plan_while(op);
       if (op.opcode == Opcode::Case) plan_case(op);
+      if (op.opcode == Opcode::Strips) plan_strips(op);
       if (op.opcode == Opcode::CustomCall) plan_call(op);
       if (op.opcode == Opcode::AfterAll) assign(op.result(), fresh_buffer(op.result()));
     }
@@ -115,7 +127,8 @@ class RegionPlanner {
 
  private:
   static bool reads_buffers(const ir::Op& op) {
-    return op.opcode == Opcode::While || op.opcode == Opcode::Case || op.opcode == Opcode::CustomCall;
+    return op.opcode == Opcode::While || op.opcode == Opcode::Case || op.opcode == Opcode::Strips ||
+           op.opcode == Opcode::CustomCall;
   }
 
   void find_last_uses(const Fusion& fusion, const std::vector<LoweredGroup>& lowered) {
@@ -193,7 +206,7 @@ class RegionPlanner {
   bool is_free(BufferId buffer) const { return buffer != kNone && busy_until_.at(buffer) < now_; }
 
   BufferId temporary(int64_t size) {
-    const BufferId buffer = shared_.add_buffer({.bytes = size});
+    const BufferId buffer = shared_.add_temporary(size);
     busy_until_[buffer] = -1;
     return buffer;
   }
@@ -304,7 +317,7 @@ class RegionPlanner {
       // Of several carried values that start alike, all but the last are copies.
       frame.parameters[i] = take_over(op.results[i], op.operands[i], --counts[frame.parameters[i]] == 0);
     }
-    Step loop{.kind = Step::While, .buffers = {shared_.add_buffer({.bytes = 1})}, .name = name_of(op)};
+    Step loop{.kind = Step::While, .buffers = {shared_.add_temporary(1)}, .name = name_of(op)};
     if (op.attributes.has("trips")) loop.trips = op.attributes.integer("trips");
     frame.results = {loop.buffers[0]};
     Steps condition = RegionPlanner(shared_, op.regions[0], frame).run();
@@ -334,53 +347,68 @@ class RegionPlanner {
     steps_.push_back(std::move(choice));
   }
 
+  void plan_strips(const ir::Op& op) {
+    const ir::Region& region = op.regions[0];
+    const Dims& axes = op.attributes.dims("axes");
+    const Strips strips{region_.type(op.result()).dims[axes[0]],
+                        region.type(region.results()[0]).dims[axes[0]]};
+    const Buffers captures = buffers_of(op.operands);
+    Buffers results;
+    for (Value result : op.results) results.push_back(assign(result, fresh_buffer(result)));
+
+    const Options options = shared_.options;
+    shared_.options.disable(Optimisation::Threads);
+    shared_.space = Buffer::Scratch;
+    const BufferId number = shared_.add_temporary(sizeof(int32_t));
+    Frame computing{.parameters = joined({number}, captures)};
+    for (Value piece : region.results())
+      computing.results.push_back(shared_.add_temporary(region.type(piece).bytes()));
+    Steps steps = RegionPlanner(shared_, strips.numbered(region), computing).run();
+    // Each thread must write its own part of the results and no more, as a plain update in place does.
+    shared_.options.disable(Optimisation::Fusion);
+    shared_.options.disabled &= ~(1U << static_cast<int>(Optimisation::InPlace));
+    const Frame storing{.parameters = joined(joined({number}, computing.results), results),
+                        .results = results};
+    std::ranges::move(RegionPlanner(shared_, strips.stores(region_, op), storing).run(),
+                      std::back_inserter(steps));
+    shared_.options = options;
+    shared_.space = Buffer::Arena;
+
+    steps_.push_back({.kind = Step::Strips,
+                      .index = strips.count(),
+                      .buffers = joined(computing.parameters, results),
+                      .bodies = {std::move(steps)},
+                      .name = name_of(op)});
+  }
+
   std::string name_of(const ir::Op& op) const {
     const bool is_read = !shared_.options.dump_folder.empty() || !shared_.options.profile_file.empty();
     if (!is_read) return {};
     return op.results.empty() ? ir::describe(op) : cat(region_.type(op.result()), ' ', ir::describe(op));
   }
 
-  /// Moves all results to their buffers as if at once.
   void move_results() {
-    std::map<BufferId, BufferId> sources;
-    std::unordered_map<BufferId, int> readers;
-    for (size_t i = 0; i < frame_.results.size(); ++i) {
-      const BufferId from = buffer_of(region_.results()[i]);
-      if (from == frame_.results[i]) continue;
-      sources[frame_.results[i]] = from;
-      ++readers[from];
-    }
-    const auto move_from = [&](BufferId to) {
-      for (auto move = sources.find(to); move != sources.end() && readers[to] == 0; move = sources.find(to)) {
-        const BufferId from = move->second;
-        sources.erase(move);
-        const bool is_last_reader = --readers[from] == 0;
-        const bool is_spare = from >= first_own_buffer_ && shared_.plan.buffers[from].space == Buffer::Arena;
-        if (frame_.loop && in_place_ && is_last_reader && is_spare && bytes(from) > kSwappedBytes) {
-          trade_places(to, from);
-        } else {
-          copy(from, to);
-        }
-        to = from;
-      }
+    const auto can_trade = [&](BufferId buffer) {
+      return frame_.loop && in_place_ && bytes(buffer) > kSwappedBytes;
     };
-    for (BufferId to : frame_.results) move_from(to);
-    // What is left are cycles.
-    while (!sources.empty()) {
-      BufferId& from = sources.begin()->second;
-      const BufferId freed = std::exchange(from, temporary(bytes(from)));
-      copy(freed, from);
-      readers[from] = std::exchange(readers[freed], 0);
-      move_from(freed);
-    }
-  }
-
-  void trade_places(BufferId carried, BufferId spare) {
-    for (BufferId buffer : {carried, spare}) {
-      frame_.loop->buffers.push_back(buffer);
-      if (shared_.plan.buffers[buffer].address_cell != kNone) continue;
-      const BufferId cell = shared_.add_buffer({.bytes = sizeof(void*)});
-      shared_.plan.buffers[buffer].address_cell = cell;
+    const Moves moves = order_moves(
+        buffers_of(region_.results()), frame_.results,
+        {.is_spare =
+             [&](BufferId buffer) {
+               return can_trade(buffer) && buffer >= first_own_buffer_ &&
+                      shared_.plan.buffers[buffer].is_temporary();
+             },
+         .can_rotate = [&](BufferId buffer) { return can_trade(buffer) && !shared_.target.is_gpu; },
+         .add_twin = [&](BufferId buffer) { return temporary(bytes(buffer)); }});
+    for (const auto& [to, from] : moves.copies) copy(from, to);
+    for (const auto& [to, from] : moves.trades) {
+      if (from >= first_own_buffer_) frame_.loop->spares.push_back(from);
+      for (BufferId buffer : {to, from}) {
+        frame_.loop->buffers.push_back(buffer);
+        if (shared_.plan.buffers[buffer].address_cell != kNone) continue;
+        const BufferId cell = shared_.add_temporary(sizeof(void*));
+        shared_.plan.buffers[buffer].address_cell = cell;
+      }
     }
   }
 

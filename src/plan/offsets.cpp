@@ -115,14 +115,16 @@ void assign_offsets(Plan& plan) {
   std::vector<std::tuple<int, bool, BufferId>> events;
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
     const auto [first, last] = lifetimes.spans[id];
-    if (plan.buffers[id].space != Buffer::Arena || plan.buffers[id].bytes == 0 || first < 0) continue;
+    if (!plan.buffers[id].is_temporary() || plan.buffers[id].bytes == 0 || first < 0) continue;
     events.emplace_back(first, false, id);
     events.emplace_back(last, true, id);
   }
   std::ranges::sort(events);
-  Allocator allocator;
+  Allocator arena;
+  Allocator scratch;
   for (const auto& [time, is_release, id] : events) {
     Buffer& buffer = plan.buffers[id];
+    Allocator& allocator = buffer.space == Buffer::Arena ? arena : scratch;
     const int64_t bytes = ((buffer.bytes - 1) / kAlignment + 1) * kAlignment;
     if (is_release) {
       allocator.release(buffer.index, bytes);
@@ -130,7 +132,8 @@ void assign_offsets(Plan& plan) {
       buffer.index = allocator.allocate(bytes);
     }
   }
-  plan.arena_bytes = allocator.size();
+  plan.arena_bytes = arena.size();
+  plan.scratch_bytes = scratch.size();
 }
 
 }  // namespace ferrule::plan

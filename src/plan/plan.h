@@ -14,14 +14,17 @@ namespace ferrule::plan {
 using BufferId = int;
 
 struct Buffer {
-  enum Space : uint8_t { Argument, Result, Constant, Arena };
+  /// Each thread that computes strips has scratch memory of its own.
+  enum Space : uint8_t { Argument, Result, Constant, Arena, Scratch };
 
   Space space = Arena;
   int64_t bytes = 0;
-  /// The position among the arguments, results or constants, or the offset in the arena.
+  /// The position among the arguments, results or constants, or the offset in the arena or the scratch.
   int64_t index = 0;
-  /// For a buffer that trades places with another, the arena buffer that holds its address; else -1.
+  /// For a buffer that trades places with another, the temporary that holds its address; else -1.
   BufferId address_cell = -1;
+
+  bool is_temporary() const { return space == Arena || space == Scratch; }
 };
 
 struct Step;
@@ -36,11 +39,15 @@ struct Step {
     /// From buffers[0] to buffers[1].
     Copy,
     /// Runs bodies[0], stops unless buffers[0] holds true, runs bodies[1], and repeats. The other buffers
-    /// are pairs of a carried value's and a spare one, which trade addresses after each trip. At the end
-    /// each has its own address again, and the first of a pair has the value.
+    /// are pairs, which trade addresses in turn after each trip. Pairs that share a buffer are neighbours,
+    /// and only the last of them can end in a spare. At the end each buffer has its own address again, and
+    /// its value. On a GPU every pair ends in a spare.
     While,
     /// Runs the body that the i32 in buffers[0] names, or else the last.
     Case,
+    /// Runs bodies[0] `index` times, on any threads, with its i32 number in buffers[0]. The other buffers
+    /// are those outside the scratch that it uses, and that something writes.
+    Strips,
   };
 
   Kind kind = Launch;
@@ -51,6 +58,8 @@ struct Step {
   std::string name;
   /// Of a loop, where that is known; then its condition need not run.
   int64_t trips = -1;
+  /// Those of a loop's buffers that hold nothing between trips.
+  std::vector<BufferId> spares;
 };
 
 struct Kernel {
@@ -64,6 +73,7 @@ struct Plan {
   std::vector<int> result_aliases;
   std::vector<Tensor> constants;
   int64_t arena_bytes = 0;
+  int64_t scratch_bytes = 0;
   std::vector<Buffer> buffers;
   /// All different.
   std::vector<Kernel> kernels;
@@ -76,7 +86,7 @@ struct Plan {
 Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
                const Options& options, const std::vector<bool>& is_stable = {});
 
-/// Gives each arena buffer an offset, sharing memory among those that are not live together.
+/// Gives each temporary an offset, sharing memory among those that are not live together.
 void assign_offsets(Plan& plan);
 
 /// Copies inside loops are marked, as each is a cost in every trip.

@@ -4,12 +4,12 @@
 namespace ferrule::plan {
 namespace {
 
-constexpr const char* kKinds[] = {"launch", "call", "copy", "while", "case"};
+constexpr const char* kKinds[] = {"launch", "call", "copy", "while", "case", "strips"};
 
 std::string buffer_name(const Plan& plan, BufferId id) {
-  constexpr const char* kPrefixes[] = {"arg", "result", "const", "t"};
+  constexpr const char* kPrefixes[] = {"arg", "result", "const", "t", "s"};
   const Buffer& buffer = plan.buffers[id];
-  return cat(kPrefixes[buffer.space], buffer.space == Buffer::Arena ? id : buffer.index);
+  return cat(kPrefixes[buffer.space], buffer.is_temporary() ? id : buffer.index);
 }
 
 void print_steps(const Plan& plan, const Steps& steps, int depth, bool in_loop, std::string& text) {
@@ -17,6 +17,7 @@ void print_steps(const Plan& plan, const Steps& steps, int depth, bool in_loop, 
   for (const Step& step : steps) {
     text += indent + kKinds[step.kind];
     if (step.kind == Step::Launch) text += cat(" kernel", step.index);
+    if (step.kind == Step::Strips) text += cat(' ', step.index, " of ", plan.scratch_bytes, " bytes");
     if (step.kind == Step::Call) text += cat(' ', plan.calls[step.index].target);
     for (BufferId buffer : step.buffers) text += cat(' ', buffer_name(plan, buffer));
     if (step.kind == Step::Copy) {

@@ -179,7 +179,8 @@ class BlockRun {
           run(step.bodies[std::min<size_t>(index, step.bodies.size() - 1)]);
           break;
         }
-        case Step::Call: fail(Code::Internal, "internal error: a GPU kernel has a library call");
+        case Step::Call:
+        case Step::Strips: fail(Code::Internal, "internal error: a GPU kernel has a step for the host");
       }
     }
   }

@@ -107,6 +107,18 @@ TEST(Plan, ALoopTradesBuffersWhereItCannotWorkInPlace) {
   EXPECT_EQ(std::ranges::count(loop_of(plan).bodies[1], Step::Copy, &Step::kind), 0) << to_string(plan);
 }
 
+TEST(Plan, CarriedArraysPassTheirValuesOnWithoutCopies) {
+  for (const std::string next : {"reverse(a) {dimensions = [0]}", "dynamic_update_slice(a, piece, i)"}) {
+    const Plan plan = plan_of(R"((x: f32[N], y: f32[N], i: i32[], piece: f32[1], go: i1[]) {
+      p, q = while(x, y, i, piece, go) (a: f32[N], b: f32[N], i: i32[], piece: f32[1], go: i1[]) { return go }
+        (a: f32[N], b: f32[N], i: i32[], piece: f32[1], go: i1[]) { c = )" +
+                              next + R"( return b, c }
+      return p, q
+    })");
+    EXPECT_EQ(std::ranges::count(loop_of(plan).bodies[1], Step::Copy, &Step::kind), 0) << to_string(plan);
+  }
+}
+
 TEST(Plan, NormalisingRowsIsOneThreadedKernelWithoutTemporaries) {
   const Plan plan = plan_of(R"((x: f32[N,512]) {
     zero = f32[]{0}

@@ -28,6 +28,7 @@ class Executable::Execution {
         case plan::Buffer::Argument: addresses_.push_back(buffers[buffer.index]); break;
         case plan::Buffer::Result: addresses_.push_back(buffers[plan_.argument_count + buffer.index]); break;
         case plan::Buffer::Constant: addresses_.push_back(executable.constants_[buffer.index]->data()); break;
+        case plan::Buffer::Scratch:
         case plan::Buffer::Arena: addresses_.push_back(arena.data() + buffer.index); break;
       }
     }
