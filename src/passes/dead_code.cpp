@@ -15,17 +15,17 @@ using namespace ir;
 class Slots {
  public:
   explicit Slots(const Op& op) : opcode_(op.opcode), results_(op.results.size()) {
-    if (opcode_ == Opcode::While) count_ += op.operands.size();
+    if (opcode_ == Opcode::While || opcode_ == Opcode::Strips) count_ += op.operands.size();
     if (opcode_ == Opcode::Case) count_ += results_ + op.operands.size() - 1;
     if (class_of(opcode_) == OpClass::Combining && results_ > 1) count_ += results_;
   }
 
   int count() const { return count_; }
-  int of_result(int i) const { return count_ == 1 ? 0 : 1 + i; }
+  int of_result(int i) const { return count_ == 1 || opcode_ == Opcode::Strips ? 0 : 1 + i; }
 
   int of_operand(int i) const {
     if (count_ == 1) return 0;
-    if (opcode_ == Opcode::While) return 1 + i;
+    if (opcode_ == Opcode::While || opcode_ == Opcode::Strips) return 1 + i;
     if (opcode_ == Opcode::Case) return i == 0 ? 0 : results_ + i;
     if (opcode_ == Opcode::Scatter && i >= results_) return i - results_;
     return 1 + i % results_;
@@ -35,6 +35,7 @@ class Slots {
     if (count_ == 1) return 0;
     if (opcode_ == Opcode::While) return 1 + i;
     if (opcode_ == Opcode::Case) return 1 + results_ + i;
+    if (opcode_ == Opcode::Strips) return i;
     return 1 + (opcode_ == Opcode::Sort ? i / 2 : i % results_);
   }
 

@@ -34,6 +34,16 @@ ir::Region unroll_loops(ir::Region region);
 /// matrices of small matrix-vector products as suits vectors best.
 ir::Region hoist_invariants(ir::Region region);
 
+/// Finds the batches of loops, such as `vmap` makes. Where the members are independent, the loop becomes
+/// strips of them. Where their arrays have short rows, the batch becomes the last axis, which vectors run
+/// along.
+ir::Region arrange_batches(ir::Region region, const Options& options);
+bool may_have_batches(const ir::Region& region);
+
+/// Makes a loop carry the costly values that both its condition and its body compute.
+ir::Region share_conditions(ir::Region region, const Options& options);
+bool has_costly_condition(const ir::Op& op);
+
 /// Gives each `rng` a source of fresh bits, which is an effect, so that no pass merges or moves two of them.
 ir::Region expand_rng(ir::Region region);
 

@@ -39,6 +39,14 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
     if (options.enabled(Optimisation::HoistInvariants)) run("hoist-invariants", hoist_invariants);
     clean_up();
   }
+  if (device == Device::Cpu && may_have_batches(region)) {
+    run("arrange-batches", [&](Region input) { return arrange_batches(std::move(input), options); });
+    clean_up();
+  }
+  if (options.enabled(Optimisation::Simplify) && any_op(region, has_costly_condition)) {
+    run("share-conditions",
+        [&](Region input) { return remove_dead_code(share_conditions(std::move(input), options)); });
+  }
 
   const bool convolves = has(Opcode::Convolution);
   run("lower-to-library", use_libraries);

@@ -77,28 +77,49 @@ bool is_cheap_branch(const Region& branch) {
   return ops <= kMaxSpeculatedOps && std::ranges::all_of(branch.results(), small);
 }
 
-Values select_between_branches(Simplifier& s, Op& op, const Values& captures) {
-  const Value index = op.operands[0];
+/// Whether the index of a two-way case picks the second branch.
+Value picks_second(Simplifier& s, Value index) {
   const std::optional<Op> conversion = s.made_by(index, Opcode::Convert);
-  const Value second = s.convert(
+  return s.convert(
       conversion && s.element(conversion->operands[0]) == ElementType::Bool ? conversion->operands[0] : index,
       ElementType::Bool);
+}
+
+Values select_between_branches(Simplifier& s, Op& op, const Values& captures) {
+  const Value second = picks_second(s, op.operands[0]);
   Values results = s.run(std::move(op.regions[0]), captures);
   const Values others = s.run(std::move(op.regions[1]), captures);
   for (size_t i = 0; i < results.size(); ++i) results[i] = s.select(second, others[i], results[i]);
   return results;
 }
 
-/// The position of the parameter that every branch returns as this result.
-std::optional<size_t> forwarded_capture(const Op& op, size_t result) {
-  const Region& first = op.regions[0];
-  if (first.position(first.results()[result]) >= 0) return std::nullopt;
-  const size_t position =
-      std::ranges::find(first.parameters(), first.results()[result]) - first.parameters().begin();
+/// A result that needs no case: every branch returns the same capture, or one returns an update of the
+/// other's.
+Simplified forward_captures(Simplifier& s, const Op& op, size_t result) {
+  Values returned;
   for (const Region& branch : op.regions) {
-    if (branch.results()[result] != branch.parameters()[position]) return std::nullopt;
+    const Value value = branch.results()[result];
+    if (branch.position(value) >= 0) return std::nullopt;
+    returned.push_back(
+        op.operands[1 + std::ranges::find(branch.parameters(), value) - branch.parameters().begin()]);
   }
-  return position;
+  if (std::ranges::count(returned, returned[0]) == returned.size()) return returned[0];
+  if (returned.size() > 2 ||
+      !(is_update_of(s, returned[0], returned[1]) || is_update_of(s, returned[1], returned[0])))
+    return std::nullopt;
+  return s.select(picks_second(s, op.operands[0]), returned[1], returned[0]);
+}
+
+/// Simplifies a region whose last parameters are `operands`; `own` adds those before them.
+Region rebuild_closure(Simplifier& s, Region source, const Captures& captures, const Values& operands,
+                       const std::function<Values(Simplifier&)>& own) {
+  Region region;
+  Simplifier inner(region, s.context());
+  Values arguments = own ? own(inner) : Values{};
+  const Values parameters = captures.add_parameters(inner);
+  for (Value operand : operands) arguments.push_back(captures.inside(inner, parameters, operand));
+  region.set_results(inner.run(std::move(source), arguments));
+  return region;
 }
 
 /// Rebuilds a loop with only the carried values that it needs.
@@ -241,27 +262,30 @@ Replacement simplify_case(Simplifier& s, Op& op, const Types& types) {
   if (last == 1 && std::ranges::all_of(op.regions, is_cheap_branch))
     return select_between_branches(s, op, operands);
 
-  Values results(types.size(), -1);
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (const std::optional<size_t> position = forwarded_capture(op, i)) results[i] = operands[*position];
-  }
+  Values results;
+  for (size_t i = 0; i < types.size(); ++i) results.push_back(forward_captures(s, op, i).value_or(-1));
   Captures captures(s);
   for (Value operand : operands) captures.add(operand);
-  for (Region& branch : op.regions) {
-    Region region;
-    Simplifier inner(region, s.context());
-    const Values parameters = captures.add_parameters(inner);
-    Values arguments;
-    for (Value operand : operands) arguments.push_back(captures.inside(inner, parameters, operand));
-    region.set_results(inner.run(std::move(branch), arguments));
-    branch = std::move(region);
-  }
+  for (Region& branch : op.regions) branch = rebuild_closure(s, std::move(branch), captures, operands, {});
   op.operands = join({op.operands[0]}, captures.passed());
   const Values chosen = s.emit(std::move(op), types);
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i] < 0) results[i] = chosen[i];
   }
   return results;
+}
+
+Replacement simplify_strips(Simplifier& s, Op& op, const Types& types) {
+  Region& region = op.regions[0];
+  const int64_t axis = op.attributes.dims("axes")[0];
+  const Range starts{0, types[0].dims[axis] - region.type(region.results()[0]).dims[axis]};
+  Captures captures(s);
+  for (Value operand : op.operands) captures.add(operand);
+  region = rebuild_closure(s, std::move(region), captures, op.operands, [&](Simplifier& inner) {
+    return Values{inner.add_parameter({ElementType::I32, {}}, starts)};
+  });
+  op.operands = captures.passed();
+  return s.emit(std::move(op), types);
 }
 
 Replacement simplify_while(Simplifier& s, Op& op, const Types& types) {

@@ -239,6 +239,8 @@ Simplified simplify_gather(Simplifier& s, const Op& op, const Type& type) {
 Replacement simplify_scatter(Simplifier& s, const Op& op, const Types& types) {
   if (!is_scalar_region(op.regions[0])) return std::nullopt;
   const Indexing indexing(s.region(), op, types[0]);
+  if (s.range(indexing.indices).high < 0 && !indexing.indexed_axes.empty())
+    return subrange(op.operands, 0, types.size());
   if (product(indexing.batch_dims) == 1) return scatter_one_window(s, op, indexing, types.size());
   if (!picks_along_tiny_axis(indexing, s.element(indexing.indices))) return std::nullopt;
   return scatter_with_selects(s, op, indexing, types.size());

@@ -110,69 +110,12 @@ Simplified simplify_extremum(Simplifier& s, bool maximum, Value a, Value b, cons
   return std::nullopt;
 }
 
-/// The scalar that a value repeats.
-Simplified scalar_of(Simplifier& s, Value value) {
-  const std::optional<Op> broadcast = s.made_by(value, Opcode::Broadcast);
-  if (!broadcast || s.size(broadcast->operands[0]) != 1) return std::nullopt;
-  return s.reshape(broadcast->operands[0], {});
-}
-
-/// Choosing between an array and an update of it only needs to choose the updated piece.
-Simplified select_piece(Simplifier& s, Value condition, Value updated, Value original, bool update_on_true) {
-  const std::optional<Op> update = s.made_by(updated, Opcode::DynamicUpdateSlice);
-  if (!update || update->operands[0] != original || !s.used_once(updated)) return std::nullopt;
-  const Simplified scalar = scalar_of(s, condition);
-  if (!scalar) return std::nullopt;
-  const Values starts = subrange(update->operands, 2, update->operands.size() - 2);
-  const Value piece = update->operands[1];
-  const Value old = s.dynamic_slice(original, starts, s.dims(piece));
-  return s.dynamic_update_slice(
-      original, update_on_true ? s.select(*scalar, piece, old) : s.select(*scalar, old, piece), starts);
-}
-
-/// Choosing, batch by batch, between an array and a scatter into it only needs to drop the updates of the
-/// batches that keep the array. The loop that `vmap` makes of a `while` chooses like this in every trip.
-Simplified select_batches(Simplifier& s, Value condition, Value updated, Value original,
-                          bool update_on_true) {
-  constexpr int kMaxChain = 4;
-  Value base = updated;
-  for (int length = 0; base != original; ++length) {
-    const Op* link = s.region().producer(base, Opcode::Scatter);
-    if (!link || link->results.size() > 1 || !s.used_once(base) || length == kMaxChain) return std::nullopt;
-    base = link->operands[0];
-  }
-  const std::optional<Op> broadcast = s.made_by(condition, Opcode::Broadcast);
-  Op scatter = *s.made_by(updated, Opcode::Scatter);
-  const Type indices = s.type(scatter.operands[1]);
-  if (!broadcast || !is_signed(indices.element) ||
-      scatter.attributes.dims("scatter_dims_to_operand_dims").empty())
-    return std::nullopt;
-  const Dims& batching = scatter.attributes.dims("input_batching_dims");
-  Dims index_axes;
-  for (int64_t axis : broadcast->attributes.dims("dimensions")) {
-    if (!contains(batching, axis)) return std::nullopt;
-    index_axes.push_back(scatter.attributes.dims(
-        "scatter_indices_batching_dims")[std::ranges::find(batching, axis) - batching.begin()]);
-  }
-  const auto choose = [&](Value chosen, Value if_updated, Value otherwise) {
-    return update_on_true ? s.select(chosen, if_updated, otherwise) : s.select(chosen, otherwise, if_updated);
-  };
-  scatter.operands[0] = choose(condition, scatter.operands[0], original);
-  scatter.operands[1] = choose(s.broadcast(broadcast->operands[0], indices.dims, index_axes),
-                               scatter.operands[1], s.full_integer(indices, -1));
-  return s.append(std::move(scatter), {s.type(original)})[0];
-}
-
 Simplified simplify_select(Simplifier& s, Value condition, Value a, Value b, const Type& type) {
   if (a == b) return a;
   if (s.range(condition).is_point()) return s.range(condition).low ? a : b;
   if (const auto negation = s.made_by(condition, Opcode::Not)) return s.select(negation->operands[0], b, a);
   if (type.element == ElementType::Bool && s.equals(a, 1) && s.equals(b, 0)) return condition;
-  for (const auto rule : {select_piece, select_batches}) {
-    if (const Simplified updated = rule(s, condition, a, b, true)) return updated;
-    if (const Simplified updated = rule(s, condition, b, a, false)) return updated;
-  }
-  return std::nullopt;
+  return select_update(s, condition, a, b);
 }
 
 /// Whether converting a value changes no number.

@@ -146,6 +146,7 @@ Values Simplifier::append(Op op, Types types) {
 
 Replacement Simplifier::apply_rules(Op& op, const Types& types) {
   if (op.opcode == Opcode::Case) return simplify_case(*this, op, types);
+  if (op.opcode == Opcode::Strips) return simplify_strips(*this, op, types);
   if (op.opcode == Opcode::While) return simplify_while(*this, op, types);
   if (class_of(op.opcode) == OpClass::Control || class_of(op.opcode) == OpClass::External)
     return std::nullopt;

@@ -38,6 +38,8 @@ class Simplifier : public ir::Builder {
   std::optional<ir::Op> made_by(ir::Value value, ir::Opcode opcode);
   /// For values of integer and bool types.
   Range range(ir::Value value) const { return facts_[value].range; }
+  /// Takes every element of a bool array to have this value, in all that is built from now on.
+  void assume(ir::Value value, bool truth) { facts_[value].range = {truth, truth}; }
   /// Whether every element is known to equal this number.
   bool equals(ir::Value value, double number);
   /// An estimate, from the program before it was simplified: good for judging gain, not legality.
@@ -69,7 +71,13 @@ Simplified simplify_dynamic_update_slice(Simplifier& s, ir::Op& op, const Type& 
 Simplified simplify_gather(Simplifier& s, const ir::Op& op, const Type& type);
 Replacement simplify_scatter(Simplifier& s, const ir::Op& op, const Types& types);
 Replacement simplify_case(Simplifier& s, ir::Op& op, const Types& types);
+Replacement simplify_strips(Simplifier& s, ir::Op& op, const Types& types);
 Replacement simplify_while(Simplifier& s, ir::Op& op, const Types& types);
+
+/// Whether `updated` is `original` after a few updates of pieces.
+bool is_update_of(Simplifier& s, ir::Value updated, ir::Value original);
+/// Turns a choice between an array and an update of it into an update, which can run in place.
+Simplified select_update(Simplifier& s, ir::Value condition, ir::Value on_true, ir::Value on_false);
 
 /// Does an elementwise op before the broadcasts of its operands, on fewer elements.
 Simplified apply_before_broadcast(Simplifier& s, const ir::Op& op, const Type& type);
