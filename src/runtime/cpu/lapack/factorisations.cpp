@@ -4,13 +4,14 @@
 
 #include "runtime/cpu/lapack/batch.h"
 #include "runtime/cpu/lapack/fortran.h"
+#include "runtime/cpu/lapack/medium.h"
 #include "runtime/cpu/lapack/small_lu.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
 
-/// Up to this order, plain loops take less time than OpenBLAS takes to lock and claim a buffer.
+/// Up to this order, plain loops on complex numbers take less time than OpenBLAS takes to claim a buffer.
 constexpr int kSmall = 8;
 constexpr int kBlock = 128;
 
@@ -20,6 +21,9 @@ struct Matrix {
   int leading;
 
   T* at(int64_t row, int64_t column) const { return data + row + column * leading; }
+  Strided<T> strided(bool transposed = false) const {
+    return transposed ? Strided<T>{data, leading, 1} : Strided<T>{data, 1, leading};
+  }
 };
 
 template <typename T>
@@ -31,6 +35,7 @@ T conjugate(T value) {
 /// Calls `body(first, size)` for each block of [begin, end), in parallel.
 template <typename Body>
 void for_blocks(int begin, int end, const Body& body) {
+  if (begin < end && end - begin <= kBlock) return body(begin, end - begin);
   parallel_for(ceil_div(end - begin, kBlock), 1, [&](int64_t block, int64_t stop) {
     for (; block < stop; ++block) {
       const int first = begin + static_cast<int>(block) * kBlock;
@@ -70,7 +75,17 @@ void solve(Triangle t, int m, int n, Matrix<const T> a, Matrix<T> b) {
   const int order = left ? m : n;
   const int count = left ? n : m;
   if (order == 0) return;
-  if (order <= kSmall && count <= kSmall) {
+  if constexpr (!kIsComplex<T>) {
+    if (order <= kMediumOrder) {
+      const bool transposed = (t.transpose != 'N') == left;
+      return for_blocks(0, count, [&](int first, int size) {
+        const Matrix<T> block{left ? b.at(0, first) : b.at(first, 0), b.leading};
+        Medium<T>::solve((t.uplo == 'L') != transposed, t.diagonal == 'U', order, size, a.strided(transposed),
+                         block.strided(!left));
+      });
+    }
+  }
+  if (kIsComplex<T> && order <= kSmall && count <= kSmall) {
     for (int i = 0; i < count; ++i)
       substitute(t, order, a, left ? b.at(0, i) : b.at(i, 0), left ? 1 : b.leading);
   } else if (count == 1 && (left || t.transpose != 'C')) {
@@ -128,7 +143,11 @@ int small_cholesky(bool lower, int n, Matrix<T> a) {
 template <typename T>
 int factor_cholesky(char uplo, int n, Matrix<T> a) {
   const bool lower = uplo == 'L';
-  if (n <= kSmall) return small_cholesky(lower, n, a);
+  if constexpr (kIsComplex<T>) {
+    if (n <= kSmall) return small_cholesky(lower, n, a);
+  } else {
+    if (n <= kMediumOrder) return Medium<T>::cholesky(n, a.strided(!lower));
+  }
   const int step = n <= 3 * kBlock ? n : kBlock;
   for (int j = 0; j < n; j += step) {
     const int width = std::min(step, n - j);
@@ -173,6 +192,9 @@ CallPointer make_potrf(const Batch& batch) {
 
 template <typename T>
 int factor_lu(int m, int n, Matrix<T> a, int* pivots) {
+  if constexpr (!kIsComplex<T>) {
+    if (std::max(m, n) <= kMediumOrder) return Medium<T>::lu(m, n, a.strided(), pivots);
+  }
   int info = 0;
   const int steps = std::min(m, n);
   if (steps <= 3 * kBlock) {

@@ -1,0 +1,32 @@
+// Factorisations and solves of real matrices that fit the first-level cache, where OpenBLAS spends longer on
+// claiming buffers and packing than on arithmetic. T is float or double.
+#pragma once
+
+#include <cstdint>
+
+namespace ferrule::runtime::cpu {
+
+/// The largest order for which these are the faster.
+inline constexpr int kMediumOrder = 64;
+
+/// A matrix or its transpose: one of the steps is 1.
+template <typename T>
+struct Strided {
+  T* data;
+  int64_t row_step;
+  int64_t column_step;
+
+  T& operator()(int64_t row, int64_t column) const { return data[row * row_step + column * column_step]; }
+};
+
+template <typename T>
+struct Medium {
+  /// Replaces the lower triangle by its factor, and returns LAPACK's `info`.
+  static int cholesky(int order, Strided<T> a);
+  /// LAPACK's getrf, on at most kMediumOrder rows.
+  static int lu(int rows, int columns, Strided<T> a, int* pivots);
+  /// Replaces the `count` columns of b by the solutions of a x = b. Reads only one triangle of a.
+  static void solve(bool lower, bool unit_diagonal, int order, int count, Strided<const T> a, Strided<T> b);
+};
+
+}  // namespace ferrule::runtime::cpu
