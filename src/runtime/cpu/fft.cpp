@@ -7,6 +7,7 @@
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/fft_plan.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/cpu/vectors.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -25,17 +26,19 @@ class AxisPass {
         length_(length),
         inner_(inner),
         halved_((transform == Transform::FromReal || transform == Transform::ToReal) && length % 2 == 0),
-        plan_(halved_ ? length / 2 : length) {
-    for (int64_t k = 0; halved_ && k <= length / 2; ++k) roots_.emplace_back(unit_root(k, length));
+        plan_(halved_ ? length / 2 : length, inner == 1 && prefers_one_line()) {
+    for (int64_t k = 0; halved_ && k <= length / 2; ++k) roots_.add(unit_root(k, length));
   }
 
   /// Complex numbers are pairs of T. A complex transform may work in place.
   void run(const T* from, T* to) const {
     const int64_t room = plan_.capacity() + 1;
-    // Long lines vectorise along themselves, and several together would overflow the cache.
+    // Several long lines together would overflow the cache.
     const int64_t fitting = std::max<int64_t>((512 << 10) / (4 * room * sizeof(T)), inner_ > 1 ? 4 : 1);
     const int64_t group =
-        std::min({kMaxLines, count_, static_cast<int64_t>(std::bit_floor<uint64_t>(fitting))});
+        plan_.takes_one_line()
+            ? 1
+            : std::min({kMaxLines, count_, static_cast<int64_t>(std::bit_floor<uint64_t>(fitting))});
     parallel_for(ceil_div(count_, group), grain_for(8.0 * room * group), [&](int64_t begin, int64_t end) {
       // The padding keeps the four arrays out of each other's cache sets.
       const int64_t size = ceil_div(room * group, 16) * 16 + 80;
@@ -51,29 +54,60 @@ class AxisPass {
  private:
   static constexpr int64_t kMaxLines = 64 / sizeof(T);
 
+  /// A line stays in the first-level cache, but unless it is long, only some lengths fill all its vectors.
+  bool prefers_one_line() const { return length_ % 256 == 0 || length_ >= 1000 || count_ < kMaxLines / 2; }
+
+  /// Moves the first `size` elements of some lines from an array to `data`, or back and times `scale`.
+  template <bool Stores>
+  void move(std::conditional_t<Stores, T*, const T*> array, int64_t size, int64_t first, int64_t lines,
+            Lines<T> data, T scale) const {
+    with_vectors([=, inner = inner_](auto bytes) FERRULE_INLINED {
+      const auto start = [=](int64_t l) {
+        return array + 2 * ((first + l) / inner * size * inner + (first + l) % inner);
+      };
+      const auto move_run = [=](auto* numbers, int64_t at, int64_t count) FERRULE_INLINED {
+        T* const re = data.re + at;
+        T* const im = data.im + at;
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) {
+          if constexpr (Stores) {
+            numbers[2 * i] = re[i] * scale, numbers[2 * i + 1] = im[i] * scale;
+          } else {
+            re[i] = numbers[2 * i], im[i] = numbers[2 * i + 1];
+          }
+        }
+      };
+      if (inner == 1 && lines == 1) return move_run(start(0), 0, size);
+      if (inner == 1) {
+        const auto line = [=, base = start(0)](int64_t l) { return base + 2 * l * size; };
+        const auto part = [=](int64_t j) { return (j % 2 == 0 ? data.re : data.im) + j / 2 * lines; };
+        if constexpr (Stores) {
+          for_each_element(size * lines, 1, [=](int64_t at, int64_t) FERRULE_INLINED {
+            data.re[at] *= scale, data.im[at] *= scale;
+          });
+          return transpose<bytes>(2 * size, lines, part, line);
+        } else {
+          return transpose<bytes>(lines, 2 * size, line, part);
+        }
+      }
+      for (int64_t l = 0, count = 0; l < lines; l += count) {
+        count = std::min(lines - l, inner - (first + l) % inner);
+        auto* const numbers = start(l);
+        for (int64_t i = 0; i < size; ++i) move_run(numbers + 2 * i * inner, i * lines + l, count);
+      }
+    });
+  }
+
   void run_lines(const T* from, T* to, int64_t first, int64_t lines, Lines<T> data, Lines<T> spare) const {
     const int64_t half = length_ / 2;
-    // Calls `visit` with the index in `data` and the offset in an array of each of a line's `size` elements.
-    const auto each = [&](int64_t size, const auto& visit) {
-      int64_t starts[kMaxLines];
-      for (int64_t l = 0; l < lines; ++l)
-        starts[l] = (first + l) / inner_ * size * inner_ + (first + l) % inner_;
-      if (lines == 1) {
-        for (int64_t i = 0; i < size; ++i) visit(i, starts[0] + i * inner_);
-        return;
-      }
-      for (int64_t i = 0; i < size; ++i) {
-        for (int64_t l = 0; l < lines; ++l) visit(i * lines + l, starts[l] + i * inner_);
+    // Calls `visit` with the index in `data` and the offset in the array of each element of a real line.
+    const auto each_real = [&](const auto& visit) {
+      for (int64_t i = 0; i < length_; ++i) {
+        for (int64_t l = 0; l < lines; ++l) visit(i * lines + l, (first + l) * length_ + i);
       }
     };
-    const auto load = [&](int64_t size) {
-      each(size, [=](int64_t i, int64_t at) { data.re[i] = from[2 * at], data.im[i] = from[2 * at + 1]; });
-    };
-    const auto store = [&](int64_t size, T scale) {
-      each(size, [=](int64_t i, int64_t at) {
-        to[2 * at] = data.re[i] * scale, to[2 * at + 1] = data.im[i] * scale;
-      });
-    };
+    const auto load = [&](int64_t size) { move<false>(from, size, first, lines, data, 1); };
+    const auto store = [&](int64_t size, T scale) { move<true>(to, size, first, lines, data, scale); };
     const auto invert = [&] {
       data = data.exchanged();
       plan_.forward(data, spare, lines);
@@ -92,7 +126,7 @@ class AxisPass {
         return store(length_, scale);
       case Transform::FromReal:
         if (!halved_) {
-          each(length_, [=](int64_t i, int64_t at) { data.re[i] = from[at], data.im[i] = 0; });
+          each_real([=](int64_t i, int64_t at) { data.re[i] = from[at], data.im[i] = 0; });
           plan_.forward(data, spare, lines);
           std::fill_n(data.im, lines, 0);
           return store(half + 1, 1);
@@ -113,7 +147,7 @@ class AxisPass {
                            std::negate());
           }
           invert();
-          return each(length_, [=](int64_t i, int64_t at) { to[at] = data.re[i] * scale; });
+          return each_real([=](int64_t i, int64_t at) { to[at] = data.re[i] * scale; });
         }
         std::fill_n(data.im + half * lines, lines, 0);
         recombine(data, spare, lines, 1);
@@ -125,17 +159,17 @@ class AxisPass {
   /// A real line of even length, read as complex numbers, has the transforms of its even and its odd elements
   /// mixed in its own. This goes from that to twice the line's transform (`sign` -1), or back (`sign` 1).
   void recombine(Lines<T>& data, Lines<T>& spare, int64_t lines, T sign) const {
-    const int64_t half = length_ / 2;
-    for (int64_t k = 0; k <= half; ++k) {
-      const T w_re = roots_[k].imag();
-      const T w_im = sign * roots_[k].real();
-      for (int64_t at = k * lines, mirror = (half - k) * lines; at < (k + 1) * lines; ++at, ++mirror) {
+    with_vectors([=, half = length_ / 2, re = roots_.re.data(), im = roots_.im.data()](auto) FERRULE_INLINED {
+      for_each_element(half + 1, lines, [=](int64_t at, int64_t k) FERRULE_INLINED {
+        const int64_t mirror = at + (half - 2 * k) * lines;
+        const T w_re = im[k];
+        const T w_im = sign * re[k];
         const T d_re = data.re[at] - data.re[mirror];
         const T d_im = data.im[at] + data.im[mirror];
         spare.re[at] = data.re[at] + data.re[mirror] + (d_re * w_re - d_im * w_im);
         spare.im[at] = data.im[at] - data.im[mirror] + (d_re * w_im + d_im * w_re);
-      }
-    }
+      });
+    });
     std::swap(data, spare);
   }
 
@@ -145,7 +179,7 @@ class AxisPass {
   int64_t inner_;
   bool halved_;
   FftPlan<T> plan_;
-  std::vector<std::complex<T>> roots_;
+  ComplexTable<T> roots_;
 };
 
 template <typename T>

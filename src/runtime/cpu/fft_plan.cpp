@@ -5,10 +5,14 @@
 #include <numbers>
 #include <utility>
 
-#include "runtime/cpu/isa.h"
+#include "base/type.h"
+#include "runtime/cpu/vectors.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
+
+/// The fewest columns as which one line is taken: a vector's worth.
+constexpr int64_t kLeastWidth = 8;
 
 /// The transform of `Radix` numbers, in place. V is T or a vector of it.
 template <int Radix, typename V, typename T>
@@ -142,17 +146,15 @@ int64_t smooth_length(int64_t least) {
 }
 
 template <typename T>
-void multiply(Lines<T> data, int64_t lines, const std::vector<std::complex<T>>& factors) {
-  for (size_t i = 0; i < factors.size(); ++i) {
-    const std::complex<T> w = factors[i];
-    T* __restrict re = data.re + i * lines;
-    T* __restrict im = data.im + i * lines;
-    for (int64_t l = 0; l < lines; ++l) {
-      const T rotated = re[l] * w.real() - im[l] * w.imag();
-      im[l] = re[l] * w.imag() + im[l] * w.real();
-      re[l] = rotated;
-    }
-  }
+void multiply(Lines<T> data, int64_t lines, const ComplexTable<T>& factors) {
+  const auto rotate = [data, w_re = factors.re.data(), w_im = factors.im.data()](int64_t at, int64_t i)
+                          FERRULE_INLINED {
+                            const T rotated = data.re[at] * w_re[i] - data.im[at] * w_im[i];
+                            data.im[at] = data.re[at] * w_im[i] + data.im[at] * w_re[i];
+                            data.re[at] = rotated;
+                          };
+  with_vectors([=, length = std::ssize(factors.re)](auto)
+                   FERRULE_INLINED { for_each_element(length, lines, rotate); });
 }
 
 }  // namespace
@@ -168,7 +170,7 @@ std::complex<double> unit_root(int64_t index, int64_t length) {
 }
 
 template <typename T>
-FftPlan<T>::FftPlan(int64_t length) : length_(length) {
+FftPlan<T>::FftPlan(int64_t length, bool prefers_one_line) : length_(length) {
   int64_t rest = add_stages<T, 4>(length, stages_);
   rest = add_stages<T, 2>(rest, stages_);
   rest = add_stages<T, 3>(rest, stages_);
@@ -177,31 +179,59 @@ FftPlan<T>::FftPlan(int64_t length) : length_(length) {
   rest = add_stages<T, 11>(rest, stages_);
   if (rest > 1) {
     stages_.clear();
-    plan_bluestein();
+    plan_bluestein(prefers_one_line);
+  } else if (prefers_one_line && length % kLeastWidth == 0 && length >= kLeastWidth * kLeastWidth) {
+    stages_.clear();
+    plan_one_line(length % (2 * kLeastWidth) == 0 && length >= 128 ? 2 * kLeastWidth : kLeastWidth);
   }
   for (Stage& stage : stages_) fill_factors<T>(stage);
 }
 
+template <typename T>
+void FftPlan<T>::plan_one_line(int64_t width) {
+  down_ = std::make_unique<FftPlan>(length_ / width, false);
+  across_ = std::make_unique<FftPlan>(width, false);
+  for (int64_t i = 0; i < length_; ++i) twiddles_.add(unit_root(i / width * (i % width), length_));
+}
+
+template <typename T>
+void FftPlan<T>::forward_one_line(Lines<T>& data, Lines<T>& spare) const {
+  const int64_t height = down_->length_;
+  const int64_t width = across_->length_;
+  down_->forward(data, spare, width);
+  multiply(data, 1, twiddles_);
+  for (T* Lines<T>::* part : {&Lines<T>::re, &Lines<T>::im}) {
+    with_vectors([=, from = data.*part, to = spare.*part](auto bytes) FERRULE_INLINED {
+      transpose<bytes>(
+          height, width, [=](int64_t i) { return from + i * width; },
+          [=](int64_t j) { return to + j * height; });
+    });
+  }
+  std::swap(data, spare);
+  across_->forward(data, spare, height);
+}
+
 /// As jk = (j^2 + k^2 - (k - j)^2) / 2, the transform is a convolution between two products with a chirp.
 template <typename T>
-void FftPlan<T>::plan_bluestein() {
-  const int64_t padded = smooth_length(2 * length_ - 1);
-  padded_ = std::make_unique<FftPlan>(padded);
+void FftPlan<T>::plan_bluestein(bool prefers_one_line) {
+  const int64_t padded = kLeastWidth * smooth_length(ceil_div(2 * length_ - 1, kLeastWidth));
+  padded_ = std::make_unique<FftPlan>(padded, prefers_one_line);
   std::vector<T> memory(4 * padded);
   Lines<T> filter{&memory[0], &memory[padded]};
   Lines<T> spare{&memory[2 * padded], &memory[3 * padded]};
   for (int64_t i = 0, square = 0; i < length_; square = (square + 2 * i + 1) % (2 * length_), ++i) {
     const std::complex<double> chirp = unit_root(square, 2 * length_);
-    chirp_.emplace_back(chirp);
+    chirp_.add(chirp);
     filter.re[i] = filter.re[(padded - i) % padded] = chirp.real() / padded;
     filter.im[i] = filter.im[(padded - i) % padded] = -chirp.imag() / padded;
   }
   padded_->forward(filter, spare, 1);
-  for (int64_t i = 0; i < padded; ++i) filter_.emplace_back(filter.re[i], filter.im[i]);
+  filter_ = {{filter.re, filter.re + padded}, {filter.im, filter.im + padded}};
 }
 
 template <typename T>
 void FftPlan<T>::forward(Lines<T>& data, Lines<T>& spare, int64_t lines) const {
+  if (across_) return forward_one_line(data, spare);
   if (padded_) {
     multiply(data, lines, chirp_);
     std::fill(data.re + length_ * lines, data.re + capacity() * lines, 0);

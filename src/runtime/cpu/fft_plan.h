@@ -19,6 +19,31 @@ struct Lines {
   Lines exchanged() const { return {im, re}; }
 };
 
+/// Calls `visit(i * lines + l, i)` for each element i of each line l, in vectors.
+template <typename Visit>
+[[gnu::always_inline]] inline void for_each_element(int64_t length, int64_t lines, Visit visit) {
+  if (lines == 1) {
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) visit(i, i);
+    return;
+  }
+  for (int64_t i = 0; i < length; ++i) {
+#pragma omp simd
+    for (int64_t l = 0; l < lines; ++l) visit(i * lines + l, i);
+  }
+}
+
+template <typename T>
+struct ComplexTable {
+  std::vector<T> re;
+  std::vector<T> im;
+
+  void add(std::complex<double> number) {
+    re.push_back(static_cast<T>(number.real()));
+    im.push_back(static_cast<T>(number.imag()));
+  }
+};
+
 /// exp(-2 pi i index / length), for 0 <= index < length.
 std::complex<double> unit_root(int64_t index, int64_t length);
 
@@ -27,7 +52,11 @@ std::complex<double> unit_root(int64_t index, int64_t length);
 template <typename T>
 class FftPlan {
  public:
-  explicit FftPlan(int64_t length);
+  /// `prefers_one_line` asks for vectors that run along a line.
+  FftPlan(int64_t length, bool prefers_one_line);
+
+  /// Whether they do, in which case `forward` takes one line at a time.
+  bool takes_one_line() const { return padded_ ? padded_->takes_one_line() : across_ != nullptr; }
 
   /// The elements that each line of `data` and of `spare` needs room for.
   int64_t capacity() const { return padded_ ? padded_->length_ : length_; }
@@ -44,13 +73,22 @@ class FftPlan {
   };
 
  private:
-  void plan_bluestein();
+  using Factors = ComplexTable<T>;
+
+  void plan_bluestein(bool prefers_one_line);
+  void plan_one_line(int64_t width);
+  void forward_one_line(Lines<T>& data, Lines<T>& spare) const;
 
   int64_t length_;
   std::vector<Stage> stages_;
+  /// For Bluestein's algorithm.
   std::unique_ptr<FftPlan> padded_;
-  std::vector<std::complex<T>> chirp_;
-  std::vector<std::complex<T>> filter_;
+  Factors chirp_;
+  Factors filter_;
+  /// One line is taken as a matrix: its columns are transformed, then twiddled, and then its rows.
+  std::unique_ptr<FftPlan> down_;
+  Factors twiddles_;
+  std::unique_ptr<FftPlan> across_;
 };
 
 }  // namespace ferrule::runtime::cpu
