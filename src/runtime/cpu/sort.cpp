@@ -9,6 +9,7 @@
 
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/cpu/short_sort.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -122,6 +123,9 @@ class Argsort final : public LibraryCall {
     if (k_ == 0) return;
     parallel_for(rows_, sort_grain(length_, k_), [&](int64_t begin, int64_t end) {
       const size_t key_count = key_bytes_.size();
+      if (key_count == 1 && (key_bytes_[0] == 8 ? run_short<uint64_t>(buffers, begin, end)
+                                                : run_short<uint32_t>(buffers, begin, end)))
+        return;
       const Scratch scratch(length_ * sizeof(uint64_t) + key_count * sizeof(Key));
       auto* items = scratch.data<uint64_t>();
       const std::span keys(reinterpret_cast<Key*>(items + length_), key_count);
@@ -137,6 +141,16 @@ class Argsort final : public LibraryCall {
   }
 
  private:
+  /// Returns false, having done nothing, where the rows are too long or too few.
+  template <typename T>
+  bool run_short(void* const* buffers, int64_t begin, int64_t end) const {
+    const ShortSort<T> sort{end - begin, length_, k_};
+    if (!sort.is_faster()) return false;
+    sort.find_positions(static_cast<const T*>(buffers[0]) + begin * length_,
+                        static_cast<uint32_t*>(buffers[1]) + begin * k_);
+    return true;
+  }
+
   int64_t rows_;
   int64_t length_;
   int64_t k_;
@@ -157,10 +171,10 @@ class Sort final : public LibraryCall {
   void run(void* const* buffers) const override {
     if (length_ == 0) return;
     parallel_for(rows_, sort_grain(length_, length_), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const auto at = [&](int i) { return static_cast<T*>(buffers[i]) + row * length_; };
-        sort_row(at(0), at(1), at(2));
-      }
+      const auto at = [&](int i, int64_t row) { return static_cast<T*>(buffers[i]) + row * length_; };
+      if (const ShortSort<T> sort{end - begin, length_, length_}; sort.is_faster())
+        return sort.sort(at(0, begin), at(1, begin), at(2, begin));
+      for (int64_t row = begin; row < end; ++row) sort_row(at(0, row), at(1, row), at(2, row));
     });
   }
 
