@@ -25,6 +25,8 @@ class RoutineEmitter {
   RoutineEmitter(Builder& builder, const kernel::Routine& routine, const std::function<Value*(int)>& address,
                  Value* begin, Value* end)
       : b_(builder), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
+    if (routine.scratch_bytes > 0 && !triple().isNVPTX())
+      addresses_[kernel::kScratchBuffer] = add_local(b_, routine.scratch_bytes);
     for (const Instruction& instruction : code_) {
       if (instruction.is_access() && !addresses_.contains(instruction.payload))
         addresses_[instruction.payload] = address(instruction.payload);
@@ -44,6 +46,8 @@ class RoutineEmitter {
   }
 
  private:
+  const llvm::Triple& triple() const { return b_.GetInsertBlock()->getModule()->getTargetTriple(); }
+
   llvm::Type* widened(llvm::Type* scalar, int lanes) const {
     return lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
   }
@@ -253,8 +257,7 @@ class RoutineEmitter {
     b_.CreateCondBr(any, rare, after, llvm::MDNode::get(b_.getContext(), weights));
 
     b_.SetInsertPoint(rare);
-    const bool is_gpu = before->getModule()->getTargetTriple().isNVPTX();
-    Value* computed = is_gpu ? call_rare_math(instruction) : call_c_library(instruction);
+    Value* computed = triple().isNVPTX() ? call_rare_math(instruction) : call_c_library(instruction);
     b_.CreateBr(after);
 
     b_.SetInsertPoint(after);
@@ -262,6 +265,47 @@ class RoutineEmitter {
     result->addIncoming(otherwise, before);
     result->addIncoming(computed, rare);
     return result;
+  }
+
+  /// x86's instructions give their second operand for a NaN and for two zeros. Of the results in both orders,
+  /// the union of the bits is the minimum, which takes half of what LLVM would emit.
+  Value* extreme(const Instruction& instruction) {
+    Value* x = operand(instruction, 0);
+    Value* y = operand(instruction, 1);
+    const bool is_max = instruction.op == Op::Max;
+    if (!triple().isX86() || instruction.lanes == 1 || llvm::isa<llvm::Constant>(y))
+      return b_.CreateBinaryIntrinsic(is_max ? intrinsic::maximum : intrinsic::minimum, x, y);
+    llvm::Type* bits = widened(b_.getIntNTy(bit_width(instruction.type)), instruction.lanes);
+    const auto pick = [&](Value* a, Value* b) {
+      Value* wins = is_max ? b_.CreateFCmpOGT(a, b) : b_.CreateFCmpOLT(a, b);
+      return b_.CreateBitCast(b_.CreateSelect(wins, a, b), bits);
+    };
+    Value* first = pick(x, y);
+    Value* second = pick(y, x);
+    Value* result = b_.CreateOr(first, second);
+    if (is_max) {
+      Value* sign = llvm::ConstantInt::get(bits, llvm::APInt::getSignMask(bit_width(instruction.type)));
+      result = b_.CreateXor(result, b_.CreateAnd(b_.CreateXor(first, second), sign));
+    }
+    return b_.CreateBitCast(result, x->getType());
+  }
+
+  /// Processors divide no vectors of integers, but doubles give the exact quotient of any of up to 32 bits.
+  Value* divide(const Instruction& instruction, bool is_signed, bool wants_remainder) {
+    Value* x = operand(instruction, 0);
+    Value* y = operand(instruction, 1);
+    if (instruction.lanes == 1 || instruction.type == Scalar::I64 || llvm::isa<llvm::Constant>(y)) {
+      if (wants_remainder) return is_signed ? b_.CreateSRem(x, y) : b_.CreateURem(x, y);
+      return is_signed ? b_.CreateSDiv(x, y) : b_.CreateUDiv(x, y);
+    }
+    llvm::Type* real = type_of(Scalar::F64, instruction.lanes);
+    const auto to_real = [&](Value* a) {
+      return is_signed ? b_.CreateSIToFP(a, real) : b_.CreateUIToFP(a, real);
+    };
+    Value* dividend = to_real(x);
+    Value* ratio = b_.CreateFDiv(dividend, to_real(y));
+    Value* quotient = is_signed ? b_.CreateFPToSI(ratio, x->getType()) : b_.CreateFPToUI(ratio, x->getType());
+    return wants_remainder ? b_.CreateSub(x, b_.CreateMul(quotient, y)) : quotient;
   }
 
   Value* compute(const Instruction& instruction) {
@@ -293,16 +337,16 @@ class RoutineEmitter {
       case Op::CopySign: return call(intrinsic::copysign, {x, y});
       case Op::Fma: return call(intrinsic::fma, {x, y, z});
       case Op::MulAdd: return call(intrinsic::fmuladd, {x, y, z});
-      case Op::Min: return call(intrinsic::minimum, {x, y});
-      case Op::Max: return call(intrinsic::maximum, {x, y});
+      case Op::Min:
+      case Op::Max: return extreme(instruction);
       case Op::SMin: return call(intrinsic::smin, {x, y});
       case Op::SMax: return call(intrinsic::smax, {x, y});
       case Op::UMin: return call(intrinsic::umin, {x, y});
       case Op::UMax: return call(intrinsic::umax, {x, y});
-      case Op::SDiv: return b_.CreateSDiv(x, y);
-      case Op::UDiv: return b_.CreateUDiv(x, y);
-      case Op::SRem: return b_.CreateSRem(x, y);
-      case Op::URem: return b_.CreateURem(x, y);
+      case Op::SDiv: return divide(instruction, true, false);
+      case Op::UDiv: return divide(instruction, false, false);
+      case Op::SRem: return divide(instruction, true, true);
+      case Op::URem: return divide(instruction, false, true);
       case Op::And: return b_.CreateAnd(x, y);
       case Op::Or: return b_.CreateOr(x, y);
       case Op::Xor: return b_.CreateXor(x, y);

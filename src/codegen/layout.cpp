@@ -127,7 +127,8 @@ class Cutter {
 
   void note_stores(const Step& launch, std::map<BufferId, Use>& uses) const {
     for (const kernel::Instruction& instruction : plan_.kernels[launch.index].routine.code) {
-      if (instruction.is_store()) uses[launch.buffers[instruction.payload]].is_written = true;
+      if (instruction.is_store() && instruction.payload != kernel::kScratchBuffer)
+        uses[launch.buffers[instruction.payload]].is_written = true;
     }
   }
 

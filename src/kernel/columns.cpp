@@ -30,8 +30,13 @@ Ids deal(RoutineBuilder& out, const Ids& vectors, bool undo) {
   return dealt;
 }
 
+/// The lanes in which rows are turned. Those beyond the last row mean nothing.
+int padded_lanes(const Rows& rows) { return std::bit_ceil(static_cast<unsigned>(rows.lanes)); }
+
 /// Rows without gaps move a vector at a time.
-int piece_length(const Rows& rows, int count) { return rows.step == count ? rows.lanes : count; }
+int piece_length(const Rows& rows, int count) {
+  return rows.step == count && rows.lanes == padded_lanes(rows) ? rows.lanes : count;
+}
 
 Instruction access(RoutineBuilder& out, const Rows& rows, int count, int piece, int data) {
   const int length = piece_length(rows, count);
@@ -46,8 +51,8 @@ Instruction access(RoutineBuilder& out, const Rows& rows, int count, int piece, 
 }  // namespace
 
 int column_count(const Rows& rows, int count) {
-  if (rows.step < 2 || !std::has_single_bit(static_cast<unsigned>(rows.lanes))) return 1;
-  return std::bit_floor<unsigned>(std::min<int64_t>({count, rows.step, rows.lanes, kMaxColumns}));
+  if (rows.step < 2) return 1;
+  return std::bit_floor<unsigned>(std::min<int64_t>({count, rows.step, padded_lanes(rows), kMaxColumns}));
 }
 
 std::vector<int> load_columns(RoutineBuilder& out, const Rows& rows, int count) {
@@ -55,12 +60,14 @@ std::vector<int> load_columns(RoutineBuilder& out, const Rows& rows, int count) 
   for (int piece = 0; piece < rows.lanes * count / piece_length(rows, count); ++piece) {
     vectors.push_back(out.add(access(out, rows, count, piece, -1)));
   }
+  vectors.resize(std::bit_ceil(vectors.size()), vectors.back());
   while (vectors.size() > count) {
     for (size_t i = 0; i < vectors.size() / 2; ++i)
       vectors[i] = out.concat(vectors[2 * i], vectors[2 * i + 1]);
     vectors.resize(vectors.size() / 2);
   }
   for (int done = 1; done < count; done *= 2) vectors = deal(out, vectors, false);
+  for (int& vector : vectors) vector = out.pick_lanes(vector, rows.lanes, 0);
   return vectors;
 }
 
@@ -76,11 +83,14 @@ void prefetch_rows(RoutineBuilder& out, const Rows& rows) {
 
 void store_columns(RoutineBuilder& out, const Rows& rows, std::vector<int> columns) {
   const int count = static_cast<int>(columns.size());
+  const int lanes = padded_lanes(rows);
+  std::vector<int> padding(lanes);
+  for (int i = 0; i < lanes; ++i) padding[i] = std::min(i, rows.lanes - 1);
+  for (int& column : columns) column = lanes == rows.lanes ? column : out.shuffle(column, padding);
   for (int done = 1; done < count; done *= 2) columns = deal(out, columns, true);
   const int length = piece_length(rows, count);
   for (int piece = 0; piece < rows.lanes * count / length; ++piece) {
-    const int data =
-        out.pick_lanes(columns[piece * length / rows.lanes], length, piece * length % rows.lanes);
+    const int data = out.pick_lanes(columns[piece * length / lanes], length, piece * length % lanes);
     out.add_here(access(out, rows, count, piece, data));
   }
 }

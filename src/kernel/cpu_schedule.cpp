@@ -44,6 +44,10 @@ CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
   const Loop& loop = kernel.nests[nest][position];
   const Body body = body_along(kernel, nest, loop.axis);
   const int native = std::min(kernel.dag.target().vector_bytes / body.widest_bytes, kMaxLanes);
+  // Each doubling of the lanes along a scan costs a round of shuffles.
+  const bool scans = nest == 0 && position + 1 == kernel.nests[0].size() &&
+                     std::ranges::count(kernel.folds(), Fold::kScan, &Fold::nest) > 0;
+  if (scans) return {position, static_cast<int>(std::min<int64_t>(loop.extent, native))};
   int registers = body.cost <= (nest > 0 ? 64 : 24) ? 4 : 2;
   if (body.accumulators > 0) registers = std::clamp(8 / body.accumulators, 1, registers);
   registers = std::min(registers, kMaxLanes / native);
@@ -94,6 +98,7 @@ Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& opt
   };
   const bool vectorises = options.enabled(Optimisation::Vectorise);
   CpuSchedule first{.vectors = std::vector<CpuSchedule::Vector>(kernel.nests.size()),
+                    .kept_rows = find_kept_rows(kernel),
                     .unroll_size = is_hot ? 64.0 : 0.0};
   for (size_t nest = 0; vectorises && nest < kernel.nests.size(); ++nest) {
     for (int i = kernel.nests[nest].size(); i-- > 0 && first.vectors[nest].loop < 0;) {

@@ -183,8 +183,20 @@ std::optional<uint64_t> Dag::constant_bits(NodeId id) const {
   return nodes_[id].payload;
 }
 
+Node Dag::canonical_form(Node node) const {
+  // Constants go second, and otherwise the newer node does.
+  const auto rank = [&](NodeId id) { return std::pair(nodes_[id].op == Op::Constant, id); };
+  if (commutes(node.op) && rank(node.operands[1]) < rank(node.operands[0]))
+    std::swap(node.operands[0], node.operands[1]);
+  return node;
+}
+
+NodeId Dag::find(const Node& node) const {
+  const auto found = ids_.find(canonical_form(node));
+  return found == ids_.end() ? kNoNode : found->second;
+}
+
 NodeId Dag::add(const Node& node) {
-  Node canonical = node;
   const int operand_count = info(node.op).operand_count;
   for (int i = 0; i < operand_count; ++i) {
     ensure(node.operands[i] >= 0 && node.operands[i] < size(), "a kernel operation lacks an operand");
@@ -194,12 +206,7 @@ NodeId Dag::add(const Node& node) {
     ensure(type(node.operands[first]) == type(node.operands[first + 1]),
            "the operands of a kernel operation differ in type");
   }
-  if (commutes(node.op)) {
-    // Constants go second, and otherwise the newer node does.
-    const auto rank = [&](NodeId id) { return std::pair(nodes_[id].op == Op::Constant, id); };
-    if (rank(node.operands[1]) < rank(node.operands[0]))
-      std::swap(canonical.operands[0], canonical.operands[1]);
-  }
+  const Node canonical = canonical_form(node);
   if (operand_count > 0) {
     if (const NodeId simpler = simplify(*this, canonical); simpler != kNoNode) return simpler;
   }

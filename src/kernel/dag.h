@@ -38,6 +38,8 @@ class Dag {
   std::optional<uint64_t> constant_bits(NodeId id) const;
 
   NodeId add(const Node& node);
+  /// kNoNode where there is no such node.
+  NodeId find(const Node& node) const;
   NodeId bits(Scalar type, uint64_t bits);
   /// These convert `value` to the type, which may be any.
   NodeId integer(Scalar type, int64_t value);
@@ -57,6 +59,8 @@ class Dag {
   struct Hash {
     size_t operator()(const Node& node) const;
   };
+
+  Node canonical_form(Node node) const;
 
   Target target_;
   std::vector<Node> nodes_;

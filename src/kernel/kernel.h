@@ -49,7 +49,7 @@ struct Store {
 
 /// Combines `inits` with `inputs` at every point of a nest, in any order and grouping.
 struct Fold {
-  /// kScan makes it a running fold, in order, along the last outer loop.
+  /// kScan makes it a running fold, in order but in any grouping, along the last outer loop.
   static constexpr int kScan = 0;
 
   int nest = kScan;

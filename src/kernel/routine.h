@@ -13,7 +13,7 @@ namespace ferrule::kernel {
 // the instruction's type; `offset` is a single I64. Loads give zero in lanes whose mask is false.
 //
 // On a GPU every value is a scalar, each trip of the task loop is run by a block of threads, and all of them
-// follow the same path. Only GPUs have AtomicAdd, Thread, Exchange, Barrier and scratch memory.
+// follow the same path. Only GPUs have AtomicAdd, Thread, Exchange and Barrier.
 //
 // X(enumerator)
 // clang-format off
@@ -61,7 +61,7 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-/// The buffer that is a block's shared memory.
+/// A buffer of `scratch_bytes` for each call; on a GPU, a block's shared memory.
 inline constexpr int kScratchBuffer = -1;
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockThreads = 256;

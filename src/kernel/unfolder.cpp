@@ -17,11 +17,12 @@ int Unfolder::value(NodeId id) {
   if (const auto known = scopes_[depth].values.find(id); known != scopes_[depth].values.end())
     return known->second;
   const Node& node = kernel_.dag[id];
-  int made = -1;
   if (node.op == Op::Fold) {
     fold_at(depth, kernel_.fold_of(id));
     return scopes_[depth].values.at(id);
   }
+  int made = recall(id);
+  if (made >= 0) return scopes_[depth].values[id] = made;
   if (node.op == Op::Index) {
     made = index_value(kernel_.index_of(id), node.type);
   } else if (node.op == Op::Load) {

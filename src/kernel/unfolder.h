@@ -37,6 +37,8 @@ class Unfolder {
 
   virtual int index_value(const Index& index, Scalar type) = 0;
   virtual int load(const Access& access) = 0;
+  /// The node's value where it need not be computed, else -1.
+  virtual int recall(NodeId) { return -1; }
   /// Makes the loop of folds that share a nest, and remembers their results.
   virtual void run_folds(const Ids& folds) = 0;
 

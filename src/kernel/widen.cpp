@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <set>
+#include <span>
 
 #include "kernel/columns.h"
 #include "kernel/unfolder.h"
@@ -18,7 +20,10 @@ constexpr int64_t kUncachedBytes = 1 << 20;
 
 class Widener final : public Unfolder {
  public:
-  Widener(const Kernel& kernel, const CpuSchedule& schedule) : Unfolder(kernel), schedule_(schedule) {}
+  Widener(const Kernel& kernel, const CpuSchedule& schedule) : Unfolder(kernel), schedule_(schedule) {
+    const int vector_loop = schedule.vectors[0].loop;
+    if (vector_loop < 0 || vector_loop + 1 == kernel.nests[0].size()) kept_rows_ = schedule.kept_rows;
+  }
 
   Routine run() {
     const Nest& nest = kernel_.nests[0];
@@ -26,17 +31,14 @@ class Widener final : public Unfolder {
     const bool scans = scan != kernel_.folds().end();
     for (int i = 0; i + scans < nest.size(); ++i) open(0, i, true);
     if (scans) {
-      const Ids inits = values(scan->inits, vector_lanes());
-      open(0, nest.size() - 1, false);
-      const Ids next = step(*scan, carry(inits));
-      remember(scan - kernel_.folds().begin(), next);
-      store_all();
-      close(next);
+      run_scan(scan - kernel_.folds().begin());
     } else {
       store_all();
     }
     while (scopes_.size() > 1) close({});
-    return out_.finish();
+    Routine routine = out_.finish();
+    if (!kept_rows_.empty()) routine.scratch_bytes = kept_rows_.back().end_byte;
+    return routine;
   }
 
  private:
@@ -218,6 +220,10 @@ class Widener final : public Unfolder {
       is_ordered ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
     };
     if (lanes == 1 || (address.varying < 0 && address.step == 1)) return write(address.uniform, columns[0]);
+    if (address.varying < 0 && address.step == -1) {
+      if (mask >= 0) mask = out_.pick_lanes(mask, lanes, lanes - 1, -1);
+      return write(moved(address.uniform, 1 - lanes), out_.pick_lanes(columns[0], lanes, lanes - 1, -1));
+    }
 
     Rows rows{access.buffer, out_[columns[0]].type, address.uniform, address.step, lanes};
     const int count = mask < 0 ? column_count(rows, length) : 1;
@@ -242,6 +248,87 @@ class Widener final : public Unfolder {
         write(rows.offset, columns[first], lane_offsets(address, type_for(access.offset)));
       }
     }
+  }
+
+  // Kept rows.
+
+  /// Loads or stores the row's elements at the current position along an axis.
+  int access_kept(const KeptRow& row, int axis, int data = -1) {
+    const Scalar type = kernel_.dag.type(row.node);
+    const Index offset = kernel_.indexer.axis(axis) + row.begin_byte / byte_width(type);
+    return out_.add_here({.kind = data < 0 ? Instruction::Load : Instruction::Store,
+                          .type = type,
+                          .lanes = varies(axis_bit(axis)) ? vector_lanes() : 1,
+                          .operands = {take_apart(offset, Scalar::I64, Scalar::I64).uniform, -1, -1, data},
+                          .payload = kScratchBuffer});
+  }
+
+  int axis_of(const KeptRow& row) const { return kernel_.nests[kernel_.folds()[row.fold].nest][0].axis; }
+
+  int recall(NodeId id) override {
+    for (const KeptRow& row : kept_rows_) {
+      if ((id != row.node && id != row.twin) || running_folds_.contains(row.fold)) continue;
+      value(kernel_.results_of(row.fold)[0]);
+      return access_kept(row, id == row.node ? axis_of(row) : kernel_.nests[0].back().axis);
+    }
+    return -1;
+  }
+
+  /// For the body of a loop of these folds.
+  void keep_rows(const Ids& folds) {
+    for (const KeptRow& row : kept_rows_) {
+      if (std::ranges::count(folds, row.fold) > 0) access_kept(row, axis_of(row), value(row.node));
+    }
+  }
+
+  // Scans.
+
+  void run_scan(int id) {
+    const Fold& scan = kernel_.folds()[id];
+    const int last = static_cast<int>(kernel_.nests[0].size()) - 1;
+    const int64_t extent = kernel_.nests[0][last].extent;
+    const int lanes = schedule_.vectors[0].loop == last ? schedule_.vectors[0].lanes : 1;
+    const int rest = extent % lanes;
+    const Ids state = scan_stretch(id, values(scan.inits, vector_lanes()), 0, extent / lanes, lanes);
+    if (rest > 0) scan_stretch(id, state, extent - rest, 1, rest);
+  }
+
+  /// Takes `trips` steps of `lanes` elements from position `first` on, and returns the state after them.
+  Ids scan_stretch(int id, Ids state, int64_t first, int64_t trips, int lanes) {
+    const Fold& scan = kernel_.folds()[id];
+    Scope scope{.counter = out_.open_loop(trips, false), .lanes = lanes};
+    scope.bind(kernel_.nests[0].back().axis, moved(out_.scaled(scope.counter, lanes), first));
+    scopes_.push_back(std::move(scope));
+    state = carry(state);
+    if (lanes == 1) {
+      state = step(scan, state);
+    } else {
+      for (int& part : state) part = out_.splat(part, lanes);
+      state = combine(scan, state, scan_lanes(scan, values(scan.inputs, lanes)));
+    }
+    remember(id, state);
+    store_all();
+    for (int& part : state) part = lanes == 1 ? part : out_.pick_lanes(part, 1, lanes - 1);
+    return close(state);
+  }
+
+  /// In each round, the upper half of every block of lanes takes in the last lane of the lower half.
+  Ids scan_lanes(const Fold& scan, Ids running) {
+    const int lanes = out_[running[0]].lanes;
+    for (int half = 1; half < lanes; half *= 2) {
+      std::vector<int> last_below(lanes);
+      std::vector<int> if_upper(lanes);
+      for (int i = 0; i < lanes; ++i) {
+        last_below[i] = (i & half) != 0 ? i / half * half - 1 : i;
+        if_upper[i] = (i & half) != 0 ? lanes + i : i;
+      }
+      Ids earlier;
+      for (int part : running) earlier.push_back(out_.shuffle(part, last_below));
+      const Ids combined = combine(scan, earlier, running);
+      for (size_t k = 0; k < running.size(); ++k)
+        running[k] = out_.shuffle(running[k], if_upper, combined[k]);
+    }
+    return running;
   }
 
   // Folds.
@@ -285,6 +372,7 @@ class Widener final : public Unfolder {
     for (int copy = 0; copy < copies; ++copy) {
       scopes_.back() = {};
       scopes_.back().bind(loop.axis, moved(first, copy));
+      keep_rows(ids);
       for (size_t k = 0; k < ids.size(); ++k)
         state[k * copies + copy] = step(kernel_.folds()[ids[k]], {state[k * copies + copy]})[0];
     }
@@ -301,6 +389,12 @@ class Widener final : public Unfolder {
   }
 
   void run_folds(const Ids& ids) override {
+    running_folds_.insert(ids.begin(), ids.end());
+    run_together(ids);
+    for (int id : ids) running_folds_.erase(id);
+  }
+
+  void run_together(const Ids& ids) {
     const int nest = kernel_.folds()[ids[0]].nest;
     const Nest& loops = kernel_.nests[nest];
     const CpuSchedule::Vector& vector = schedule_.vectors[nest];
@@ -323,6 +417,7 @@ class Widener final : public Unfolder {
       state = carry(state);
       counters = out_.sum(counters, scopes_.back().counter);
     }
+    keep_rows(ids);
     const int fresh = across_lanes ? fresh_lanes() : -1;
     auto slot = state.begin();
     for (size_t k = 0; k < ids.size(); ++k) {
@@ -354,6 +449,9 @@ class Widener final : public Unfolder {
   }
 
   const CpuSchedule& schedule_;
+  std::span<const KeptRow> kept_rows_;
+  /// The folds whose loops are being built.
+  std::set<int> running_folds_;
 };
 
 }  // namespace

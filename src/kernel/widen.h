@@ -2,6 +2,7 @@
 // all lanes, steps evenly, or varies, which gives scalars, vector loads or gathers.
 #pragma once
 
+#include "kernel/kept_rows.h"
 #include "kernel/kernel.h"
 #include "kernel/routine.h"
 
@@ -20,6 +21,8 @@ struct CpuSchedule {
 
   /// One for each nest of the kernel.
   std::vector<Vector> vectors;
+  /// They count only where the vectors of the outer nest, if any, run along its last loop.
+  std::vector<KeptRow> kept_rows;
   /// The outer loop that is split among threads, or -1.
   int task_loop = -1;
   /// Loops of up to this many instructions in all are unrolled.

@@ -46,7 +46,7 @@ Domain domain_of(const ir::Region& region, const Group& group) {
   Domain domain{region.type(array).dims};
   const int64_t scanned = group.kind == Group::Scan ? op.attributes.integer("dimension") : -1;
   for (int64_t dim : other_axes(domain.dims.size(), {scanned})) domain.loops.push_back({dim});
-  if (scanned >= 0) domain.loops.push_back({scanned, false, false});
+  if (scanned >= 0) domain.loops.push_back({scanned, false, true});
   return domain;
 }
 
