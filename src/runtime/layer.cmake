@@ -1,11 +1,10 @@
-find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 # The static library brings only the routines in use, and cannot meet NumPy's or SciPy's copy.
 find_library(FERRULE_OPENBLAS libopenblas.a REQUIRED)
 find_path(FERRULE_LAPACK_INCLUDE lapack.h PATH_SUFFIXES openblas REQUIRED)
 
 target_include_directories(ferrule_runtime SYSTEM PRIVATE ${FERRULE_LAPACK_INCLUDE})
-target_link_libraries(ferrule_runtime PRIVATE DNNL::dnnl hwy::hwy_contrib ${FERRULE_OPENBLAS})
+target_link_libraries(ferrule_runtime PRIVATE hwy::hwy_contrib ${FERRULE_OPENBLAS})
 # See cpu/lapack/openblas_hooks.cpp.
 target_link_options(ferrule_runtime INTERFACE
   LINKER:--wrap=openblas_num_threads_env LINKER:--undefined=__wrap_openblas_num_threads_env)

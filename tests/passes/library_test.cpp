@@ -202,6 +202,12 @@ TEST_F(Library, DotsOfAnyLayout) {
   }
 }
 
+TEST_F(Library, CutsLongSumsIntoSlices) {
+  const Value lhs = input(numbers({F32, {5000, 2, 9}}));
+  const Value product = b_.dot(lhs, input(numbers({F32, {2, 10, 5000}})), {1}, {0}, {0}, {2});
+  EXPECT_TRUE(has(check({b_.transpose(product, {2, 0, 1})}, kExact), "reduce"));
+}
+
 TEST_F(Library, AttentionNeedsNoCopy) {
   const Value qkv = b_.reshape(input(numbers({F32, {2, 20, 128}})), {2, 20, 8, 16});
   const Value scores =
@@ -235,26 +241,28 @@ TEST_F(Library, ConvolutionsAndTheirGradients) {
     const int64_t groups = round % 8 == 2 ? 1 : one_of({1, 1, 2, 8});
     const bool batch_groups = round % 4 == 0;
     const bool wide_kernel = round % 4 == 1;
-    Dims lhs{3 * (batch_groups ? groups : 1), groups == 8 ? 1 : 6};
-    Dims rhs{groups == 8 ? 8 * between(1, 2) : 12, lhs[1]};
+    Dims lhs{3 * (batch_groups ? groups : 1), groups == 8 ? one_of({1, 1, 3}) : 6};
+    Dims rhs{groups == 8 ? 8 * between(1, 2) : one_of({2, 12}), lhs[1]};
     Dims result{3, rhs[0]};
     if (!batch_groups) lhs[1] *= groups;
     Dims settings[5];
     auto& [strides, low, high, lhs_dilation, rhs_dilation] = settings;
     for (int64_t axis = 0; axis < rank; ++axis) {
       lhs.push_back(between(0, 3) + Dims{60, 10, 4}[rank - 1]);
-      rhs.push_back(wide_kernel ? lhs.back() - 1 : between(1, 3));
+      rhs.push_back(wide_kernel ? (lhs.back() - 1) * (round % 8 == 1 ? 2 : 1) : between(1, 3));
       strides.push_back(round % 4 == 2 ? 1 : one_of({1, 1, 2, 3}));
       low.push_back(between(-1, 4));
       high.push_back(between(-1, 4));
-      lhs_dilation.push_back(round % 4 == 2 ? between(1, 3) : one_of({1, 1, 1, 1, 1, 2}));
+      lhs_dilation.push_back(round % 4 == 2   ? between(1, 3)
+                             : round % 8 == 1 ? 2
+                                              : one_of({1, 1, 1, 1, 1, 2}));
       rhs_dilation.push_back(wide_kernel || round % 8 == 2 ? 1 : between(1, 2));
       const int64_t room = (lhs.back() - 1) * lhs_dilation[axis] + low[axis] + high[axis] -
                            (rhs.back() - 1) * rhs_dilation[axis];
       result.push_back(room < 0 ? 0 : room / strides[axis] + 1);
     }
     const Dims layouts[] = {shuffled(rank + 2), shuffled(rank + 2), shuffled(rank + 2)};
-    const ElementType element = one_of({F32, F32, F16});
+    const ElementType element = one_of({F32, F32, F64, F16});
     const Values operands{input(numbers({element, pick(lhs, inverse(layouts[0]))})),
                           input(numbers({element, pick(rhs, inverse(layouts[1]))}))};
     const std::string text =

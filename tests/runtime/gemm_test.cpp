@@ -2,9 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <complex>
 #include <random>
 #include <vector>
+
+#include "base/type.h"
+#include "runtime/cpu/calls.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
@@ -54,6 +59,7 @@ TEST(Gemm, MatchesPlainLoopsForEveryLayoutAndInstructionSet) {
       int64_t sizes[3];
       for (int64_t& size : sizes) size = random() % 3 == 0 ? 16 * (1 + random() % 3) : 1 + random() % 36;
       if (round % 4 < 3) sizes[round % 4] = 50 + random() % 450;
+      if (round % 8 == 2) sizes[random() % 2] = 1 + random() % 6;
       const auto [m, n, k] = sizes;
       check_product<float>(ElementType::F32, isa, m, n, k, random);
       check_product<double>(ElementType::F64, isa, m, n, k, random);
@@ -62,6 +68,110 @@ TEST(Gemm, MatchesPlainLoopsForEveryLayoutAndInstructionSet) {
       check_product<std::complex<double>>(ElementType::C128, isa, m, n, k, random);
     }
   }
+}
+
+/// Images of two spatial axes, in `layers` that a third runs across.
+struct Convolution {
+  int64_t batch, layers, height, width;
+  int64_t groups, inputs, outputs;
+  Dims taps{1, 3, 3};
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t padding = 1;
+};
+
+/// Checks all three kinds, each with the arrays as (source, weights, destination).
+template <typename T>
+void check_convolution(ElementType element, const Convolution& of, bool has_infinity, std::mt19937& random) {
+  const Dims sizes{of.layers, of.height, of.width};
+  const Dims strides{1, of.stride, of.stride};
+  const Dims dilations{1, of.dilation, of.dilation};
+  const Dims low{of.taps[0] / 2, of.padding, of.padding};
+  Dims points;
+  for (int axis = 0; axis < 3; ++axis)
+    points.push_back(
+        (sizes[axis] + 2 * low[axis] - (of.taps[axis] - 1) * dilations[axis] - 1) / strides[axis] + 1);
+  const int64_t features = of.groups * of.outputs;
+  const Type types[] = {{element, join(join({of.batch}, sizes), {of.groups * of.inputs})},
+                        {element, join(of.taps, {of.inputs, features})},
+                        {element, join(join({of.batch}, points), {features})}};
+  std::vector<T> given[3];
+  std::vector<T> expected[3];
+  for (int i = 0; i < 3; ++i) {
+    expected[i].resize(types[i].size());
+    for (int64_t j = 0; j < types[i].size(); ++j) given[i].push_back(1 + random() % 4);
+  }
+  if (has_infinity) given[0][given[0].size() / 2] = INFINITY;
+  const Dims point_strides = strides_of(points);
+  const Dims tap_strides = strides_of(of.taps);
+  for (int64_t point = 0; point < of.batch * product(points); ++point) {
+    for (int64_t tap = 0; tap < product(of.taps); ++tap) {
+      int64_t pixel = point / product(points);
+      bool is_inside = true;
+      for (int axis = 0; axis < 3; ++axis) {
+        const int64_t at = point / point_strides[axis] % points[axis] * strides[axis] +
+                           tap / tap_strides[axis] % of.taps[axis] * dilations[axis] - low[axis];
+        is_inside &= at >= 0 && at < sizes[axis];
+        pixel = pixel * sizes[axis] + at;
+      }
+      for (int64_t input = 0; is_inside && input < of.groups * of.inputs; ++input) {
+        const int64_t x = pixel * of.groups * of.inputs + input;
+        int64_t w = (tap * of.inputs + input % of.inputs) * features + input / of.inputs * of.outputs;
+        int64_t y = point * features + input / of.inputs * of.outputs;
+        for (int64_t output = 0; output < of.outputs; ++output, ++w, ++y) {
+          expected[0][x] += given[1][w] * given[2][y];
+          expected[1][w] += given[0][x] * given[2][y];
+          expected[2][y] += given[0][x] * given[1][w];
+        }
+      }
+    }
+  }
+  const std::tuple<const char*, int, int, int> kinds[] = {
+      {"FORWARD", 0, 1, 2}, {"BACKWARD_DATA", 2, 1, 0}, {"BACKWARD_WEIGHTS", 0, 2, 1}};
+  for (const auto& [kind, first, second, result] : kinds) {
+    for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
+      if (isa > host_isa()) continue;
+      const CallSpec spec{.operands = {types[first], types[second]},
+                          .results = {types[result]},
+                          .config = {{"kind", kind},
+                                     {"strides", strides},
+                                     {"dilations", dilations},
+                                     {"low", low},
+                                     {"high", low}},
+                          .constant_operands = {false, (isa == Isa::Avx2) == (element == ElementType::F32)}};
+      std::vector<T> found(expected[result].size(), NAN);
+      void* buffers[] = {given[first].data(), given[second].data(), found.data()};
+      make_convolution(spec, isa)->run(buffers);
+      EXPECT_TRUE(found == expected[result])
+          << cat(kind, " of ", types[0], " and ", types[1], " on ", static_cast<int>(isa));
+    }
+  }
+}
+
+TEST(Convolution, MatchesPlainLoopsForEveryMethodAndInstructionSet) {
+  const Convolution cases[] = {
+      // Winograd's: with odd sizes, in three dimensions, and with weights that outgrow the cache.
+      {2, 1, 21, 18, 1, 33, 40},
+      {1, 3, 8, 10, 1, 24, 70, {3, 3, 3}},
+      {1, 1, 8, 8, 1, 150, 136},
+      // Few inputs, few outputs, groups, and one feature for each group.
+      {2, 1, 3, 500, 1, 3, 20},
+      {1, 1, 12, 11, 1, 40, 3, {1, 4, 4}, 2},
+      {2, 1, 7, 9, 3, 5, 7, {1, 2, 3}, 2, 3, 4},
+      {2, 2, 20, 15, 83, 1, 1, {2, 3, 3}, 2},
+      {1, 1, 6, 6, 300, 1, 1},
+      // Strides and dilations that skip most positions, no padding, and weights that outgrow the cache.
+      {3, 1, 9, 14, 1, 17, 9, {1, 1, 1}, 3},
+      {1, 1, 5, 6, 1, 8, 16, {1, 3, 3}, 1, 12, 12},
+      {1, 1, 16, 17, 1, 128, 140, {1, 1, 1}, 1, 1, 0},
+      {1, 1, 5, 5, 1, 200, 170, {1, 3, 3}, 2},
+  };
+  std::mt19937 random(2);
+  for (const Convolution& convolution : cases) {
+    check_convolution<float>(ElementType::F32, convolution, false, random);
+    check_convolution<double>(ElementType::F64, convolution, false, random);
+  }
+  check_convolution<float>(ElementType::F32, cases[0], true, random);
 }
 
 }  // namespace

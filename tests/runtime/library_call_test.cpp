@@ -9,7 +9,6 @@
 #include <random>
 
 #include "base/error.h"
-#include "runtime/cpu/weight_gradient.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -151,40 +150,6 @@ TEST(LibraryCall, EndsQuietlyOnInputThatIsNotFinite) {
       for (const char* iterative : {"syevd", "geev", "gees", "gesdd", "gesvd"}) {
         if (spec.target == cat("lapack_s", iterative, "_ffi")) EXPECT_LT(results.back().integer(0), 0);
       }
-    }
-  }
-}
-
-TEST(LibraryCall, WeightGradientMatchesPlainLoops) {
-  std::mt19937 random(4);
-  // Features of the source, of one of its groups, and of the destination.
-  for (const Dims& features : {Dims{5, 5, 7}, {6, 3, 4}, {6, 1, 6}, {3, 1, 6}}) {
-    const int64_t inputs = features[0];
-    const int64_t group_inputs = features[1];
-    const int64_t outputs = features[2];
-    const CallSpec spec{"ferrule.convolution",
-                        {f32({2, 5, 6, inputs}), f32({2, 3, 6, outputs})},
-                        {f32({3, 2, group_inputs, outputs})},
-                        {{"strides", Dims{2, 1}}, {"dilations", Dims{1, 2}}, {"low", Dims{1, 1}}}};
-    std::vector<float> x(spec.operands[0].size());
-    std::vector<float> y(spec.operands[1].size());
-    for (auto* values : {&x, &y}) std::ranges::generate(*values, [&] { return random() % 5; });
-    std::vector<float> found(spec.results[0].size(), NAN);
-    void* buffers[] = {x.data(), y.data(), found.data()};
-    cpu::make_weight_gradient(spec)->run(buffers);
-    for (int64_t i = 0; i < found.size(); ++i) {
-      const int64_t output = i % outputs;
-      const int64_t input =
-          output * (inputs / group_inputs) / outputs * group_inputs + i / outputs % group_inputs;
-      const int64_t tap = i / outputs / group_inputs;
-      float sum = 0;
-      for (int64_t pixel = 0; pixel < 2 * 3 * 6; ++pixel) {
-        const int64_t row = pixel / 6 % 3 * 2 + tap / 2 - 1;
-        const int64_t column = pixel % 6 + tap % 2 * 2 - 1;
-        if (row < 0 || row >= 5 || column < 0 || column >= 6) continue;
-        sum += x[((pixel / 18 * 5 + row) * 6 + column) * inputs + input] * y[pixel * outputs + output];
-      }
-      EXPECT_EQ(found[i], sum) << cat(features, " at ", i);
     }
   }
 }

@@ -10,10 +10,13 @@ namespace {
 
 using namespace ir;
 
-/// Below this many products, making a primitive takes longer than compiling and running loops.
-constexpr double kLeastProducts = 1 << 15;
+/// Below this many products, loops take less time than a call. On a GPU they may stay in a larger kernel.
+constexpr double kLeastProducts = 1 << 12;
+constexpr double kLeastGpuProducts = 1 << 15;
 /// The library's vectors run across features.
 constexpr int64_t kLeastFeatures = 4;
+/// A group with up to this many features would leave most of a vector idle.
+constexpr int64_t kFewFeatures = 8;
 
 bool all_ones(const Dims& dims) {
   return std::ranges::all_of(dims, [](int64_t size) { return size == 1; });
@@ -34,16 +37,17 @@ struct Geometry {
 
 class Lowering {
  public:
-  Lowering(Builder& builder, const Op& op, const Type& type, Device device)
+  Lowering(Builder& builder, const Op& op, const Type& type, ElementType element, Device device)
       : builder_(builder),
+        element_(element),
         is_gpu_(device == Device::Gpu),
         attributes_(op.attributes),
         type_(type),
         lhs_layout_(attributes_.dims("input_layout")),
         rhs_layout_(attributes_.dims("kernel_layout")),
         result_layout_(attributes_.dims("output_layout")),
-        lhs_(builder.convert(op.operands[0], ElementType::F32)),
-        rhs_(builder.convert(op.operands[1], ElementType::F32)),
+        lhs_(builder.convert(op.operands[0], element)),
+        rhs_(builder.convert(op.operands[1], element)),
         rank_(type.rank() - 2),
         kernel_sizes_(pick(builder.type(rhs_).dims, spatial(rhs_layout_))),
         result_sizes_(pick(type.dims, spatial(result_layout_))) {}
@@ -52,32 +56,51 @@ class Lowering {
     const bool dilated = !all_ones(attributes_.dims("lhs_dilation"));
     if (attributes_.integer("batch_group_count") > 1) return backward_weights();
     const bool grouped = attributes_.integer("feature_group_count") > 1;
-    // With groups or a dilated kernel, oneDNN has fast code only for the forward kind.
-    if (dilated && !grouped && all_ones(attributes_.dims("window_strides")) &&
-        all_ones(attributes_.dims("rhs_dilation"))) {
-      return backward_data();
+    const bool has_plain_kernel = all_ones(attributes_.dims("rhs_dilation"));
+    const bool sums_over_image =
+        product(kernel_sizes_) > product(result_sizes_) && lhs_layout_[0] > lhs_layout_[1];
+    if (sums_over_image && !grouped) {
+      const int64_t outputs = type_.dims[result_layout_[1]];
+      const bool is_narrow = outputs <= kFewFeatures && outputs < type_.dims[result_layout_[0]];
+      return !is_gpu_ && has_plain_kernel && (dilated || is_narrow) ? swapped_backward_weights()
+                                                                    : backward_weights();
     }
-    const int64_t taps = product(kernel_sizes_);
-    const bool sums_over_image = taps > product(result_sizes_) && lhs_layout_[0] > lhs_layout_[1];
-    return sums_over_image && !grouped ? backward_weights() : forward();
+    if (dilated && all_ones(attributes_.dims("window_strides")) &&
+        (!is_gpu_ || (!grouped && has_plain_kernel)))
+      return backward_data();
+    return forward();
   }
 
  private:
   Value forward() {
     Geometry geometry{attributes_.dims("window_strides"), attributes_.dims("rhs_dilation")};
-    const Value source =
-        fit_source(features_last(lhs_, lhs_layout_, 0), kernel_sizes_, result_sizes_, geometry);
+    const Value source = fit_lhs(0, kernel_sizes_, result_sizes_, geometry);
     const Dims order = features_last_order(result_layout_, 0);
     return finish(call("FORWARD", source, weights(), pick(type_.dims, order), geometry), order);
   }
 
   Value backward_weights() {
     Geometry geometry{attributes_.dims("rhs_dilation"), attributes_.dims("window_strides")};
-    const Value source =
-        fit_source(features_last(lhs_, lhs_layout_, 1), result_sizes_, kernel_sizes_, geometry);
+    const Value source = fit_lhs(1, result_sizes_, kernel_sizes_, geometry);
     const Value destination = features_last(rhs_, rhs_layout_, 1);
     const Dims order = join(spatial(result_layout_), {result_layout_[0], result_layout_[1]});
     return finish(call("BACKWARD_WEIGHTS", source, destination, pick(type_.dims, order), geometry), order);
+  }
+
+  /// The same sums, with the window sliding over the right operand instead, and so over the taps backwards.
+  /// The dilation of the left operand becomes a stride, and its features fill the vectors.
+  Value swapped_backward_weights() {
+    Geometry geometry{attributes_.dims("lhs_dilation"), attributes_.dims("window_strides")};
+    Dims low = attributes_.dims("low");
+    for (int64_t axis = 0; axis < rank_; ++axis)
+      low[axis] = (result_sizes_[axis] - 1) * geometry.dilations[axis] - low[axis];
+    const Dims windows = pick(builder_.type(lhs_).dims, spatial(lhs_layout_));
+    const Value source = fit_source(features_last(rhs_, rhs_layout_, 1), low, Dims(rank_, 1), result_sizes_,
+                                    windows, geometry);
+    const Dims order = join(spatial(result_layout_), {result_layout_[1], result_layout_[0]});
+    const Value sums = call("BACKWARD_WEIGHTS", source, features_last(lhs_, lhs_layout_, 1),
+                            pick(type_.dims, order), geometry);
+    return finish(builder_.reverse(sums, sequence(0, rank_)), order);
   }
 
   Value backward_data() {
@@ -88,7 +111,7 @@ class Lowering {
     Dims extra_low = attributes_.dims("low");
     Dims extra_high = attributes_.dims("high");
     for (int64_t axis = 0; axis < rank_; ++axis) {
-      const int64_t reach = kernel_sizes_[axis] - 1;
+      const int64_t reach = (kernel_sizes_[axis] - 1) * geometry.dilations[axis];
       const int64_t input = builder_.type(lhs_).dims[lhs_layout_[axis + 2]];
       const int64_t low = is_gpu_ ? reach : std::clamp<int64_t>(extra_low[axis], 0, reach);
       const int64_t least_high = std::max<int64_t>(0, reach - low - (input - 1) * geometry.strides[axis]);
@@ -100,18 +123,32 @@ class Lowering {
       geometry.low.push_back(reach - low);
       geometry.high.push_back(std::max<int64_t>(reach - high, 0));
     }
-    const Value kernel = builder_.transpose(builder_.reverse(weights(), sequence(0, rank_)),
-                                            join(sequence(0, rank_), {rank_ + 1, rank_}));
+    const Value kernel = swap_features(builder_.reverse(weights(), sequence(0, rank_)));
     const Value source = call("BACKWARD_DATA", features_last(lhs_, lhs_layout_, 0), kernel, dims, geometry);
     return finish(pad(source, extra_low, extra_high, Dims(rank_)), order);
   }
 
+  /// The weights of the convolution in the other direction.
+  Value swap_features(Value weights) {
+    const int64_t groups = attributes_.integer("feature_group_count");
+    if (groups == 1) return builder_.transpose(weights, join(sequence(0, rank_), {rank_ + 1, rank_}));
+    const int64_t inputs = builder_.type(weights).dims[rank_];
+    const int64_t outputs = builder_.type(weights).dims.back() / groups;
+    weights = builder_.reshape(weights, join(kernel_sizes_, {inputs, groups, outputs}));
+    weights = builder_.transpose(weights, join(sequence(0, rank_), {rank_ + 2, rank_ + 1, rank_}));
+    return builder_.reshape(weights, join(kernel_sizes_, {outputs, groups * inputs}));
+  }
+
+  Value fit_lhs(int batch, const Dims& taps, const Dims& windows, Geometry& geometry) {
+    return fit_source(features_last(lhs_, lhs_layout_, batch), attributes_.dims("low"),
+                      attributes_.dims("lhs_dilation"), taps, windows, geometry);
+  }
+
   /// Sets the padding with which `windows` of `taps` just cover the source. Dilation, and padding that is
   /// negative or fills a whole window, are applied here instead.
-  Value fit_source(Value source, const Dims& taps, const Dims& windows, Geometry& geometry) {
-    Dims extra_low = attributes_.dims("low");
+  Value fit_source(Value source, Dims extra_low, Dims interior, const Dims& taps, const Dims& windows,
+                   Geometry& geometry) {
     Dims extra_high(rank_);
-    Dims interior = attributes_.dims("lhs_dilation");
     for (int64_t axis = 0; axis < rank_; ++axis) {
       const int64_t size = (builder_.type(source).dims[axis + 1] - 1) * interior[axis] + 1;
       const int64_t reach = (taps[axis] - 1) * geometry.dilations[axis];
@@ -133,8 +170,7 @@ class Lowering {
   }
 
   Value pad(Value value, const Dims& low, const Dims& high, const Dims& interior) {
-    return builder_.pad(value, builder_.full({ElementType::F32, {}}, 0), around(low), around(high),
-                        around(interior));
+    return builder_.pad(value, builder_.full({element_, {}}, 0), around(low), around(high), around(interior));
   }
 
   /// `batch` says which of the layout's first two axes acts as the batch.
@@ -154,15 +190,53 @@ class Lowering {
                             {"dilations", geometry.dilations},
                             {"low", geometry.low},
                             {"high", geometry.high}};
-    if (!is_gpu_)
-      return builder_.custom_call("ferrule.convolution", {first, second}, {{ElementType::F32, dims}},
-                                  config)[0];
+    if (!is_gpu_) return call_on_cpu(first, second, dims, config);
     const Dims order = join({rank_ + 1}, sequence(0, rank_ + 1));
     const bool makes_weights = kind == "BACKWARD_WEIGHTS";
     const Value result = builder_.custom_call(
         "ferrule.gpu_convolution", {first, makes_weights ? second : builder_.transpose(second, order)},
         {{ElementType::F32, makes_weights ? pick(dims, order) : dims}}, config)[0];
     return makes_weights ? builder_.transpose(result, join(sequence(1, rank_ + 2), {0})) : result;
+  }
+
+  /// Where each of many groups has one input and a few outputs, or the reverse, the one is repeated for each
+  /// of the few. That makes a depthwise convolution, whose vectors run across the groups.
+  Value call_on_cpu(Value first, Value second, const Dims& dims, const Attributes& config) {
+    const auto call = [&](Value a, Value b, const Dims& result) {
+      return builder_.custom_call("ferrule.convolution", {a, b}, {{element_, result}}, config)[0];
+    };
+    const bool makes_weights = config.text("kind") == "BACKWARD_WEIGHTS";
+    const int64_t groups =
+        attributes_.integer("feature_group_count") * attributes_.integer("batch_group_count");
+    const Dims weights = makes_weights ? dims : builder_.type(second).dims;
+    const int64_t inputs = weights[rank_];
+    const int64_t count = inputs * weights.back() / groups;
+    if (groups < kLeastFeatures || count == 1 || count > kFewFeatures || (inputs > 1 && inputs < count))
+      return call(first, second, dims);
+
+    const auto with_features = [](Dims shape, const Dims& features) {
+      shape.pop_back();
+      return join(std::move(shape), features);
+    };
+    const auto repeat = [&](Value image) {
+      const Dims shape = builder_.type(image).dims;
+      if (shape.back() != groups) return image;
+      return builder_.reshape(builder_.broadcast(image, join(shape, {count}), sequence(0, rank_ + 2)),
+                              with_features(shape, {groups * count}));
+    };
+    const Dims swap = join(sequence(0, rank_), {rank_ + 1, rank_});
+    const Dims taps(weights.begin(), weights.begin() + rank_);
+    const Dims flat = join(taps, {1, groups * count});
+    if (makes_weights) {
+      const Value sums = call(repeat(first), repeat(second), flat);
+      return inputs == 1 ? sums
+                         : builder_.transpose(builder_.reshape(sums, join(taps, {groups, count})), swap);
+    }
+    if (inputs > 1) second = builder_.reshape(builder_.transpose(second, swap), flat);
+    const Value terms = call(repeat(first), second, with_features(dims, {groups * count}));
+    if (dims.back() != groups) return terms;
+    return builder_.reduce(Opcode::Add, builder_.reshape(terms, join(dims, {count})),
+                           builder_.full({element_, {}}, 0), {rank_ + 2});
   }
 
   /// `value` holds the result's axes in this order.
@@ -173,6 +247,7 @@ class Lowering {
   }
 
   Builder& builder_;
+  const ElementType element_;
   /// cuDNN pads both ends of an axis alike, and wants the destination features of the weights first.
   const bool is_gpu_;
   const Attributes& attributes_;
@@ -190,20 +265,22 @@ class Lowering {
 }  // namespace
 
 Replacement lower_convolution(Builder& builder, const Op& op, const Type& type, Device device) {
-  if (computed_as(type.element) != ElementType::F32 || type.rank() < 3 || type.rank() > 5)
-    return std::nullopt;
+  ElementType element = computed_as(type.element);
+  if (!is_float(element) || type.rank() < 3 || type.rank() > 5) return std::nullopt;
   const Types operands = builder.region().types(op.operands);
   for (const Type& operand : operands) {
-    if (is_complex(operand.element) || operand.element == ElementType::F64 || operand.size() == 0)
-      return std::nullopt;
+    if (is_complex(operand.element) || operand.size() == 0) return std::nullopt;
+    if (operand.element == ElementType::F64) element = ElementType::F64;
   }
+  if (device == Device::Gpu && element != ElementType::F32) return std::nullopt;
   const int64_t features = type.dims[op.attributes.dims("output_layout")[1]];
   const int64_t input_features = operands[1].dims[op.attributes.dims("kernel_layout")[1]];
   if (type.size() == 0 || std::max(features, input_features) < kLeastFeatures ||
-      static_cast<double>(type.size()) / features * operands[1].size() < kLeastProducts) {
+      static_cast<double>(type.size()) / features * operands[1].size() <
+          (device == Device::Gpu ? kLeastGpuProducts : kLeastProducts)) {
     return std::nullopt;
   }
-  return Values{Lowering(builder, op, type, device).run()};
+  return Values{Lowering(builder, op, type, element, device).run()};
 }
 
 }  // namespace ferrule::passes::library

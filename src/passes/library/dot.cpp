@@ -149,7 +149,20 @@ Dims strides_in_order(const Dims& dims, const Dims& order) {
   return strides;
 }
 
-Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result_strides) {
+/// A small result has too few tiles to share among threads, so a long sum is cut into this many equal slices.
+int64_t slice_count(const Type& result, int64_t k) {
+  constexpr int64_t kLeastTerms = 1024;
+  constexpr int64_t kMostSlices = 64;
+  constexpr int64_t kMostBytes = 1 << 20;
+  constexpr int64_t kFewestSlices = 4;
+  int64_t count = std::min({k / kLeastTerms, kMostBytes / result.bytes(), kMostSlices});
+  while (count >= kFewestSlices && k % count != 0) --count;
+  return count >= kFewestSlices ? count : 1;
+}
+
+/// The slices of the sum are the first batch axis, and their results lie `size` apart.
+Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result_strides, int64_t slices,
+                            int64_t size) {
   Dims sizes;
   Dims a;
   Dims b;
@@ -161,6 +174,9 @@ Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result
     b.push_back(b_stride);
     c.push_back(c_stride);
   };
+  const int64_t terms = product(pick(lhs.dims, lhs.contracting)) / slices;
+  add_batch_axis(slices, terms * lhs.view.strides[lhs.contracting.back()],
+                 terms * rhs.view.strides[rhs.contracting.back()], size);
   for (size_t i = 0; i < lhs.batch.size(); ++i) {
     add_batch_axis(lhs.dims[lhs.batch[i]], lhs.view.strides[lhs.batch[i]], rhs.view.strides[rhs.batch[i]],
                    result_strides[i]);
@@ -175,7 +191,7 @@ Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result
       add_batch_axis(free[i], side == &lhs ? own[i] : 0, side == &rhs ? own[i] : 0, written[i]);
     matrix_sizes.push_back(product({free.begin() + outer, free.end()}));
   }
-  matrix_sizes.push_back(product(pick(lhs.dims, lhs.contracting)));
+  matrix_sizes.push_back(terms);
   return {{"sizes", join(sizes, matrix_sizes)},
           {"a_offset", lhs.view.offset},
           {"a_strides", join(a, pick(lhs.view.strides, {lhs.free.back(), lhs.contracting.back()}))},
@@ -226,8 +242,12 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
   lhs.choose_view(builder, element, result_strides, join(lhs.free, lhs.contracting));
   rhs.choose_view(builder, element, result_strides, join(rhs.contracting, rhs.free));
   const Type stored{element, reorders ? pick(type.dims, order) : type.dims};
-  const Value call = builder.custom_call("ferrule.matmul", {lhs.view.base, rhs.view.base}, {stored},
-                                         describe_product(lhs, rhs, result_strides))[0];
+  const int64_t slices =
+      device == Device::Cpu ? slice_count(stored, product(pick(lhs.dims, lhs.contracting))) : 1;
+  Value call = builder.custom_call("ferrule.matmul", {lhs.view.base, rhs.view.base},
+                                   {slices > 1 ? stored.with_dims(join({slices}, stored.dims)) : stored},
+                                   describe_product(lhs, rhs, result_strides, slices, stored.size()))[0];
+  if (slices > 1) call = builder.reduce(Opcode::Add, call, builder.full({element, {}}, 0), {0});
   const Value converted = builder.convert(call, type.element);
   if (!reorders) return Product{converted};
   Dims back = sequence(0, order.size());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "runtime/cpu/isa.h"
 #include "runtime/library_call.h"
 
 namespace ferrule::runtime::cpu {
@@ -16,11 +17,11 @@ using CallPointer = std::unique_ptr<LibraryCall>;
 /// `b_offset` and `b_strides` [batch..., k, n], and by `c_strides` [batch..., m, n], which must cover c.
 CallPointer make_matmul(const CallSpec& spec);
 
-/// "ferrule.convolution", on f32. Source and destination are [batch, spatial..., feature], and the weights
-/// are [spatial..., source feature within its group, destination feature]. `kind` is FORWARD (source,
+/// "ferrule.convolution", on f32 or f64. Source and destination are [batch, spatial..., feature], and the
+/// weights are [spatial..., source feature within its group, destination feature]. `kind` is FORWARD (source,
 /// weights) -> destination, BACKWARD_DATA (destination, weights) -> source, or BACKWARD_WEIGHTS (source,
 /// destination) -> weights. `strides`, `dilations`, `low` and `high` describe the forward convolution.
-CallPointer make_convolution(const CallSpec& spec);
+CallPointer make_convolution(const CallSpec& spec, Isa isa = host_isa());
 
 /// "ferrule.argsort": (keys...) -> i32[rows, k]. Keys are u32 or u64 [rows, n]. Gives the positions of each
 /// row's first k elements in stable, ascending, lexicographic order.

@@ -35,6 +35,7 @@ class Gemm {
   int64_t tile_count() const { return row_tiles_ * column_tiles_; }
   /// An estimate.
   double tile_cycles() const { return cycles(row_tiles_, column_tiles_); }
+  bool has_constant() const { return keeps_b(); }
   /// Copies a constant operand into panels for all later runs, where that helps. Call it once, before them.
   void pack_constant(const void* a, const void* b);
   void run_tile(int64_t tile, const void* a, const void* b, void* c) const;
@@ -50,14 +51,20 @@ class Gemm {
   void set_depth(int64_t limit);
   void choose_tiles(int64_t batch);
   double cycles(int64_t row_tiles, int64_t column_tiles) const;
-  bool packs_a() const { return shape_.a.column != 1; }
+  bool sums_in_lanes() const;
+  bool packs_a(int64_t columns) const;
   bool packs_b(int64_t rows) const;
   bool keeps_b() const;
 
   GemmShape shape_;
   Isa isa_;
+  int64_t element_bytes_;
+  /// The reals in an element.
+  int64_t parts_;
   /// Whether `shape_` describes the transposed product, which takes its operands the other way round.
   bool transposed_ = false;
+  /// Whether vectors run along the sum, rather than along the rows of c.
+  bool sums_in_lanes_ = false;
   /// Elements in a vector, and columns in a panel.
   int64_t lanes_ = 1;
   int64_t panel_ = 1;

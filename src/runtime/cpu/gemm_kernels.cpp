@@ -1,8 +1,14 @@
 // This file is compiled with multiplications and additions contracted.
 #include "runtime/cpu/gemm_kernels.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <utility>
+
+#include "base/type.h"
+#include "runtime/cpu/lanes.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
@@ -10,56 +16,189 @@ namespace {
 /// How many rows ahead of their use strided data are fetched.
 constexpr int kPrefetchRows = 8;
 
-/// Keeps the whole of c in registers: each step loads a row of b and broadcasts a column of a.
-template <typename T, int Bytes, int Rows, int Vectors>
+/// The rows of a and c that a kernel works on. Kernels have even heights, so the last row may be a spare,
+/// whose c is null.
+template <typename T>
+struct Block {
+  const T* a[kBlockRows];
+  T* c[kBlockRows];
+  /// Each step fetches a line, and moves on by this many bytes.
+  int64_t ahead_step;
+};
+
+/// Hides a value's history from the compiler, which would otherwise give each address derived from it a
+/// register of its own, and run out of them.
+[[gnu::always_inline]] inline void conceal(auto& value) { __asm__("" : "+r"(value)); }
+
+/// Keeps a block of c in registers. Each step loads a row of b, and broadcasts a column of a or, columnwise,
+/// loads vectors of it.
+template <typename T, int Bytes, int Height, int Vectors, bool IsColumnwise>
 struct Multiply {
   using Vector = typename VectorOf<T, Bytes>::Type;
+  using Sums = Vector[Height][Vectors];
   static constexpr int kLanes = Bytes / sizeof(T);
 
-  [[gnu::always_inline]] static void run(const Block<T>* pointer) {
-    const Block<T> block = *pointer;
-    Vector sums[Rows][Vectors];
+  [[gnu::always_inline]] static void run(const Product<T>* product, const Block<T>* block, int64_t column,
+                                         const T* b, const char* ahead) {
+    Sums sums;
 #pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < Height; ++i) {
+      const T* c = block->c[i + 1 < Height || block->c[i] ? i : 0] + column;
 #pragma GCC unroll 8
       for (int j = 0; j < Vectors; ++j) {
         sums[i][j] = Vector{};
-        if (j * Bytes % kCacheLine == 0) __builtin_prefetch(block.c + i * block.c_stride + j * kLanes, 1, 2);
+        if (j * Bytes % kCacheLine == 0) __builtin_prefetch(c + j * kLanes, 1, 2);
       }
     }
-    const T* a = block.a;
-    const T* b = block.b;
+    const int64_t last_lanes = product->columns - column - (Vectors - 1) * kLanes;
+    if (last_lanes >= kLanes || (product->panel_stride != 0 && !IsColumnwise)) {
+      add_up(sums, *product, *block, column, b, ahead, AllLanes<T, Bytes>());
+    } else {
+      add_up(sums, *product, *block, column, b, nullptr, FirstLanes<T, Bytes>(last_lanes));
+    }
+    if (last_lanes >= kLanes) {
+      store(sums, *block, column, product->accumulates, AllLanes<T, Bytes>());
+    } else {
+      store(sums, *block, column, product->accumulates, FirstLanes<T, Bytes>(last_lanes));
+    }
+  }
 
-    const auto step = [&]() __attribute__((always_inline)) {
-      Vector row[Vectors];
+  [[gnu::always_inline]] static void load(Vector& to, const T* row, int j, const auto& last) {
+    if (j + 1 == Vectors) return last.load(&to, row + j * kLanes);
+    to = *reinterpret_cast<const Vector*>(row + j * kLanes);
+  }
+
+  [[gnu::always_inline]] static void add_up(Sums& sums, const Product<T>& product, const Block<T>& block,
+                                            int64_t column, const T* b, auto ahead, const auto& last) {
+    const T* a[Height];
 #pragma GCC unroll 8
-      for (int j = 0; j < Vectors; ++j) {
-        row[j] = *reinterpret_cast<const Vector*>(b + j * kLanes);
-        if (j * Bytes % kCacheLine == 0) __builtin_prefetch(b + kPrefetchRows * block.b_stride + j * kLanes);
-      }
+    for (int i = 0; i < Height; ++i) a[i] = block.a[i];
+    const int64_t a_step = product.a_step;
+    const int64_t b_bytes = product.b_stride * sizeof(T);
+    const auto* row = reinterpret_cast<const char*>(b);
+    for (const Run& run : product.runs) {
+      int64_t at = run.offset + (IsColumnwise ? column : 0);
+      const char* const end = row + run.depth * b_bytes;
+      do {
+        Vector factors[Vectors];
 #pragma GCC unroll 8
-      for (int i = 0; i < Rows; ++i) {
+        for (int j = 0; j < Vectors; ++j) {
+          load(factors[j], reinterpret_cast<const T*>(row), j, last);
+          if (j * Bytes % kCacheLine == 0 && !IsColumnwise)
+            __builtin_prefetch(row + kPrefetchRows * b_bytes + j * Bytes);
+        }
+        if constexpr (!IsColumnwise && !std::is_null_pointer_v<decltype(ahead)>) {
+          __builtin_prefetch(ahead, 0, 2);
+          ahead += block.ahead_step;
+        }
 #pragma GCC unroll 8
-        for (int j = 0; j < Vectors; ++j) sums[i][j] += a[i * block.a_stride] * row[j];
-      }
-      ++a;
-      b += block.b_stride;
-    };
-    if (block.depth % 2 != 0) step();
-    const char* ahead = block.ahead;
-    for (int64_t pairs = block.depth / 2; pairs > 0; --pairs, ahead += 2 * block.ahead_step) {
-      __builtin_prefetch(ahead, 0, 2);
-      step();
-      __builtin_prefetch(ahead + block.ahead_step, 0, 2);
-      step();
+        for (int i = 0; i < Height; ++i) {
+#pragma GCC unroll 8
+          for (int j = 0; j < Vectors; ++j) {
+            if constexpr (IsColumnwise) {
+              Vector elements;
+              load(elements, a[i] + at, j, last);
+              sums[i][j] += elements * factors[j];
+            } else {
+              sums[i][j] += a[i][at] * factors[j];
+            }
+          }
+        }
+        conceal(at += a_step);
+        conceal(row += b_bytes);
+      } while (row != end);
     }
+  }
+
+  [[gnu::always_inline]] static void store(Sums& sums, const Block<T>& block, int64_t column,
+                                           bool accumulates, const auto& last) {
 #pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < Height; ++i) {
+      if (i + 1 == Height && !block.c[i]) break;
+      T* const c = block.c[i] + column;
+      if (accumulates) {
 #pragma GCC unroll 8
-      for (int j = 0; j < Vectors; ++j) {
-        Vector* c = reinterpret_cast<Vector*>(block.c + i * block.c_stride + j * kLanes);
-        *c = block.accumulates ? *c + sums[i][j] : sums[i][j];
+        for (int j = 0; j < Vectors; ++j) {
+          Vector before;
+          load(before, c, j, last);
+          sums[i][j] += before;
+        }
       }
+#pragma GCC unroll 8
+      for (int j = 0; j + 1 < Vectors; ++j) *reinterpret_cast<Vector*>(c + j * kLanes) = sums[i][j];
+      const Vector sum = sums[i][Vectors - 1];
+      last.store(c + (Vectors - 1) * kLanes, &sum);
+    }
+  }
+};
+
+/// Keeps a vector of partial sums in a register for each element of a block of c.
+template <typename T, int Bytes, int Height, int Columns>
+struct MultiplyTransposed {
+  using Vector = typename VectorOf<T, Bytes>::Type;
+  static constexpr int kLanes = Bytes / sizeof(T);
+
+  [[gnu::always_inline]] static void run(const Product<T>* product, const Block<T>* block, int64_t column,
+                                         const T* b, const char* /*ahead*/) {
+    Vector sums[Height * Columns];
+#pragma GCC unroll 32
+    for (Vector& sum : sums) sum = Vector{};
+    const int64_t b_stride = product->b_stride;
+    const int64_t next_block = kBlockRows * product->a_rows.stride;
+
+    const auto step = [&](int64_t at, const auto& lanes) __attribute__((always_inline)) {
+      Vector factors[Columns];
+#pragma GCC unroll 8
+      for (int j = 0; j < Columns; ++j) lanes.load(&factors[j], b + j * b_stride);
+      int64_t later = at + next_block;
+      conceal(later);
+#pragma GCC unroll 8
+      for (int i = 0; i < Height; ++i) {
+        Vector elements;
+        lanes.load(&elements, block->a[i] + at);
+        __builtin_prefetch(block->a[i] + later, 0, 2);
+#pragma GCC unroll 8
+        for (int j = 0; j < Columns; ++j) sums[i * Columns + j] += elements * factors[j];
+      }
+    };
+    for (const Run& run : product->runs) {
+      int64_t at = run.offset;
+      for (const int64_t end = at + (run.depth & -kLanes); at < end;
+           conceal(at += kLanes), conceal(b += kLanes))
+        step(at, AllLanes<T, Bytes>());
+      if (const int64_t rest = run.depth & (kLanes - 1); rest > 0) {
+        step(at, FirstLanes<T, Bytes>(rest));
+        b += rest;
+      }
+    }
+
+    alignas(Bytes) T totals[Height * Columns + kLanes];
+    add_lanes<Height * Columns, kLanes>(sums, totals, std::make_index_sequence<kLanes>());
+    for (int i = 0; i < Height && block->c[i]; ++i) {
+      T* c = block->c[i] + column;
+#pragma GCC unroll 8
+      for (int j = 0; j < Columns; ++j) c[j] = (product->accumulates ? c[j] : 0) + totals[i * Columns + j];
+    }
+  }
+
+  /// Adds neighbouring lanes, which halves the vectors, until each sum has one lane of the `Width` that it
+  /// had.
+  template <int Count, int Width, size_t... Lane>
+  [[gnu::always_inline]] static void add_lanes(const Vector* sums, T* totals,
+                                               std::index_sequence<Lane...> lanes) {
+    if constexpr (Width == 1) {
+#pragma GCC unroll 8
+      for (int i = 0; i < Count; ++i) *reinterpret_cast<Vector*>(totals + i * kLanes) = sums[i];
+    } else {
+      Vector halved[(Count + 1) / 2];
+#pragma GCC unroll 16
+      for (int i = 0; i < Count; i += 2) {
+        const Vector x = sums[i];
+        const Vector y = sums[std::min(i + 1, Count - 1)];
+        halved[i / 2] =
+            __builtin_shufflevector(x, y, (2 * Lane)...) + __builtin_shufflevector(x, y, (2 * Lane + 1)...);
+      }
+      add_lanes<(Count + 1) / 2, Width / 2>(halved, totals, lanes);
     }
   }
 };
@@ -71,82 +210,151 @@ struct Pack {
 
   [[gnu::always_inline]] static void run(const T* source, Strides strides, const Panels<T>* pointer) {
     const Panels<T> panels = *pointer;
-    const int64_t whole_columns = panels.columns / kLanes * kLanes;
-    int64_t rows_done = 0;
-    if (strides.column == 1) {
-      rows_done = panels.rows;
-      copy_rows(source, strides.row, panels, whole_columns);
-    } else if (strides.row == 1) {
-      rows_done = panels.rows / kLanes * kLanes;
-      for (int64_t j = 0; j < whole_columns; j += kLanes) {
-        T* to = panels.at(0, j);
-        for (int64_t i = 0; i < rows_done; i += kLanes) {
-          transpose(source + j * strides.column + i, strides.column, to + i * panels.width, panels.width,
-                    std::make_index_sequence<kLanes>());
+    if (strides.column == 1) return copy_rows(source, strides.row, panels);
+    for (int64_t first = 0, start = 0; first < panels.columns;
+         first += panels.width, start += panels.stride) {
+      for (int64_t j = first; j < std::min(panels.columns, first + panels.width); j += kLanes) {
+        const int64_t count = std::min<int64_t>(kLanes, panels.columns - j);
+        const T* from = source + j * strides.column;
+        T* to = panels.data + start + (j - first);
+        int64_t i = 0;
+        if (strides.row == 1) {
+          for (; count == kLanes && i + kLanes <= panels.rows; i += kLanes)
+            transpose<false>(from + i, strides.column, to + i * panels.width, panels.width, kLanes, kLanes);
+          for (; std::min(count, panels.rows - i) > 2; i += kLanes) {
+            transpose<true>(from + i, strides.column, to + i * panels.width, panels.width,
+                            std::min<int64_t>(kLanes, panels.rows - i), count);
+          }
         }
-      }
-    }
-    for (int64_t j = 0; j < panels.columns; j += kLanes) {
-      const int64_t count = std::min<int64_t>(kLanes, panels.columns - j);
-      T* const first = panels.at(0, j);
-      for (int64_t i = j < whole_columns ? rows_done : 0; i < panels.rows; ++i) {
-        T* to = first + i * panels.width;
-        *reinterpret_cast<Vector*>(to) = Vector{};
-        for (int64_t l = 0; l < count; ++l) to[l] = source[i * strides.row + (j + l) * strides.column];
+        for (; i < panels.rows; ++i) {
+          *reinterpret_cast<Vector*>(to + i * panels.width) = Vector{};
+          for (int64_t l = 0; l < count; ++l)
+            to[i * panels.width + l] = from[i * strides.row + l * strides.column];
+        }
       }
     }
   }
 
   /// Reads each row from end to end, which the hardware's prefetcher follows better than a panel.
-  [[gnu::always_inline]] static void copy_rows(const T* source, int64_t stride, const Panels<T>& panels,
-                                               int64_t columns) {
+  [[gnu::always_inline]] static void copy_rows(const T* source, int64_t stride, const Panels<T>& panels) {
+    const FirstLanes<T, Bytes> last(panels.columns & (kLanes - 1));
     for (int64_t i = 0; i < panels.rows; ++i, source += stride) {
       T* to = panels.data + i * panels.width;
-      for (int64_t j = 0, within = 0; j < columns; j += kLanes, within += kLanes) {
+      for (int64_t j = 0, within = 0; j < panels.columns; j += kLanes, within += kLanes) {
         if (within == panels.width) {
           within = 0;
-          to += panels.rows * panels.width;
+          to += panels.stride;
         }
         __builtin_prefetch(source + kPrefetchRows * stride + j, 0, 2);
-        *reinterpret_cast<Vector*>(to + within) = *reinterpret_cast<const Vector*>(source + j);
+        Vector elements;
+        if (j + kLanes <= panels.columns) {
+          elements = *reinterpret_cast<const Vector*>(source + j);
+        } else {
+          last.load(&elements, source + j);
+        }
+        *reinterpret_cast<Vector*>(to + within) = elements;
       }
     }
   }
 
-  /// A square of one vector a side. Interleaving the two halves of its rows log2(side) times transposes it.
-  template <size_t... Lane>
+  /// A square of one vector a side, or the part of it that gives these rows and columns.
+  template <bool IsPart>
   [[gnu::always_inline]] static void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride,
-                                               std::index_sequence<Lane...>) {
-    constexpr int kHalf = kLanes / 2;
-    Vector rows[kLanes] = {*reinterpret_cast<const Vector*>(from + Lane * from_stride)...};
-    (__builtin_prefetch(from + (Lane + kLanes) * from_stride, 0, 2), ...);
-#pragma GCC unroll 4
-    for (int round = 1; round < kLanes; round *= 2) {
-      Vector next[kLanes];
-#pragma GCC unroll 8
-      for (int i = 0; i < kHalf; ++i) {
-        next[2 * i] = __builtin_shufflevector(rows[i], rows[i + kHalf], (Lane / 2 + Lane % 2 * kLanes)...);
-        next[2 * i + 1] =
-            __builtin_shufflevector(rows[i], rows[i + kHalf], (kHalf + Lane / 2 + Lane % 2 * kLanes)...);
-      }
-      ((rows[Lane] = next[Lane]), ...);
+                                               int64_t rows, int64_t columns) {
+    Vector square[kLanes];
+    const FirstLanes<T, Bytes> lanes(rows);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) {
+      square[i] = IsPart ? Vector{} : *reinterpret_cast<const Vector*>(from + i * from_stride);
+      if (IsPart && i < columns) lanes.load(&square[i], from + i * from_stride);
+      if (!IsPart) __builtin_prefetch(from + (i + kLanes) * from_stride, 0, 2);
     }
-    ((*reinterpret_cast<Vector*>(to + Lane * to_stride) = rows[Lane]), ...);
+#pragma GCC unroll 4
+    for (int round = 1; round < kLanes; round *= 2) interleave(square, std::make_index_sequence<kLanes>());
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) {
+      if (i < rows) *reinterpret_cast<Vector*>(to + i * to_stride) = square[i];
+    }
+  }
+
+  /// Interleaving the two halves of its rows log2(side) times transposes a square.
+  template <size_t... Lane>
+  [[gnu::always_inline]] static void interleave(Vector* rows, std::index_sequence<Lane...>) {
+    constexpr int kHalf = kLanes / 2;
+    Vector next[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalf; ++i) {
+      next[2 * i] = __builtin_shufflevector(rows[i], rows[i + kHalf], (Lane / 2 + Lane % 2 * kLanes)...);
+      next[2 * i + 1] =
+          __builtin_shufflevector(rows[i], rows[i + kHalf], (kHalf + Lane / 2 + Lane % 2 * kLanes)...);
+    }
+    ((rows[Lane] = next[Lane]), ...);
   }
 };
 
-template <typename T, typename Target>
-constexpr GemmKernels<T> make_kernels() {
+enum class Method : uint8_t { Plain, Transposed, Columnwise };
+
+/// One register for each sum, for each vector of b's row, and for an element of a.
+template <typename Target>
+constexpr int kPanelVectors = (Target::kRegisters - 1) / (kBlockRows + 1);
+
+template <typename Pointer>
+[[gnu::always_inline]] inline void locate(Pointer* pointers, Pointer data, Rows rows, int64_t first,
+                                          int64_t count) {
+  if (rows.offsets) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kBlockRows; ++i)
+      pointers[i] = data + rows.offsets[first + std::min<int64_t>(i, count - 1)];
+  } else {
+#pragma GCC unroll 8
+    for (int i = 0; i < kBlockRows; ++i) pointers[i] = data + (first + i) * rows.stride;
+  }
+}
+
+/// Covers c with blocks, a row of them at a time, so that their rows of a stay in the level-1 cache.
+template <typename T, typename Target, Method How>
+void multiply(const Product<T>& product) {
   constexpr int kBytes = Target::kVectorBytes;
-  // One register for each sum, for each vector of b's row, and for an element of a.
-  constexpr int kVectors = (Target::kRegisters - 1) / (kBlockRows + 1);
-  GemmKernels<T> kernels{kBytes / sizeof(T), kVectors, {}, &Target::template entry<Pack<T, kBytes>>};
-  [&]<int... I>(std::integer_sequence<int, I...>) {
-    ((kernels.multiply[I / kVectors][I % kVectors] =
-          &Target::template entry<Multiply<T, kBytes, I / kVectors + 1, I % kVectors + 1>>),
-     ...);
-  }(std::make_integer_sequence<int, kBlockRows * kVectors>());
-  return kernels;
+  constexpr int64_t kPanel = kPanelVectors<Target> * kBytes / sizeof(T);
+  // A block is up to kMost units wide. Columnwise, loads set the pace whatever its shape.
+  constexpr int kMost = How == Method::Columnwise ? 2 : kPanelVectors<Target>;
+  constexpr int64_t kUnit = How == Method::Transposed ? 1 : kBytes / sizeof(T);
+  using Kernel = void (*)(const Product<T>*, const Block<T>*, int64_t, const T*, const char*);
+  static constexpr auto kKernels = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array<Kernel, sizeof...(I)>{&Target::template entry<std::conditional_t<
+        How == Method::Transposed, MultiplyTransposed<T, kBytes, I / kMost * 2 + 2, I % kMost + 1>,
+        Multiply<T, kBytes, I / kMost * 2 + 2, I % kMost + 1, How == Method::Columnwise>>>...};
+  }(std::make_integer_sequence<int, kBlockRows / 2 * kMost>());
+
+  const int64_t panel_stride = product.panel_stride != 0 ? product.panel_stride : kPanel;
+  const char* ahead = reinterpret_cast<const char*>(product.ahead ? product.ahead : product.b);
+  Block<T> block;
+  block.ahead_step = 0;
+  int64_t ahead_bytes = 0;
+  if (product.ahead) {
+    // The rows of blocks share out the fetching.
+    block.ahead_step = std::min<int64_t>(
+        kCacheLine, ceil_div(product.b_stride * sizeof(T), ceil_div(product.rows, kBlockRows)));
+    for (const Run& run : product.runs) ahead_bytes += run.depth * block.ahead_step;
+  }
+  for (int64_t row = 0, height = 0; row < product.rows; row += height, ahead += ahead_bytes) {
+    // A block of two rows would wait for its sums, so the one before leaves it more.
+    const int64_t left = product.rows - row;
+    height = left <= kBlockRows ? left : left <= kBlockRows + 2 ? kBlockRows - 2 : kBlockRows;
+    locate(block.a, product.a, product.a_rows, row, height);
+    locate(block.c, product.c, product.c_rows, row, height);
+    if (height % 2 != 0) {
+      block.a[height] = block.a[0];
+      block.c[height] = nullptr;
+    }
+    const Kernel* const kernels = &kKernels[(height - 1) / 2 * kMost];
+    for (uint64_t column = 0; column < product.columns; column += kMost * kUnit) {
+      const uint64_t units = std::min<uint64_t>(kMost, (product.columns - column + kUnit - 1) / kUnit);
+      const int64_t start = How == Method::Transposed ? column * product.b_stride
+                                                      : column / kPanel * panel_stride + column % kPanel;
+      kernels[units - 1](&product, &block, column, product.b + start, ahead + start * sizeof(T));
+    }
+  }
 }
 
 }  // namespace
@@ -154,12 +362,29 @@ constexpr GemmKernels<T> make_kernels() {
 template <typename T>
 const GemmKernels<T>& gemm_kernels(Isa isa) {
   return *with_isa(isa, []<typename Target>(Target) {
-    static constexpr GemmKernels<T> kKernels = make_kernels<T, Target>();
+    constexpr int64_t kLanes = Target::kVectorBytes / sizeof(T);
+    static constexpr GemmKernels<T> kKernels{kLanes,
+                                             kLanes * kPanelVectors<Target>,
+                                             multiply<T, Target, Method::Plain>,
+                                             multiply<T, Target, Method::Transposed>,
+                                             multiply<T, Target, Method::Columnwise>,
+                                             &Target::template entry<Pack<T, Target::kVectorBytes>>};
     return &kKernels;
   });
 }
 
 template const GemmKernels<float>& gemm_kernels(Isa);
 template const GemmKernels<double>& gemm_kernels(Isa);
+
+int64_t level2_bytes() {
+  static const int64_t bytes = [] {
+    int64_t cache = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return std::clamp<int64_t>(cache, 512 << 10, 2 << 20);
+  }();
+  return bytes;
+}
 
 }  // namespace ferrule::runtime::cpu

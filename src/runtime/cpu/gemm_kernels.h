@@ -1,11 +1,18 @@
-// The inner loops of the matrix product.
+// The inner loops of matrix products and convolutions.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "runtime/cpu/isa.h"
 
 namespace ferrule::runtime::cpu {
+
+inline constexpr int kCacheLine = 64;
+template <typename T>
+inline constexpr int64_t kLineElements = kCacheLine / sizeof(T);
+/// The rows of c that the kernels hold in registers together.
+inline constexpr int kBlockRows = 6;
 
 /// The distances between a matrix's rows and between its columns, in elements.
 struct Strides {
@@ -15,56 +22,96 @@ struct Strides {
   Strides transposed() const { return {column, row}; }
 };
 
-/// The product of `a`, a few rows by `depth`, and `b`, `depth` by a few vectors. Rows are contiguous, and
-/// these strides separate them.
-template <typename T>
-struct Block {
-  int64_t depth;
-  const T* a;
-  int64_t a_stride;
-  const T* b;
-  int64_t b_stride;
-  T* c;
-  int64_t c_stride;
-  /// Whether the product is added to c, rather than stored.
-  bool accumulates;
-  /// Memory that a later block needs. Each step fetches a line of it into the level-2 cache, and moves on by
-  /// this many bytes.
-  const char* ahead = nullptr;
-  int64_t ahead_step = 0;
+/// Where a matrix's rows begin: evenly spaced, or as listed.
+struct Rows {
+  int64_t stride = 0;
+  const int64_t* offsets = nullptr;
+
+  int64_t operator[](int64_t row) const { return offsets ? offsets[row] : row * stride; }
 };
 
-/// A matrix cut into panels of `width` columns, each row-major, one after another. The last is filled with
-/// zeros up to a whole vector.
+/// `depth` evenly spaced elements, at least one, from `offset` into a row.
+struct Run {
+  int64_t offset = 0;
+  int64_t depth = 0;
+};
+
+/// c[rows, columns] = a * b, for one thread and with b in the level-2 cache. A row of a is made of runs, so
+/// it can be a window of an image. Rows of b and c are contiguous.
+template <typename T>
+struct Product {
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  const T* a = nullptr;
+  Rows a_rows;
+  std::span<const Run> runs;
+  /// The distance between the elements of a run.
+  int64_t a_step = 1;
+
+  const T* b = nullptr;
+  /// Not zero.
+  int64_t b_stride = 0;
+  /// Zero for a plain matrix. Otherwise b is in panels, as `Panels` describes them, this far apart.
+  int64_t panel_stride = 0;
+
+  T* c = nullptr;
+  Rows c_rows;
+  /// Whether the product is added to c, rather than stored.
+  bool accumulates = false;
+
+  /// Panels like those of b that the next product needs. They are fetched into the level-2 cache meanwhile.
+  const T* ahead = nullptr;
+};
+
+/// A matrix cut into panels of `width` columns, each row-major. The last is filled with zeros up to a whole
+/// vector.
 template <typename T>
 struct Panels {
   T* data;
   int64_t rows;
   int64_t columns;
   int64_t width;
+  /// The distance between panels.
+  int64_t stride = rows * width;
 
   T* at(int64_t row, int64_t column) const {
-    return data + (column / width * rows + row) * width + column % width;
+    return data + column / width * stride + row * width + column % width;
   }
 };
 
-inline constexpr int kCacheLine = 64;
-inline constexpr int kBlockRows = 6;
-inline constexpr int kMaxBlockVectors = 4;
-
 template <typename T>
 struct GemmKernels {
-  int lanes;
-  /// The widest block that fits the registers.
-  int vectors;
-  /// By rows - 1 and vectors - 1.
-  void (*multiply[kBlockRows][kMaxBlockVectors])(const Block<T>* block);
+  int64_t lanes;
+  /// The columns of a panel: the most that fit the registers.
+  int64_t panel;
+  void (*multiply)(const Product<T>& product);
+  /// For few columns: vectors run along the sum. b is plain and transposed, and `a_step` is 1.
+  void (*multiply_transposed)(const Product<T>& product);
+  /// Each column has its own a, one element after that of the column before.
+  void (*multiply_columnwise)(const Product<T>& product);
   /// The width of the panels must be whole vectors.
   void (*pack)(const T* source, Strides strides, const Panels<T>* panels);
+
+  /// The width of the panels of a matrix, which is less where it has few columns.
+  int64_t width(int64_t columns) const { return columns < panel ? (columns + lanes - 1) & -lanes : panel; }
 };
 
 /// For float and double.
 template <typename T>
 const GemmKernels<T>& gemm_kernels(Isa isa);
+
+/// Whether `multiply_transposed` is the faster for a result of this many columns, with runs of this depth.
+constexpr bool are_few_columns(int64_t columns, int64_t depth, int64_t lanes) {
+  return 2 * columns <= lanes && columns * (depth + 4 * lanes) * 4 < depth * lanes * 3;
+}
+
+/// The instruction set whose vectors waste the fewest lanes on rows of this length.
+constexpr Isa narrowest_isa(Isa isa, int64_t row_bytes) {
+  return isa == Isa::Avx512 && row_bytes <= Avx2::kVectorBytes ? Isa::Avx2 : isa;
+}
+
+/// The bytes of the level-2 cache, within the bounds that blocking is tuned for.
+int64_t level2_bytes();
 
 }  // namespace ferrule::runtime::cpu

@@ -23,25 +23,25 @@ class Matmul final : public LibraryCall {
         element_bytes_(byte_width(shape.element)),
         addressing_(std::move(spec.operands)),
         gemm_(shape, count_),
+        has_constant_(gemm_.has_constant()),
         grain_(grain_for(gemm_.tile_cycles())) {}
 
   void run(void* const* buffers) const override {
-    std::call_once(packed_once_, [&] {
-      gemm_.pack_constant(static_cast<std::byte*>(buffers[0]) + addressing_[0].offset * element_bytes_,
-                          static_cast<std::byte*>(buffers[1]) + addressing_[1].offset * element_bytes_);
-    });
+    const auto first = [&](int i) {
+      return static_cast<std::byte*>(buffers[i]) + addressing_[i].offset * element_bytes_;
+    };
+    if (has_constant_) std::call_once(packed_once_, [&] { gemm_.pack_constant(first(0), first(1)); });
     const int64_t tiles = gemm_.tile_count();
+    if (count_ * tiles == 1) return gemm_.run_tile(0, first(0), first(1), first(2));
     parallel_for(count_ * tiles, grain_, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
-        int64_t offsets[] = {addressing_[0].offset, addressing_[1].offset, addressing_[2].offset};
+        int64_t offsets[3] = {};
         int64_t rest = task / tiles;
         for (size_t axis = batch_.size(); rest > 0; rest /= batch_[axis]) {
           --axis;
           for (int i = 0; i < 3; ++i) offsets[i] += rest % batch_[axis] * addressing_[i].strides[axis];
         }
-        const auto at = [&](int i) {
-          return static_cast<std::byte*>(buffers[i]) + offsets[i] * element_bytes_;
-        };
+        const auto at = [&](int i) { return first(i) + offsets[i] * element_bytes_; };
         gemm_.run_tile(task % tiles, at(0), at(1), at(2));
       }
     });
@@ -53,6 +53,7 @@ class Matmul final : public LibraryCall {
   int64_t element_bytes_;
   std::array<MatmulSpec::Operand, 3> addressing_;
   mutable Gemm gemm_;
+  bool has_constant_;
   mutable std::once_flag packed_once_;
   int64_t grain_;
 };
