@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/type.h"
+#include "runtime/control_group.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -171,6 +172,10 @@ Storage::~Storage() {
 
 int64_t cached_storage_bytes() { return BlockCache::instance().bytes(); }
 
-int64_t storage_cache_limit() { return std::min(machine_bytes() / 8, int64_t{2} << 30); }
+int64_t storage_cache_limit() {
+  static const int64_t limit =
+      std::min(std::min(machine_bytes(), read_quota().memory_bytes) / 8, int64_t{2} << 30);
+  return limit;
+}
 
 }  // namespace ferrule::runtime

@@ -1,6 +1,9 @@
 // A loop is cut into chunks, and each thread is dealt a contiguous share of them, so that successive loops
 // over one array find their part in the same cache. Whoever runs out takes chunks from the far end of the
 // other shares. The caller therefore waits only for chunks that have begun, never for a worker to wake.
+//
+// Starting a loop is one store, whatever the number of threads: spinning workers all watch the same word, and
+// whoever first takes from a share resets it.
 #include "runtime/thread_pool.h"
 
 #include <pthread.h>
@@ -9,18 +12,16 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <fstream>
 #include <memory>
-#include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "runtime/control_group.h"
 #include "runtime/float_mode.h"
 #include "runtime/openmp.h"
 
@@ -29,34 +30,15 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kChunksPerThread = 8;
+/// Processors fetch lines of 64 bytes in pairs.
+constexpr int kCacheLine = 128;
+/// A worker gives up after so many empty shares in a row. If all looked at all, the traffic between caches
+/// would grow with the square of their number.
+constexpr int kMaxEmptyShares = 8;
+/// How many sleepers each thread wakes.
+constexpr int kFanOut = 4;
 /// A few times the cost of a wake-up, and longer than most serial steps between two loops.
 constexpr std::chrono::microseconds kSpinTime{250};
-
-/// The tightest CPU quota of the process's control group and its ancestors, in cores.
-int cgroup_cores() {
-  double cores = kMaxThreads;
-  const auto limit = [&](double quota, double period) {
-    if (quota > 0 && period > 0) cores = std::min(cores, std::ceil(quota / period));
-  };
-  std::ifstream groups("/proc/self/cgroup");
-  std::string folder;
-  for (std::string line; std::getline(groups, line);) {
-    if (line.starts_with("0::/")) folder = line.substr(3);
-  }
-  for (;; folder.resize(folder.rfind('/'))) {
-    double quota = 0;
-    double period = 0;
-    std::ifstream("/sys/fs/cgroup" + folder + "/cpu.max") >> quota >> period;
-    limit(quota, period);
-    if (folder.empty()) break;
-  }
-  double quota = 0;
-  double period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  limit(quota, period);
-  return static_cast<int>(cores);
-}
 
 int choose_thread_count() {
   if (const char* text = std::getenv("FERRULE_THREADS"); text && *text) {
@@ -70,7 +52,7 @@ int choose_thread_count() {
 #ifdef __linux__
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
-  return std::clamp(cores, 1, cgroup_cores());
+  return std::clamp(cores, 1, std::min(read_quota().cores, kMaxThreads));
 }
 
 void relax() {
@@ -81,51 +63,59 @@ void relax() {
 #endif
 }
 
-/// A counter that one thread waits on, spinning first. Waking a thread that still spins costs no system call.
-struct Signal {
-  std::atomic<uint32_t> value = 0;
-  std::atomic<bool> asleep = false;
-
+/// Lets one thread wait, spinning first. Waking a thread that still spins costs no system call.
+class Waiter {
+ public:
   template <typename Predicate>
-  uint32_t wait_until(const Predicate& holds) {
+  void wait_until(const Predicate& holds) {
     std::chrono::steady_clock::time_point deadline;
     for (int round = 0;; ++round) {
       for (int i = 0; i < 64; ++i) {
-        if (const uint32_t now = value.load(); holds(now)) return now;
+        if (holds()) return;
         relax();
       }
       const auto time = std::chrono::steady_clock::now();
       if (round == 0) deadline = time + kSpinTime;
       if (time > deadline) break;
     }
-    asleep = true;
-    uint32_t now = value.load();
-    for (; !holds(now); now = value.load()) value.wait(now);
-    asleep = false;
-    return now;
+    // Whoever wakes the thread has just made the condition hold, even if it no longer does.
+    asleep_ = 1;
+    if (!holds()) asleep_.wait(1);
+    asleep_ = 0;
   }
 
   void wake() {
-    if (asleep) value.notify_one();
+    if (asleep_ != 0 && asleep_.exchange(0) != 0) asleep_.notify_one();
   }
+
+ private:
+  std::atomic<int> asleep_ = 0;
 };
 
-/// One thread's unclaimed chunks, on a cache line of their own.
-struct alignas(64) Share {
-  struct alignas(8) Range {
-    int32_t begin;
-    int32_t end;
-  };
-  std::atomic<Range> chunks;
-  /// Counts the loops that the thread has been invited to.
-  Signal invitations;
+/// One loop's turn in the pool.
+struct Round {
+  uint64_t number : 48;
+  uint64_t chunks : 16;
+};
 
-  /// The chunk's number, or -1 where none is left.
-  int claim(bool from_front) {
-    Range range = chunks.load(std::memory_order_relaxed);
-    while (range.begin < range.end) {
-      const Range rest = from_front ? Range{range.begin + 1, range.end} : Range{range.begin, range.end - 1};
-      if (chunks.compare_exchange_weak(range, rest)) return from_front ? range.begin : rest.end;
+/// One thread's chunks, on a cache line of their own.
+struct alignas(kCacheLine) Share {
+  /// How many have been taken from each end in a round. The next round finds the share whole.
+  struct Taken {
+    uint64_t round : 48;
+    uint64_t front : 8;
+    uint64_t back : 8;
+  };
+  std::atomic<Taken> taken;
+  Waiter owner;
+
+  /// A chunk from 0 up to `size`, or -1 where none is left.
+  int claim(uint64_t round, int size, bool from_front) {
+    for (Taken seen = taken.load(std::memory_order_relaxed); seen.round <= round;) {
+      Taken next = seen.round == round ? seen : Taken{round, 0, 0};
+      if (next.front + next.back == size) break;
+      const int chunk = from_front ? next.front++ : size - ++next.back;
+      if (taken.compare_exchange_weak(seen, next)) return chunk;
     }
     return -1;
   }
@@ -148,8 +138,8 @@ class Pool {
   bool run(int64_t count, int chunks, RangeFunction function, const void* closure) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
     deal(count, chunks, function, closure);
-    work(0);
-    unfinished_.wait_until([](uint32_t left) { return left == 0; });
+    work(0, round_.load());
+    while (unfinished_ != 0) caller_.wait_until([&] { return unfinished_ == 0; });
     finish();
     return true;
   }
@@ -163,7 +153,7 @@ class Pool {
           // The threads are the host's, so they get their own mode back.
           const ScopedFloatMode mode(self.loop_.mode);
           const ScopedSerial nested_loops;
-          self.work(index);
+          self.work(index, self.round_.load());
         },
         this);
     finish();
@@ -173,15 +163,9 @@ class Pool {
 
  private:
   void deal(int64_t count, int chunks, RangeFunction function, const void* closure) {
-    const int threads = std::min(chunks, size());
     loop_ = {function, closure, count / chunks, count % chunks, float_mode()};
-    threads_.store(threads, std::memory_order_relaxed);
-    unfinished_.value.store(chunks, std::memory_order_relaxed);
-    for (int index = threads - 1; index >= 0; --index) {
-      shares_[index].chunks.store({chunks * index / threads, chunks * (index + 1) / threads},
-                                  std::memory_order_release);
-      if (index > 0) ++shares_[index].invitations.value;
-    }
+    unfinished_.store(chunks, std::memory_order_relaxed);
+    round_ = {++rounds_, static_cast<uint64_t>(chunks)};
   }
 
   void finish() {
@@ -207,28 +191,39 @@ class Pool {
 #ifdef __linux__
     pthread_setname_np(pthread_self(), "ferrule-worker");
 #endif
-    for (uint32_t seen = 0;;) {
-      seen = shares_[index].invitations.wait_until([&](uint32_t now) { return now != seen; });
-      work(index);
+    for (uint64_t last = 0;;) {
+      Round round{};
+      const auto is_needed = [&] {
+        round = round_.load();
+        return round.number != last && index < round.chunks;
+      };
+      shares_[index].owner.wait_until(is_needed);
+      if (!is_needed()) continue;
+      last = round.number;
+      work(index, round);
     }
   }
 
-  void work(int index) {
-    // A late worker may see the count of another loop. That is harmless: any chunk it claims is a live one.
-    const int threads = threads_.load(std::memory_order_relaxed);
+  /// A late worker may come with a round that has ended. It then finds nothing to claim.
+  void work(int index, Round round) {
+    const int chunks = round.chunks;
+    const int threads = std::min(chunks, size());
     // Sleepers wake each other as a tree, so that the caller makes few system calls.
-    for (int child = 2 * index + 1; child <= 2 * index + 2 && child < threads; ++child) {
-      shares_[child].invitations.wake();
-    }
-    uint32_t done = 0;
-    for (int step = 0; step < threads; ++step) {
-      Share& share = shares_[(index + step) % threads];
-      for (int chunk = share.claim(step == 0); chunk >= 0; chunk = share.claim(step == 0)) {
+    for (int child = kFanOut * index + 1; child <= kFanOut * (index + 1) && child < threads; ++child)
+      shares_[child].owner.wake();
+    for (int step = 0, empty = 0; step < threads && (index == 0 || empty < kMaxEmptyShares); ++step) {
+      const int owner = (index + step) % threads;
+      const int first = chunks * owner / threads;
+      const int count = chunks * (owner + 1) / threads - first;
+      int done = 0;
+      for (int chunk = 0; (chunk = shares_[owner].claim(round.number, count, step == 0)) >= 0;) {
         if (done++ == 0 && index > 0) set_float_mode(loop_.mode);
-        run_chunk(chunk);
+        run_chunk(first + chunk);
       }
+      empty = done == 0 ? empty + 1 : 0;
+      if (done > 0 && unfinished_.fetch_sub(done) == done) return caller_.wake();
+      if (index == 0 && unfinished_.load(std::memory_order_relaxed) == 0) return;
     }
-    if (done > 0 && unfinished_.value.fetch_sub(done) == done) unfinished_.wake();
   }
 
   void run_chunk(int chunk) noexcept {
@@ -241,12 +236,14 @@ class Pool {
   }
 
   std::vector<Share> shares_;
-  alignas(64) Loop loop_;
-  std::atomic<int> threads_ = 1;
+  alignas(kCacheLine) std::atomic<Round> round_;
+  Loop loop_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
-  alignas(64) Signal unfinished_;
-  alignas(64) std::atomic<bool> taken_ = false;
+  alignas(kCacheLine) std::atomic<int> unfinished_ = 0;
+  Waiter caller_;
+  alignas(kCacheLine) std::atomic<bool> taken_ = false;
+  uint64_t rounds_ = 0;
 };
 
 std::atomic<Pool*> the_pool = nullptr;
@@ -283,12 +280,12 @@ int thread_count() {
 void parallel_for(int64_t count, int64_t grain, RangeFunction function, const void* closure) {
   if (count <= 0) return;
   const int borrowed = openmp_thread_count();
-  const int threads = borrowed > 0 ? borrowed : thread_count();
+  const int threads = borrowed > 0 ? std::min(borrowed, kMaxThreads) : thread_count();
   const int64_t chunks = std::min<int64_t>(count / std::max<int64_t>(grain, 1), threads * kChunksPerThread);
   // Equal shares: three chunks on two threads would take as long as four.
   const int even = static_cast<int>(chunks > threads ? chunks - chunks % threads : chunks);
   if (threads == 1 || even < 2 || runs_alone) return function(closure, 0, count);
-  if (borrowed > 0) return borrow_threads(borrowed, count, even, function, closure);
+  if (borrowed > 0) return borrow_threads(threads, count, even, function, closure);
   if (!pool().run(count, even, function, closure)) function(closure, 0, count);
 }
 

@@ -6,11 +6,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <limits>
+#include <map>
 #include <thread>
 #include <vector>
 
 #include "base/error.h"
+#include "runtime/control_group.h"
 #include "runtime/float_mode.h"
 
 namespace ferrule::runtime {
@@ -104,6 +108,71 @@ TEST(ThreadPool, ASerialScopeKeepsLoopsOnItsThread) {
   std::vector<std::pair<int64_t, int64_t>> calls;
   parallel_for(1000, 1, [&](int64_t begin, int64_t end) { calls.emplace_back(begin, end); });
   EXPECT_EQ(calls, (std::vector<std::pair<int64_t, int64_t>>{{0, 1000}}));
+}
+
+Quota quota_from(const std::map<std::string, std::string>& files) {
+  const std::string root = cat(testing::TempDir(), "ferrule-quota-", getpid());
+  for (const auto& [path, text] : files) {
+    std::filesystem::create_directories(std::filesystem::path(root + path).parent_path());
+    std::ofstream(root + path) << text << '\n';
+  }
+  const Quota quota = read_quota(root);
+  std::filesystem::remove_all(root);
+  return quota;
+}
+
+TEST(ControlGroup, TheTightestAncestorCounts) {
+  const Quota quota =
+      quota_from({{"/proc/self/mountinfo", "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw"},
+                  {"/proc/self/cgroup", "0::/pods/pod:1/job"},
+                  {"/sys/fs/cgroup/pods/cpu.max", "800000 100000"},
+                  {"/sys/fs/cgroup/pods/memory.max", "4096"},
+                  {"/sys/fs/cgroup/pods/pod:1/cpu.max", "125000 50000"},
+                  {"/sys/fs/cgroup/pods/pod:1/job/cpu.max", "max 100000"},
+                  {"/sys/fs/cgroup/pods/pod:1/job/memory.max", "max"},
+                  {"/sys/fs/cgroup/pods/other/cpu.max", "100000 100000"}});
+  EXPECT_EQ(quota.cores, 3);
+  EXPECT_EQ(quota.memory_bytes, 4096);
+}
+
+TEST(ControlGroup, Version1HasAMountForEachController) {
+  const Quota quota =
+      quota_from({{"/proc/self/mountinfo",
+                   "37 36 0:33 /docker/a /cg/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct\n"
+                   "38 36 0:34 / /cg/memory ro - cgroup cgroup rw,memory\n"
+                   "39 36 0:35 / /cg/unified ro - cgroup2 cgroup2 rw"},
+                  {"/proc/self/cgroup", "3:cpuset:/\n2:memory:/m\n1:cpu,cpuacct:/docker/a/job\n0::/"},
+                  {"/cg/cpu,cpuacct/cpu.cfs_quota_us", "-1"},
+                  {"/cg/cpu,cpuacct/cpu.cfs_period_us", "100000"},
+                  {"/cg/cpu,cpuacct/job/cpu.cfs_quota_us", "400000"},
+                  {"/cg/cpu,cpuacct/job/cpu.cfs_period_us", "100000"},
+                  {"/cg/cpu,cpuacct/m/cpu.cfs_quota_us", "100000"},
+                  {"/cg/cpu,cpuacct/m/cpu.cfs_period_us", "100000"},
+                  {"/cg/memory/memory.limit_in_bytes", "9223372036854771712"},
+                  {"/cg/memory/m/memory.limit_in_bytes", "8192"}});
+  EXPECT_EQ(quota.cores, 4);
+  EXPECT_EQ(quota.memory_bytes, 8192);
+}
+
+TEST(ControlGroup, AContainerSeesItsOwnGroupAtTheTop) {
+  for (const char* group : {"0::/", "0::/docker/a"}) {
+    EXPECT_EQ(quota_from({{"/proc/self/mountinfo", "30 24 0:26 / /cg rw - cgroup2 cgroup rw"},
+                          {"/proc/self/cgroup", group},
+                          {"/cg/cpu.max", "10000 100000"}})
+                  .cores,
+              1);
+  }
+}
+
+TEST(ControlGroup, WhatCannotBeReadIsNoLimit) {
+  EXPECT_EQ(quota_from({}).cores, Quota{}.cores);
+  for (const char* text : {"", "many", "100000", "100000 0", "-5 -1"}) {
+    EXPECT_EQ(quota_from({{"/proc/self/mountinfo", "short\n30 24 0:26 / /cg rw - cgroup2 cgroup rw"},
+                          {"/proc/self/cgroup", "0::no/slash\nshort"},
+                          {"/cg/cpu.max", text}})
+                  .cores,
+              Quota{}.cores);
+  }
 }
 
 }  // namespace
