@@ -8,6 +8,10 @@ namespace {
 constexpr int kMaxLanes = 64;
 /// Enough trips for an even split among the threads of a small machine.
 constexpr int64_t kAmpleTasks = 16;
+/// The same for a large machine. A loop inside one with ample trips is split instead only if it has so many
+/// points that a small machine's pieces are still long runs.
+constexpr int64_t kPlentifulTasks = 256;
+constexpr int64_t kPointsWorthSplitting = 1 << 16;
 constexpr int kMaxCandidates = 4;
 
 /// What varies along an axis. For a fold's axis, the largest of the loops that its stages make.
@@ -69,7 +73,10 @@ int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
   int best = -1;
   int64_t best_trips = 1;
   AxisSet inside = axes_of(nest);
-  for (int i = 0; i < nest.size() && best_trips < kAmpleTasks; inside &= ~axis_bit(nest[i++].axis)) {
+  int64_t points = point_count(nest);
+  for (int i = 0; i < nest.size(); inside &= ~axis_bit(nest[i++].axis)) {
+    if (best_trips >= (points >= kPointsWorthSplitting ? kPlentifulTasks : kAmpleTasks)) break;
+    points /= nest[i].extent;
     for (size_t fold = 0; best >= 0 && fold < kernel.folds().size(); ++fold) {
       if ((kernel.dependence(kernel.results_of(fold)[0]).axes & (inside | folded)) == 0) return best;
     }
