@@ -8,9 +8,11 @@ namespace {
 
 /// Optimising takes about a millisecond, which a kernel that runs once for less work cannot win back.
 constexpr double kQuickWork = 4000;
-/// Each module has a fixed cost, so there is one for every so many instructions.
-constexpr double kModuleSize = 250;
-constexpr int kMaxModules = 16;
+/// Each module has a fixed cost, so there is one for every so many instructions, up to a number that suits a
+/// small machine. Beyond it modules grow, to a size that bounds LLVM's memory and keeps many threads busy.
+constexpr double kSmallModule = 250;
+constexpr double kFewModules = 16;
+constexpr double kLargeModule = 2500;
 /// What a function costs LLVM beyond its instructions.
 constexpr double kFunctionSize = 25;
 
@@ -37,17 +39,20 @@ std::vector<ModuleContents> group_into_modules(const plan::Plan& plan, const Lay
   for (const Effort effort : {Effort::Full, Effort::Quick}) {
     std::vector<Function>& some = functions[effort == Effort::Full];
     std::ranges::stable_sort(some, std::greater{}, &Function::size);
-    double total = 0;
-    for (const Function& function : some) total += function.size;
-    const double wanted = total / kModuleSize / (effort == Effort::Quick ? 4 : 1);
-    std::vector<double> sizes(std::min<size_t>(std::clamp<double>(wanted, 1, kMaxModules), some.size()));
-    const size_t first = modules.size();
-    modules.resize(first + sizes.size(), {effort});
+    double left = 0;
+    for (const Function& function : some) left += function.size;
+    const double scale = effort == Effort::Quick ? 4 : 1;
+    const double room = std::clamp(left / kFewModules, scale * kSmallModule, scale * kLargeModule);
+    double filled = 0;
     for (const Function& function : some) {
-      const auto smallest = std::ranges::min_element(sizes);
-      *smallest += function.size;
-      ModuleContents& module = modules[first + (smallest - sizes.begin())];
-      (function.is_part ? module.parts : module.kernels).push_back(function.index);
+      // A small remainder is not worth a module.
+      if (&function == &some[0] || (filled >= room && left >= room / 2)) {
+        modules.push_back({effort});
+        filled = 0;
+      }
+      (function.is_part ? modules.back().parts : modules.back().kernels).push_back(function.index);
+      filled += function.size;
+      left -= function.size;
     }
   }
   return modules;

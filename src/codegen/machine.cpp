@@ -5,6 +5,8 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
@@ -17,6 +19,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "codegen/pad_vectors.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -65,39 +68,108 @@ llvm::Triple triple_of(const Machine& machine) {
   return llvm::Triple(machine.target.is_gpu ? "nvptx64-nvidia-cuda" : llvm::sys::getProcessTriple());
 }
 
-/// Lends a target machine, which is slow to make and serves one thread at a time.
+std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine, Effort effort) {
+  const llvm::Triple triple = triple_of(machine);
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!target) fail(Code::Unimplemented, "Ferrule cannot generate code for ", triple.str(), ": ", problem);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
+  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
+      triple, machine.cpu, machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less));
+}
+
+// clang-format off
+/// Passes of LLVM's back end that are left out for a processor.
+constexpr std::string_view kNeedlessPasses[] = {
+    // The processor reorders instructions itself, and these take time quadratic in a block's loads and stores.
+    "machine-scheduler", "post-RA-sched", "lrshrink",
+    // These look for what generated code never has.
+    "mergeicmps", "expand-memcmp", "gc-lowering", "shadow-stack-gc-lowering", "replace-with-veclib",
+    "partially-inline-libcalls", "post-inline-ee-instrument", "indirectbr-expand", "dwarf-eh-prepare",
+    "objc-arc-contract", "callbrprepare", "safe-stack", "x86-lower-amx-intrinsics", "x86-lower-amx-type",
+    "tilepreconfig", "x86-slh", "x86-lvi-load", "livedebugvalues", "machine-sanmd", "stack-frame-layout",
+    // These, and the analyses that they ask for, cost time and were not measured to gain any.
+    "consthoist", "x86-partial-reduction", "early-tailduplication", "early-ifcvt", "machine-combiner",
+    "x86-cmov-conversion", "x86-optimize-leas", "x86-cf-opt", "x86-domain-reassignment", "postra-machine-sink",
+    "shrink-wrap", "tailduplication", "machinelicm", "machine-latecleanup"};
+// clang-format on
+
+struct LeanPassManager final : llvm::legacy::PassManager {
+  void add(llvm::Pass* pass) override {
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    if (info && std::ranges::count(kNeedlessPasses, std::string_view(info->getPassArgument())) > 0) {
+      delete pass;
+    } else {
+      PassManager::add(pass);
+    }
+  }
+};
+
+/// LLVM's passes from a module to a file. The target must outlive it.
+class Writer {
+ public:
+  Writer(llvm::TargetMachine& target, llvm::CodeGenFileType type)
+      : passes_(target.getTargetTriple().isNVPTX() ? std::make_unique<llvm::legacy::PassManager>()
+                                                   : std::make_unique<LeanPassManager>()) {
+    passes_->add(llvm::createTargetTransformInfoWrapperPass(target.getTargetIRAnalysis()));
+    ensure(!target.addPassesToEmitFile(*passes_, stream_, nullptr, type),
+           "LLVM can write code for the target");
+  }
+
+  std::string write(llvm::Module& module) {
+    passes_->run(module);
+    std::string file(bytes_.begin(), bytes_.end());
+    bytes_.clear();
+    return file;
+  }
+
+ private:
+  llvm::SmallVector<char, 0> bytes_;
+  llvm::raw_svector_ostream stream_{bytes_};
+  std::unique_ptr<llvm::legacy::PassManager> passes_;
+};
+
+/// Lends a target machine and its passes, which are slow to set up and serve one thread at a time.
 class Lease {
  public:
   Lease(const Machine& machine, Effort effort) : key_(&machine, effort) {
     {
       const std::lock_guard lock(idle().mutex);
-      if (auto node = idle().machines.extract(key_)) machine_ = std::move(node.mapped());
+      if (auto node = idle().back_ends.extract(key_)) back_end_ = std::move(node.mapped());
     }
-    if (machine_) return;
-    const llvm::Triple triple = triple_of(machine);
-    std::string problem;
-    const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
-    if (!target) fail(Code::Unimplemented, "Ferrule cannot generate code for ", triple.str(), ": ", problem);
-    llvm::TargetOptions options;
-    options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
-    machine_.reset(target->createTargetMachine(
-        triple, machine.cpu, machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
-        effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less));
+    if (!back_end_.target) back_end_.target = make_target(machine, effort);
   }
 
   ~Lease() {
     const std::lock_guard lock(idle().mutex);
-    idle().machines.emplace(key_, std::move(machine_));
+    idle().back_ends.emplace(key_, std::move(back_end_));
   }
 
-  llvm::TargetMachine* operator->() const { return machine_.get(); }
+  llvm::DataLayout data_layout() const { return back_end_.target->createDataLayout(); }
+
+  std::string assembly(llvm::Module& module) const {
+    return Writer(*back_end_.target, llvm::CodeGenFileType::AssemblyFile).write(module);
+  }
+
+  std::string object(llvm::Module& module) {
+    if (!back_end_.objects)
+      back_end_.objects = std::make_unique<Writer>(*back_end_.target, llvm::CodeGenFileType::ObjectFile);
+    return back_end_.objects->write(module);
+  }
 
  private:
   using Key = std::pair<const Machine*, Effort>;
 
+  struct BackEnd {
+    std::unique_ptr<llvm::TargetMachine> target;
+    std::unique_ptr<Writer> objects;
+  };
+
   struct Idle {
     std::mutex mutex;
-    std::multimap<Key, std::unique_ptr<llvm::TargetMachine>> machines;
+    std::multimap<Key, BackEnd> back_ends;
   };
 
   /// Never destroyed: a thread may still be compiling while the process exits.
@@ -107,18 +179,8 @@ class Lease {
   }
 
   Key key_;
-  std::unique_ptr<llvm::TargetMachine> machine_;
+  BackEnd back_end_;
 };
-
-std::string emit_file(llvm::Module& module, const Lease& lease, llvm::CodeGenFileType type) {
-  llvm::SmallVector<char, 0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
-  passes.add(llvm::createTargetTransformInfoWrapperPass(lease->getTargetIRAnalysis()));
-  ensure(!lease->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM can write code for the target");
-  passes.run(module);
-  return {bytes.begin(), bytes.end()};
-}
 
 /// Kernels arrive vectorised, with invariants hoisted, so only the cleaning up after inlining is left.
 void optimise(llvm::Module& module) {
@@ -159,9 +221,9 @@ const Machine& select_gpu(int capability) {
 
 void prepare_module(llvm::Module& module, const Machine& machine) {
   if (machine.target.is_gpu) {
-    module.setDataLayout(Lease(machine, Effort::Full)->createDataLayout());
+    module.setDataLayout(Lease(machine, Effort::Full).data_layout());
   } else {
-    static const auto& layout = *new llvm::DataLayout(Lease(machine, Effort::Quick)->createDataLayout());
+    static const auto& layout = *new llvm::DataLayout(Lease(machine, Effort::Quick).data_layout());
     module.setDataLayout(layout);
   }
   module.setTargetTriple(triple_of(machine));
@@ -183,13 +245,14 @@ std::string compile_module(llvm::Module& module, const Machine& machine, Effort 
   if (llvm::verifyModule(module, &report))
     fail(Code::Internal, "internal error: invalid LLVM IR: ", problems);
   if (effort == Effort::Full) optimise(module);
-  const Lease lease(machine, effort);
-  if (machine.target.is_gpu) return emit_file(module, lease, llvm::CodeGenFileType::AssemblyFile);
+  Lease lease(machine, effort);
+  if (machine.target.is_gpu) return lease.assembly(module);
+  for (llvm::Function& function : module) pad_vectors(function, machine.target.vector_bytes);
   if (listing) {
     llvm::raw_string_ostream(*listing) << module;
-    *listing += emit_file(*llvm::CloneModule(module), lease, llvm::CodeGenFileType::AssemblyFile);
+    *listing += lease.assembly(*llvm::CloneModule(module));
   }
-  return emit_file(module, lease, llvm::CodeGenFileType::ObjectFile);
+  return lease.object(module);
 }
 
 }  // namespace ferrule::codegen

@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "ir/text.h"
 #include "passes/hoist_stable.h"
@@ -14,9 +15,11 @@
 namespace ferrule::compiler {
 namespace {
 
+/// Jobs begin in order, each on the first thread that is free.
 void run_on_pool(int count, const std::function<void(int)>& job) {
-  runtime::parallel_for(count, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) job(static_cast<int>(i));
+  std::atomic<int> next = 0;
+  runtime::parallel_for(std::min(count, runtime::thread_count()), 1, [&](int64_t, int64_t) {
+    for (int index = next++; index < count; index = next++) job(index);
   });
 }
 

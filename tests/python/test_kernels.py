@@ -34,6 +34,18 @@ def test_transposes(cpu, shape, dtype):
     check(lambda _, x: x.T, whole_numbers(*shape, dtype=dtype))
 
 
+@pytest.mark.parametrize("width", [7, 20, 39])
+def test_long_vectors_of_odd_lengths_cross_loops_and_branches(cpu, width):
+    def run(rows):
+        def step(state, row):
+            a, b = state
+            return lax.cond(row[0] > 0, lambda: (b, a + row), lambda: (a - b, row)), None
+
+        return lax.scan(step, (rows.sum(0), rows.max(0)), rows)[0]
+
+    assert_matches_cpu(run, whole_numbers(40, width))
+
+
 @pytest.mark.parametrize("width", [2, 3, 5, 8, 10, 16, 17, 100])
 def test_rows_against_their_own_reductions(cpu, width):
     def centre(_, x):
