@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 PRELUDE = """
 import os, signal, sys, threading, time
 import jax, jax.numpy as jnp, numpy as np
@@ -59,6 +61,19 @@ def test_an_untested_version_warns_once_and_a_broken_hook_costs_one_feature():
     version, hook = warnings.splitlines()
     assert "this is JAX 0.99.0" in version
     assert "without Python callbacks" in hook
+
+
+@pytest.mark.parametrize("first", ["from mujoco import mjx", "jax.devices()"])
+def test_mjx_takes_ferrule_for_a_cpu_whichever_starts_first(first):
+    script = f"""
+    {first}
+    import mujoco
+    from mujoco import mjx
+    host = mujoco.MjModel.from_xml_string("<mujoco><option timestep='0.25'/></mujoco>")
+    model = mjx.put_model(host)
+    print(model.impl.name, model.opt.timestep, model.opt.timestep.device.platform)
+    """
+    assert run(script)[0][-1] == "JAX 0.25 ferrule"
 
 
 def test_ctrl_c_ends_a_wait_in_a_collective():
