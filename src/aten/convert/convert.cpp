@@ -4,6 +4,7 @@
 
 #include "aten/convert/evaluator.h"
 #include "aten/convert/layout.h"
+#include "aten/query.h"
 #include "ir/verify.h"
 
 namespace ferrule::aten {
@@ -31,9 +32,7 @@ class SegmentConverter {
   Conversion run(const Region& segment, std::span<const Datum> arguments, std::span<const Strided> weights) {
     const Items items = take(arguments);
     converters::Frame frame{scope_};
-    std::set<int64_t> used;
-    converters::collect_weights(segment, used);
-    for (const int64_t index : used) {
+    for (const int64_t index : weights_of(segment)) {
       if (index < 0 || index >= std::ssize(weights)) converters::decline("there is no weight ", index);
       conversion_.module.stable_parameters.push_back(static_cast<int>(conversion_.parameters.size()));
       conversion_.parameters.push_back({true, index});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aten/convert/table.h"
+#include "aten/query.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -49,7 +50,9 @@ bool have_one_form(const Item& a, const Item& b) {
 class Captures {
  public:
   Captures(Frame& outer, const Op& op, const Items& items) {
-    for (const Region& region : op.regions) collect_weights(region, weights_);
+    for (const Region& region : op.regions) {
+      for (const int64_t index : weights_of(region)) weights_.insert(index);
+    }
     for (const int64_t index : weights_) arrays_.push_back(outer.weights.at(index));
     items_ = map_leaves(items, [&](const Item& leaf) {
       if (leaf.is_number() && leaf.is_constant()) return leaf.peek();
@@ -149,13 +152,6 @@ std::string name_of(const Op& op) {
 }
 
 }  // namespace
-
-void collect_weights(const Region& region, std::set<int64_t>& weights) {
-  for (const Op& op : region.ops()) {
-    if (op.opcode == aten::Opcode::Weight) weights.insert(op.attributes.index);
-    for (const Region& inner : op.regions) collect_weights(inner, weights);
-  }
-}
 
 Item item_of(const Literal& literal) {
   if (const auto* flag = std::get_if<bool>(&literal.value)) return *flag;

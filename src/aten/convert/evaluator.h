@@ -13,8 +13,6 @@ struct Frame {
   std::map<int64_t, Array> weights;
 };
 
-/// The weights that a region, or any inside it, uses.
-void collect_weights(const Region& region, std::set<int64_t>& weights);
 Item item_of(const Literal& literal);
 /// The bool that a number, or a tensor of one element, stands for.
 Item truth_of(Scope& scope, const Item& condition);

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <map>
 
+#include "aten/query.h"
+
 namespace ferrule::aten {
 namespace converters {
 namespace {
@@ -90,13 +92,6 @@ const Table& table() {
 const Entry* find_entry(std::string_view name) {
   const auto found = table().find(name);
   return found == table().end() ? nullptr : &found->second;
-}
-
-/// "aten::add.Tensor" for "aten::add_.Tensor", "aten::__and__.Tensor" for "aten::__iand__.Tensor".
-std::string functional_name(std::string name) {
-  const size_t end = std::min(name.find('.'), name.size());
-  if (name.starts_with("aten::__i")) return name.erase(std::string_view("aten::__").size(), 1);
-  return end > 0 && name[end - 1] == '_' ? name.erase(end - 1, 1) : name;
 }
 
 Call bind(Scope& scope, const Entry& entry, const std::vector<std::string>& names, const Items& operands) {
@@ -222,7 +217,7 @@ ElementType Call::type() const {
 
 const Row* find_row(std::string_view name) {
   const Entry* entry = find_entry(name);
-  if (!entry) entry = find_entry(functional_name(std::string(name)));
+  if (!entry) entry = find_entry(functional_name(name));
   return entry ? entry->row : nullptr;
 }
 

@@ -141,20 +141,6 @@ Behaviour behaviour_of(const Region& region, const Op& op) {
   return behaviour;
 }
 
-std::string_view without_overload(std::string_view name) {
-  const size_t separator = name.find("::");
-  return separator == std::string_view::npos ? name : name.substr(0, name.find('.', separator));
-}
-
-std::string functional_name(std::string_view name) {
-  constexpr std::string_view kAugmented[] = {"aten::__iand__", "aten::__ilshift__", "aten::__ior__",
-                                             "aten::__irshift__", "aten::__ixor__"};
-  const std::string_view base = without_overload(name);
-  if (is_among(base, kAugmented)) return std::string(name).erase(name.find("__i") + 2, 1);
-  if (!base.starts_with("aten::") || !base.ends_with('_') || base.ends_with("__")) return "";
-  return std::string(name).erase(base.size() - 1, 1);
-}
-
 bool can_be_functional(const Region& region, const Op& op) {
   if (op.opcode != Opcode::Call || op.operands.empty() || op.results.size() > 1 ||
       region.type(op.operands[0]).kind != Tensor)
@@ -169,14 +155,6 @@ std::string why_no_converter(const Region& region, const Op& call) {
   Op functional = call;
   functional.attributes.name = functional_name(call.attributes.name);
   return why_unsupported(region, functional);
-}
-
-const Literal* constant_argument(const Region& region, const Op& op, std::string_view name) {
-  const std::vector<std::string>& names = op.attributes.argument_names;
-  const auto found = std::ranges::find(names, name);
-  const Op* maker =
-      found == names.end() ? nullptr : region.producer(op.operands[found - names.begin()], Opcode::Constant);
-  return maker ? &maker->attributes.literal : nullptr;
 }
 
 bool may_hold_tensors(const Type& type) {

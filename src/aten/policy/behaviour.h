@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "aten/graph.h"
+#include "aten/query.h"
 
 namespace ferrule::aten {
 
@@ -30,17 +30,10 @@ struct Behaviour {
 /// The table of converters is the authority, since schemas understate aliasing; then `Attributes::aliasing`.
 Behaviour behaviour_of(const Region& region, const Op& op);
 
-/// "aten::add" for "aten::add.Tensor". Python's own functions have no overloads.
-std::string_view without_overload(std::string_view name);
-/// "aten::add.Tensor" for "aten::add_.Tensor" and "aten::__and__" for "aten::__iand__". Empty unless the name
-/// is that of an in-place operator.
-std::string functional_name(std::string_view name);
 /// Whether this is an in-place operator on a tensor that has a converter and changes only elements.
 bool can_be_functional(const Region& region, const Op& op);
 /// `why_unsupported`, for which such an in-place operator counts as its functional form.
 std::string why_no_converter(const Region& region, const Op& call);
-/// Null unless the op has such an argument and it is a constant.
-const Literal* constant_argument(const Region& region, const Op& op, std::string_view name);
 
 bool may_hold_tensors(const Type& type);
 bool may_hold_containers(const Type& type);

@@ -9,6 +9,7 @@
 
 #include "aten/convert.h"
 #include "aten/policy/behaviour.h"
+#include "aten/policy/overlap.h"
 #include "aten/policy/rewrites.h"
 
 namespace ferrule::aten {
@@ -225,12 +226,38 @@ class Functionaliser {
     return true;
   }
 
+  /// Those that lead from the root of its family to a member.
+  Values views_to(Value tensor) {
+    Values views;
+    for (const Value root = family_of(tensor)->root; tensor != root;) {
+      views.push_back(tensor);
+      const int64_t source = behaviour_.ops[source_.position(tensor)].sources[0];
+      tensor = tensor_of_[source_.producer(tensor)->operands[source]];
+    }
+    std::ranges::reverse(views);
+    return views;
+  }
+
+  /// A pure op reads all its operands before it writes. PyTorch does not: it raises, or it reads elements
+  /// that it has just written. Only what works element by element may read the very tensor that it writes.
+  bool may_read_what_it_writes(const Op& op) {
+    const std::string& name = op.attributes.name;
+    const bool is_elementwise = !find_operator(functional_name(name))->is_heavy &&
+                                name.find("index") == name.npos && name.find("scatter") == name.npos;
+    const Value written = tensor_of_[op.operands[0]];
+    return std::ranges::any_of(op.operands | std::views::drop(1), [&](Value operand) {
+      if (family_of(operand) != family_of(written)) return false;
+      const Overlap overlap = overlap_of(source_, views_to(written), views_to(tensor_of_[operand]));
+      return overlap == Overlap::Unknown || (overlap == Overlap::NoneOrAll && !is_elementwise);
+    });
+  }
+
   bool make_pure(const Op& op) {
     if (!can_be_functional(source_, op)) return false;
     if (!op.results.empty() && !returns_self(op, behaviour_.ops[position_])) return false;
     const Value tensor = tensor_of_[op.operands[0]];
     const Family* family = family_of(tensor);
-    if (!family || family->held_until > position_) return false;
+    if (!family || family->held_until > position_ || may_read_what_it_writes(op)) return false;
     const bool is_alone = lives_alone(tensor);
     const bool can_scatter =
         family->inexact_until <= position_ && members_[tensor].exact_root == family->root;

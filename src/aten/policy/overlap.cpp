@@ -1,0 +1,122 @@
+#include "aten/policy/overlap.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "aten/query.h"
+
+namespace ferrule::aten {
+namespace {
+
+constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
+
+bool is_one_of(const Op& op, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, without_overload(op.attributes.name)) > 0;
+}
+
+/// Whether the op gives its operand as it is, or else a copy.
+bool changes_no_place(const Op& op) {
+  return is_one_of(op, {"aten::alias", "aten::contiguous", "aten::cpu", "aten::detach", "aten::dropout",
+                        "aten::to", "aten::type_as"});
+}
+
+/// Whether no two items of its result share an element.
+bool cuts_apart(const Op& op) {
+  return is_one_of(op, {"aten::chunk", "aten::split", "aten::split_with_sizes", "aten::unbind",
+                        "aten::unsafe_chunk", "aten::unsafe_split", "aten::unsafe_split_with_sizes"});
+}
+
+/// An integer: a constant, or else a value of the region. A negative one counts from the end of its axis.
+struct Number {
+  int64_t constant = 0;
+  Value value = -1;
+
+  bool is_constant() const { return value < 0; }
+  bool operator==(const Number&) const = default;
+};
+
+bool is_at_most(Number a, Number b) {
+  return a == b || (a.is_constant() && b.is_constant() && (a.constant < 0) == (b.constant < 0) &&
+                    a.constant <= b.constant);
+}
+
+/// The positions that `select` or `slice` keeps.
+struct Span {
+  Number axis;
+  Number begin;
+  /// Absent where a single position is not known.
+  std::optional<Number> end;
+  Number step{1};
+
+  bool precedes(const Span& other) const { return end && is_at_most(*end, other.begin); }
+  bool interleaves(const Span& other) const {
+    return step == other.step && step.constant > 1 && is_at_most({0}, begin) &&
+           is_at_most({0}, other.begin) && (begin.constant - other.begin.constant) % step.constant != 0;
+  }
+};
+
+std::optional<Span> span_of(const Region& region, const Op& op) {
+  const std::vector<std::string>& names = op.attributes.argument_names;
+  const bool selects = op.attributes.name == "aten::select.int";
+  if (names.empty() || (!selects && op.attributes.name != "aten::slice.Tensor")) return std::nullopt;
+  // A negative constant is made to count from the start where `count` is known.
+  const auto number = [&](std::string_view name, int64_t absent, int64_t count) -> Number {
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) return {absent};
+    const Literal* literal = constant_argument(region, op, name);
+    if (!literal) return {.value = op.operands[found - names.begin()]};
+    const int64_t* given = std::get_if<int64_t>(&literal->value);
+    if (!given) return {absent};
+    return {*given < 0 && count >= 0 ? std::max<int64_t>(*given + count, 0) : *given};
+  };
+  const std::optional<Dims>& dims = region.type(op.operands[0]).dims;
+  const Number axis = number("dim", 0, dims ? std::ssize(*dims) : kUnknownExtent);
+  const bool has_extent = dims && axis.is_constant() && axis.constant < std::ssize(*dims);
+  const int64_t extent = has_extent ? (*dims)[axis.constant] : kUnknownExtent;
+  if (!selects)
+    return Span{axis, number("start", 0, extent), number("end", kEnd, extent), number("step", 1, 0)};
+  Span span{axis, number("index", 0, extent)};
+  if (const int64_t index = span.begin.constant; span.begin.is_constant())
+    span.end = Number{index == -1 || index == kEnd ? kEnd : index + 1};
+  return span;
+}
+
+/// Whether two calls do the same to their first operands.
+bool are_alike(const Region& region, const Op& a, const Op& b) {
+  const auto is_same = [&](Value x, Value y) {
+    const Op* left = region.producer(x, Opcode::Constant);
+    const Op* right = region.producer(y, Opcode::Constant);
+    return x == y || (left && right && left->attributes.literal == right->attributes.literal);
+  };
+  return a.opcode == Opcode::Call && a.attributes.name == b.attributes.name && a.results.size() == 1 &&
+         a.attributes.argument_names == b.attributes.argument_names &&
+         std::equal(a.operands.begin() + 1, a.operands.end(), b.operands.begin() + 1, b.operands.end(),
+                    is_same);
+}
+
+}  // namespace
+
+Overlap overlap_of(const Region& region, Values first, Values second) {
+  for (Values* views : {&first, &second})
+    std::erase_if(*views, [&](Value view) { return changes_no_place(*region.producer(view)); });
+  // Up to here the two are the same, unless they are disjoint.
+  for (size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
+    if (first[i] == second[i]) continue;
+    const Op& a = *region.producer(first[i]);
+    const Op& b = *region.producer(second[i]);
+    if (&a == &b) {
+      const Op* list = a.opcode == Opcode::Unpack ? region.producer(a.operands[0]) : nullptr;
+      return list && cuts_apart(*list) ? Overlap::None : Overlap::Unknown;
+    }
+    const std::optional<Span> x = span_of(region, a);
+    const std::optional<Span> y = span_of(region, b);
+    if (x && y && x->axis == y->axis) {
+      if (x->precedes(*y) || y->precedes(*x) || x->interleaves(*y)) return Overlap::None;
+      if (is_one_of(a, {"aten::select"}) && is_one_of(b, {"aten::select"})) continue;
+    }
+    if (!are_alike(region, a, b)) return Overlap::Unknown;
+  }
+  return first.size() == second.size() ? Overlap::NoneOrAll : Overlap::Unknown;
+}
+
+}  // namespace ferrule::aten
