@@ -10,6 +10,7 @@
 
 #include "aten/names.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "model/weight_sample.h"
 
 namespace ferrule::bridge {

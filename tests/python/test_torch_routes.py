@@ -238,6 +238,8 @@ def test_changed_weights_are_noticed(route):
         lambda: weight[5, 7].add_(3),
         lambda: model[0].load_state_dict(nn.Linear(64, 64).state_dict()),
         lambda: weight.data.mul_(2),
+        lambda: weight.data[5, 7].add_(3),
+        lambda: model[1].running_var.numpy()[33:34].fill(4),
         lambda: setattr(weight, "data", torch.randn(64, 64)),
         lambda: model.train()(x),
     ):
@@ -246,6 +248,62 @@ def test_changed_weights_are_noticed(route):
         model.eval()
         assert_close(compiled(x), model(x), atol=1e-4, rtol=1e-4)
     assert_ran_compiled(reports())
+
+
+def test_pruning_a_large_weight_through_data_is_noticed(route):
+    model, x = nn.Linear(512, 512), torch.randn(8, 512)
+    compiled, _ = route(model, x)
+    for _ in range(3):
+        assert_close(compiled(x), model(x), atol=1e-4, rtol=1e-4)
+        model.weight.data[torch.rand(512, 512) < 0.02] = 0
+
+
+def written(write):
+    def function(x):
+        y = x.exp()
+        write(y)
+        return y.sin()
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y.add_(y.t()),
+        lambda y: y.sub_(y[0]),
+        lambda y: y[1:].copy_(y[:-1]),
+        lambda y: y.index_add_(0, torch.arange(4), y),
+    ],
+)
+def test_a_write_that_overlaps_its_operand_raises_as_in_pytorch(route, write):
+    x = torch.randn(4, 4)
+    for function in (written(write), route(written(write), x)[0]):
+        with pytest.raises(RuntimeError, match="refer to a single memory location"):
+            function(x)
+
+
+def test_a_write_reads_what_it_has_written_as_in_pytorch(route):
+    function, x = written(lambda y: y[:, 1:].add_(y[:, :-1])), torch.randn(4, 4)
+    assert_close(route(function, x)[0](x), function(x))
+
+
+def test_writes_beside_their_operands_compile(route):
+    def write(y):
+        y[0] += 1
+        y[1] = y[-1]
+        y[:, :2] *= y[:, 2:]
+        y[:, 0::2] -= y[:, 1::2]
+        y[0, 1:] += y[1, :-1]
+        y.mul_(y.detach())
+
+    def function(x):
+        value, gate = x.cos().chunk(2)
+        return written(write)(x), value.mul_(gate).sin()
+
+    x = torch.rand(4, 4)
+    compiled, _ = route(function, x, require_full_compilation=True)
+    assert_close(compiled(x), function(x), atol=1e-4, rtol=1e-4)
 
 
 def test_a_new_weight_at_a_freed_address_is_noticed(route):

@@ -319,7 +319,29 @@ def test_packed_weights_follow_writes_that_change_no_version(mode):
         compiled = compile_script(module)
         for _ in range(2):
             assert_close(compiled(x), module(x))
-            module.weight.data.neg_()
+            module.weight.data[5, 7] += 3
+
+
+def test_a_write_compiles_only_where_it_cannot_overlap_its_operand():
+    def rows(x: Tensor, i: int, j: int):
+        y = x.exp()
+        y[i] += y[j]
+        y[:i] *= y[i:]
+        return y.sin()
+
+    def shifted(x: Tensor, i: int, j: int):
+        y = x.exp()
+        y[i : i + 2] += y[j : j + 2]
+        return y.sin()
+
+    x = torch.rand(4, 3)
+    compiled = ferrule.torch.compile(torch.jit.script(rows), require_full_compilation=True)
+    for j in (0, 2):
+        assert_close(compiled(x, 2, j), rows(x, 2, j))
+    compiled = ferrule.torch.compile(torch.jit.script(shifted), min_block_size=1)
+    assert_close(compiled(x, 0, 2), shifted(x, 0, 2))
+    with pytest.raises(RuntimeError, match="refer to a single memory location"):
+        compiled(x, 0, 1)
 
 
 @pytest.mark.parametrize("trace", [False, True])
