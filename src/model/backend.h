@@ -14,8 +14,12 @@
 #include "base/json.h"
 #include "ferrule/model.h"
 #include "model/bytes.h"
+#include "partition/report.h"
 
 namespace ferrule::model {
+
+/// How many specialisations of a program or segment a model keeps. A server meets many batch sizes.
+inline constexpr size_t kMostVariants = 64;
 
 /// Arguments that fit a signature.
 struct Arguments {
@@ -54,7 +58,7 @@ class Backend {
   virtual std::vector<Value> call(size_t method, const Arguments& arguments) = 0;
   /// Executes nothing. Only printing needs the text, and only compiling needs the plugin.
   virtual Specialised specialise(size_t method, const Arguments& arguments, Goal goal) = 0;
-  virtual Report report() const = 0;
+  virtual partition::Report report() const = 0;
   virtual bool needs_libtorch() const { return false; }
   virtual Saved save() const = 0;
 };

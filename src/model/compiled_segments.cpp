@@ -5,14 +5,15 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cstdio>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
 #include <utility>
 
-#include "client/device_memory.h"
+#include "aten/query.h"
+#include "model/segment_data.h"
+#include "model/segment_key.h"
 #include "stablehlo/write.h"
 
 namespace ferrule::model {
@@ -28,64 +29,6 @@ using Data = std::span<const Datum>;
 /// reports.
 constexpr size_t kMostRefusals = 64;
 constexpr size_t kMostFailures = 8;
-
-int64_t bits_of(const Datum& number) {
-  if (const auto* real = std::get_if<double>(&number.value)) return std::bit_cast<int64_t>(*real);
-  if (const auto* flag = std::get_if<bool>(&number.value)) return *flag;
-  const auto* integer = std::get_if<int64_t>(&number.value);
-  return integer ? *integer : 0;
-}
-
-/// The arguments of one call, as variants are told apart.
-struct Key {
-  explicit Key(Data arguments) {
-    form.reserve(16 * arguments.size());
-    leaves.reserve(arguments.size());
-    for (const Datum& argument : arguments) add(argument);
-  }
-
-  void add(const Datum& datum) {
-    form.push_back(static_cast<int64_t>(datum.value.index()));
-    if (const auto* tensor = std::get_if<Strided>(&datum.value)) {
-      const Type& type = tensor->memory.type();
-      form.insert(form.end(), {static_cast<int64_t>(type.element), tensor->is_whole, type.rank()});
-      form.insert(form.end(), type.dims.begin(), type.dims.end());
-      form.insert(form.end(), tensor->order.begin(), tensor->order.end());
-      leaves.push_back(&datum);
-    } else if (const auto* list = std::get_if<Datum::List>(&datum.value)) {
-      form.push_back(std::ssize(*list));
-      for (const Datum& item : *list) add(item);
-    } else if (const auto* text = std::get_if<std::string>(&datum.value)) {
-      form.push_back(std::ssize(*text));
-      form.insert(form.end(), text->begin(), text->end());
-    } else if (!std::holds_alternative<std::monostate>(datum.value)) {
-      leaves.push_back(&datum);
-    }
-  }
-
-  /// All but the values of numbers.
-  Dims form;
-  /// As `aten::leaves_of` gives them.
-  std::vector<const Datum*> leaves;
-};
-
-/// The arguments that a variant serves.
-class Guard {
- public:
-  Guard(const Key& key, const Dims& leaves_read) : form_(key.form) {
-    for (int64_t leaf : leaves_read) numbers_.emplace_back(leaf, bits_of(*key.leaves[leaf]));
-  }
-
-  bool admits(const Key& key) const {
-    return key.form == form_ && std::ranges::all_of(numbers_, [&](const auto& number) {
-             return bits_of(*key.leaves[number.first]) == number.second;
-           });
-  }
-
- private:
-  Dims form_;
-  std::vector<std::pair<int64_t, int64_t>> numbers_;
-};
 
 struct Compiled {
   Executable executable;
@@ -174,90 +117,7 @@ const aten::Op* find_raise(const aten::Region& region, const aten::Declined& dec
                         declined.op == "prim::RaiseException" ? ": " + declined.reason : ""));
 }
 
-int64_t bytes_of(const Datum& datum) {
-  if (const auto* tensor = std::get_if<Strided>(&datum.value)) return tensor->memory.type().bytes();
-  if (const auto* text = std::get_if<std::string>(&datum.value)) return std::ssize(*text);
-  if (const auto* list = std::get_if<Datum::List>(&datum.value)) {
-    int64_t bytes = 0;
-    for (const Datum& item : *list) bytes += bytes_of(item);
-    return bytes;
-  }
-  return std::holds_alternative<std::monostate>(datum.value) ? 0
-         : std::holds_alternative<bool>(datum.value)         ? 1
-                                                             : 8;
-}
-
-Dims bytes_of_each(Data data) {
-  Dims bytes;
-  for (const Datum& datum : data) bytes.push_back(bytes_of(datum));
-  return bytes;
-}
-
-Buffer upload(const Client& client, const Datum& leaf, bool uses_device_memory) {
-  if (const auto* tensor = std::get_if<Strided>(&leaf.value))
-    return uses_device_memory ? client::view_device_memory(client, tensor->memory)
-                              : client.upload(tensor->memory);
-  if (const auto* flag = std::get_if<bool>(&leaf.value)) return client.upload({ElementType::Bool}, flag);
-  if (const auto* real = std::get_if<double>(&leaf.value)) return client.upload({ElementType::F64}, real);
-  return client.upload({ElementType::I64}, &std::get<int64_t>(leaf.value));
-}
-
-Datum number_in(const Tensor& scalar) {
-  const ElementType element = scalar.type().element;
-  const uint64_t bits = scalar.bits(0);
-  if (element == ElementType::Bool) return {bits != 0};
-  return element == ElementType::F64 ? Datum{std::bit_cast<double>(bits)} : Datum{static_cast<int64_t>(bits)};
-}
-
-std::vector<Datum> gather_results(const Conversion& conversion, std::vector<Tensor> tensors) {
-  using enum Conversion::Result::Kind;
-  std::vector<Datum> results;
-  results.reserve(conversion.results.size());
-  auto next = tensors.begin();
-  for (const Conversion::Result& result : conversion.results) {
-    if (result.kind == Known) results.push_back(result.known);
-    if (result.kind == Scalar) results.push_back(number_in(*next++));
-    if (result.kind == Tensor) results.push_back({Strided{std::move(*next++), result.order, true}});
-  }
-  return results;
-}
-
-/// As Executable::run, but only numbers and the check come to the host.
-std::vector<Tensor> run_in_device_memory(const Compiled& compiled, std::span<const Buffer* const> arguments) {
-  using Kind = Conversion::Result::Kind;
-  Execution execution = compiled.executable.execute(arguments);
-  execution.done.wait();
-  std::vector<Tensor> tensors;
-  for (const Conversion::Result& result : compiled.conversion.results) {
-    if (result.kind == Kind::Known) continue;
-    Buffer& buffer = execution.results[tensors.size()];
-    tensors.push_back(result.kind == Kind::Scalar ? buffer.read()
-                                                  : client::lend_device_memory(std::move(buffer)));
-  }
-  if (!compiled.conversion.checks.empty()) tensors.push_back(execution.results.back().read());
-  return tensors;
-}
-
-std::vector<Datum> results_without_data(const Conversion& conversion) {
-  const ir::Region& body = conversion.module.function("main").body;
-  std::vector<Tensor> tensors;
-  for (Type& type : body.types(body.results())) tensors.push_back(without_data(std::move(type)));
-  return gather_results(conversion, std::move(tensors));
-}
-
-void collect_weights(const aten::Region& region, Dims& weights) {
-  for (const aten::Op& op : region.ops()) {
-    if (op.opcode == aten::Opcode::Weight) weights.push_back(op.attributes.index);
-    for (const aten::Region& nested : op.regions) collect_weights(nested, weights);
-  }
-}
-
 }  // namespace
-
-Tensor without_data(Type type) {
-  static constexpr uint64_t kZero[2] = {};
-  return Tensor::view(std::move(type), kZero);
-}
 
 class CompiledSegments::State {
  public:
@@ -272,7 +132,7 @@ class CompiledSegments::State {
     for (size_t i = 0; i < ops.size(); ++i) {
       Segment& segment = segments_[i];
       segment.op = ops[i];
-      collect_weights(ops[i]->regions[0], segment.weights);
+      segment.weights = aten::weights_of(ops[i]->regions[0]);
       for (int64_t weight : segment.weights) slots_[weight].users.push_back(&segment);
     }
   }
@@ -461,7 +321,7 @@ class CompiledSegments::State {
   }
 
   std::optional<std::vector<Datum>> execute(Segment& segment, const Bound& bound, const Key& key) const {
-    const Conversion& conversion = bound.compiled->conversion;
+    const auto& [executable, conversion] = *bound.compiled;
     const size_t count = conversion.parameters.size();
     std::vector<Buffer> uploads;
     uploads.reserve(count);
@@ -472,8 +332,9 @@ class CompiledSegments::State {
                        : &uploads.emplace_back(upload(client_, *key.leaves[conversion.parameters[i].index],
                                                       options_.uses_device_memory));
     }
-    std::vector<Tensor> tensors = options_.uses_device_memory ? run_in_device_memory(*bound.compiled, buffers)
-                                                              : bound.compiled->executable.run(buffers);
+    std::vector<Tensor> tensors = options_.uses_device_memory
+                                      ? run_in_device_memory(executable, conversion, buffers)
+                                      : executable.run(buffers);
     if (const int64_t check = conversion.checks.empty() ? 0 : tensors.back().integer(0); check != 0) {
       const std::string cause = describe(conversion.checks.at(check - 1));
       if (!options_.has_host) fail(Code::InvalidArgument, cause);

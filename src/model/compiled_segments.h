@@ -11,9 +11,6 @@
 
 namespace ferrule::model {
 
-/// A tensor that only has a type. Its first element reads as zero, and no other may be read.
-Tensor without_data(Type type);
-
 struct SegmentOptions {
   /// Whether the caller can run a segment's region itself. If not, `run` throws where it would return
   /// nothing, and a full cache drops its least recently used variant and goes on compiling.

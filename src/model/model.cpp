@@ -142,7 +142,15 @@ Method Model::method(std::string_view name) const {
 }
 
 Report Model::report() const {
-  return guarded([&] { return loaded_->backend().report(); });
+  return guarded([&]() -> Report {
+    const partition::Report report = loaded_->backend().report();
+    return {report.compiled_ops(),
+            report.fallback_ops(),
+            std::ranges::count(report.segments, true, &partition::Report::Segment::is_compiled),
+            to_string(report),
+            to_json(report).dump(),
+            to_svg(report)};
+  });
 }
 
 void Model::save(const std::string& path) const {

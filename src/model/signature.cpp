@@ -156,6 +156,13 @@ std::string range_text(const Symbol& symbol) {
   return cat(symbol.min, " <= ", symbol.name, " <= ", symbol.max);
 }
 
+size_t count_leaves(const Spec& spec) {
+  if (!spec.items) return spec.constant ? 0 : 1;
+  size_t count = 0;
+  for (const Spec& item : *spec.items) count += count_leaves(item);
+  return count;
+}
+
 Value container_for(const Spec& spec, std::vector<Value> items) {
   if (spec.type.kind() == ValueType::Tuple) return Value::tuple(std::move(items));
   if (spec.type.kind() == ValueType::List) return Value::list(std::move(items), spec.type.members()[0]);

@@ -12,6 +12,8 @@ namespace ferrule::model {
 /// For example "1 <= b <= 64".
 std::string range_text(const Symbol& symbol);
 
+/// Leaves are the places that have neither `items` nor a `constant`.
+size_t count_leaves(const Spec& spec);
 /// The tuple, list or dict that a spec with `items` describes.
 Value container_for(const Spec& spec, std::vector<Value> items);
 /// Moves leaves from the front of `leaves` into the value that `spec` describes.

@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "model/host_types.h"
 #include "torch/importer.h"
 #include "torch/interpreter.h"
 
@@ -32,7 +33,7 @@ std::vector<std::string> operator_names() {
 
 Signature signature_of(const std::string& name, const c10::FunctionSchema& schema) {
   const auto spec_of = [](const c10::Argument& argument) {
-    return Spec{value_type(host_type(*argument.type()))};
+    return Spec{model::value_type(host_type(*argument.type()))};
   };
   Signature signature{.name = name, .result = spec_of(schema.returns().at(0))};
   for (const c10::Argument& argument : std::span(schema.arguments()).subspan(1)) {

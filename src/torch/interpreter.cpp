@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "aten/names.h"
+#include "aten/query.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "model/weight_sample.h"
@@ -33,13 +34,6 @@ std::vector<Use> uses_of(const aten::Values& values, std::vector<bool>& is_live)
     is_live[values[i]] = true;
   }
   return uses;
-}
-
-void collect_weights(const aten::Region& region, Dims& weights) {
-  for (const aten::Op& op : region.ops()) {
-    if (op.opcode == Opcode::Weight) weights.push_back(op.attributes.index);
-    for (const aten::Region& nested : op.regions) collect_weights(nested, weights);
-  }
 }
 
 bool holds(const IValue& condition) {
@@ -208,7 +202,7 @@ void Interpreter::prepare(Step& step, const aten::Region& region, const std::vec
       has_state_ |= name == kAttribute || name == kSetAttribute;
       step.operation = is_bound ? bound[index] : resolve(region, op, attributes_);
       return;
-    case Opcode::Segment: return collect_weights(op.regions[0], step.weights);
+    case Opcode::Segment: step.weights = aten::weights_of(op.regions[0]); return;
     case Opcode::If:
     case Opcode::Loop:
     case Opcode::While: return;
@@ -221,8 +215,7 @@ void Interpreter::run(size_t method, Stack& stack) {
   if (is_training && !differentiates_ && !has_warned_.exchange(true)) {
     TORCH_WARN(
         "Ferrule compiles TorchScript for inference, but an argument requires gradients, so what depends on "
-        "it "
-        "runs in PyTorch. Call under torch.no_grad(), or train with torch.compile(backend=\"ferrule\").");
+        "it runs in PyTorch. Call under torch.no_grad(), or train with torch.compile(backend=\"ferrule\").");
   }
   call.records_gradients = is_training || differentiates_;
   const c10::AutoGradMode mode(call.is_grad_enabled && call.records_gradients);

@@ -8,10 +8,13 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "model/host_types.h"
 
 namespace ferrule::bridge {
 namespace {
 
+using model::member;
+using model::value_type;
 using TypeKind = aten::Type::Kind;
 
 constexpr std::pair<ElementType, c10::ScalarType> kElements[] = {
@@ -56,12 +59,6 @@ const aten::Type& without_optional(const aten::Type& type) {
   return type.kind == TypeKind::Optional && !type.members.empty() ? type.members[0] : type;
 }
 // NOLINTEND(bugprone-return-const-ref-from-parameter)
-
-/// The type of the item at a position of `items_of`.
-const aten::Type& member(const aten::Type& type, size_t position) {
-  static const aten::Type any;
-  return type.members.empty() ? any : type.members[position % type.members.size()];
-}
 
 bool is_container(const aten::Type& type) {
   return type.kind == TypeKind::List || type.kind == TypeKind::Tuple || type.kind == TypeKind::Dict;
@@ -157,35 +154,6 @@ c10::TypePtr torch_type(const aten::Type& type) {
     case TypeKind::Object: break;
   }
   return c10::AnyType::get();
-}
-
-ValueType value_type(const aten::Type& type) {
-  switch (type.kind) {
-    case TypeKind::None: return ValueType::None;
-    case TypeKind::Bool: return ValueType::Bool;
-    case TypeKind::Int: return ValueType::Int;
-    case TypeKind::Float: return ValueType::Float;
-    case TypeKind::String:
-    case TypeKind::Device: return ValueType::String;
-    case TypeKind::Tensor: return ValueType::Tensor;
-    case TypeKind::Optional: return ValueType::optional(value_type(member(type, 0)));
-    case TypeKind::List: return ValueType::list(value_type(member(type, 0)));
-    case TypeKind::Dict: {
-      const ValueType key = value_type(member(type, 0));
-      if (key.kind() == ValueType::Tensor || key.kind() == ValueType::Any) break;
-      return ValueType::dict(key, value_type(member(type, 1)));
-    }
-    case TypeKind::Tuple: {
-      std::vector<ValueType> items;
-      for (const aten::Type& item : type.members) items.push_back(value_type(item));
-      return ValueType::tuple(std::move(items));
-    }
-    case TypeKind::Any:
-    case TypeKind::Complex:
-    case TypeKind::Number:
-    case TypeKind::Object: break;
-  }
-  return ValueType::Any;
 }
 
 std::string name_of(const c10::ClassType& type) {

@@ -19,7 +19,6 @@ aten::Type host_type(const c10::Type& type);
 /// With its element type and extents, where it has such.
 aten::Type host_type(const at::Tensor& tensor);
 c10::TypePtr torch_type(const aten::Type& type);
-ValueType value_type(const aten::Type& type);
 /// As Python knows the class, such as "torch.nn.modules.linear.Linear".
 std::string name_of(const c10::ClassType& type);
 

@@ -4,6 +4,7 @@
 
 #include "model/jax/jax.h"
 #include "model/jax/runner.h"
+#include "model/signatures.h"
 #include "model/target.h"
 #include "stablehlo/bytecode/read_bytecode.h"
 
@@ -30,13 +31,6 @@ std::vector<Spec> specs_of(const std::vector<const syntax::Type*>& types, int de
     }
   }
   return specs;
-}
-
-int64_t count_leaves(const Spec& spec) {
-  if (!spec.items) return 1;
-  int64_t count = 0;
-  for (const Spec& item : *spec.items) count += count_leaves(item);
-  return count;
 }
 
 /// JAX calls a leaf by its path, such as "inputs['ids'][2]" or "state.mean". The leaves of `*args` all start

@@ -13,9 +13,6 @@
 namespace ferrule::model {
 namespace {
 
-/// Beyond this many specialisations, the one that has gone unused the longest is dropped.
-constexpr size_t kMostVariants = 64;
-
 /// Appends the path of each leaf, such as `inputs["ids"][2]`.
 void name_leaves(const Spec& spec, const std::string& path, std::vector<std::string>& names) {
   if (spec.constant) return;
@@ -112,14 +109,14 @@ class Runner final : public Backend {
     return specialised;
   }
 
-  Report report() const override {
+  partition::Report report() const override {
     partition::Report report{{{.is_compiled = true,
                                .index = 0,
                                .region = model_.signature.name,
                                .variants = compilations_,
                                .compiled_calls = calls_}}};
     list_ops(model_.program.program().module.regions[0], report.segments[0].ops);
-    return {report.compiled_ops(), 0, 1, to_string(report), to_json(report).dump(), to_svg(report)};
+    return report;
   }
 
   Saved save() const override {

@@ -4,18 +4,12 @@
 
 #include "base/error.h"
 #include "model/conform.h"
+#include "model/signatures.h"
 #include "model/torch/runner.h"
 #include "model/torch/torch.h"
 
 namespace ferrule::model {
 namespace {
-
-size_t count_leaves(const Spec& spec) {
-  if (!spec.items) return spec.constant ? 0 : 1;
-  size_t count = 0;
-  for (const Spec& item : *spec.items) count += count_leaves(item);
-  return count;
-}
 
 /// A package could say anything.
 void check_convention(const TorchModel& model) {
@@ -75,15 +69,9 @@ class TorchBackend final : public Backend {
     return specialised;
   }
 
-  Report report() const override {
+  partition::Report report() const override {
     const Engine& current = engines_[uses_libtorch_];
-    const partition::Report report = current.is_ready ? current.segments->report() : partitioned_->report;
-    return {report.compiled_ops(),
-            report.fallback_ops(),
-            std::ranges::count(report.segments, true, &partition::Report::Segment::is_compiled),
-            to_string(report),
-            to_json(report).dump(),
-            to_svg(report)};
+    return current.is_ready ? current.segments->report() : partitioned_->report;
   }
 
   Saved save() const override {
@@ -187,9 +175,6 @@ class TorchBackend final : public Backend {
     }
     results.resize(count);
   }
-
-  /// A server meets many batch sizes.
-  static constexpr size_t kMostVariants = 64;
 
   TorchModel model_;
   aten::PartitionOptions options_;

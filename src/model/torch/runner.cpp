@@ -5,6 +5,8 @@
 #include "aten/names.h"
 #include "base/error.h"
 #include "model/conform.h"
+#include "model/host_types.h"
+#include "model/segment_data.h"
 #include "model/strided.h"
 
 namespace ferrule::model {
@@ -58,31 +60,6 @@ Datum datum_of(const aten::Literal& literal) {
       literal.value);
 }
 
-ValueType value_type(const aten::Type& type) {
-  std::vector<ValueType> members;
-  for (const aten::Type& member : type.members) members.push_back(value_type(member));
-  if (type.kind == TypeKind::Tuple) return ValueType::tuple(std::move(members));
-  members.resize(2);
-  switch (type.kind) {
-    case TypeKind::None: return ValueType::None;
-    case TypeKind::Bool: return ValueType::Bool;
-    case TypeKind::Int: return ValueType::Int;
-    case TypeKind::Float: return ValueType::Float;
-    case TypeKind::String:
-    case TypeKind::Device: return ValueType::String;
-    case TypeKind::Tensor: return ValueType::Tensor;
-    case TypeKind::Optional: return ValueType::optional(members[0]);
-    case TypeKind::List: return ValueType::list(members[0]);
-    case TypeKind::Dict: return ValueType::dict(members[0], members[1]);
-    case TypeKind::Tuple:
-    case TypeKind::Any:
-    case TypeKind::Complex:
-    case TypeKind::Number:
-    case TypeKind::Object: break;
-  }
-  return ValueType::Any;
-}
-
 using TensorMaker = Value (*)(aten::Strided&);
 
 Value value_of(Datum datum, const aten::Type& type, TensorMaker make_tensor);
@@ -92,19 +69,17 @@ Value container_of(Datum::List& list, const aten::Type& type, TensorMaker make_t
     return container_of(list, type.members[0], make_tensor);
   std::vector<Value> items;
   for (size_t i = 0; i < list.size(); ++i)
-    items.push_back(value_of(std::move(list[i]),
-                             type.members.empty() ? aten::Type() : type.members[i % type.members.size()],
-                             make_tensor));
+    items.push_back(value_of(std::move(list[i]), member(type, i), make_tensor));
   if (type.kind != TypeKind::List && type.kind != TypeKind::Dict) return Value::tuple(std::move(items));
-  const ValueType whole = value_type(type);
-  if (type.kind == TypeKind::List) return Value::list(std::move(items), whole.members()[0]);
+  const ValueType first = value_type(member(type, 0));
+  if (type.kind == TypeKind::List) return Value::list(std::move(items), first);
   Value::Entries entries;
   for (size_t i = 0; i + 1 < items.size(); i += 2) {
     // As in Python, a repeated key keeps its first place and its last item.
     const auto earlier = std::ranges::find(entries, items[i], &Value::Entries::value_type::first);
     (earlier == entries.end() ? entries.emplace_back(items[i], Value()) : *earlier).second = items[i + 1];
   }
-  return Value::dict(std::move(entries), whole.members()[0], whole.members()[1]);
+  return Value::dict(std::move(entries), first, value_type(member(type, 1)));
 }
 
 Value value_of(Datum datum, const aten::Type& type, TensorMaker make_tensor) {
