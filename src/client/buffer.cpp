@@ -7,12 +7,7 @@
 namespace ferrule {
 namespace {
 
-using client::Access;
-using client::Api;
-using client::Args;
-using client::BufferState;
-using client::Plugin;
-using client::Session;
+using namespace client;
 
 /// Up to this size a copy costs less than tracking when the plugin is done with the data.
 constexpr int64_t kLargestCopied = 512;
@@ -30,8 +25,8 @@ void check_shape(const Type& type) {
 }
 
 const std::shared_ptr<BufferState>& state_with_data(const Buffer& buffer, const char* action) {
-  if (const auto reason = client::why_no_data(buffer)) {
-    client::fail_without_data(cat("cannot ", action, " a buffer that ", *reason));
+  if (const auto reason = why_no_data(buffer)) {
+    fail_without_data(cat("cannot ", action, " a buffer that ", *reason));
   }
   return Access::state(buffer);
 }
@@ -91,7 +86,7 @@ class ExternalReference {
   }
 
  private:
-  void count(client::Slot<pjrt::On<pjrt::Buffer>> slot) {
+  void count(Slot<pjrt::On<pjrt::Buffer>> slot) {
     const std::lock_guard lock(state_->reference_mutex);
     state_->session->plugin.call(slot, state_->handle);
   }
@@ -107,7 +102,7 @@ struct Upload {
 Upload start_upload(const std::shared_ptr<const Session>& session, const Type& type, const void* data,
                     std::span<const int64_t> byte_strides, std::optional<int> device,
                     pjrt::HostSemantics semantics) {
-  if (!session) fail(Code::FailedPrecondition, "the client has been moved from");
+  pjrt::Client* const handle = session_of(session).handle;
   check_shape(type);
   if (!data && type.bytes() > 0) fail(Code::InvalidArgument, "cannot upload ", type, " from a null pointer");
   if (!byte_strides.empty() && byte_strides.size() != type.dims.size()) {
@@ -116,7 +111,7 @@ Upload start_upload(const std::shared_ptr<const Session>& session, const Type& t
   Upload upload;
   const auto& state = Access::state(upload.buffer) = std::make_shared<BufferState>(session, type);
   Args<pjrt::BufferFromHostArgs> args;
-  args.self = session->handle;
+  args.self = handle;
   args.data = data ? data : &args;
   args.type = kBufferTypes[static_cast<int>(type.element)];
   args.dims = {type.dims.data(), type.dims.size()};
@@ -157,7 +152,7 @@ const Type& Buffer::type() const {
 
 bool Buffer::is_placeholder() const { return state_ && !state_->session; }
 
-bool Buffer::has_data() const { return !client::why_no_data(*this); }
+bool Buffer::has_data() const { return !why_no_data(*this); }
 
 int Buffer::device() const {
   const BufferState& state = *state_with_data(*this, "ask the device of");

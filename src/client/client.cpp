@@ -10,12 +10,8 @@ using client::Api;
 using client::Args;
 using client::Plugin;
 using client::Session;
+using client::session_of;
 using ValueType = pjrt::NamedValue::Type;
-
-const Session& session_of(const std::shared_ptr<const Session>& session) {
-  if (!session) fail(Code::FailedPrecondition, "the client has been moved from");
-  return *session;
-}
 
 /// Points into its arguments.
 pjrt::NamedValue to_named_value(const std::string& name, const PluginOption& option) {
@@ -142,6 +138,11 @@ Executable Client::deserialise(std::string_view bytes) const {
 }
 
 namespace client {
+
+const Session& session_of(const std::shared_ptr<const Session>& session) {
+  if (!session) fail(Code::FailedPrecondition, "the client has been moved from");
+  return *session;
+}
 
 Session::~Session() {
   const auto destroy = [&plugin = plugin, handle = handle, running = running] {

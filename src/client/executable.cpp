@@ -5,11 +5,7 @@
 namespace ferrule {
 namespace {
 
-using client::Access;
-using client::Api;
-using client::Args;
-using client::BufferState;
-using client::ExecutableState;
+using namespace client;
 using Arguments = std::span<const Buffer* const>;
 
 const ExecutableState& state_of(const Executable& executable) {
@@ -25,8 +21,7 @@ pjrt::Buffer* argument_handle(const ExecutableState& executable, const Buffer* a
                " of ", executable.name);
   };
   if (!argument) fail(Code::InvalidArgument, name(), " is null");
-  if (const auto reason = client::why_no_data(*argument))
-    client::fail_without_data(cat(name(), ' ', *reason));
+  if (const auto reason = why_no_data(*argument)) fail_without_data(cat(name(), ' ', *reason));
   const BufferState& state = *Access::state(*argument);
   if (state.session != executable.session) fail(Code::InvalidArgument, name(), " belongs to another client");
   return state.handle;
@@ -54,7 +49,7 @@ class Lists {
   std::shared_ptr<BufferState> take_result(size_t position) {
     auto state = std::make_shared<BufferState>(executable_.session);
     state->handle = std::exchange(handles_[position], nullptr);
-    state->type = client::type_of(executable_.session->plugin, state->handle);
+    state->type = type_of(executable_.session->plugin, state->handle);
     return state;
   }
 
@@ -115,7 +110,7 @@ std::vector<Tensor> Executable::run(Arguments arguments, const ExecuteOptions& o
   launch_one(state, lists, arguments.size(), options).wait();
   std::vector<Tensor> results;
   results.reserve(state.result_count);
-  for (size_t i = 0; i < state.result_count; ++i) results.push_back(client::consume(lists.take_result(i)));
+  for (size_t i = 0; i < state.result_count; ++i) results.push_back(consume(lists.take_result(i)));
   return results;
 }
 
@@ -166,7 +161,7 @@ std::string Executable::serialise() const {
   const ExecutableState& state = state_of(*this);
   const pjrt::Owned<char> bytes = state.session->plugin.get(&Api::executable_serialise, state.program);
   const std::unique_ptr<void, void (*)(void*)> owner(bytes.owner, bytes.release);
-  return client::to_string(bytes.view);
+  return to_string(bytes.view);
 }
 
 namespace client {

@@ -81,6 +81,8 @@ struct Access {
   static bool in_callback();
 };
 
+/// Throws FailedPrecondition for that of a client that has been moved from.
+const Session& session_of(const std::shared_ptr<const Session>& session);
 /// Asks the plugin for a buffer's type.
 Type type_of(const Plugin& plugin, pjrt::Buffer* buffer);
 /// Why the buffer's data cannot be used, as in "is a placeholder", or nothing where it can.
