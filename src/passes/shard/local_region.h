@@ -1,0 +1,15 @@
+// Runs a region on one device's shares.
+#pragma once
+
+#include "passes/shard/propagate.h"
+#include "passes/shard/reshard.h"
+
+namespace ferrule::passes::shard {
+
+/// Appends the ops of `source`, with collectives between them, and returns the shares of its results in the
+/// shardings `targets`.
+ir::Values build_local_region(ir::Builder& b, const Resharder& resharder, const ir::Region& source,
+                              const Layout& layout, const std::vector<Share>& arguments,
+                              const std::vector<ir::Sharding>& targets);
+
+}  // namespace ferrule::passes::shard
