@@ -14,8 +14,6 @@ using Kind = Collective::Kind;
 
 /// A multiple of every element's width.
 constexpr int64_t kPieceBytes = 64 << 10;
-/// A sum of this many bytes stays in the first-level cache while every operand is added to it.
-constexpr int64_t kTileBytes = 8 << 10;
 
 template <typename... Parts>
 void require(bool holds, const CallSpec& spec, const Parts&... message) {
@@ -63,25 +61,6 @@ bool fit_together(Kind kind, const Type& operand, const Type& result, int64_t me
   return operand.size() == result.size() && (kind != Kind::AllToAll || operand.size() % members == 0);
 }
 
-template <typename T>
-void add_as(std::byte* sum, const std::byte* left, const std::byte* right, int64_t bytes) {
-  auto* out = reinterpret_cast<T*>(sum);
-  const auto* a = reinterpret_cast<const T*>(left);
-  const auto* b = reinterpret_cast<const T*>(right);
-  const int64_t count = bytes / static_cast<int64_t>(sizeof(T));
-  if (a == out) {
-    for (int64_t i = 0; i < count; ++i) out[i] += b[i];
-  } else {
-    for (int64_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
-  }
-}
-
-auto adder_for(ElementType element) {
-  if (part_type(element) == ElementType::F32) return add_as<float>;
-  if (part_type(element) == ElementType::F64) return add_as<double>;
-  return bit_width(element) == 32 ? add_as<uint32_t> : add_as<uint64_t>;
-}
-
 /// One range of bytes of one array of every member.
 class Piece {
  public:
@@ -116,18 +95,10 @@ class Piece {
 
   /// Adds the operands from `offset` on, for the positions from `first` up to `end`.
   void sum(int64_t offset, int64_t first, int64_t end) const {
-    const auto add = adder_for(meeting_.op.operands[array_].element);
-    for (int64_t at = 0; at < bytes_; at += kTileBytes) {
-      const int64_t bytes = std::min(kTileBytes, bytes_ - at);
-      const std::byte* total = operand(0) + offset + at;
-      for (int64_t from = 1; from < std::ssize(meeting_.group); ++from) {
-        add(result(first) + at, total, operand(from) + offset + at, bytes);
-        total = result(first) + at;
-      }
-      for (int64_t to = first; to < end; ++to) {
-        if (result(to) + at != total) std::memcpy(result(to) + at, total, bytes);
-      }
-    }
+    std::vector<const std::byte*> terms(meeting_.group.size());
+    for (int64_t from = 0; from < std::ssize(terms); ++from) terms[from] = operand(from) + offset;
+    add_in_order(meeting_.op.operands[array_].element, result(first), terms, bytes_);
+    for (int64_t to = first + 1; to < end; ++to) std::memcpy(result(to), result(first), bytes_);
   }
 
   const Meeting& meeting_;
@@ -137,17 +108,6 @@ class Piece {
 };
 
 }  // namespace
-
-void add_in_order(ElementType element, std::byte* sum, std::span<const std::byte* const> terms,
-                  int64_t bytes) {
-  const auto add = adder_for(element);
-  for (int64_t at = 0; at < bytes; at += kTileBytes) {
-    const int64_t tile = std::min(kTileBytes, bytes - at);
-    if (terms.size() == 1) std::memcpy(sum + at, terms[0] + at, tile);
-    for (size_t i = 1; i < terms.size(); ++i)
-      add(sum + at, (i == 1 ? terms[0] : sum) + at, terms[i] + at, tile);
-  }
-}
 
 Collective::Collective(const CallSpec& spec)
     : kind(kind_of(spec)),
