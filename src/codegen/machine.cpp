@@ -57,10 +57,11 @@ std::map<int, Machine> list_gpus() {
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
-  // The driver compiles PTX for any later GPU too. Version 7.8 needs the driver of CUDA 11.8.
+  // The driver compiles PTX for any later GPU too. Version 8.1, which needs the driver of CUDA 12.1, is the
+  // first in which a kernel may take more than about 500 buffers.
   std::map<int, Machine> gpus;
   for (const int capability : {70, 75, 80, 86, 89, 90})
-    gpus[capability] = {cat("sm_", capability), "+ptx78", {.is_gpu = true}};
+    gpus[capability] = {cat("sm_", capability), "+ptx81", {.is_gpu = true}};
   return gpus;
 }
 

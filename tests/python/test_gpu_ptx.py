@@ -31,3 +31,11 @@ def test_ptxas_assembles(name, ptxas, tmp_path, monkeypatch):
             r"\s(add|sub|mul|div\.\w{4,}|sqrt\.approx)(\.ftz)?\.f(32|64)", module.read_text()
         )
         subprocess.run([ptxas, "-arch=sm_90", "-O1", "-Werror", module, "-o", tmp_path / "cubin"], check=True)
+
+
+def test_a_kernel_takes_hundreds_of_arrays(ptxas, tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    compile_for_gpu(sum, [jax.ShapeDtypeStruct((4096,), "float32")] * 600)
+    assert dumped_ptx(tmp_path)
+    for module in dumped_ptx(tmp_path):
+        subprocess.run([ptxas, "-arch=sm_90", "-O0", module, "-o", tmp_path / "cubin"], check=True)
