@@ -11,6 +11,7 @@
 #include "ir/text.h"
 #include "kernel/libm.h"
 #include "kernel/rare_math.h"
+#include "runtime/gpu/libraries.h"
 
 namespace ferrule::testing {
 namespace {
@@ -79,6 +80,26 @@ TEST(Gpu, GivesTheSameWithAnyOpsOnTheProcessor) {
     }
     EXPECT_EQ(fault(random_example(seed), Options::from_environment(), placement, false), "")
         << "FERRULE_SEEDS=" << seed;
+  }
+}
+
+// cuBLASLt cannot transpose a result, and wants columns at least their length apart even if there is only
+// one.
+TEST(Gpu, ProductsWithAnAxisOfOneElementSuitTheLibrary) {
+  for (const auto [m, n] : {std::pair<int64_t, int64_t>(1, 5), {5, 1}, {1, 1}}) {
+    const auto strides = [](int64_t rows, int64_t columns) {
+      return Dims{rows > 1 ? columns : 0, columns > 1};
+    };
+    const CallSpec spec{"ferrule.matmul",
+                        {{ElementType::F32, {m, 3}}, {ElementType::F32, {3, n}}},
+                        {{ElementType::F32, {m, n}}},
+                        {{"sizes", Dims{m, n, 3}},
+                         {"a_strides", strides(m, 3)},
+                         {"b_strides", strides(3, n)},
+                         {"c_strides", strides(m, n)}}};
+    const runtime::gpu::Products products = runtime::gpu::describe_products(spec);
+    EXPECT_FALSE(products.matrices[2].is_transposed);
+    for (const auto& matrix : products.matrices) EXPECT_GE(matrix.column_distance, matrix.rows);
   }
 }
 

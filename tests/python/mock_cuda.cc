@@ -107,6 +107,7 @@ int mock_count(const char* function) {
 void mock_pin(const void* address) { pinned.insert(address); }
 
 int cuInit(unsigned) { return std::getenv("MOCK_INIT") ? std::atoi(std::getenv("MOCK_INIT")) : 0; }
+int cuDriverGetVersion(int* version) { return *version = 12080, 0; }
 int cuGetErrorString(int, const char** text) { return *text = "a mock error", 0; }
 int cuDeviceGetCount(int* count) { return *count = 2, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }

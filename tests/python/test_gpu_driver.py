@@ -1,4 +1,4 @@
-"""How Ferrule uses NVIDIA's driver, against the one in mock_cuda.cc, and what it says of what is missing."""
+"""How Ferrule uses NVIDIA's driver and libraries, against mocks, and what it says of what is missing."""
 
 import ctypes
 import os
@@ -14,11 +14,11 @@ PRELUDE = """
 import ctypes, os, jax, jax.numpy as jnp, numpy as np, pytest
 from jax import lax
 Error = jax.errors.JaxRuntimeError
+count = lambda name: ctypes.CDLL("libcuda.so.1").mock_count(name.encode())
 """
 
 USE = """
 driver = ctypes.CDLL("libcuda.so.1")
-count = lambda name: driver.mock_count(name.encode())
 first, second = jax.devices()
 assert (first.platform, second.device_kind) == ("ferrule_gpu", "Mock 1")
 assert count("cuStreamCreate") == 0
@@ -65,6 +65,29 @@ with pytest.raises(Error, match="UNIMPLEMENTED.*for 2 devices"):
     jax.jit(jnp.sum)(jax.device_put(x, sharding))
 """
 
+USE_LIBRARIES = """
+whole = lambda *shape: np.random.default_rng(shape).integers(-3, 4, shape).astype(np.float32)
+for formula, left, right, contracting, batch in (
+    ("ik,kj->ij", (70, 65), (65, 67), ([1], [0]), ([], [])),
+    ("ki,jk->ij", (65, 70), (67, 65), ([0], [1]), ([], [])),
+    ("bik,bjk->bij", (3, 70, 45), (3, 67, 45), ([2], [2]), ([0], [0])),
+    ("bihk,bjhk->bhij", (2, 41, 3, 35), (2, 43, 3, 35), ([3], [3]), ([0, 2], [0, 2])),
+):
+    a, b = whole(*left), whole(*right)
+    np.testing.assert_array_equal(lax.dot_general(a, b, (contracting, batch)), np.einsum(formula, a, b))
+
+for x, w, strides, dilations, groups in (
+    ((4, 16, 20, 23), (24, 16, 3, 5), (2, 1), (1, 2), 1),
+    ((4, 32, 200), (48, 16, 3), (1,), (1,), 2),
+    ((2, 16, 7, 8, 9), (24, 16, 3, 1, 3), (2, 1, 2), (1, 1, 1), 1),
+):
+    loss = lambda x, w: jnp.sum(
+        lax.conv_general_dilated(x, w, strides, "SAME", None, dilations, feature_group_count=groups) ** 2
+    )
+    jax.block_until_ready(jax.jit(jax.grad(loss, (0, 1)))(whole(*x), whole(*w)))
+assert all(count("cudnnConvolution" + kind) for kind in ("Forward", "BackwardData", "BackwardFilter"))
+"""
+
 LACK_LIBRARIES = """
 with pytest.raises(Error, match="needs cuBLASLt .*libcublasLt.so.12.*install"):
     jnp.ones((128, 128)) @ jnp.ones((128, 128))
@@ -84,7 +107,7 @@ def can_load(name):
 @pytest.fixture(scope="module")
 def mock_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("mock_cuda.cc")
+    source = Path(__file__).with_name("mock_cuda_libraries.cc")
     flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
     subprocess.run(
         [os.environ.get("CXX", "clang++"), *flags, source, "-o", folder / "libcuda.so.1"], check=True
@@ -104,6 +127,20 @@ def run(program, folder="", **settings):
 def test_use_of_the_driver(mock_folder):
     has_libraries = any(map(can_load, ("libcublasLt.so.12", "libcublasLt.so.13", "libcudnn.so.9")))
     run(USE + ("" if has_libraries else LACK_LIBRARIES), mock_folder)
+
+
+def test_use_of_the_libraries(mock_folder, tmp_path):
+    for name in ("libcuda.so.1", "libcublasLt.so.12", "libcudnn.so.9"):
+        (tmp_path / name).symlink_to(mock_folder / "libcuda.so.1")
+    run(USE_LIBRARIES, tmp_path)
+
+
+def test_a_library_that_is_newer_than_the_driver_is_passed_over(mock_folder, tmp_path):
+    if can_load("libcublasLt.so.12"):
+        pytest.skip("this machine has cuBLASLt")
+    for name in ("libcuda.so.1", "libcublasLt.so.13"):
+        (tmp_path / name).symlink_to(mock_folder / "libcuda.so.1")
+    run("pytest.raises(Error, jnp.dot, *np.ones((2, 128, 128))).match('libcublasLt.so.12')", tmp_path)
 
 
 def test_no_device(mock_folder):

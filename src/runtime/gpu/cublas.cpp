@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "base/error.h"
+#include "runtime/gpu/cuda_driver.h"
 #include "runtime/gpu/cuda_libraries.h"
-#include "runtime/gpu/nvidia_library.h"
 
 namespace ferrule::runtime::gpu {
 namespace {
@@ -33,10 +33,16 @@ int data_type(ElementType element) {
   return found->second;
 }
 
+/// CUDA 13's library loads anywhere, but fails with an older driver and has no code for Volta.
+std::vector<std::string> usable_files(int capability) {
+  if (Driver::instance().version < 13000 || capability < 75) return {"libcublasLt.so.12"};
+  return {"libcublasLt.so.13", "libcublasLt.so.12"};
+}
+
 class Cublas : public std::enable_shared_from_this<Cublas> {
  public:
-  Cublas(Workspace workspace, bool allows_tf32)
-      : library_({"libcublasLt.so.13", "libcublasLt.so.12"}, "cuBLASLt for matrix products",
+  Cublas(Workspace workspace, bool allows_tf32, int capability)
+      : library_(usable_files(capability), "cuBLASLt for matrix products",
                  "install the package nvidia-cublas-cu12 or the CUDA toolkit"),
         workspace_(workspace),
         allows_tf32_(allows_tf32),
@@ -137,8 +143,8 @@ class Cublas : public std::enable_shared_from_this<Cublas> {
 
 }  // namespace
 
-std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32) {
-  return std::bind_front(&Cublas::prepare, std::make_shared<Cublas>(workspace, allows_tf32));
+std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32, int capability) {
+  return std::bind_front(&Cublas::prepare, std::make_shared<Cublas>(workspace, allows_tf32, capability));
 }
 
 }  // namespace ferrule::runtime::gpu

@@ -4,10 +4,12 @@ namespace ferrule::runtime::gpu {
 
 Driver::Driver() {
   const int status = init.call(0);
-  if (status == NoDevice)
-    fail(Code::FailedPrecondition, "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
-  if (status != 0)
+  if (status != 0 && status != NoDevice)
     fail(Code::FailedPrecondition, "NVIDIA's driver cannot start: ", error(init.name, status).what());
+  get_version.call(&version);
+  if (status == 0) count_devices.call(&device_count);
+  if (device_count == 0)
+    fail(Code::FailedPrecondition, "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
 }
 
 const Driver& Driver::instance() {

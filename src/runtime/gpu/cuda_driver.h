@@ -10,7 +10,7 @@ namespace ferrule::runtime::gpu {
 
 class Driver {
  public:
-  /// Throws FailedPrecondition where there is no driver, or it cannot start.
+  /// Throws FailedPrecondition where there is no driver, or it cannot start, or it finds no GPU.
   static const Driver& instance();
 
   enum : int { OutOfMemory = 2, NoDevice = 100 };
@@ -39,7 +39,8 @@ class Driver {
       {"libcuda.so.1"}, "NVIDIA's driver to use a GPU", "install the driver, or use the CPU"};
   const Function<unsigned> init{library, "cuInit"};
   const Function<int, const char**> error_string{library, "cuGetErrorString"};
-  const Function<int*> device_count{library, "cuDeviceGetCount"};
+  const Function<int*> get_version{library, "cuDriverGetVersion"};
+  const Function<int*> count_devices{library, "cuDeviceGetCount"};
   const Function<int*, int> device{library, "cuDeviceGet"};
   const Function<char*, int, int> device_name{library, "cuDeviceGetName"};
   const Function<int*, int, int> device_attribute{library, "cuDeviceGetAttribute"};
@@ -78,6 +79,10 @@ class Driver {
   const Function<void*, void*> launch_graph{library, "cuGraphLaunch"};
   const Function<void*> destroy_graph{library, "cuGraphDestroy"};
   const Function<void*> destroy_instance{library, "cuGraphExecDestroy"};
+
+  /// Of the latest CUDA that it supports, as in 12080 for 12.8.
+  int version = 0;
+  int device_count = 0;
 
  private:
   Driver();

@@ -111,7 +111,7 @@ class CudaGpu final : public Gpu {
     if (!workspace_.address) workspace_ = {allocate_in_turn(kWorkspaceBytes), kWorkspaceBytes};
     const bool allows_tf32 = setting("FERRULE_GPU_TF32") == "1";
     if (spec.target == "ferrule.matmul") {
-      if (!cublas_) cublas_ = open_cublas(workspace_, allows_tf32);
+      if (!cublas_) cublas_ = open_cublas(workspace_, allows_tf32, capability_);
       return std::make_unique<Call>(*this, cublas_(describe_products(spec)));
     }
     if (!cudnn_) cudnn_ = open_cudnn(workspace_, allows_tf32);
@@ -298,7 +298,7 @@ class CudaGpu final : public Gpu {
   std::map<std::string, std::weak_ptr<void>> modules_;
   Workspace workspace_;
   std::function<Enqueue(const Products&)> cublas_;
-  std::function<Enqueue(const Convolution&)> cudnn_;
+  std::function<Enqueue(const ConvolutionSpec&)> cudnn_;
 
   std::mutex marks_mutex_;
   std::condition_variable has_marks_;
@@ -307,12 +307,9 @@ class CudaGpu final : public Gpu {
 };
 
 std::vector<std::shared_ptr<Gpu>> open_gpus() {
-  int count = 0;
-  Driver::instance().device_count(&count);
-  if (count == 0)
-    fail(Code::FailedPrecondition, "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
   std::vector<std::shared_ptr<Gpu>> gpus;
-  for (int ordinal = 0; ordinal < count; ++ordinal) gpus.push_back(std::make_shared<CudaGpu>(ordinal));
+  for (int ordinal = 0; ordinal < Driver::instance().device_count; ++ordinal)
+    gpus.push_back(std::make_shared<CudaGpu>(ordinal));
   return gpus;
 }
 

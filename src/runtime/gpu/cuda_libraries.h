@@ -16,7 +16,7 @@ struct Workspace {
 using Enqueue = std::function<void(void* const* buffers, void* stream)>;
 
 /// Each function holds a handle of its library, and makes calls that share it.
-std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32);
-std::function<Enqueue(const Convolution&)> open_cudnn(Workspace workspace, bool allows_tf32);
+std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32, int capability);
+std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(Workspace workspace, bool allows_tf32);
 
 }  // namespace ferrule::runtime::gpu

@@ -42,7 +42,7 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
         allows_tf32_(allows_tf32),
         handle_(make("")) {}
 
-  Enqueue prepare(const Convolution& convolution) {
+  Enqueue prepare(const ConvolutionSpec& convolution) {
     const int rank = static_cast<int>(convolution.source.size());
     const Object source = describe_array(convolution.source);
     const Object destination = describe_array(convolution.destination);
@@ -50,15 +50,15 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
     call("cudnnSetFilterNdDescriptor", weights.get(), kFloat, kFeaturesLast, rank,
          features_second(convolution.weights).data());
     const Object operation = make("ConvolutionDescriptor");
-    call("cudnnSetConvolutionNdDescriptor", operation.get(), rank - 2, to_ints(convolution.padding).data(),
+    call("cudnnSetConvolutionNdDescriptor", operation.get(), rank - 2, to_ints(convolution.low).data(),
          to_ints(convolution.strides).data(), to_ints(convolution.dilations).data(), kCrossCorrelation,
          kFloat);
     call("cudnnSetConvolutionGroupCount", operation.get(), static_cast<int>(convolution.groups));
     call("cudnnSetConvolutionMathType", operation.get(), int{allows_tf32_ ? DefaultMath : FmaMath});
 
     // Every kind takes two arrays and makes the third. For a gradient of the data, the weights come first.
-    const bool is_forward = convolution.kind == Convolution::Kind::Forward;
-    const bool makes_source = convolution.kind == Convolution::Kind::BackwardData;
+    const bool is_forward = convolution.kind == ConvolutionSpec::Kind::Forward;
+    const bool makes_source = convolution.kind == ConvolutionSpec::Kind::BackwardData;
     const std::string kind = is_forward ? "Forward" : makes_source ? "BackwardData" : "BackwardFilter";
     const std::array arrays = is_forward     ? std::array{source, weights, destination}
                               : makes_source ? std::array{weights, destination, source}
@@ -141,7 +141,7 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
 
 }  // namespace
 
-std::function<Enqueue(const Convolution&)> open_cudnn(Workspace workspace, bool allows_tf32) {
+std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(Workspace workspace, bool allows_tf32) {
   return std::bind_front(&Cudnn::prepare, std::make_shared<Cudnn>(workspace, allows_tf32));
 }
 

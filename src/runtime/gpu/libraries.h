@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "base/call_spec.h"
+#include "runtime/convolution_spec.h"
 
 namespace ferrule::runtime::gpu {
 
@@ -32,24 +32,7 @@ struct Products {
 Products describe_products(const CallSpec& spec);
 
 /// "ferrule.gpu_convolution" is "ferrule.convolution" with weights [destination feature, spatial..., source
-/// feature within its group] and with `high` equal to `low`. Here it has two or three spatial axes.
-struct Convolution {
-  enum class Kind : uint8_t { Forward, BackwardData, BackwardWeights };
-
-  Kind kind = Kind::Forward;
-  /// [batch, spatial..., feature], or as above.
-  Dims source;
-  Dims weights;
-  Dims destination;
-  Dims strides;
-  Dims dilations;
-  Dims padding;
-  int64_t groups = 1;
-
-  /// Where the source, the weights and the destination are among the call's buffers.
-  std::array<int, 3> positions() const;
-};
-
-Convolution describe_convolution(const CallSpec& spec);
+/// feature within its group] and with `high` equal to `low`. The result has two or three spatial axes.
+ConvolutionSpec describe_convolution(const CallSpec& spec);
 
 }  // namespace ferrule::runtime::gpu

@@ -93,8 +93,8 @@ void multiply(const Products& products, std::span<void* const> buffers) {
 }
 
 /// Each product joins one element of each of the three arrays, and is summed into the one that is written.
-void convolve(const Convolution& convolution, std::span<void* const> buffers) {
-  const auto& [kind, source, weights, destination, strides, dilations, padding, groups] = convolution;
+void convolve(const ConvolutionSpec& convolution, std::span<void* const> buffers) {
+  const auto& [kind, source, weights, destination, strides, dilations, low, high, groups] = convolution;
   const std::array<int, 3> positions = convolution.positions();
   const int64_t counts[] = {product(source), product(weights), product(destination)};
   const int written = static_cast<int>(std::ranges::find(positions, 2) - positions.begin());
@@ -112,7 +112,7 @@ void convolve(const Convolution& convolution, std::span<void* const> buffers) {
       bool is_inside = true;
       for (size_t axis = strides.size(); axis > 0; scale *= source[axis--]) {
         const int64_t at = rest[0] % destination[axis] * strides[axis - 1] +
-                           rest[1] % weights[axis] * dilations[axis - 1] - padding[axis - 1];
+                           rest[1] % weights[axis] * dilations[axis - 1] - low[axis - 1];
         is_inside = is_inside && at >= 0 && at < source[axis];
         from += at * scale;
         rest[0] /= destination[axis];
