@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/type.h"
 #include "runtime/cpu/calls.h"
@@ -22,6 +23,9 @@ constexpr int64_t kStreamedRows = 32;
 /// Rows of a that are packed together: whole blocks, and whole vectors for every instruction set.
 constexpr int64_t kPackedRows = 48;
 
+/// With more rows than this, waiting for b is a negligible part of a pass.
+constexpr int64_t kFetchingRows = 320;
+constexpr int64_t kShortestRun = 16;
 /// An operand of this size stays in the level-1 cache, or near it, however it lies.
 constexpr int64_t kSmallBytes = 32 << 10;
 /// Rows that lie a multiple of this apart fall into so few sets that they drive each other from the caches.
@@ -40,13 +44,14 @@ int64_t boundary(int64_t size, int64_t unit, int64_t parts, int64_t index) {
 template <typename T>
 class Gemm::Tile {
  public:
-  Tile(const Gemm& gemm, int64_t rows, int64_t columns)
+  Tile(const Gemm& gemm, int64_t rows, int64_t columns, bool has_neighbour)
       : gemm_(gemm),
         shape_(gemm.shape_),
         kernels_(gemm_kernels<T>(gemm.isa_)),
         parts_(gemm.parts_),
         rows_(rows),
         columns_(columns * parts_),
+        has_neighbour_(has_neighbour),
         packs_a_(gemm.packs_a(columns)),
         packs_b_(!gemm.kept_b_ && gemm.packs_b(rows)) {}
 
@@ -75,16 +80,18 @@ class Gemm::Tile {
     const auto kernel = gemm_.sums_in_lanes_ ? kernels_.multiply_transposed : kernels_.multiply;
 
     Run run;
+    std::vector<Run> pieces;
     Product<T> product{.rows = rows_,
                        .columns = columns_,
                        .a_rows = {packs_a_ ? row_width : shape_.a.row * parts_},
-                       .runs = {&run, 1},
                        .a_step = packs_a_ ? 1 : shape_.a.column,
                        .c_rows = {c_stride}};
     for (int64_t done = 0; done < shape_.k; done += gemm_.depth_) {
       run.depth = std::min(gemm_.depth_, shape_.k - done) * parts_;
+      product.runs = {&run, 1};
       product.accumulates = done > 0;
       set_b(product, b, done, packs_b_ ? scratch->data<T>() + a_size : nullptr, row_width);
+      if (packs_b_ && gemm_.fetches_b_ && rows_ <= kFetchingRows) fetch_next_b(product, b, done, pieces);
       product.a = a + done * shape_.a.column * parts_;
       product.c = c;
       if (!packs_a_) {
@@ -97,7 +104,10 @@ class Gemm::Tile {
         pack_a(first + row * shape_.a.row * parts_, {scratch->data<T>(), product.rows, run.depth, row_width});
         kernel(product);
         product.c += kPackedRows * c_stride;
-        product.ahead = nullptr;
+        auto& ahead = product.ahead_rows;
+        const int64_t fetched = product.ahead ? blocks(kPackedRows) * std::ssize(product.runs) : 0;
+        ahead.count -= fetched;
+        product.ahead = ahead.count > 0 ? product.ahead + fetched * ahead.stride : nullptr;
       }
     }
   }
@@ -129,6 +139,29 @@ class Gemm::Tile {
     } else {
       product.b_stride = shape_.b.row;
     }
+  }
+
+  int64_t blocks(int64_t rows) const {
+    return ceil_div(rows, kBlockRows) * ceil_div(columns_, kernels_.panel);
+  }
+
+  /// Has a pass fetch what is packed next: for the next pass, or else for the tile to the right. That takes a
+  /// run for each row, so the pass is cut into enough of them.
+  void fetch_next_b(Product<T>& product, const T* b, int64_t done, std::vector<Run>& pieces) const {
+    const int64_t depth = product.runs[0].depth;
+    const bool is_last = done + depth == shape_.k;
+    product.ahead = nullptr;
+    if (is_last && !has_neighbour_) return;
+    product.ahead = is_last ? b + columns_ * shape_.b.column : b + (done + depth) * shape_.b.row;
+    const int64_t rows = std::min(gemm_.depth_, is_last ? shape_.k : shape_.k - done - depth);
+    product.ahead_rows = {rows, columns_, shape_.b.row};
+    if (shape_.b.column != 1) product.ahead_rows = {columns_, rows, shape_.b.column};
+    const int64_t length =
+        std::max(ceil_div(depth, ceil_div(product.ahead_rows.count, blocks(rows_))), kShortestRun);
+    pieces.clear();
+    for (int64_t first = 0; first < depth; first += length)
+      pieces.push_back({first * product.a_step, std::min(length, depth - first)});
+    product.runs = pieces;
   }
 
   void pack_a(const T* a, const Panels<T>& to) const {
@@ -164,6 +197,8 @@ class Gemm::Tile {
   int64_t rows_;
   /// Counts reals.
   int64_t columns_;
+  /// Whether there is a tile to the right.
+  bool has_neighbour_;
   bool packs_a_;
   bool packs_b_;
 };
@@ -186,6 +221,8 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
       shape_.k * shape_.b.row * element_bytes_ > kSmallBytes)
     set_depth(kStreamedRows);
   if (shape_.a.column == 1 && shape_.n <= lanes_) set_depth(4 * kDepthBytes / element_bytes_);
+  fetches_b_ = parts_ == 1 && !sums_in_lanes_ && std::min(shape_.b.row, shape_.b.column) == 1 &&
+               shape_.k * shape_.n * element_bytes_ > level2_bytes() / 2;
   choose_tiles(batch);
   if (!sums_in_lanes_) isa_ = narrowest_isa(isa, shape_.n * element_bytes_);
 }
@@ -297,7 +334,7 @@ void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
   const int64_t column = boundary(shape_.n, panel_, column_tiles_, tile % column_tiles_);
   const int64_t columns = boundary(shape_.n, panel_, column_tiles_, tile % column_tiles_ + 1) - column;
   const auto run_as = [&]<typename T>(T) {
-    Tile<T>(*this, rows, columns)
+    Tile<T>(*this, rows, columns, column + columns < shape_.n)
         .run(static_cast<const T*>(a) + row * shape_.a.row * parts_,
              kept_b_ ? reinterpret_cast<const T*>(kept_b_->data()) + column * shape_.k
                      : static_cast<const T*>(b) + column * shape_.b.column * parts_,

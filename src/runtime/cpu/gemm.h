@@ -65,6 +65,8 @@ class Gemm {
   bool transposed_ = false;
   /// Whether vectors run along the sum, rather than along the rows of c.
   bool sums_in_lanes_ = false;
+  /// Whether b is likely to come from beyond the level-2 cache, and can be fetched before it is packed.
+  bool fetches_b_ = false;
   /// Elements in a vector, and columns in a panel.
   int64_t lanes_ = 1;
   int64_t panel_ = 1;

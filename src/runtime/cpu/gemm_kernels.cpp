@@ -22,8 +22,9 @@ template <typename T>
 struct Block {
   const T* a[kBlockRows];
   T* c[kBlockRows];
-  /// Each step fetches a line, and moves on by this many bytes.
+  /// Each step fetches a line and moves on by the first of these many bytes, and each run then by the second.
   int64_t ahead_step;
+  int64_t ahead_jump;
 };
 
 /// Hides a value's history from the compiler, which would otherwise give each address derived from it a
@@ -70,6 +71,7 @@ struct Multiply {
 
   [[gnu::always_inline]] static void add_up(Sums& sums, const Product<T>& product, const Block<T>& block,
                                             int64_t column, const T* b, auto ahead, const auto& last) {
+    constexpr bool kFetches = !IsColumnwise && !std::is_null_pointer_v<decltype(ahead)>;
     const T* a[Height];
 #pragma GCC unroll 8
     for (int i = 0; i < Height; ++i) a[i] = block.a[i];
@@ -87,7 +89,7 @@ struct Multiply {
           if (j * Bytes % kCacheLine == 0 && !IsColumnwise)
             __builtin_prefetch(row + kPrefetchRows * b_bytes + j * Bytes);
         }
-        if constexpr (!IsColumnwise && !std::is_null_pointer_v<decltype(ahead)>) {
+        if constexpr (kFetches) {
           __builtin_prefetch(ahead, 0, 2);
           ahead += block.ahead_step;
         }
@@ -107,6 +109,7 @@ struct Multiply {
         conceal(at += a_step);
         conceal(row += b_bytes);
       } while (row != end);
+      if constexpr (kFetches) ahead += block.ahead_jump;
     }
   }
 
@@ -316,8 +319,8 @@ template <typename T, typename Target, Method How>
 void multiply(const Product<T>& product) {
   constexpr int kBytes = Target::kVectorBytes;
   constexpr int64_t kPanel = kPanelVectors<Target> * kBytes / sizeof(T);
-  // A block is up to kMost units wide. Columnwise, loads set the pace whatever its shape.
-  constexpr int kMost = How == Method::Columnwise ? 2 : kPanelVectors<Target>;
+  // A block is up to kMost units wide.
+  constexpr int kMost = kPanelVectors<Target>;
   constexpr int64_t kUnit = How == Method::Transposed ? 1 : kBytes / sizeof(T);
   using Kernel = void (*)(const Product<T>*, const Block<T>*, int64_t, const T*, const char*);
   static constexpr auto kKernels = []<int... I>(std::integer_sequence<int, I...>) {
@@ -327,11 +330,16 @@ void multiply(const Product<T>& product) {
   }(std::make_integer_sequence<int, kBlockRows / 2 * kMost>());
 
   const int64_t panel_stride = product.panel_stride != 0 ? product.panel_stride : kPanel;
-  const char* ahead = reinterpret_cast<const char*>(product.ahead ? product.ahead : product.b);
+  const char* ahead = reinterpret_cast<const char*>(product.ahead);
   Block<T> block;
-  block.ahead_step = 0;
+  block.ahead_step = block.ahead_jump = 0;
   int64_t ahead_bytes = 0;
-  if (product.ahead) {
+  int64_t rows_to_fetch = product.ahead ? product.ahead_rows.count : 0;
+  if (rows_to_fetch > 0) {
+    const int64_t depth = product.runs[0].depth;
+    block.ahead_step = std::min<int64_t>(kCacheLine, ceil_div(product.ahead_rows.length * sizeof(T), depth));
+    block.ahead_jump = product.ahead_rows.stride * sizeof(T) - depth * block.ahead_step;
+  } else if (product.ahead) {
     // The rows of blocks share out the fetching.
     block.ahead_step = std::min<int64_t>(
         kCacheLine, ceil_div(product.b_stride * sizeof(T), ceil_div(product.rows, kBlockRows)));
@@ -352,7 +360,15 @@ void multiply(const Product<T>& product) {
       const uint64_t units = std::min<uint64_t>(kMost, (product.columns - column + kUnit - 1) / kUnit);
       const int64_t start = How == Method::Transposed ? column * product.b_stride
                                                       : column / kPanel * panel_stride + column % kPanel;
-      kernels[units - 1](&product, &block, column, product.b + start, ahead + start * sizeof(T));
+      const T* const b = product.b + start;
+      kernels[units - 1](&product, &block, column, b,
+                         rows_to_fetch > 0 ? ahead
+                         : ahead_bytes > 0 ? ahead + start * sizeof(T)
+                                           : reinterpret_cast<const char*>(b));
+      if (rows_to_fetch <= 0) continue;
+      ahead += product.runs.size() * product.ahead_rows.stride * sizeof(T);
+      rows_to_fetch -= product.runs.size();
+      if (rows_to_fetch <= 0) block.ahead_step = block.ahead_jump = 0;
     }
   }
 }

@@ -60,8 +60,15 @@ struct Product {
   /// Whether the product is added to c, rather than stored.
   bool accumulates = false;
 
-  /// Panels like those of b that the next product needs. They are fetched into the level-2 cache meanwhile.
+  /// What the next product needs, to be fetched into the level-2 cache meanwhile. Without `ahead_rows`, it is
+  /// panels like those of b.
   const T* ahead = nullptr;
+  /// Otherwise each run of each block fetches one of these, while any are left.
+  struct {
+    int64_t count = 0;
+    int64_t length = 0;
+    int64_t stride = 0;
+  } ahead_rows{};
 };
 
 /// A matrix cut into panels of `width` columns, each row-major. The last is filled with zeros up to a whole

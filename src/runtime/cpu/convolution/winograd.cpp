@@ -126,7 +126,7 @@ class Forward final : public LibraryCall {
   }
 
   /// Few keep the transformed tiles in the nearest caches, and many save reading the weights again.
-  int64_t block_tiles() const { return is_large_ ? std::ssize(patches_.point_offsets()) : 2 * kBlockRows; }
+  int64_t block_tiles() const { return is_large_ ? std::ssize(patches_.point_offsets()) : 4 * kBlockRows; }
 
   /// One panel of the weights, for the terms of the sum from `first` up to `end`.
   void pack(const T* weights, int64_t column, int64_t first, int64_t end, T* to) const {
