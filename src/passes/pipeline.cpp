@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include "ir/text.h"
+#include "passes/batch/chain_products.h"
 #include "passes/library/lower_to_library.h"
 #include "passes/passes.h"
 #include "passes/query.h"
@@ -41,6 +42,10 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
   }
   if (device == Device::Cpu && may_have_batches(region)) {
     run("arrange-batches", [&](Region input) { return arrange_batches(std::move(input), options); });
+    clean_up();
+  }
+  if (device == Device::Cpu && options.enabled(Optimisation::SplitBatches) && may_have_chains(region)) {
+    run("chain-products", chain_products);
     clean_up();
   }
   if (options.enabled(Optimisation::Simplify) && any_op(region, has_costly_condition)) {

@@ -41,6 +41,36 @@ def test_einsum(subscripts, lhs, rhs):
     assert_matches_cpu(function, whole_numbers(*lhs), whole_numbers(*rhs), rtol=0, atol=0)
 
 
+def hidden_layer(x, up, down):
+    hidden = jax.nn.relu(x @ up + up[0])
+    peak = hidden.max(1)
+    return peak.sum(), (hidden - peak[:, None]) @ down
+
+
+def heads(q, k, v):
+    scores = jnp.where(np.tri(256, dtype=bool), jnp.einsum("hqd,hkd->hqk", q, k), -jnp.inf)
+    return jax.nn.softmax(scores / 16) @ v
+
+
+def one_long_head(q, k, v):
+    return jax.nn.dot_product_attention(q / 8, k, v, is_causal=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (hidden_layer, [(4099, 12), (12, 512), (512, 10)]),
+        (heads, [(35, 256, 12)] * 3),
+        (one_long_head, [(1, 1500, 1, 16)] * 3),
+    ],
+)
+def test_arrays_between_products_never_exist_whole(function, shapes):
+    arguments = [np.roll(whole_numbers(*shape), i) for i, shape in enumerate(shapes)]
+    assert_matches_cpu(function, *arguments, atol=1e-5)
+    placed = jax.device_put(arguments, jax.devices("ferrule")[0])
+    assert jax.jit(function).lower(*placed).compile().memory_analysis().temp_size_in_bytes < 4 << 20
+
+
 @pytest.mark.parametrize("layout", [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")])
 @pytest.mark.parametrize(
     "settings",

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace ferrule::passes {
+
+/// Computes in strips the large arrays that only pass from one product to others, with the ops on the way.
+ir::Region chain_products(ir::Region region);
+bool may_have_chains(const ir::Region& region);
+
+}  // namespace ferrule::passes
