@@ -167,15 +167,6 @@ Replacement hoist(Builder& outside, Op& loop, const Types& types) {
 
 }  // namespace
 
-Region count_trips(Region region) {
-  return rewrite(std::move(region), [](Builder& b, Op& op, const Types&) -> Replacement {
-    if (op.opcode != Opcode::While) return std::nullopt;
-    if (const std::optional<int64_t> trips = find_counters(b.region(), op).trip_count)
-      op.attributes.set("trips", *trips);
-    return std::nullopt;
-  });
-}
-
 Region unroll_loops(Region region) { return rewrite(std::move(region), unroll); }
 
 Region hoist_invariants(Region region) { return rewrite(std::move(region), hoist); }

@@ -74,8 +74,9 @@ bool has_tiny_axes(const ir::Region& region);
 /// its threads.
 ir::Region split_scans(ir::Region region);
 
-/// Gives each loop whose number of trips is known the attribute `trips`.
-ir::Region count_trips(ir::Region region);
+/// Gives each loop whose number of trips is known the attribute `trips`, and `filled`: the positions of the
+/// carried arrays whose first contents do not matter, since the loop only writes them, and all of them.
+ir::Region describe_loops(ir::Region region);
 
 /// Makes two stages of each reduction with few results and many inputs. The split depends on shapes alone.
 ir::Region split_reductions(ir::Region region);

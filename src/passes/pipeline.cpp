@@ -75,7 +75,7 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
     run("remove-barriers", remove_barriers);
     run("remove-dead-code", remove_dead_code);
   }
-  if (device == Device::Gpu && has(Opcode::While)) run("count-trips", count_trips);
+  if (has(Opcode::While)) run("describe-loops", describe_loops);
   return region;
 }
 

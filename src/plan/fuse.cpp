@@ -255,7 +255,9 @@ class Fuser {
     const size_t count = op.results.size();
     const bool scatters = op.opcode == Opcode::Scatter;
     if (!scatters && op.opcode != Opcode::DynamicUpdateSlice && op.opcode != Opcode::Scan) {
-      for (Value operand : op.operands) need_in_memory(operand, position);
+      for (size_t i = 0; i < op.operands.size(); ++i) {
+        if (reads_operand(op, i)) need_in_memory(op.operands[i], position);
+      }
       return;
     }
     const Group::Kind kind = scatters                    ? Group::Scatter

@@ -229,10 +229,9 @@ class RegionPlanner {
     return to;
   }
 
-  /// How often each buffer is among the op's operands.
-  std::unordered_map<BufferId, int> count_operand_buffers(const ir::Op& op) {
+  static std::unordered_map<BufferId, int> count_each(const Buffers& buffers) {
     std::unordered_map<BufferId, int> counts;
-    for (Value operand : op.operands) ++counts[buffer_of(operand)];
+    for (BufferId buffer : buffers) ++counts[buffer];
     return counts;
   }
 
@@ -264,7 +263,9 @@ class RegionPlanner {
       } else if (buffers_[output] == kNone) {
         // A large temporary is written over an input that dies, which is already in the cache.
         const auto is_spare = [&](BufferId buffer) {
-          return buffer >= first_own_buffer_ && bytes(buffer) > kSwappedBytes && is_reusable(buffer);
+          const bool may_rotate = frame_.loop && !shared_.target.is_gpu;
+          return (buffer >= first_own_buffer_ || may_rotate) && bytes(buffer) > kSwappedBytes &&
+                 is_reusable(buffer);
         };
         const auto spare = is_free(wanted_[output])
                                ? buffers.end()
@@ -292,7 +293,7 @@ class RegionPlanner {
     if (op.attributes.has("config")) spec.config = op.attributes.nested("config");
     if (op.attributes.has("opaque")) spec.opaque = op.attributes.text("opaque");
     Buffers buffers = buffers_of(op.operands);
-    auto counts = count_operand_buffers(op);
+    auto counts = count_each(buffers);
     for (size_t i = 0; i < op.results.size(); ++i) {
       const int operand = overwritten_operand(region_, op, i);
       if (operand < 0) {
@@ -311,11 +312,15 @@ class RegionPlanner {
   }
 
   void plan_while(const ir::Op& op) {
-    Frame frame{.parameters = buffers_of(op.operands), .is_hot = true};
-    auto counts = count_operand_buffers(op);
+    Frame frame{.is_hot = true};
+    for (size_t i = 0; i < op.operands.size(); ++i)
+      frame.parameters.push_back(reads_operand(op, i) ? buffer_of(op.operands[i]) : kNone);
+    auto counts = count_each(frame.parameters);
     for (size_t i = 0; i < op.results.size(); ++i) {
+      BufferId& buffer = frame.parameters[i];
       // Of several carried values that start alike, all but the last are copies.
-      frame.parameters[i] = take_over(op.results[i], op.operands[i], --counts[frame.parameters[i]] == 0);
+      buffer = buffer == kNone ? assign(op.results[i], fresh_buffer(op.results[i]))
+                               : take_over(op.results[i], op.operands[i], --counts[buffer] == 0);
     }
     Step loop{.kind = Step::While, .buffers = {shared_.add_temporary(1)}, .name = name_of(op)};
     if (op.attributes.has("trips")) loop.trips = op.attributes.integer("trips");

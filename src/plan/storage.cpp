@@ -51,7 +51,13 @@ ir::Values find_storage(const ir::Region& region) {
   return storage;
 }
 
+bool reads_operand(const ir::Op& op, size_t operand) {
+  return op.opcode != Opcode::While || !op.attributes.has("filled") ||
+         !std::ranges::binary_search(op.attributes.dims("filled"), static_cast<int64_t>(operand));
+}
+
 int overwritten_operand(const ir::Region& region, const ir::Op& op, int result) {
+  if (!reads_operand(op, result)) return -1;
   if (op.opcode == Opcode::DynamicUpdateSlice || op.opcode == Opcode::Scatter || op.opcode == Opcode::While)
     return result;
   if (op.opcode == Opcode::CustomCall)

@@ -16,6 +16,9 @@ ir::Values find_storage(const ir::Region& region);
 /// The position of the operand whose memory a result takes over where nothing else needs it, or -1.
 int overwritten_operand(const ir::Region& region, const ir::Op& op, int result);
 
+/// Whether an op needs the contents of an operand: a loop does not for the arrays that it fills.
+bool reads_operand(const ir::Op& op, size_t operand);
+
 /// Reorders ops so that, wherever dependences allow, an array is read before it is written over.
 ir::Region order_reads_first(ir::Region region);
 

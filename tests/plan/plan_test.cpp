@@ -119,6 +119,17 @@ TEST(Plan, CarriedArraysPassTheirValuesOnWithoutCopies) {
   }
 }
 
+TEST(Plan, AnArrayThatALoopFillsIsNotClearedFirst) {
+  const Plan plan = plan_of(R"((i: i32[], piece: f32[1], go: i1[]) {
+    zero = f32[]{0}
+    x: f32[N] = broadcast(zero) {dimensions = []}
+    y = while(x, i, piece, go) {filled = [0]} (a: f32[N], i: i32[], piece: f32[1], go: i1[]) { return go }
+      (a: f32[N], i: i32[], piece: f32[1], go: i1[]) { b = dynamic_update_slice(a, piece, i) return b }
+    return y
+  })");
+  EXPECT_EQ(plan.steps.size(), 1) << to_string(plan);
+}
+
 TEST(Plan, NormalisingRowsIsOneThreadedKernelWithoutTemporaries) {
   const Plan plan = plan_of(R"((x: f32[N,512]) {
     zero = f32[]{0}

@@ -156,3 +156,23 @@ def test_a_move_is_tried_and_then_accepted_or_not(move, choice):
         assert_matches_cpu(jax.vmap(run, (None, 0)), x, indices)
     else:
         assert_matches_cpu(run, x, indices[0])
+
+
+@pytest.mark.parametrize(
+    ("trips", "row"),
+    [
+        (50, lambda i: i),
+        (50, lambda i: 49 - i),
+        (49, lambda i: i),
+        (50, lambda i: i + 1),
+        (50, lambda i: i + i),
+    ],
+)
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_stack_keeps_its_first_contents_where_they_matter(trips, row, reads):
+    def step(i, stack):
+        return lax.dynamic_update_index_in_dim(
+            stack, jnp.full(3, i) + (stack[-1].sum() if reads else 0), row(i), 0
+        )
+
+    assert_matches_cpu(lambda x: lax.fori_loop(0, trips, step, x), STARTS[:150].reshape(50, 3))

@@ -33,9 +33,13 @@ class Arranger {
         b_(result_),
         renamed_(source.value_count(), -1),
         uses_(source.value_count()),
+        feeds_loop_(source.value_count()),
         states_(ops_.size(), Outside) {
     for (const Op& op : ops_) {
-      for (Value operand : op.operands) ++uses_[operand];
+      for (Value operand : op.operands) {
+        ++uses_[operand];
+        if (op.opcode == Opcode::While) feeds_loop_[operand] = true;
+      }
     }
     for (Value result : source.results()) ++uses_[result];
   }
@@ -100,7 +104,7 @@ class Arranger {
     Rebatcher rebatcher(classes_, batch_, source_, b_, -1);
     for (Value operand : loop.operands) rebatcher.import(operand, renamed_[operand]);
     rebatcher.rebuild(loop);
-    for (Value result : loop.results) renamed_[result] = rebatcher.natural(result);
+    for (Value result : loop.results) renamed_[result] = rebatcher.get(result, false);
   }
 
   /// The positions of the ops that a strip computes, and how often they use each value.
@@ -169,22 +173,29 @@ class Arranger {
   void append_strips(Op strips, Rebatcher& rebatcher, const Values& outputs) {
     Builder inside(strips.regions[0]);
     Values pieces;
-    Types types = source_.types(outputs);
+    Types types;
     Dims axes;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      Value& piece = pieces.emplace_back(rebatcher.natural(outputs[i]));
-      if (axes.emplace_back(classes_.axis_in(batch_.axis_class, source_, outputs[i])) >= 0) continue;
-      axes.back() = 0;
-      piece = inside.broadcast(piece, join({batch_.width}, types[i].dims), sequence(1, types[i].rank() + 1));
-      types[i].dims = join({batch_.size}, types[i].dims);
+    std::vector<Dims> orders;
+    for (Value output : outputs) {
+      // A later loop is likely to want the batch last as well.
+      const bool moved = feeds_loop_[output] && rebatcher.prefers_moved(output);
+      const Dims& order = orders.emplace_back(rebatcher.order_of(output, moved));
+      Value& piece = pieces.emplace_back(rebatcher.get(output, moved));
+      Type& type = types.emplace_back(source_.type(output));
+      const int64_t axis = classes_.axis_in(batch_.axis_class, source_, output);
+      axes.push_back(axis < 0 ? 0 : index_of(order, axis));
+      if (axis < 0)
+        piece = inside.broadcast(piece, join({batch_.width}, type.dims), sequence(1, type.rank() + 1));
+      type.dims = axis < 0 ? join({batch_.size}, type.dims) : pick(type.dims, order);
     }
     strips.regions[0].set_results(std::move(pieces));
     strips.attributes.set("axes", std::move(axes));
     const Values results = b_.append(std::move(strips), types);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Type& type = source_.type(outputs[i]);
-      renamed_[outputs[i]] =
-          type == types[i] ? results[i] : b_.reshape(b_.slice_axis(results[i], 0, 0, 1), type.dims);
+      renamed_[outputs[i]] = type.rank() == types[i].rank()
+                                 ? b_.transpose(results[i], inverse(orders[i]))
+                                 : b_.reshape(b_.slice_axis(results[i], 0, 0, 1), type.dims);
     }
   }
 
@@ -196,6 +207,7 @@ class Arranger {
   Builder b_;
   Values renamed_;
   std::vector<int> uses_;
+  std::vector<bool> feeds_loop_;
   std::vector<State> states_;
   Batch batch_;
   /// The positions of the ops that are inside or waiting.

@@ -28,8 +28,11 @@ class Rebatcher {
   /// Gives a value of the source as an array over the whole batch, with its axes in their first order.
   void import(ir::Value value, ir::Value whole);
   void rebuild(const ir::Op& op);
-  /// The members being computed, with the axes in their first order.
-  ir::Value natural(ir::Value value) { return get(value, false); }
+  /// The members being computed, with the axes in their first order or with the batch last.
+  ir::Value get(ir::Value value, bool moved);
+  bool prefers_moved(ir::Value value) const;
+  /// The source's axes in the order in which they stand.
+  Dims order_of(ir::Value value, bool moved) const;
 
  private:
   struct Forms {
@@ -38,11 +41,7 @@ class Rebatcher {
   };
 
   int64_t axis_of(ir::Value value) const { return classes_.axis_in(batch_.axis_class, source_, value); }
-  bool prefers_moved(ir::Value value) const;
-  /// The source's axes in the order in which they stand.
-  Dims order_of(ir::Value value, bool moved) const;
   Type type_of(ir::Value value, bool moved) const;
-  ir::Value get(ir::Value value, bool moved);
   void set(ir::Value value, bool moved, ir::Value built);
 
   /// Appends the op with all its arrays in one form.
