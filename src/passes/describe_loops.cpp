@@ -11,84 +11,34 @@ namespace {
 
 using namespace ir;
 
-/// first + step * trip.
-struct Line {
-  Wide first = 0;
-  Wide step = 0;
-};
+/// Whether an update writes another row in each trip, and so all of them.
+bool writes_every_row(const Region& body, const Op& update, int64_t trips, const Lines& lines) {
+  const Dims& dims = body.type(update.result()).dims;
+  const Dims& row = body.type(update.operands[1]).dims;
+  const size_t axis = std::ranges::mismatch(dims, row).in1 - dims.begin();
+  if (axis == dims.size() || dims[axis] != trips || row[axis] != 1 || product(row) * trips != product(dims))
+    return false;
+  const std::optional<Line>& index = lines[update.operands[2 + axis]];
+  return index && index->step != 0 && index->range(trips).within({0, trips - 1});
+}
 
-class StackFinder {
- public:
-  StackFinder(const Region& region, const Op& loop, const LoopCounters& found)
-      : body_(loop.regions[1]),
-        trips_(*found.trip_count),
-        lines_(body_.value_count()),
-        uses_(body_.value_count()) {
-    for (const Counter& counter : found.counters) {
-      if (const Tensor* start = splat_of(region, loop.operands[counter.position]))
-        set_line(body_.parameters()[counter.position], {element_of(*start, 0), counter.step});
-    }
-    for (const Op& op : body_.ops()) {
-      for (Value operand : op.operands) ++uses_[operand];
-      if (!op.results.empty()) follow(op);
-    }
-    for (Value result : body_.results()) ++uses_[result];
-    const Region& condition = loop.regions[0];
-    is_tested_.resize(condition.value_count());
-    for (const Op& op : condition.ops()) {
-      for (Value operand : op.operands) is_tested_[operand] = true;
-    }
-    for (size_t i = 0; i < loop.results.size(); ++i) {
-      if (!is_tested_[condition.parameters()[i]] && is_filled(i))
-        positions.push_back(static_cast<int64_t>(i));
-    }
+Dims find_filled(const Region& region, const Op& loop, const LoopCounters& found) {
+  const Region& condition = loop.regions[0];
+  const Region& body = loop.regions[1];
+  const Lines lines = find_lines(region, loop, found);
+  const std::vector<int> tests = count_uses(condition);
+  const std::vector<int> uses = count_uses(body);
+  Dims filled;
+  for (int64_t i = 0; i < std::ssize(body.results()); ++i) {
+    const Value stack = body.parameters()[i];
+    const Op* update = body.producer(body.results()[i], Opcode::DynamicUpdateSlice);
+    if (update && update->operands[0] == stack &&
+        tests[condition.parameters()[i]] + uses[stack] + uses[update->result()] == 2 &&
+        writes_every_row(body, *update, *found.trip_count, lines))
+      filled.push_back(i);
   }
-
-  Dims positions;
-
- private:
-  /// Only where no value wraps.
-  void set_line(Value value, Line line) {
-    const Wide last = line.first + line.step * (trips_ - 1);
-    if (Range{std::min(line.first, last), std::max(line.first, last)}.within(
-            Range::of(body_.type(value).element)))
-      lines_[value] = line;
-  }
-
-  void follow(const Op& op) {
-    const Type& type = body_.type(op.result());
-    if (type.rank() != 0 || !is_integer(type.element)) return;
-    if (op.opcode == Opcode::Constant)
-      return set_line(op.result(), {element_of(op.attributes.tensor("value"), 0), 0});
-    if (op.opcode != Opcode::Add && op.opcode != Opcode::Subtract) return;
-    const std::optional<Line>& a = lines_[op.operands[0]];
-    const std::optional<Line>& b = lines_[op.operands[1]];
-    const int sign = op.opcode == Opcode::Add ? 1 : -1;
-    if (a && b) set_line(op.result(), {a->first + sign * b->first, a->step + sign * b->step});
-  }
-
-  bool is_filled(size_t position) const {
-    const Value stack = body_.parameters()[position];
-    const Op* update = body_.producer(body_.results()[position], Opcode::DynamicUpdateSlice);
-    if (!update || update->operands[0] != stack || uses_[stack] != 1 || uses_[update->result()] != 1)
-      return false;
-    const Dims& dims = body_.type(stack).dims;
-    const Dims& row = body_.type(update->operands[1]).dims;
-    const size_t axis = std::ranges::mismatch(dims, row).in1 - dims.begin();
-    if (axis == dims.size() || dims[axis] != trips_ || product(row) * trips_ != product(dims) ||
-        row[axis] != 1)
-      return false;
-    const std::optional<Line>& index = lines_[update->operands[2 + axis]];
-    return index &&
-           ((index->first == 0 && index->step == 1) || (index->first == trips_ - 1 && index->step == -1));
-  }
-
-  const Region& body_;
-  const int64_t trips_;
-  std::vector<std::optional<Line>> lines_;
-  std::vector<int> uses_;
-  std::vector<bool> is_tested_;
-};
+  return filled;
+}
 
 }  // namespace
 
@@ -98,7 +48,7 @@ Region describe_loops(Region region) {
     const LoopCounters found = find_counters(b.region(), op);
     if (!found.trip_count) return std::nullopt;
     op.attributes.set("trips", *found.trip_count);
-    op.attributes.set("filled", StackFinder(b.region(), op, found).positions);
+    op.attributes.set("filled", find_filled(b.region(), op, found));
     return std::nullopt;
   });
 }

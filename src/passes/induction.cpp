@@ -101,6 +101,35 @@ Wide element_of(const Tensor& tensor, int64_t position) {
 
 LoopCounters find_counters(const Region& region, const Op& loop) { return CounterFinder(region, loop).run(); }
 
+Range Line::range(int64_t trips) const {
+  const Wide last = first + step * (trips - 1);
+  return {std::min(first, last), std::max(first, last)};
+}
+
+Lines find_lines(const Region& region, const Op& loop, const LoopCounters& found) {
+  const Region& body = loop.regions[1];
+  Lines lines(body.value_count());
+  const auto set = [&](Value value, Line line) {
+    if (line.range(found.trip_count.value()).within(Range::of(body.type(value).element))) lines[value] = line;
+  };
+  for (const Counter& counter : found.counters) {
+    if (const std::optional<Wide> start = constant_integer(region, loop.operands[counter.position]))
+      set(body.parameters()[counter.position], {*start, counter.step});
+  }
+  for (const Op& op : body.ops()) {
+    if (op.results.empty() || body.type(op.result()).rank() != 0 ||
+        !is_integer(body.type(op.result()).element))
+      continue;
+    if (op.opcode == Opcode::Constant) set(op.result(), {*constant_integer(body, op.result()), 0});
+    if (op.opcode != Opcode::Add && op.opcode != Opcode::Subtract) continue;
+    const std::optional<Line>& a = lines[op.operands[0]];
+    const std::optional<Line>& b = lines[op.operands[1]];
+    const int sign = op.opcode == Opcode::Add ? 1 : -1;
+    if (a && b) set(op.result(), {a->first + sign * b->first, a->step + sign * b->step});
+  }
+  return lines;
+}
+
 bool passes_through(const Region& body, size_t position) {
   Value value = body.results()[position];
   while (const Op* inner = body.producer(value, Opcode::While)) {

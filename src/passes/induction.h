@@ -46,6 +46,19 @@ struct LoopCounters {
 /// The operands of `loop` are values of `region`.
 LoopCounters find_counters(const ir::Region& region, const ir::Op& loop);
 
+/// An integer that is `first + step * trip`, and never wraps.
+struct Line {
+  Wide first = 0;
+  Wide step = 0;
+
+  Range range(int64_t trips) const;
+};
+
+/// By value of a loop's body.
+using Lines = std::vector<std::optional<Line>>;
+/// For a loop whose trips are known.
+Lines find_lines(const ir::Region& region, const ir::Op& loop, const LoopCounters& found);
+
 /// Whether the body of a loop returns a carried value as it came, directly or through inner loops.
 bool passes_through(const ir::Region& body, size_t position);
 

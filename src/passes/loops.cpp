@@ -12,6 +12,9 @@ using namespace ir;
 
 constexpr int64_t kMaxUnrolledTrips = 8;
 constexpr int64_t kMaxUnrolledOps = 1200;
+/// A loop over tiny arrays is unrolled for its own sake where it runs this few trips, and ops in all.
+constexpr int64_t kFewTrips = 3;
+constexpr int64_t kFewOps = 100;
 /// An axis is tiny where it and the axes after it hold at most this many elements.
 constexpr int64_t kTinyBlock = 64;
 /// An array this small stays in the first-level cache, where reading it is as cheap as computing it.
@@ -50,7 +53,10 @@ Replacement unroll(Builder& b, Op& op, const Types& types) {
   int64_t ops = 0;
   if (any_op(body, [&](const Op&) { return (ops += *found.trip_count) > kMaxUnrolledOps; }))
     return std::nullopt;
-  if (!counter_indexes_tiny_axis(body, found)) return std::nullopt;
+  const bool is_slight =
+      ops <= kFewOps && *found.trip_count <= kFewTrips &&
+      std::ranges::all_of(types, [](const Type& type) { return type.size() <= kTinyBlock; });
+  if (!is_slight && !counter_indexes_tiny_axis(body, found)) return std::nullopt;
   Values values = op.operands;
   for (int64_t trip = 0; trip < *found.trip_count; ++trip) {
     std::ranges::copy(b.inline_region(body, values), values.begin());
@@ -59,25 +65,7 @@ Replacement unroll(Builder& b, Op& op, const Types& types) {
 }
 
 /// Whether computing an element inside the loop that uses it costs about as much as reading it.
-bool is_cheap(Opcode opcode) {
-  switch (opcode) {
-    case Opcode::Add:
-    case Opcode::And:
-    case Opcode::Compare:
-    case Opcode::Convert:
-    case Opcode::Maximum:
-    case Opcode::Minimum:
-    case Opcode::Multiply:
-    case Opcode::Negate:
-    case Opcode::Not:
-    case Opcode::Or:
-    case Opcode::Pad:
-    case Opcode::Select:
-    case Opcode::Subtract:
-    case Opcode::Xor: return true;
-    default: return false;
-  }
-}
+bool is_cheap(Opcode opcode) { return is_elementary(opcode) || opcode == Opcode::Pad; }
 
 /// Ops that fuse into their users for nothing, and that nobody would store.
 bool is_free(Opcode opcode) {

@@ -27,12 +27,17 @@ ir::Region normalise_combiners(ir::Region region);
 /// Value numbering, constant folding, algebraic identities and range analysis, in one forward sweep.
 ir::Region simplify(ir::Region region, const Options& options);
 
-/// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants.
+/// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants,
+/// and those that do next to nothing.
 ir::Region unroll_loops(ir::Region region);
 
 /// Moves work that is the same in every iteration in front of its loop, and lays out the invariant
 /// matrices of small matrix-vector products as suits vectors best.
 ir::Region hoist_invariants(ir::Region region);
+
+/// Computes in front of a counted loop, for all its trips at once, the costly small values that do not depend
+/// on its state.
+ir::Region precompute_trips(ir::Region region);
 
 /// Finds the batches of loops, such as `vmap` makes. Where the members are independent, the loop becomes
 /// strips of them. Where their arrays have short rows, the batch becomes the last axis, which vectors run

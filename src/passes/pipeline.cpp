@@ -37,7 +37,11 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
 
   if (has(Opcode::While)) {
     if (options.enabled(Optimisation::UnrollLoops)) run("unroll-loops", unroll_loops);
-    if (options.enabled(Optimisation::HoistInvariants)) run("hoist-invariants", hoist_invariants);
+    if (options.enabled(Optimisation::HoistInvariants)) {
+      run("hoist-invariants", hoist_invariants);
+      run("precompute-trips",
+          [](Region input) { return remove_dead_code(precompute_trips(std::move(input))); });
+    }
     clean_up();
   }
   if (device == Device::Cpu && may_have_batches(region)) {

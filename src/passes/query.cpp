@@ -23,6 +23,40 @@ bool has_empty_arrays(const Region& region) {
                              [](const Op& op) { return std::ranges::any_of(op.regions, has_empty_arrays); });
 }
 
+std::vector<int> count_uses(const Region& region) {
+  std::vector<int> uses(region.value_count());
+  for (const Op& op : region.ops()) {
+    for (Value operand : op.operands) ++uses[operand];
+  }
+  for (Value result : region.results()) ++uses[result];
+  return uses;
+}
+
+bool is_elementary(Opcode opcode) {
+  using enum Opcode;
+  constexpr Opcode kElementary[] = {Abs,
+                                    Add,
+                                    And,
+                                    Bitcast,
+                                    Clamp,
+                                    Compare,
+                                    Convert,
+                                    Fma,
+                                    Maximum,
+                                    Minimum,
+                                    Multiply,
+                                    Negate,
+                                    Not,
+                                    Or,
+                                    Select,
+                                    ShiftLeft,
+                                    ShiftRightArithmetic,
+                                    ShiftRightLogical,
+                                    Subtract,
+                                    Xor};
+  return std::ranges::count(kElementary, opcode) > 0;
+}
+
 const Tensor* splat_of(const Region& region, Value value) {
   const Op* op = region.producer(value);
   if (op && op->opcode == Opcode::Broadcast) op = region.producer(op->operands[0]);

@@ -12,6 +12,11 @@ namespace ferrule::passes {
 bool any_op(const ir::Region& region, const std::function<bool(const ir::Op&)>& predicate);
 bool has_empty_arrays(const ir::Region& region);
 
+/// For each value, how many operands and results of the region name it.
+std::vector<int> count_uses(const ir::Region& region);
+/// Whether an elementwise op costs about as much as an addition.
+bool is_elementary(ir::Opcode opcode);
+
 /// The one element of a constant of size 1 or of a broadcast of one; otherwise null.
 const Tensor* splat_of(const ir::Region& region, ir::Value value);
 /// The same as a real number. Integers of more than 53 bits are rounded.

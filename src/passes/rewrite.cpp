@@ -37,6 +37,24 @@ Values replay(Region source, Builder& builder, const Values& arguments,
   return results;
 }
 
+Values copy_ops(const Region& source, Builder& builder, const Values& arguments, Values renamed,
+                Values wanted, size_t count) {
+  const auto define = [&](const Values& values, const Values& copies) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (renamed[values[i]] < 0) renamed[values[i]] = copies[i];
+    }
+  };
+  define(source.parameters(), arguments);
+  for (size_t position = 0; position < std::min(count, source.ops().size()); ++position) {
+    const Op& op = source.ops()[position];
+    Op copy = op;
+    for (Value& operand : copy.operands) operand = renamed[operand];
+    define(op.results, builder.append(std::move(copy), source.types(op.results)));
+  }
+  for (Value& value : wanted) value = renamed[value];
+  return wanted;
+}
+
 Values add_parameters(Region& region, const Types& types) {
   Values parameters;
   for (const Type& type : types) parameters.push_back(region.add_parameter(type));

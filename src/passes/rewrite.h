@@ -25,6 +25,11 @@ ir::Region rewrite(ir::Region region, const Rule& rule);
 ir::Values replay(ir::Region source, ir::Builder& builder, const ir::Values& arguments,
                   const std::function<ir::Values(ir::Op op, Types result_types)>& emit);
 
+/// Copies the ops of `source`, or only the first `count`, and returns what stands for `wanted`. `renamed` is
+/// by value; where it is not -1, it replaces the copy, which is left dead.
+ir::Values copy_ops(const ir::Region& source, ir::Builder& builder, const ir::Values& arguments,
+                    ir::Values renamed, ir::Values wanted, size_t count = SIZE_MAX);
+
 /// Gives `region` a parameter of each type.
 ir::Values add_parameters(ir::Region& region, const Types& types);
 

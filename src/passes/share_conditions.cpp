@@ -14,17 +14,12 @@ namespace {
 using namespace ir;
 
 bool is_costly(const Region& region, const Op& op) {
-  using enum Opcode;
-  if (op.opcode == Compare) {
+  if (op.opcode == Opcode::Compare) {
     const Type& type = region.type(op.operands[0]);
     return is_float(type.element) && type.size() > 1;
   }
-  for (const Opcode cheap :
-       {Abs, Add, And, Bitcast, Clamp, Convert, Maximum, Minimum, Multiply, Negate, Not, Or, Select,
-        ShiftLeft, ShiftRightArithmetic, ShiftRightLogical, Subtract, Xor, Barrier}) {
-    if (op.opcode == cheap) return false;
-  }
-  return class_of(op.opcode) != OpClass::Source && class_of(op.opcode) != OpClass::Movement;
+  return !is_elementary(op.opcode) && op.opcode != Opcode::Barrier &&
+         class_of(op.opcode) != OpClass::Source && class_of(op.opcode) != OpClass::Movement;
 }
 
 /// A condition and a body as one region, in which equal ops are merged.
@@ -84,20 +79,9 @@ class MergedLoop {
 
   /// Copies the first ops, with `shared` for the shared values where it is given.
   Values copy(Builder& b, int64_t count, const Values& state, const Values& shared, Values results) const {
-    Values renamed = state;
-    renamed.resize(region_.value_count(), -1);
+    Values renamed(region_.value_count(), -1);
     for (size_t i = 0; i < shared.size(); ++i) renamed[shared_[i]] = shared[i];
-    for (int64_t position = 0; position < count; ++position) {
-      Op op = region_.ops()[position];
-      const Values old = op.results;
-      for (Value& operand : op.operands) operand = renamed[operand];
-      const Values built = b.append(std::move(op), region_.types(old));
-      for (size_t i = 0; i < old.size(); ++i) {
-        if (renamed[old[i]] < 0) renamed[old[i]] = built[i];
-      }
-    }
-    for (Value& value : results) value = renamed[value];
-    return results;
+    return copy_ops(region_, b, state, std::move(renamed), std::move(results), count);
   }
 
   Region region_;

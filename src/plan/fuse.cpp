@@ -115,10 +115,13 @@ class Fuser {
   }
 
   /// Whether a dynamic_update_slice is better done as a select over the whole array: where the array fits
-  /// a few registers, and where a stencil replaces most of what it reads.
+  /// a few registers, unless the update is a whole row, and where a stencil replaces most of what it reads.
   bool is_selected(const ir::Op& op) const {
     if (op.opcode != Opcode::DynamicUpdateSlice || !fuses_) return false;
-    if (type(op.result()).bytes() <= kSmallBytes) return true;
+    if (const Type& whole = type(op.result()); whole.bytes() <= kSmallBytes) {
+      const Type& piece = type(op.operands[1]);
+      return piece.size() == 1 || piece.dims[0] != 1 || piece.size() * whole.dims[0] != whole.size();
+    }
     return type(op.operands[1]).size() > type(op.result()).size() / 2 && reads_target(op, op.operands[1]);
   }
 

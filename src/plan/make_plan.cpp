@@ -324,6 +324,9 @@ class RegionPlanner {
     }
     Step loop{.kind = Step::While, .buffers = {shared_.add_temporary(1)}, .name = name_of(op)};
     if (op.attributes.has("trips")) loop.trips = op.attributes.integer("trips");
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      if (!reads_operand(op, i)) loop.filled.push_back(frame.parameters[i]);
+    }
     frame.results = {loop.buffers[0]};
     Steps condition = RegionPlanner(shared_, op.regions[0], frame).run();
     frame.results = buffers_of(op.results);

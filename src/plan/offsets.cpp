@@ -43,6 +43,7 @@ class Lifetimes {
     for (const Step& step : steps) {
       ++now_;
       for (BufferId buffer : step.buffers) use(buffer);
+      for (BufferId buffer : step.filled) use(buffer);
       if (step.kind == Step::While) loops_.push_back({++now_});
       for (const Steps& body : step.bodies) walk(body);
       if (step.kind != Step::While) continue;

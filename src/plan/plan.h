@@ -60,6 +60,8 @@ struct Step {
   int64_t trips = -1;
   /// Those of a loop's buffers that hold nothing between trips.
   std::vector<BufferId> spares;
+  /// What a loop fills piece by piece, and nothing writes before it.
+  std::vector<BufferId> filled;
 };
 
 struct Kernel {

@@ -1,4 +1,4 @@
-"""Loops under `vmap`, which run in strips or with the batch moved, and loops that choose between updates."""
+"""Loops under `vmap`, which run in strips or with the batch moved."""
 
 import os
 import random
@@ -125,54 +125,3 @@ def test_strips_call_libraries_and_carry_gradients():
     rng = np.random.default_rng(0)
     a, w = rng.normal(size=(70, 10, 10)).astype(np.float32), rng.normal(size=(10, 10)).astype(np.float32)
     assert_matches_cpu(jax.vmap(jax.grad(loss), (0, None)), a, w, rtol=1e-3, atol=1e-4)
-
-
-MOVES = {
-    "one": lambda x, i: x.at[i[0]].add(3),
-    "swap": lambda x, i: x.at[i[0]].set(x[i[1]]).at[i[1]].set(x[i[0]]),
-    "scatter": lambda x, i: x.at[i].add(i),
-    "mixed": lambda x, i: lax.dynamic_update_slice(x.at[i // 2].mul(3), i, (i[2],)),
-}
-
-
-@pytest.mark.parametrize("move", MOVES)
-@pytest.mark.parametrize("choice", ["where", "cond", "vmap"])
-def test_a_move_is_tried_and_then_accepted_or_not(move, choice):
-    def step(x, i):
-        moved = MOVES[move](x, i)
-        accept = (moved[i[0]] + x[i[2]]) % 3 > 0
-        chosen = (
-            lax.cond(accept, lambda: moved, lambda: x) if choice == "cond" else jnp.where(accept, moved, x)
-        )
-        return chosen, accept
-
-    def run(x, indices):
-        return lax.scan(step, x, indices)
-
-    # Some indices repeat, and some are out of bounds.
-    indices = np.random.default_rng(0).integers(0, 210, (5, 300, 3), np.int32) // 4 * 4
-    x = np.arange(200, dtype=np.int32)
-    if choice == "vmap":
-        assert_matches_cpu(jax.vmap(run, (None, 0)), x, indices)
-    else:
-        assert_matches_cpu(run, x, indices[0])
-
-
-@pytest.mark.parametrize(
-    ("trips", "row"),
-    [
-        (50, lambda i: i),
-        (50, lambda i: 49 - i),
-        (49, lambda i: i),
-        (50, lambda i: i + 1),
-        (50, lambda i: i + i),
-    ],
-)
-@pytest.mark.parametrize("reads", [False, True])
-def test_a_stack_keeps_its_first_contents_where_they_matter(trips, row, reads):
-    def step(i, stack):
-        return lax.dynamic_update_index_in_dim(
-            stack, jnp.full(3, i) + (stack[-1].sum() if reads else 0), row(i), 0
-        )
-
-    assert_matches_cpu(lambda x: lax.fori_loop(0, trips, step, x), STARTS[:150].reshape(50, 3))

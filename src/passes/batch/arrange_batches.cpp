@@ -32,16 +32,14 @@ class Arranger {
         classes_(source),
         b_(result_),
         renamed_(source.value_count(), -1),
-        uses_(source.value_count()),
+        uses_(count_uses(source)),
         feeds_loop_(source.value_count()),
         states_(ops_.size(), Outside) {
     for (const Op& op : ops_) {
       for (Value operand : op.operands) {
-        ++uses_[operand];
         if (op.opcode == Opcode::While) feeds_loop_[operand] = true;
       }
     }
-    for (Value result : source.results()) ++uses_[result];
   }
 
   Region run() && {

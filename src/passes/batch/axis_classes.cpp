@@ -11,15 +11,6 @@ namespace {
 
 using namespace ir;
 
-std::vector<bool> find_used(const Region& region) {
-  std::vector<bool> is_used(region.value_count());
-  for (const Op& op : region.ops()) {
-    for (Value operand : op.operands) is_used[operand] = true;
-  }
-  for (Value result : region.results()) is_used[result] = true;
-  return is_used;
-}
-
 /// Whether strips may each run the op, on any thread.
 bool is_repeatable(const Op& op) {
   if (op.opcode == Opcode::CustomCall) return op.attributes.text("target").starts_with("lapack_");
@@ -31,10 +22,10 @@ bool is_repeatable(const Op& op) {
 
 AxisClasses::AxisClasses(const Region& region) : outermost_(region) {
   add_values(region);
-  const std::vector<bool> is_used = find_used(region);
+  const std::vector<int> uses = count_uses(region);
   for (const Op& op : region.ops()) {
     ties_.emplace_back();
-    visit(region, op, is_used);
+    visit(region, op, uses);
   }
 }
 
@@ -72,10 +63,10 @@ void AxisClasses::unite(const Region& region, Value value, const Region& other_r
     leaders_[class_of(region, value, axis)] = class_of(other_region, other, axis);
 }
 
-void AxisClasses::visit(const Region& region, const Op& op, const std::vector<bool>& is_used) {
+void AxisClasses::visit(const Region& region, const Op& op, const std::vector<int>& uses) {
   if (!is_repeatable(op)) ties_.back().push_back({-1, Coupling::Reduces});
   if (op.opcode == Opcode::While || op.opcode == Opcode::Case) {
-    visit_control(region, op, is_used);
+    visit_control(region, op, uses);
   } else if (op.opcode == Opcode::Barrier) {
     for (size_t i = 0; i < op.results.size(); ++i) unite(region, op.operands[i], region, op.results[i]);
   } else if (ir::class_of(op.opcode) != OpClass::Source) {
@@ -83,17 +74,17 @@ void AxisClasses::visit(const Region& region, const Op& op, const std::vector<bo
   }
 }
 
-void AxisClasses::visit_control(const Region& region, const Op& op, const std::vector<bool>& is_used) {
+void AxisClasses::visit_control(const Region& region, const Op& op, const std::vector<int>& uses) {
   const bool is_loop = op.opcode == Opcode::While;
   // Each part of a batch may leave such a loop when its own members are done.
-  const Op* const test = is_loop ? find_test_of_idle_trips(op, is_used) : nullptr;
+  const Op* const test = is_loop ? find_test_of_idle_trips(op, uses) : nullptr;
   for (const Region& inner : op.regions) {
     add_values(inner);
     for (size_t i = 0; i < inner.parameters().size(); ++i)
       unite(region, op.operands[i + !is_loop], inner, inner.parameters()[i]);
-    const std::vector<bool> is_used_inside = find_used(inner);
+    const std::vector<int> inner_uses = count_uses(inner);
     for (const Op& inner_op : inner.ops()) {
-      if (&inner_op != test) visit(inner, inner_op, is_used_inside);
+      if (&inner_op != test) visit(inner, inner_op, inner_uses);
     }
     if (is_loop && &inner == &op.regions[0]) continue;
     for (size_t i = 0; i < op.results.size(); ++i) {

@@ -39,8 +39,8 @@ class AxisClasses {
   int find(int node) const;
   void add_values(const ir::Region& region);
   void unite(const ir::Region& region, ir::Value value, const ir::Region& other_region, ir::Value other);
-  void visit(const ir::Region& region, const ir::Op& op, const std::vector<bool>& is_used);
-  void visit_control(const ir::Region& region, const ir::Op& op, const std::vector<bool>& is_used);
+  void visit(const ir::Region& region, const ir::Op& op, const std::vector<int>& uses);
+  void visit_control(const ir::Region& region, const ir::Op& op, const std::vector<int>& uses);
   void visit_factors(const ir::Region& region, const ir::Op& op);
   bool has_two_axes(int axis_class, const ir::Region& region, const ir::Op& op) const;
 

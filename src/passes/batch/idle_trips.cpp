@@ -50,7 +50,7 @@ std::vector<bool> find_sources(const Region& region, Value value) {
 
 }  // namespace
 
-const Op* find_test_of_idle_trips(const Op& loop, const std::vector<bool>& is_used) {
+const Op* find_test_of_idle_trips(const Op& loop, const std::vector<int>& uses) {
   const Region& condition = loop.regions[0];
   const Op* const any = find_any(condition, condition.results()[0]);
   if (!any || !is_only_required(condition, any->result())) return nullptr;
@@ -73,7 +73,7 @@ const Op* find_test_of_idle_trips(const Op& loop, const std::vector<bool>& is_us
     const bool stays =
         next[i] == state[i] || (s.element(state[i]) == ElementType::Bool && s.range(state[i]).is_point() &&
                                 s.range(next[i]).within(s.range(state[i])));
-    if (!stays && (is_used[loop.results[i]] || is_tested[condition.parameters()[i]])) return nullptr;
+    if (!stays && (uses[loop.results[i]] > 0 || is_tested[condition.parameters()[i]])) return nullptr;
   }
   return any;
 }

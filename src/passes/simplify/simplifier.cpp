@@ -218,11 +218,7 @@ Values Simplifier::emit(Op op, Types types) {
 }
 
 Values Simplifier::run(Region source, const Values& arguments) {
-  std::vector<int> uses(source.value_count());
-  for (const Op& op : source.ops()) {
-    for (Value operand : op.operands) ++uses[operand];
-  }
-  for (Value result : source.results()) ++uses[result];
+  const std::vector<int> uses = count_uses(source);
   // The ids of the first results, which `replay` does not pass on.
   Values first_results;
   for (const Op& op : source.ops()) first_results.push_back(op.results.empty() ? -1 : op.result());
