@@ -12,9 +12,6 @@ using namespace ir;
 
 constexpr int64_t kMaxUnrolledTrips = 8;
 constexpr int64_t kMaxUnrolledOps = 1200;
-/// A loop over tiny arrays is unrolled for its own sake where it runs this few trips, and ops in all.
-constexpr int64_t kFewTrips = 3;
-constexpr int64_t kFewOps = 100;
 /// An axis is tiny where it and the axes after it hold at most this many elements.
 constexpr int64_t kTinyBlock = 64;
 /// An array this small stays in the first-level cache, where reading it is as cheap as computing it.
@@ -53,10 +50,7 @@ Replacement unroll(Builder& b, Op& op, const Types& types) {
   int64_t ops = 0;
   if (any_op(body, [&](const Op&) { return (ops += *found.trip_count) > kMaxUnrolledOps; }))
     return std::nullopt;
-  const bool is_slight =
-      ops <= kFewOps && *found.trip_count <= kFewTrips &&
-      std::ranges::all_of(types, [](const Type& type) { return type.size() <= kTinyBlock; });
-  if (!is_slight && !counter_indexes_tiny_axis(body, found)) return std::nullopt;
+  if (!counter_indexes_tiny_axis(body, found)) return std::nullopt;
   Values values = op.operands;
   for (int64_t trip = 0; trip < *found.trip_count; ++trip) {
     std::ranges::copy(b.inline_region(body, values), values.begin());

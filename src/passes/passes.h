@@ -27,8 +27,7 @@ ir::Region normalise_combiners(ir::Region region);
 /// Value numbering, constant folding, algebraic identities and range analysis, in one forward sweep.
 ir::Region simplify(ir::Region region, const Options& options);
 
-/// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants,
-/// and those that do next to nothing.
+/// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants.
 ir::Region unroll_loops(ir::Region region);
 
 /// Moves work that is the same in every iteration in front of its loop, and lays out the invariant

@@ -211,7 +211,7 @@ class Chainer {
       for (const Value result : ops_[position].results) {
         if (!is_member(position) || std::ranges::all_of(users_[result], is_member)) continue;
         outputs.push_back(result);
-        pieces.push_back(rebatcher.natural(result));
+        pieces.push_back(rebatcher.get(result, false));
         axes.push_back(classes_.axis_in(chain.batch.axis_class, source_, result));
       }
     }
