@@ -18,6 +18,14 @@ foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler
   include(${CMAKE_CURRENT_SOURCE_DIR}/${layer}/test.cmake OPTIONAL)
 endforeach()
 
+# ./dev fuzz or a Python test builds these. This target is not built, and only shows them to clang-tidy.
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp python/*.cc ${PROJECT_SOURCE_DIR}/examples/cpp/*.cpp)
+list(TRANSFORM CMAKE_PREFIX_PATH APPEND /lib/python3*/site-packages/jaxlib/include OUTPUT_VARIABLE patterns)
+file(GLOB jaxlib_headers ${patterns})
+add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(built_elsewhere PRIVATE ferrule_base)
+target_include_directories(built_elsewhere SYSTEM PRIVATE ${jaxlib_headers})
+
 get_directory_property(tests BUILDSYSTEM_TARGETS)
 list(FILTER tests INCLUDE REGEX "_test$")
 ferrule_precompile(${tests} HEADERS gtest/gtest.h)

@@ -1,7 +1,7 @@
 """Lays out Ferrule's binaries in lib/ and bin/ of one folder, with everything that they need beyond glibc.
 
 The copies of others' libraries get private names. Hosts load other builds of the same libraries (an
-OpenMP build of oneDNN, or an older libstdc++), and of two with one name the first loaded wins.
+older libstdc++, say), and of two with one name the first loaded wins.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ file that a build folder compiles, or on those whose paths hold an argument.
+"""Runs clang-tidy on every C++ file that a build folder lists, or on those whose paths hold an argument.
 
 Most of the time for one file goes on its headers, so files of one target are joined and checked as one.
 They are pasted rather than included, since some checks look only at the main file. A batch can only pass

@@ -68,11 +68,14 @@ int misuse(const char* function, const char* condition) {
   ENTER();               \
   REQUIRE((stream) && (stream)->device == contexts[depth - 1])
 
+// NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
 char* on_host(uintptr_t address) { return reinterpret_cast<char*>(address ^ kDeviceBit); }
 
 bool is_allocated(uintptr_t address, size_t bytes) {
   auto block = allocations.upper_bound(address);
-  return block != allocations.begin() && (--block, address + bytes <= block->first + block->second);
+  if (block == allocations.begin()) return false;
+  --block;
+  return address + bytes <= block->first + block->second;
 }
 
 int enqueue(Stream* stream, Work work) {
@@ -106,7 +109,7 @@ int mock_count(const char* function) {
 }
 void mock_pin(const void* address) { pinned.insert(address); }
 
-int cuInit(unsigned) { return std::getenv("MOCK_INIT") ? std::atoi(std::getenv("MOCK_INIT")) : 0; }
+int cuInit(unsigned) { return std::getenv("MOCK_INIT") ? std::stoi(std::getenv("MOCK_INIT")) : 0; }
 int cuDriverGetVersion(int* version) { return *version = 12080, 0; }
 int cuGetErrorString(int, const char** text) { return *text = "a mock error", 0; }
 int cuDeviceGetCount(int* count) { return *count = 2, 0; }
@@ -214,7 +217,7 @@ int cuModuleGetFunction(Kernel** kernel, Module* module, const char* name) {
   const size_t entry = text.find(std::string(".entry ") + name + '(');
   REQUIRE(entry != std::string::npos);
   Kernel found{contexts[depth - 1],
-               static_cast<unsigned>(std::atoi(&text[text.find(".reqntid", entry) + 8]))};
+               static_cast<unsigned>(std::strtoul(&text[text.find(".reqntid", entry) + 8], nullptr, 10))};
   for (size_t at = entry; (at = text.find(".param ", at + 1)) < text.find(')', entry);) ++found.parameters;
   return *kernel = &module->kernels.emplace_back(found), 0;
 }

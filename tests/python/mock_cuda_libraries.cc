@@ -2,7 +2,7 @@
 // Convolutions are only checked against their descriptors.
 #include <array>
 
-#include "mock_cuda.cc"
+#include "mock_cuda.cc"  // NOLINT(bugprone-suspicious-include)
 
 namespace {
 
@@ -74,32 +74,34 @@ struct Performance {
 
 }  // namespace
 
-#define OBJECT(create, destroy, Type)                    \
+// NOLINTBEGIN(bugprone-macro-parentheses): Type is a type.
+#define OBJECT(create, destroy, Type)                     \
   int create(Type** made) { return *made = new Type, 0; } \
   int destroy(Type* made) { return delete made, 0; }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// Of the three algorithms, the first is unsupported and the second needs too much memory.
-#define CONVOLUTION(Kind, x, w, y)                                                                           \
-  int cudnnGetConvolution##Kind##Algorithm_v7(Description*, Description* a, Description* b,                  \
-                                              Description* operation, Description* c, int most, int* count,  \
-                                              Performance* found) {                                          \
-    ENTER();                                                                                                 \
-    REQUIRE(fit_together(x, w, operation, y) && most >= 3);                                                  \
-    for (*count = 0; *count < 3; ++*count) found[*count] = {*count, *count == 0 ? 3000 : 0};                 \
-    return 0;                                                                                                \
-  }                                                                                                          \
-  int cudnnGetConvolution##Kind##WorkspaceSize(void*, void*, void*, void*, void*, int algorithm,             \
-                                               size_t* bytes) {                                              \
-    return *bytes = algorithm == 1 ? size_t{1} << 40 : 1024, 0;                                              \
-  }                                                                                                          \
-  int cudnnConvolution##Kind(Description* handle, float* alpha, Description* a, uintptr_t first,             \
-                             Description* b, uintptr_t second, Description* operation, int algorithm,        \
-                             uintptr_t workspace, size_t bytes, float* beta, Description* c,                 \
-                             uintptr_t result) {                                                             \
-    ENTER_ON(handle->stream);                                                                                \
-    REQUIRE(fit_together(x, w, operation, y) && algorithm == 2 && *alpha == 1 && *beta == 0);                \
-    REQUIRE(holds(first, a) && holds(second, b) && holds(result, c) && is_allocated(workspace, bytes));      \
-    return 0;                                                                                                \
+#define CONVOLUTION(Kind, x, w, y)                                                                          \
+  int cudnnGetConvolution##Kind##Algorithm_v7(Description*, Description* a, Description* b,                 \
+                                              Description* operation, Description* c, int most, int* count, \
+                                              Performance* found) {                                         \
+    ENTER();                                                                                                \
+    REQUIRE(fit_together(x, w, operation, y) && most >= 3);                                                 \
+    for (*count = 0; *count < 3; ++*count) found[*count] = {*count, *count == 0 ? 3000 : 0};                \
+    return 0;                                                                                               \
+  }                                                                                                         \
+  int cudnnGetConvolution##Kind##WorkspaceSize(void*, void*, void*, void*, void*, int algorithm,            \
+                                               size_t* bytes) {                                             \
+    return *bytes = algorithm == 1 ? size_t{1} << 40 : 1024, 0;                                             \
+  }                                                                                                         \
+  int cudnnConvolution##Kind(Description* handle, float* alpha, Description* a, uintptr_t first,            \
+                             Description* b, uintptr_t second, Description* operation, int algorithm,       \
+                             uintptr_t workspace, size_t bytes, float* beta, Description* c,                \
+                             uintptr_t result) {                                                            \
+    ENTER_ON(handle->stream);                                                                               \
+    REQUIRE(fit_together(x, w, operation, y) && algorithm == 2 && *alpha == 1 && *beta == 0);               \
+    REQUIRE(holds(first, a) && holds(second, b) && holds(result, c) && is_allocated(workspace, bytes));     \
+    return 0;                                                                                               \
   }
 
 extern "C" {
@@ -176,7 +178,9 @@ int cudnnSetConvolutionNdDescriptor(Description* operation, int rank, int* paddi
   *operation = {{}, {padding, padding + rank}, {strides, strides + rank}, {dilations, dilations + rank}};
   return 0;
 }
-int cudnnSetConvolutionGroupCount(Description* operation, int groups) { return operation->groups = groups, 0; }
+int cudnnSetConvolutionGroupCount(Description* operation, int groups) {
+  return operation->groups = groups, 0;
+}
 int cudnnSetConvolutionMathType(Description*, int math) {
   REQUIRE(math == 3);
   return 0;
