@@ -1,6 +1,7 @@
 #include "codegen/machine.h"
 
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -197,6 +198,22 @@ void optimise(llvm::Module& module) {
   passes.doFinalization();
 }
 
+/// Instruction selection looks for independent loads and stores, in time quadratic in their number. It stops
+/// at a fence for this thread alone, which makes no instruction.
+void fence_long_block(llvm::BasicBlock& block) {
+  constexpr size_t kLongBlock = 128;
+  constexpr size_t kBetweenFences = 32;
+  std::vector<llvm::Instruction*> accesses;
+  for (llvm::Instruction& instruction : block) {
+    if (instruction.mayReadOrWriteMemory()) accesses.push_back(&instruction);
+  }
+  if (accesses.size() < kLongBlock) return;
+  for (size_t i = kBetweenFences; i < accesses.size(); i += kBetweenFences) {
+    new llvm::FenceInst(block.getContext(), llvm::AtomicOrdering::SequentiallyConsistent,
+                        llvm::SyncScope::SingleThread, accesses[i]->getIterator());
+  }
+}
+
 }  // namespace
 
 const Machine& select_machine(const Options& options) {
@@ -248,7 +265,11 @@ std::string compile_module(llvm::Module& module, const Machine& machine, Effort 
   if (effort == Effort::Full) optimise(module);
   Lease lease(machine, effort);
   if (machine.target.is_gpu) return lease.assembly(module);
-  for (llvm::Function& function : module) pad_vectors(function, machine.target.vector_bytes);
+  for (llvm::Function& function : module) {
+    pad_vectors(function, machine.target.vector_bytes);
+    if (effort == Effort::Quick) continue;
+    for (llvm::BasicBlock& block : function) fence_long_block(block);
+  }
   if (listing) {
     llvm::raw_string_ostream(*listing) << module;
     *listing += lease.assembly(*llvm::CloneModule(module));
