@@ -87,63 +87,69 @@ int side_to_transpose(const Region& region, const Op& op) {
   return along_free == (summed == 1) ? side : -1;
 }
 
-Replacement hoist(Builder& outside, Op& loop, const Types& types) {
-  if (loop.opcode != Opcode::While) return std::nullopt;
-  /// A value of the new body that is the same in every iteration.
+/// From the loop's condition, or from its body.
+void hoist_from(Builder& outside, Op& loop, size_t which, size_t carried) {
+  /// A value of the new region that is the same in every iteration.
   struct Invariant {
     Value outside = -1;
     /// How many stored elements it is computed from.
     int64_t footprint = 0;
   };
   std::vector<Invariant> invariants;
-  Region body;
-  Builder inside(body);
+  Region region;
+  Builder inside(region);
   const auto record = [&](Value value, Invariant invariant) {
-    invariants.resize(body.value_count());
+    invariants.resize(region.value_count());
     invariants[value] = invariant;
   };
   const auto pass_in = [&](Value value) {
     const Type type = outside.type(value);
     loop.operands.push_back(value);
-    loop.regions[0].add_parameter(type);
-    const Value parameter = body.add_parameter(type);
+    loop.regions[1 - which].add_parameter(type);
+    const Value parameter = region.add_parameter(type);
     record(parameter, {value, type.size()});
     return parameter;
   };
-  const Values parameters = add_parameters(body, outside.region().types(loop.operands));
-  for (size_t i = types.size(); i < parameters.size(); ++i) {
-    record(parameters[i], {loop.operands[i], body.type(parameters[i]).size()});
+  const Values parameters = add_parameters(region, outside.region().types(loop.operands));
+  for (size_t i = carried; i < parameters.size(); ++i) {
+    record(parameters[i], {loop.operands[i], region.type(parameters[i]).size()});
   }
-  body.set_results(replay(std::move(loop.regions[1]), inside, parameters, [&](Op op, Types result_types) {
-    invariants.resize(body.value_count());
-    const auto varies = [&](Value value) { return invariants[value].outside < 0; };
-    if (std::ranges::any_of(op.operands, varies) || !may_speculate(op)) {
-      if (const int side = side_to_transpose(body, op); side >= 0 && !varies(op.operands[side])) {
-        op.operands[side] = pass_in(outside.transpose(invariants[op.operands[side]].outside, {1, 0}));
-        op.attributes.set(kContracting[side], Dims{1 - op.attributes.dims(kContracting[side])[0]});
-      }
-      return inside.append(std::move(op), std::move(result_types));
-    }
-    Op copy = op;
-    int64_t footprint = 0;
-    for (Value& operand : copy.operands) {
-      footprint = std::max(footprint, invariants[operand].footprint);
-      operand = invariants[operand].outside;
-    }
-    const Values hoisted = outside.append(std::move(copy), result_types);
-    const int64_t size = result_types[0].size();
-    const bool fuses = is_cheap(op.opcode) || op.opcode == Opcode::Reshape;
-    if (is_free(op.opcode) || (fuses && size > std::max(footprint, kCachedElements))) {
-      if (op.opcode == Opcode::Constant) footprint = size;
-      Values results = inside.append(std::move(op), std::move(result_types));
-      record(results[0], {hoisted[0], footprint});
-      return results;
-    }
-    Values results;
-    for (Value value : hoisted) results.push_back(pass_in(value));
-    return results;
-  }));
-  loop.regions[1] = std::move(body);
+  region.set_results(
+      replay(std::move(loop.regions[which]), inside, parameters, [&](Op op, Types result_types) {
+        invariants.resize(region.value_count());
+        const auto varies = [&](Value value) { return invariants[value].outside < 0; };
+        if (std::ranges::any_of(op.operands, varies) || !may_speculate(op)) {
+          if (const int side = side_to_transpose(region, op); side >= 0 && !varies(op.operands[side])) {
+            op.operands[side] = pass_in(outside.transpose(invariants[op.operands[side]].outside, {1, 0}));
+            op.attributes.set(kContracting[side], Dims{1 - op.attributes.dims(kContracting[side])[0]});
+          }
+          return inside.append(std::move(op), std::move(result_types));
+        }
+        Op copy = op;
+        int64_t footprint = 0;
+        for (Value& operand : copy.operands) {
+          footprint = std::max(footprint, invariants[operand].footprint);
+          operand = invariants[operand].outside;
+        }
+        const Values hoisted = outside.append(std::move(copy), result_types);
+        const int64_t size = result_types[0].size();
+        const bool fuses = is_cheap(op.opcode) || op.opcode == Opcode::Reshape;
+        if (is_free(op.opcode) || (fuses && size > std::max(footprint, kCachedElements))) {
+          if (op.opcode == Opcode::Constant) footprint = size;
+          Values results = inside.append(std::move(op), std::move(result_types));
+          record(results[0], {hoisted[0], footprint});
+          return results;
+        }
+        Values results;
+        for (Value value : hoisted) results.push_back(pass_in(value));
+        return results;
+      }));
+  loop.regions[which] = std::move(region);
+}
+
+Replacement hoist(Builder& outside, Op& op, const Types& types) {
+  if (op.opcode != Opcode::While) return std::nullopt;
+  for (const size_t which : {0, 1}) hoist_from(outside, op, which, types.size());
   return std::nullopt;
 }
 
