@@ -84,7 +84,7 @@ def collatz(n):
 
 def test_members_stop_at_different_trips():
     def count(n):
-        return lax.while_loop(lambda s: s[0] > 1, lambda s: (collatz(s[0]), s[1] + 1), (n, 0))
+        return lax.while_loop(lambda s: ~(s[0] <= 1), lambda s: (collatz(s[0]), s[1] + 1), (n, 0))
 
     assert_matches_cpu(jax.vmap(count), STARTS)
 

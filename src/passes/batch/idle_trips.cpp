@@ -66,6 +66,8 @@ const Op* find_test_of_idle_trips(const Op& loop, const std::vector<int>& uses) 
   members.set_results({any->operands[0]});
   const Value goes_on = s.run(std::move(members), state)[0];
   s.assume(goes_on, false);
+  if (const std::optional<Op> negation = s.made_by(goes_on, Opcode::Not))
+    s.assume(negation->operands[0], true);
   const Values next = s.run(loop.regions[1], state);
 
   const std::vector<bool> is_tested = find_sources(condition, any->operands[0]);

@@ -204,8 +204,9 @@ Simplified simplify_elementwise(Simplifier& s, Op& op, const Type& type) {
       return when(is_exact(type.element) && s.range(x).within({s.range(a).high, s.range(b).low}), x);
     }
     case Opcode::Compare: {
-      if (a != b || !is_exact(s.element(a))) return std::nullopt;
       const std::string& direction = op.attributes.text("direction");
+      if (s.element(a) == ElementType::Bool && direction == "NE" && s.equals(b, 0)) return a;
+      if (a != b || !is_exact(s.element(a))) return std::nullopt;
       return s.full(type, direction == "EQ" || direction == "LE" || direction == "GE");
     }
     case Opcode::Convert: return simplify_convert(s, a, type);
