@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import itertools
 import json
 import os
 import statistics
@@ -13,7 +14,7 @@ from updates import SIZES
 MARKER = "<!-- ./dev bench --write-docs writes the rest of this page. -->"
 # These are readable on white and on black.
 INK = "#7d8590"
-COLOURS = {"loops": "#2f81f7", "arrays": "#2ea068", "nets": "#d9822b"}
+COLOURS = ["#2f81f7", "#2ea068", "#d9822b", "#a371f7", "#db61a2", "#1b9aaa", "#b08800"]
 
 
 @dataclasses.dataclass
@@ -77,18 +78,30 @@ class Report:
     timings: list[Timing] = dataclasses.field(default_factory=list)
     updates: list[UpdateCost] = dataclasses.field(default_factory=list)
 
-    def summary(self) -> str:
-        if not self.timings:
-            return f"Measured on {self.machine}."
-        ratios: dict[str, list[float]] = {}
+    def groups(self) -> dict[str, list[Timing]]:
+        groups: dict[str, list[Timing]] = {}
         for timing in self.timings:
-            ratios.setdefault(timing.group, []).append(timing.speedup)
-        ratios["compile time"] = [timing.compile_speedup for timing in self.timings]
-        means = ", ".join(f"{name} {statistics.geometric_mean(r):.2f}x" for name, r in ratios.items())
-        worst = min(self.timings, key=lambda timing: timing.speedup)
+            groups.setdefault(timing.group, []).append(timing)
+        return groups
+
+    def summary(self) -> str:
+        def figures(ratios: list[float]) -> list[str]:
+            return [f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"]
+
+        rows = [
+            [
+                name,
+                str(len(group)),
+                *figures([t.speedup for t in group]),
+                *figures([t.compile_speedup for t in group]),
+            ]
+            for name, group in self.groups().items()
+        ]
+        means = table(["Group", "Programs", "Run: mean", "Lowest", "Compile: mean", "Lowest"], rows)
+        losses = ", ".join(f"{t.name} ({t.speedup:.2f})" for t in self.timings if t.speedup < 1) or "none"
         return (
-            f"Measured on {self.machine}.\nGeometric means: {means}.\n"
-            f"Lowest ratio: {worst.speedup:.2f}x ({worst.name})."
+            f"Times faster than XLA:CPU, on {self.machine}. The means are geometric.\n\n{means}\n\n"
+            f"Slower than XLA: {losses}."
         )
 
     def markdown(self) -> str:
@@ -97,7 +110,7 @@ class Report:
             [
                 [
                     t.name,
-                    *(f"{seconds * 1e3:.2f}" for seconds in (t.ours, t.xla, t.xla_whole_loops)),
+                    *(f"{seconds * 1e3:.3f}" for seconds in (t.ours, t.xla, t.xla_whole_loops)),
                     f"{t.speedup:.2f}",
                     *(f"{seconds * 1e3:.0f}" for seconds in (t.our_compile, t.xla_compile)),
                 ]
@@ -124,14 +137,17 @@ class Report:
         import matplotlib
         from matplotlib.figure import Figure
 
-        matplotlib.rcParams.update({"svg.hashsalt": "ferrule", "text.color": INK, "font.size": 10})
-        figure = Figure(figsize=(9, 1.2 + 0.27 * len(self.timings)), layout="constrained")
+        matplotlib.rcParams.update(
+            {"svg.hashsalt": "ferrule", "text.color": INK, "font.size": 9, "svg.fonttype": "none"}
+        )
+        figure = Figure(figsize=(9, 1.2 + 0.2 * len(self.timings)), layout="constrained")
         panels = {
             "Run time": [timing.speedup for timing in self.timings],
             "Compile time": [timing.compile_speedup for timing in self.timings],
         }
         names = [timing.name for timing in self.timings]
-        colours = [COLOURS[timing.group] for timing in self.timings]
+        colour_of = dict(zip(self.groups(), itertools.cycle(COLOURS)))
+        colours = [colour_of[timing.group] for timing in self.timings]
         all_axes = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
         for axes, (title, ratios) in zip(all_axes, panels.items(), strict=True):
             bars = axes.barh(names, [ratio - 1 for ratio in ratios], left=1, height=0.7, color=colours)

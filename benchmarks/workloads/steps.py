@@ -86,6 +86,38 @@ def gillespie_f64() -> Case:
 
 
 @case("steps")
+def metropolis() -> Case:
+    """One chain on a plane, with a key for each step."""
+
+    def step(x: Array, key: Array) -> tuple[Array, Array]:
+        move, accept = jax.random.split(key)
+        y = x + 0.5 * jax.random.normal(move, x.shape)
+        x = jnp.where(jnp.log(jax.random.uniform(accept)) < (x @ x - y @ y) / 2, y, x)
+        return x, x
+
+    return lambda x: lax.scan(step, x, jax.random.split(jax.random.key(0), 5000))[1], (normal(0, 2),)
+
+
+@case("steps")
+def garch_gradient() -> Case:
+    """One scalar of state, so that each step waits for the one before."""
+
+    def log_likelihood(p: Array, returns: Array) -> Array:
+        def step(variance: Array, r: Array) -> tuple[Array, Array]:
+            return p[0] + p[1] * r * r + p[2] * variance, jnp.log(variance) + r * r / variance
+
+        return lax.scan(step, jnp.float32(1), returns)[1].sum()
+
+    return jax.value_and_grad(log_likelihood), (np.array([0.1, 0.1, 0.8], np.float32), normal(0, 50_000))
+
+
+@case("steps")
+def vmapped_gradient() -> Case:
+    gains = 3 + normal(0, 256, 2, scale=0.3)
+    return jax.vmap(jax.grad(attitude_error), (0, None)), (gains, normal(1, 200, 3))
+
+
+@case("steps")
 def vmapped_newton() -> Case:
     """Kepler's equation, with a number of iterations that differs across the batch."""
 
@@ -137,6 +169,25 @@ def q_learning() -> Case:
         return lax.scan(step, table, (states, rewards))[1]
 
     return run, (normal(0, 20_000, 8), integers(1, 20_000, 2000, 2), normal(2, 2000))
+
+
+@case("steps")
+def spin_flips() -> Case:
+    """Flips a spin of a lattice, reads the energy around it, and keeps the new lattice or the old."""
+
+    def run(spins: Array, sites: Array, thresholds: Array) -> Array:
+        def step(spins: Array, x: State) -> tuple[Array, None]:
+            (i, j), threshold = x
+
+            def energy(s: Array) -> Array:
+                return -s[i, j] * (s[i - 1, j] + s[i, j - 1] + s[(i + 1) % 128, j] + s[i, (j + 1) % 128])
+
+            flipped = spins.at[i, j].multiply(-1)
+            return jnp.where(energy(flipped) - energy(spins) < threshold, flipped, spins), None
+
+        return lax.scan(step, spins, (sites, thresholds))[0]
+
+    return run, (np.sign(normal(0, 128, 128)), integers(1, 128, 5000, 2), 3 * np.abs(normal(2, 5000)))
 
 
 def delay_line(gain: Array, line: Array, signal: Array) -> Array:
