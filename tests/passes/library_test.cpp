@@ -231,7 +231,9 @@ TEST_F(Library, LeavesWhatLoopsDoBetter) {
   EXPECT_FALSE(lowers({F32, {64, 64}}, {F32, {64, 64}}, off));
   EXPECT_FALSE(lowers({I32, {64, 64}}, {I32, {64, 64}}));
   EXPECT_FALSE(lowers({F32, {16, 16}}, {F32, {16, 16}}));
-  EXPECT_FALSE(lowers({F32, {1, 900}}, {F32, {900, 900}}));
+  EXPECT_FALSE(lowers({F32, {1, 300}}, {F32, {300, 300}}));
+  EXPECT_FALSE(lowers({F32, {900, 900}}, {F32, {900, 1}}));
+  EXPECT_TRUE(lowers({F32, {1, 900}}, {F32, {900, 900}}));
 }
 
 TEST_F(Library, ConvolutionsAndTheirGradients) {

@@ -111,6 +111,15 @@ struct Side {
     std::erase_if(contracting, [&](int64_t axis) { return dims[axis] == 1; });
   }
 
+  /// Makes a vector a matrix of one row or column. `result_axis` stands for an axis that the result lacks.
+  void ensure_free_axis(Builder& builder, int64_t result_axis) {
+    if (!free.empty()) return;
+    free = {std::ssize(dims)};
+    result_axes = {result_axis};
+    dims.push_back(1);
+    value = builder.reshape(value, dims);
+  }
+
   Dims free_sizes() const { return pick(dims, free); }
 
   bool suits(const Dims& strides, const Dims& result_strides) const {
@@ -135,16 +144,34 @@ struct Side {
 };
 
 /// Generated loops win on small matrices, and where an element takes part in only a few products.
-bool worth_a_call(int64_t m, int64_t n, int64_t k) {
+/// `least` is the products from which a call repays its overhead.
+bool worth_a_call(int64_t m, int64_t n, int64_t k, double least) {
   Dims sorted{m, n, k};
   std::ranges::sort(sorted);
-  return sorted[0] > 1 && k > 2 && sorted[1] > 8 && static_cast<double>(m) * n * k > 16 * 16 * 16;
+  return sorted[0] > 1 && k > 2 && sorted[1] > 8 && static_cast<double>(m) * n * k > least;
 }
 
-/// The strides of an array of `dims` that is stored with its long axes in this order.
+/// Whether a vector's product with this matrix adds up long rows from beyond the level-2 cache. The library
+/// fetches those ahead.
+bool streams_rows(const Region& region, const Side& matrix) {
+  constexpr int64_t kLeastBytes = 2 << 20;
+  constexpr int64_t kLeastRow = 128;
+  if (matrix.free.empty() || matrix.contracting.empty()) return false;
+  const int64_t row = product(matrix.free_sizes());
+  const int64_t rows = product(pick(matrix.dims, matrix.contracting));
+  const View view = deep_view(region, matrix.value);
+  const Op* source = region.producer(view.base);
+  // Generated code may never have to store a matrix that it computes.
+  return (!source || source->opcode == Opcode::Constant) && view.strides[matrix.free.back()] == 1 &&
+         row >= kLeastRow && rows > 8 &&
+         rows * row * byte_width(region.type(matrix.value).element) >= kLeastBytes;
+}
+
+/// The strides of an array of `dims` that is stored with its long axes in this order, and a last one of
+/// zero.
 Dims strides_in_order(const Dims& dims, const Dims& order) {
   const Dims ordered = strides_of(pick(dims, order));
-  Dims strides(dims.size());
+  Dims strides(dims.size() + 1);
   for (size_t i = 0; i < order.size(); ++i) strides[order[i]] = ordered[i];
   return strides;
 }
@@ -208,11 +235,17 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
   if ((!is_float(element) && !is_complex(element)) || type.size() == 0) return std::nullopt;
   Side lhs(builder.region(), op, 0, op.attributes.dims("lhs_batch").size());
   Side rhs(builder.region(), op, 1, lhs.dims.size() - op.attributes.dims("lhs_contracting").size());
-  if (!worth_a_call(product(lhs.free_sizes()), product(rhs.free_sizes()),
-                    product(pick(lhs.dims, lhs.contracting)))) {
+  const Types operands = builder.region().types(op.operands);
+  // Generated code takes a batch along its vectors, but a single row of wide elements fills several.
+  const bool is_wide = byte_width(element) > 4 && product(pick(lhs.dims, lhs.batch)) == 1;
+  const Side& matrix = lhs.free.empty() ? rhs : lhs;
+  const bool streams = device == Device::Cpu && (lhs.free.empty() || rhs.free.empty()) &&
+                       !is_complex(element) && builder.type(matrix.value).element == element &&
+                       streams_rows(builder.region(), matrix);
+  if (!streams && !worth_a_call(product(lhs.free_sizes()), product(rhs.free_sizes()),
+                                product(pick(lhs.dims, lhs.contracting)), is_wide ? 1024 : 4096)) {
     return std::nullopt;
   }
-  const Types operands = builder.region().types(op.operands);
   if (device == Device::Gpu) {
     // A smaller one may stay in the one kernel that runs a whole loop.
     constexpr double kLeastProducts = 1 << 18;
@@ -228,6 +261,8 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
       element = is_complex(element) ? ElementType::C128 : ElementType::F64;
   }
 
+  lhs.ensure_free_axis(builder, type.rank());
+  rhs.ensure_free_axis(builder, type.rank());
   Dims natural = order;
   std::ranges::sort(natural);
   Dims result_strides = strides_in_order(type.dims, order);

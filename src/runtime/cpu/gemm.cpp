@@ -18,7 +18,7 @@ namespace {
 
 /// A block's rows of a, each this long, stay in the level-1 cache.
 constexpr int64_t kDepthBytes = 1536;
-/// As many rows of b as the hardware's prefetcher follows at once.
+/// As many rows of b as the hardware's prefetcher follows at once. From memory, half as many do better.
 constexpr int64_t kStreamedRows = 32;
 /// Rows of a that are packed together: whole blocks, and whole vectors for every instruction set.
 constexpr int64_t kPackedRows = 48;
@@ -219,7 +219,7 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
   // most.
   if (!keeps_b() && !packs_b(shape_.m) && shape_.n > panel_ &&
       shape_.k * shape_.b.row * element_bytes_ > kSmallBytes)
-    set_depth(kStreamedRows);
+    set_depth(shape_.k * shape_.n * element_bytes_ > 8 * level2_bytes() ? kStreamedRows / 2 : kStreamedRows);
   if (shape_.a.column == 1 && shape_.n <= lanes_) set_depth(4 * kDepthBytes / element_bytes_);
   fetches_b_ = parts_ == 1 && !sums_in_lanes_ && std::min(shape_.b.row, shape_.b.column) == 1 &&
                shape_.k * shape_.n * element_bytes_ > level2_bytes() / 2;
