@@ -156,8 +156,9 @@ class Gemm::Tile {
     const int64_t rows = std::min(gemm_.depth_, is_last ? shape_.k : shape_.k - done - depth);
     product.ahead_rows = {rows, columns_, shape_.b.row};
     if (shape_.b.column != 1) product.ahead_rows = {columns_, rows, shape_.b.column};
-    const int64_t length =
+    int64_t length =
         std::max(ceil_div(depth, ceil_div(product.ahead_rows.count, blocks(rows_))), kShortestRun);
+    length -= length % 4;  // The kernels take four steps at a time.
     pieces.clear();
     for (int64_t first = 0; first < depth; first += length)
       pieces.push_back({first * product.a_step, std::min(length, depth - first)});

@@ -69,6 +69,30 @@ struct Multiply {
     to = *reinterpret_cast<const Vector*>(row + j * kLanes);
   }
 
+  [[gnu::always_inline]] static void step(Sums& sums, const T* const* a, int64_t at, const char* b,
+                                          int64_t b_bytes, const auto& last) {
+    Vector factors[Vectors];
+#pragma GCC unroll 8
+    for (int j = 0; j < Vectors; ++j) {
+      load(factors[j], reinterpret_cast<const T*>(b), j, last);
+      if (j * Bytes % kCacheLine == 0 && !IsColumnwise)
+        __builtin_prefetch(b + kPrefetchRows * b_bytes + j * Bytes);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < Height; ++i) {
+#pragma GCC unroll 8
+      for (int j = 0; j < Vectors; ++j) {
+        if constexpr (IsColumnwise) {
+          Vector elements;
+          load(elements, a[i] + at, j, last);
+          sums[i][j] += elements * factors[j];
+        } else {
+          sums[i][j] += a[i][at] * factors[j];
+        }
+      }
+    }
+  }
+
   [[gnu::always_inline]] static void add_up(Sums& sums, const Product<T>& product, const Block<T>& block,
                                             int64_t column, const T* b, auto ahead, const auto& last) {
     constexpr bool kFetches = !IsColumnwise && !std::is_null_pointer_v<decltype(ahead)>;
@@ -81,34 +105,27 @@ struct Multiply {
     for (const Run& run : product.runs) {
       int64_t at = run.offset + (IsColumnwise ? column : 0);
       const char* const end = row + run.depth * b_bytes;
-      do {
-        Vector factors[Vectors];
-#pragma GCC unroll 8
-        for (int j = 0; j < Vectors; ++j) {
-          load(factors[j], reinterpret_cast<const T*>(row), j, last);
-          if (j * Bytes % kCacheLine == 0 && !IsColumnwise)
-            __builtin_prefetch(row + kPrefetchRows * b_bytes + j * Bytes);
+      // Most of the time goes here. With strides that are known, four steps share their bookkeeping, for
+      // which a processor that starts four instructions in a cycle has no room.
+      if constexpr (kFetches && Height == kBlockRows && Vectors > 1) {
+        constexpr int64_t kRowBytes = int64_t{Vectors} * Bytes;
+        if (a_step == 1 && b_bytes == kRowBytes && block.ahead_step <= Bytes / 2) {
+          for (; end - row >= 4 * kRowBytes; conceal(at += 4), conceal(row += 4 * kRowBytes)) {
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; ++i) step(sums, a, at + i, row + i * kRowBytes, kRowBytes, last);
+            __builtin_prefetch(ahead, 0, 2);
+            if (Bytes == kCacheLine) __builtin_prefetch(ahead + 2 * block.ahead_step, 0, 2);
+            ahead += 4 * block.ahead_step;
+          }
         }
+      }
+      for (; row != end; conceal(at += a_step), conceal(row += b_bytes)) {
+        step(sums, a, at, row, b_bytes, last);
         if constexpr (kFetches) {
           __builtin_prefetch(ahead, 0, 2);
           ahead += block.ahead_step;
         }
-#pragma GCC unroll 8
-        for (int i = 0; i < Height; ++i) {
-#pragma GCC unroll 8
-          for (int j = 0; j < Vectors; ++j) {
-            if constexpr (IsColumnwise) {
-              Vector elements;
-              load(elements, a[i] + at, j, last);
-              sums[i][j] += elements * factors[j];
-            } else {
-              sums[i][j] += a[i][at] * factors[j];
-            }
-          }
-        }
-        conceal(at += a_step);
-        conceal(row += b_bytes);
-      } while (row != end);
+      }
       if constexpr (kFetches) ahead += block.ahead_jump;
     }
   }

@@ -45,9 +45,10 @@ int64_t wanted_tasks();
 
 /// `Call<float>` or `Call<double>`, as the shape says.
 template <template <typename> class Call, typename... Arguments>
-CallPointer make_typed(const ConvolutionShape& shape, Arguments... arguments) {
-  if (shape.element == ElementType::F32) return std::make_unique<Call<float>>(shape, std::move(arguments)...);
-  return std::make_unique<Call<double>>(shape, std::move(arguments)...);
+CallPointer make_typed(const ConvolutionShape& shape, Arguments&&... arguments) {
+  if (shape.element == ElementType::F32)
+    return std::make_unique<Call<float>>(shape, std::forward<Arguments>(arguments)...);
+  return std::make_unique<Call<double>>(shape, std::forward<Arguments>(arguments)...);
 }
 
 /// Weights in the order in which the kernels read them. Constant ones are packed by the first run.

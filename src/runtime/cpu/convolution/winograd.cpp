@@ -158,9 +158,11 @@ class Forward final : public LibraryCall {
       cells[1] = cells[0] + right;
       cells[2] = cells[0] + (y + 1 < height ? width * shape_.outputs : 0);
       cells[3] = cells[2] + right;
-      if ((x += 2) < width) continue;
+      x += 2;
+      if (x < width) continue;
       x = 0;
-      if ((y += 2) < height) continue;
+      y += 2;
+      if (y < height) continue;
       y = 0;
       top += height;
     }
