@@ -49,9 +49,7 @@ int choose_thread_count() {
                  kMaxThreads);
   }
   int cores = static_cast<int>(std::thread::hardware_concurrency());
-#ifdef __linux__
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
   return std::clamp(cores, 1, std::min(read_quota().cores, kMaxThreads));
 }
 
@@ -61,6 +59,17 @@ void relax() {
 #elif defined(__aarch64__)
   __asm__ volatile("yield");
 #endif
+}
+
+/// Linux often wakes a thread on its waker's core, and can take tens of milliseconds to part the two. This
+/// moves the thread to another of the cores that it may use, where there are enough, and then leaves it free
+/// again.
+void leave_core(int core, int threads) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < threads) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 /// Lets one thread wait, spinning first. Waking a thread that still spins costs no system call.
@@ -137,6 +146,7 @@ class Pool {
   /// False, with nothing done, where another loop has the pool.
   bool run(int64_t count, int chunks, RangeFunction function, const void* closure) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
+    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
     deal(count, chunks, function, closure);
     work(0, round_.load());
     while (unfinished_ != 0) caller_.wait_until([&] { return unfinished_ == 0; });
@@ -188,9 +198,7 @@ class Pool {
   };
 
   [[noreturn]] void serve(int index) {
-#ifdef __linux__
     pthread_setname_np(pthread_self(), "ferrule-worker");
-#endif
     for (uint64_t last = 0;;) {
       Round round{};
       const auto is_needed = [&] {
@@ -200,6 +208,8 @@ class Pool {
       shares_[index].owner.wait_until(is_needed);
       if (!is_needed()) continue;
       last = round.number;
+      if (const int core = sched_getcpu(); core >= 0 && core == callers_core_.load(std::memory_order_relaxed))
+        leave_core(core, size());
       work(index, round);
     }
   }
@@ -238,6 +248,7 @@ class Pool {
   std::vector<Share> shares_;
   alignas(kCacheLine) std::atomic<Round> round_;
   Loop loop_;
+  std::atomic<int> callers_core_ = -1;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
   alignas(kCacheLine) std::atomic<int> unfinished_ = 0;

@@ -76,6 +76,26 @@ def test_mjx_takes_ferrule_for_a_cpu_whichever_starts_first(first):
     assert run(script)[0][-1] == "JAX 0.25 ferrule"
 
 
+@pytest.mark.parametrize(("cores", "threads"), [(1, ""), (2, ""), (2, "48")])
+def test_the_pool_stays_on_the_cores_of_the_process_and_results_do_not_depend_on_it(cores, threads):
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    script = f"""
+    from pathlib import Path
+    os.sched_setaffinity(0, {allowed})
+    x = np.random.default_rng(0).integers(-4, 5, (20, 300, 300)).astype(np.float32)
+    work = lambda x: ((x @ x[0] + x[:, :1]).max(1), (x * x[:, :1]).sum(0), x.cumsum(2))
+    for a, b in zip(jax.jit(work)(x), work(x)):
+        np.testing.assert_array_equal(a, b)
+    time.sleep(0.1)
+    tasks = Path("/proc/self/task").iterdir()
+    workers = [int(task.name) for task in tasks if (task / "comm").read_text() == "ferrule-worker\\n"]
+    print(len(workers) + 1, all(os.sched_getaffinity(worker) <= set({allowed}) for worker in workers))
+    """
+    count, is_confined = run(script, FERRULE_THREADS=threads)[0][0].split()
+    assert int(count) == int(threads) if threads else int(count) <= len(allowed)
+    assert is_confined == "True"
+
+
 def test_ctrl_c_ends_a_wait_in_a_collective():
     script = """
     print(jax.device_count(), (jax.device_put(jnp.arange(3), jax.devices()[2]) + 1).device)
