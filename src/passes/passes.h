@@ -85,4 +85,8 @@ ir::Region describe_loops(ir::Region region);
 /// Makes two stages of each reduction with few results and many inputs. The split depends on shapes alone.
 ir::Region split_reductions(ir::Region region);
 
+/// Makes a scatter that combines many updates into a small target into a batch of scatters, each of a chunk
+/// of the updates into a target of its own, so that threads can share them. This too depends on shapes alone.
+ir::Region split_scatters(ir::Region region);
+
 }  // namespace ferrule::passes

@@ -68,6 +68,8 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
   if (any_op(region, has_general_combiner)) run("serialise-combiners", serialise_combiners);
   if (has_empty_arrays(region)) run("remove-empty-arrays", remove_empty_arrays);
   if (options.enabled(Optimisation::SplitReductions)) run("split-reductions", split_reductions);
+  if (device == Device::Cpu && options.enabled(Optimisation::SplitReductions) && has(Opcode::Scatter))
+    run("split-scatters", split_scatters);
   if (device == Device::Gpu && has(Opcode::Scan)) run("split-scans", split_scans);
   clean_up();
 
