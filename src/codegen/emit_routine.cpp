@@ -1,7 +1,9 @@
 #include "codegen/emit_routine.h"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
+#include <llvm/TargetParser/Host.h>
 
 #include <algorithm>
 #include <bit>
@@ -19,6 +21,8 @@ using kernel::Op;
 using kernel::Scalar;
 using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
+
+constexpr double kManyTrips = 256;
 
 class RoutineEmitter {
  public:
@@ -92,7 +96,9 @@ class RoutineEmitter {
       values_[loop + phis.size()] = phi;
       phis.push_back(phi);
     }
+    trips_ *= code_[loop].payload;
     end = emit_from(body);
+    trips_ /= code_[loop].payload;
     state = carried(2);
     state.insert(state.begin(), b_.CreateAdd(phis[0], b_.getInt64(1), "", true, true));
     for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(state[i], b_.GetInsertBlock());
@@ -115,6 +121,7 @@ class RoutineEmitter {
       }
       case Instruction::Splat: return b_.CreateVectorSplat(instruction.lanes, first);
       case Instruction::Shuffle:
+        if (instruction.pattern.empty()) return permute(instruction);
         if (instruction.lanes == 1) return b_.CreateExtractElement(first, instruction.pattern[0]);
         if (Value* second = operand(instruction, 1))
           return b_.CreateShuffleVector(first, second, instruction.pattern);
@@ -140,6 +147,16 @@ class RoutineEmitter {
 
   llvm::Constant* integer(Scalar type, uint64_t bits) const {
     return b_.getInt(llvm::APInt(bit_width(type), bits, false, true));
+  }
+
+  Value* permute(const Instruction& instruction) {
+    Value* lanes = operand(instruction, 2);
+    const auto bits = [&](int i) { return b_.CreateBitCast(operand(instruction, i), lanes->getType()); };
+    const intrinsic::ID id = bit_width(instruction.type) == 32 ? intrinsic::x86_avx512_vpermi2var_d_512
+                                                               : intrinsic::x86_avx512_vpermi2var_q_512;
+    Value* first = bits(0);
+    return b_.CreateBitCast(b_.CreateIntrinsic(id, {first, lanes, bits(1)}),
+                            operand(instruction, 0)->getType());
   }
 
   /// The first operand is at least as long as the second.
@@ -178,7 +195,37 @@ class RoutineEmitter {
                        b_.getContext().getOrInsertSyncScopeID("device"));
   }
 
+  /// AMD's gathers and scatters are slower than an access for each lane, by far where they miss the cache.
+  /// That is more code, though.
+  bool prefers_each_lane(Value* lane_offsets) const {
+    static const bool is_amd = llvm::sys::getHostCPUName().starts_with("znver");
+    return is_amd && (llvm::isa<llvm::Constant>(lane_offsets) || trips_ >= kManyTrips);
+  }
+
+  Value* access_each_lane(const Instruction& instruction, Value* base) {
+    llvm::Type* element = type_of(instruction.type, 1);
+    const llvm::Align alignment(byte_width(instruction.type));
+    Value* data = operand(instruction, 3);
+    Value* loaded = llvm::PoisonValue::get(type_of(instruction.type, instruction.lanes));
+    for (int lane = 0; lane < instruction.lanes; ++lane) {
+      Value* pointer = b_.CreateGEP(element, base, b_.CreateExtractElement(operand(instruction, 2), lane));
+      if (data) {
+        b_.CreateAlignedStore(b_.CreateExtractElement(data, lane), pointer, alignment);
+      } else {
+        loaded = b_.CreateInsertElement(loaded, b_.CreateAlignedLoad(element, pointer, alignment), lane);
+      }
+    }
+    return loaded;
+  }
+
   Value* access(const Instruction& instruction) {
+    if (Value* mask = operand(instruction, 1);
+        mask && instruction.is_store() && !mask->getType()->isVectorTy()) {
+      Instruction unmasked = instruction;
+      unmasked.operands[1] = -1;
+      emit_if(b_, mask, [&] { access(unmasked); });
+      return nullptr;
+    }
     const bool is_bool = instruction.type == Scalar::Bool;
     llvm::Type* element = type_of(is_bool ? Scalar::I8 : instruction.type, 1);
     llvm::Type* type = widened(element, instruction.lanes);
@@ -186,7 +233,7 @@ class RoutineEmitter {
     Value* offset = operand(instruction, 0);
     Value* mask = operand(instruction, 1);
     const bool is_guarded_scalar = mask && instruction.lanes == 1;
-    if (is_guarded_scalar && !instruction.is_store()) offset = b_.CreateSelect(mask, offset, b_.getInt64(0));
+    if (is_guarded_scalar) offset = b_.CreateSelect(mask, offset, b_.getInt64(0));
     Value* pointer = b_.CreateGEP(element, addresses_[instruction.payload], offset);
     if (instruction.kind == Instruction::Prefetch) {
       // For reading, into every level of the data cache.
@@ -194,12 +241,14 @@ class RoutineEmitter {
                                 {pointer, b_.getInt32(0), b_.getInt32(3), b_.getInt32(1)});
     }
     Value* lane_offsets = operand(instruction, 2);
+    if (lane_offsets && !mask && !is_bool && prefers_each_lane(lane_offsets))
+      return access_each_lane(instruction, pointer);
     if (lane_offsets) pointer = b_.CreateGEP(element, pointer, lane_offsets);
 
     if (Value* data = operand(instruction, 3)) {
       if (is_bool) data = b_.CreateZExt(data, type);
       if (instruction.lanes == 1) {
-        emit_if(b_, mask, [&] { store_scalar(instruction, data, pointer, alignment); });
+        store_scalar(instruction, data, pointer, alignment);
         return nullptr;
       }
       if (lane_offsets) return b_.CreateMaskedScatter(data, pointer, alignment, mask);
@@ -273,9 +322,12 @@ class RoutineEmitter {
     Value* x = operand(instruction, 0);
     Value* y = operand(instruction, 1);
     const bool is_max = instruction.op == Op::Max;
-    if (!triple().isX86() || instruction.lanes == 1 || llvm::isa<llvm::Constant>(y))
+    if (!triple().isX86() || llvm::isa<llvm::Constant>(y))
       return b_.CreateBinaryIntrinsic(is_max ? intrinsic::maximum : intrinsic::minimum, x, y);
-    llvm::Type* bits = widened(b_.getIntNTy(bit_width(instruction.type)), instruction.lanes);
+    // A scalar's bits would travel to the integer registers and back.
+    const int lanes = instruction.lanes == 1 ? 16 / byte_width(instruction.type) : instruction.lanes;
+    if (instruction.lanes == 1) x = b_.CreateVectorSplat(lanes, x), y = b_.CreateVectorSplat(lanes, y);
+    llvm::Type* bits = widened(b_.getIntNTy(bit_width(instruction.type)), lanes);
     const auto pick = [&](Value* a, Value* b) {
       Value* wins = is_max ? b_.CreateFCmpOGT(a, b) : b_.CreateFCmpOLT(a, b);
       return b_.CreateBitCast(b_.CreateSelect(wins, a, b), bits);
@@ -287,7 +339,8 @@ class RoutineEmitter {
       Value* sign = llvm::ConstantInt::get(bits, llvm::APInt::getSignMask(bit_width(instruction.type)));
       result = b_.CreateXor(result, b_.CreateAnd(b_.CreateXor(first, second), sign));
     }
-    return b_.CreateBitCast(result, x->getType());
+    result = b_.CreateBitCast(result, x->getType());
+    return instruction.lanes == 1 ? b_.CreateExtractElement(result, uint64_t{0}) : result;
   }
 
   /// Processors divide no vectors of integers, but doubles give the exact quotient of any of up to 32 bits.
@@ -396,6 +449,8 @@ class RoutineEmitter {
   std::map<int64_t, Value*> addresses_;
   Value* begin_;
   Value* end_;
+  /// Of all open loops together.
+  double trips_ = 1;
 };
 
 }  // namespace

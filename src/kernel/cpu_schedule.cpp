@@ -12,7 +12,12 @@ constexpr int64_t kAmpleTasks = 16;
 /// points that a small machine's pieces are still long runs.
 constexpr int64_t kPlentifulTasks = 256;
 constexpr int64_t kPointsWorthSplitting = 1 << 16;
+/// Threads that share a scatter's windows of fewer elements fetch each other's cache lines.
+constexpr int64_t kLeastSharedWindow = 512;
 constexpr int kMaxCandidates = 4;
+constexpr int kManyShuffles = 24;
+/// Enough to repay the time that LLVM takes for twice the code.
+constexpr double kLongChainWork = 3e7;
 
 /// What varies along an axis. For a fold's axis, the largest of the loops that its stages make.
 struct Body {
@@ -43,6 +48,23 @@ Body body_along(const Kernel& kernel, int nest, int axis) {
   return body;
 }
 
+/// Whether a large kernel would spend most of its time waiting for one result after another, and has the
+/// registers to do more beside.
+bool is_long_chain(const Kernel& kernel, int axis, const Body& body) {
+  if (kernel.dag.target().vector_bytes < 64 || body.cost < 64 || body.cost > 600 ||
+      point_count(kernel.nests[0]) * body.cost < kLongChainWork)
+    return false;
+  std::vector<int> depths(kernel.dag.size());
+  for (NodeId id = 0; id < kernel.dag.size(); ++id) {
+    const Node& node = kernel.dag[id];
+    if ((kernel.dependence(id).axes & axis_bit(axis)) == 0) continue;
+    for (int i = 0; i < info(node.op).operand_count; ++i)
+      depths[id] = std::max(depths[id], depths[node.operands[i]]);
+    depths[id] += std::min(info(node.op).cost, 2);
+  }
+  return 3 * std::ranges::max(depths) > body.cost;
+}
+
 /// Several registers side by side hide the latency of accumulators and of long chains.
 CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
   const Loop& loop = kernel.nests[nest][position];
@@ -57,6 +79,8 @@ CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
   registers = std::min(registers, kMaxLanes / native);
   if (loop.extent <= native * registers) return {position, static_cast<int>(loop.extent)};
   if (body.accumulators == 0) registers = std::min(registers, point_count(kernel.nests[0]) >= 4096 ? 2 : 1);
+  if (nest == 0 && body.accumulators == 0 && is_long_chain(kernel, loop.axis, body))
+    registers = std::min(4, kMaxLanes / native);
   const auto overlaps_much = [&](int lanes) {
     return ceil_div(loop.extent, lanes) * lanes > 1.1 * loop.extent;
   };
@@ -82,6 +106,7 @@ int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
     }
     const int64_t trips =
         ceil_div(nest[i].extent, schedule.vectors[0].loop == i ? schedule.vectors[0].lanes : 1);
+    if (!nest[i].may_split && point_count({nest.begin() + i + 1, nest.end()}) < kLeastSharedWindow) break;
     if (!nest[i].may_split || trips <= best_trips) continue;
     best = i;
     best_trips = trips;
@@ -94,7 +119,11 @@ int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
 bool is_better(const Estimate& candidate, const Estimate& incumbent, bool is_hot) {
   // Code costs compile time, and in a loop a share of the instruction cache.
   const double size_cost = is_hot ? 0.25 : 30;
-  return candidate.work + size_cost * candidate.size < 0.92 * incumbent.work + size_cost * incumbent.size;
+  const auto cost = [&](const Estimate& estimate, double discount) {
+    // However long a kernel runs, a few per cent of that are not worth a body of thousands of instructions.
+    return discount * estimate.work * (1 + (is_hot ? 0 : estimate.size / 1500)) + size_cost * estimate.size;
+  };
+  return cost(candidate, 1) < cost(incumbent, 0.92);
 }
 
 Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options) {
@@ -134,6 +163,25 @@ Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& opt
         if (kernel.nests[nest][i].may_vectorise) consider_vector(choose_lanes(kernel, nest, i));
       }
     }
+  }
+  // Folds that want vectors of their own need not leave the work around them without any.
+  if (vectorises && kernel.nests.size() > 1 && first.vectors[0].loop >= 0 &&
+      (best.schedule.vectors[0].loop < 0 || best.routine.has_gathers()) &&
+      (is_hot || best.estimate.work > 2000)) {
+    CpuSchedule other = first;
+    other.folds_lane_by_lane = true;
+    consider(std::move(other));
+  }
+  // LLVM's time grows faster than the number of shuffles, and a transposition has parallel work enough.
+  for (int halved = 0;
+       halved < 2 && best.schedule.vectors[0].lanes % 16 == 0 &&
+       std::ranges::count(best.routine.code, Instruction::Shuffle, &Instruction::kind) >= kManyShuffles;
+       ++halved) {
+    CpuSchedule other = best.schedule;
+    other.vectors[0].lanes /= 2;
+    Scheduled built = build(std::move(other));
+    if (built.estimate.work > 1.1 * best.estimate.work) break;
+    best = std::move(built);
   }
   // A serial fold waits for its accumulator, unless it has several.
   for (size_t nest = 1;

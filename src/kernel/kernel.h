@@ -41,8 +41,8 @@ struct Access {
 struct Store {
   Access access;
   NodeId value = kNoNode;
-  /// These two are for GPUs only: nothing is stored where the mask is false, and the value may be added to
-  /// the element in one indivisible step.
+  /// Nothing is stored where the mask is false. On a GPU, the value may be added to the element in one
+  /// indivisible step.
   NodeId mask = kNoNode;
   bool adds = false;
 };
@@ -85,7 +85,6 @@ class Kernel {
   bool has_load(const Access& access) const { return load_ids_.contains(access); }
   const Index& index_of(NodeId index) const { return indices_[dag[index].payload]; }
   int fold_of(NodeId fold) const { return static_cast<int>(dag[fold].payload >> 32); }
-  int component_of(NodeId fold) const { return static_cast<int>(dag[fold].payload & 0xffffffff); }
   const std::vector<Fold>& folds() const { return folds_; }
   const std::vector<NodeId>& results_of(int fold) const { return fold_results_[fold]; }
   const Dependence& dependence(NodeId node) const;

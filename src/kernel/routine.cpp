@@ -48,7 +48,7 @@ Estimate estimate_one(const Instruction& instruction, const Target& target) {
     case Instruction::Prefetch:
     case Instruction::Splat: return {1, 0.5};
     case Instruction::Shuffle: {
-      const double moves = shuffle_count(instruction, target);
+      const double moves = std::max(shuffle_count(instruction, target), 1);
       return {moves, 2 * moves};
     }
     case Instruction::Concat: return {1, 1};

@@ -11,6 +11,7 @@ namespace ferrule::kernel {
 
 // Operands are positions in the list, or -1 where an optional one is absent. Offsets count elements of
 // the instruction's type; `offset` is a single I64. Loads give zero in lanes whose mask is false.
+// A store may have one mask for all its lanes.
 //
 // On a GPU every value is a scalar, each trip of the task loop is run by a block of threads, and all of them
 // follow the same path. Only GPUs have AtomicAdd, Thread, Exchange and Barrier.
@@ -21,7 +22,8 @@ namespace ferrule::kernel {
   X(Compute)      /* `op`, on operands that all have the result's lanes. A Constant is the same in each */   \
   X(Ramp)         /* lane i holds i * payload */                                                             \
   X(Splat)        /* (scalar) */                                                                             \
-  X(Shuffle)      /* (vector, vector like it?): lane i takes lane pattern[i] of the two in a row */          \
+  X(Shuffle)      /* (vector, vector like it?, lanes?): lane i takes lane pattern[i] of the two in a row. On \
+      AVX-512, the low bits of a register of `lanes` may stand for the pattern */                            \
   X(Concat)       /* (vector, vector) */                                                                     \
   X(Load)         /* (offset, mask?) from buffer `payload` */                                                \
   X(Gather)       /* (offset, mask?, further offset of each lane) */                                         \

@@ -2,27 +2,27 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
+#include <iterator>
 #include <set>
-#include <span>
+#include <utility>
 
-#include "kernel/columns.h"
-#include "kernel/unfolder.h"
+#include "kernel/vector_access.h"
 
 namespace ferrule::kernel {
 namespace {
 
-/// Up to this stride, loading everything between the lanes and shuffling beats a gather.
-constexpr int64_t kMaxShuffledStride = 4;
-/// The processor does not prefetch from row to row at this distance, which matters beyond this size.
-constexpr int64_t kFarRowBytes = 1024;
-constexpr int64_t kUncachedBytes = 1 << 20;
-
-class Widener final : public Unfolder {
+class Widener final : public VectorAccess {
  public:
-  Widener(const Kernel& kernel, const CpuSchedule& schedule) : Unfolder(kernel), schedule_(schedule) {
-    const int vector_loop = schedule.vectors[0].loop;
-    if (vector_loop < 0 || vector_loop + 1 == kernel.nests[0].size()) kept_rows_ = schedule.kept_rows;
+  Widener(const Kernel& kernel, const CpuSchedule& schedule)
+      : VectorAccess(kernel, schedule.overwrites_input), schedule_(schedule) {
+    AxisSet in_lanes = 0;
+    for (size_t nest = 0; nest < kernel.nests.size(); ++nest) {
+      if (const int loop = schedule.vectors[nest].loop; loop >= 0)
+        in_lanes |= axis_bit(kernel.nests[nest][loop].axis);
+    }
+    std::ranges::copy_if(schedule.kept_rows, std::back_inserter(kept_rows_), [&](const KeptRow& row) {
+      return (kernel.dependence(row.node).axes & in_lanes & ~axis_bit(axis_of(row))) == 0;
+    });
   }
 
   Routine run() {
@@ -42,13 +42,6 @@ class Widener final : public Unfolder {
   }
 
  private:
-  /// An index along the vectorised axis: uniform + step * lane + varying.
-  struct Parts {
-    int uniform = -1;
-    int64_t step = 0;
-    int varying = -1;
-  };
-
   // Loops.
 
   void open(int nest, int position, bool may_vectorise) {
@@ -73,181 +66,6 @@ class Widener final : public Unfolder {
   Ids close(const Ids& next) {
     scopes_.pop_back();
     return out_.close_loop(next, schedule_.unroll_size);
-  }
-
-  const Scope* vector_scope() const {
-    const auto found = std::ranges::find_if(scopes_, [](const Scope& scope) { return scope.lanes > 1; });
-    return found == scopes_.end() ? nullptr : &*found;
-  }
-
-  int vector_lanes() const { return vector_scope() ? vector_scope()->lanes : 1; }
-  bool varies(AxisSet axes) const { return vector_scope() && (axes & vector_scope()->axes) != 0; }
-
-  /// The lanes that no earlier trip has covered, or -1 where that is always all of them.
-  int fresh_lanes() const { return vector_scope() ? vector_scope()->active : -1; }
-
-  // Indices.
-
-  Parts take_apart(const Index& index, Scalar uniform_type, Scalar varying_type) {
-    Parts parts;
-    Ids uniform;
-    Ids varying;
-    for (const auto& [id, scale] : index.terms) {
-      const Atom& atom = kernel_.indexer.atom(id);
-      if (varies(atom.axes) && atom.kind != Atom::Axis) {
-        varying.push_back(out_.scaled(atom_value(atom, varying_type), scale));
-        continue;
-      }
-      if (varies(atom.axes)) parts.step = scale;
-      uniform.push_back(out_.scaled(atom_value(atom, uniform_type), scale));
-    }
-    parts.uniform = out_.sum(total(uniform, uniform_type), out_.constant(uniform_type, index.constant));
-    if (!varying.empty()) parts.varying = out_.splat(total(varying, varying_type), vector_lanes());
-    return parts;
-  }
-
-  /// step * lane + varying, or -1 where that is zero.
-  int lane_offsets(const Parts& parts, Scalar type) {
-    if (parts.step == 0) return parts.varying;
-    const int ramp = out_.ramp(type, vector_lanes(), parts.step);
-    return parts.varying < 0 ? ramp : out_.sum(ramp, parts.varying);
-  }
-
-  int index_value(const Index& index, Scalar type) override {
-    const Parts parts = take_apart(index, type, type);
-    const int lanes = lane_offsets(parts, type);
-    return lanes < 0 ? parts.uniform : out_.sum(lanes, parts.uniform);
-  }
-
-  // Memory.
-
-  int moved(int offset, int64_t by) { return out_.sum(offset, out_.constant(Scalar::I64, by)); }
-
-  int load(const Access& access) override {
-    const Buffer& buffer = kernel_.buffers[access.buffer];
-    const Range range = kernel_.indexer.range(access.offset);
-    const Scalar index_type = buffer.size < (1 << 30) ? type_for(access.offset) : Scalar::I64;
-    const Parts parts = take_apart(access.offset, Scalar::I64, index_type);
-    const int lanes = parts.step == 0 && parts.varying < 0 ? 1 : vector_lanes();
-    int mask = -1;
-    if (!range.within(0, buffer.size)) {
-      mask = out_.compute(
-          Op::ULt, Scalar::Bool,
-          {index_value(access.offset, index_type), out_.constant(index_type, buffer.size), -1, -1});
-    }
-    const auto read = [&](Instruction::Kind kind, int count, int offset, int offsets = -1) {
-      Instruction instruction{.kind = kind,
-                              .type = buffer.type,
-                              .lanes = count,
-                              .operands = {offset, mask, offsets, -1},
-                              .payload = access.buffer};
-      return buffer.is_output ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
-    };
-    const int64_t step = parts.step;
-    if (parts.varying < 0 && (step == 0 || step == 1)) return read(Instruction::Load, lanes, parts.uniform);
-    if (parts.varying < 0 && mask < 0 && !buffer.is_output && step > kMaxShuffledStride) {
-      if (const int column = load_column(access, step); column >= 0) return column;
-    }
-    if (parts.varying >= 0 || mask >= 0 || std::abs(step) > kMaxShuffledStride) {
-      return read(Instruction::Gather, lanes, parts.uniform, lane_offsets(parts, index_type));
-    }
-    // Whole groups of `step` elements where possible, so that the loads of a group's members are one.
-    const int64_t member = step > 0 ? floor_mod(access.offset.constant, step) : 0;
-    if (step > 0 && range.low >= member && range.high - member + step <= buffer.size) {
-      const int start = take_apart(access.offset + -member, Scalar::I64, index_type).uniform;
-      return out_.pick_lanes(read(Instruction::Load, lanes * step, start), lanes, member, step);
-    }
-    const int64_t before = step < 0 ? (lanes - 1) * -step : 0;
-    const int span = read(Instruction::Load, (lanes - 1) * std::abs(step) + 1, moved(parts.uniform, -before));
-    return out_.pick_lanes(span, lanes, before, step);
-  }
-
-  /// The load as one of several columns, where the kernel loads its neighbours too; else -1.
-  int load_column(const Access& access, int64_t step) {
-    const Buffer& buffer = kernel_.buffers[access.buffer];
-    const auto is_loaded = [&](int64_t distance) {
-      const Access neighbour{access.buffer, access.offset + distance};
-      return kernel_.has_load(neighbour) && kernel_.indexer.range(neighbour.offset).within(0, buffer.size);
-    };
-    int before = 0;
-    while (is_loaded(-before - 1)) ++before;
-    int length = before + 1;
-    while (is_loaded(length - before)) ++length;
-    Rows rows{.buffer = access.buffer, .type = buffer.type, .step = step, .lanes = vector_lanes()};
-    const int count = column_count(rows, length);
-    if (count == 1) return -1;
-    // The last block of columns overlaps the one before.
-    const int column = before - std::min(before / count * count, length - count);
-    rows.offset = take_apart(access.offset + -column, Scalar::I64, Scalar::I64).uniform;
-    const int width = byte_width(buffer.type);
-    if (step * width >= kFarRowBytes && buffer.size * width >= kUncachedBytes) prefetch_rows(out_, rows);
-    return load_columns(out_, rows, count)[column];
-  }
-
-  void store_all() {
-    const std::vector<Store>& stores = kernel_.stores;
-    // Everything is read before anything is written.
-    Ids stored;
-    std::vector<Parts> addresses;
-    for (const Store& store : stores) {
-      stored.push_back(value(store.value));
-      addresses.push_back(take_apart(store.access.offset, Scalar::I64, type_for(store.access.offset)));
-    }
-    for (size_t i = 0, count = 0; i < stores.size(); i += count) {
-      const Access& access = stores[i].access;
-      const int64_t gap = addresses[i].varying < 0 ? addresses[i].step : 0;
-      count = 1;
-      while (count < gap && i + count < stores.size() &&
-             stores[i + count].access == Access{access.buffer, access.offset + count})
-        ++count;
-      store_neighbours(access, addresses[i], Ids(stored.begin() + i, stored.begin() + i + count));
-    }
-  }
-
-  /// Stores values at an offset and at the elements after it.
-  void store_neighbours(const Access& access, const Parts& address, Ids columns) {
-    const int lanes = address.step == 0 && address.varying < 0 ? 1 : vector_lanes();
-    const int length = static_cast<int>(columns.size());
-    for (int& column : columns) column = out_.splat(column, lanes);
-    int mask = schedule_.overwrites_input && lanes > 1 ? fresh_lanes() : -1;
-    const auto write = [&](int offset, int data, int offsets = -1) {
-      Instruction instruction{.kind = offsets < 0 ? Instruction::Store : Instruction::Scatter,
-                              .type = out_[data].type,
-                              .lanes = out_[data].lanes,
-                              .operands = {offset, mask, offsets, data},
-                              .payload = access.buffer};
-      const bool is_ordered = !std::ranges::all_of(kernel_.nests[0], &Loop::may_split);
-      is_ordered ? out_.add_here(std::move(instruction)) : out_.add(std::move(instruction));
-    };
-    if (lanes == 1 || (address.varying < 0 && address.step == 1)) return write(address.uniform, columns[0]);
-    if (address.varying < 0 && address.step == -1) {
-      if (mask >= 0) mask = out_.pick_lanes(mask, lanes, lanes - 1, -1);
-      return write(moved(address.uniform, 1 - lanes), out_.pick_lanes(columns[0], lanes, lanes - 1, -1));
-    }
-
-    Rows rows{access.buffer, out_[columns[0]].type, address.uniform, address.step, lanes};
-    const int count = mask < 0 ? column_count(rows, length) : 1;
-    if (address.varying < 0 && length == address.step && (length <= kMaxShuffledStride || count == 1)) {
-      std::vector<int> data_pattern;
-      std::vector<int> mask_pattern;
-      for (int k = 0; k < lanes * length; ++k) {
-        data_pattern.push_back(k % length * lanes + k / length);
-        mask_pattern.push_back(k / length);
-      }
-      int data = columns[0];
-      for (int k = 1; k < length; ++k) data = out_.concat(data, columns[k]);
-      if (mask >= 0) mask = out_.shuffle(mask, mask_pattern);
-      return write(address.uniform, out_.shuffle(data, data_pattern));
-    }
-    for (int next = 0; next < length; next += count) {
-      const int first = std::min(next, length - count);
-      rows.offset = moved(address.uniform, first);
-      if (count > 1) {
-        store_columns(out_, rows, Ids(columns.begin() + first, columns.begin() + first + count));
-      } else {
-        write(rows.offset, columns[first], lane_offsets(address, type_for(access.offset)));
-      }
-    }
   }
 
   // Kept rows.
@@ -284,12 +102,12 @@ class Widener final : public Unfolder {
   // Scans.
 
   void run_scan(int id) {
-    const Fold& scan = kernel_.folds()[id];
-    const int last = static_cast<int>(kernel_.nests[0].size()) - 1;
-    const int64_t extent = kernel_.nests[0][last].extent;
-    const int lanes = schedule_.vectors[0].loop == last ? schedule_.vectors[0].lanes : 1;
+    const Nest& nest = kernel_.nests[0];
+    const int lanes = schedule_.vectors[0].loop + 1 == nest.size() ? schedule_.vectors[0].lanes : 1;
+    const int64_t extent = nest.back().extent;
     const int rest = extent % lanes;
-    const Ids state = scan_stretch(id, values(scan.inits, vector_lanes()), 0, extent / lanes, lanes);
+    const Ids inits = values(kernel_.folds()[id].inits, vector_lanes());
+    const Ids state = scan_stretch(id, inits, 0, extent / lanes, lanes);
     if (rest > 0) scan_stretch(id, state, extent - rest, 1, rest);
   }
 
@@ -349,6 +167,12 @@ class Widener final : public Unfolder {
     return combine(fold, low_total, combine_lanes(fold, high));
   }
 
+  int last_stage() const {
+    int stage = 0;
+    for (const Store& store : kernel_.stores) stage = std::max(stage, kernel_.dependence(store.value).stage);
+    return stage;
+  }
+
   int lanes_of(int fold) const {
     return varies(kernel_.dependence(kernel_.results_of(fold)[0]).axes) ? vector_lanes() : 1;
   }
@@ -390,8 +214,31 @@ class Widener final : public Unfolder {
 
   void run_folds(const Ids& ids) override {
     running_folds_.insert(ids.begin(), ids.end());
-    run_together(ids);
+    const bool is_lane_by_lane = schedule_.folds_lane_by_lane && scopes_.back().lanes > 1;
+    is_lane_by_lane ? run_lane_by_lane(ids) : run_together(ids);
     for (int id : ids) running_folds_.erase(id);
+  }
+
+  /// Runs the folds once for each lane of the innermost scope, with vectors of their own.
+  void run_lane_by_lane(const Ids& ids) {
+    const size_t around = scopes_.size() - 1;
+    const int lanes = std::exchange(scopes_[around].lanes, 1);
+    const auto [axis, first] = scopes_[around].positions[0];
+    const int lane = out_.open_loop(lanes, false);
+    scopes_.emplace_back().bind(axis, out_.sum(first, lane));
+    std::vector<NodeId> results;
+    for (int id : ids) std::ranges::copy(kernel_.results_of(id), std::back_inserter(results));
+    Ids gathered;
+    for (NodeId result : results)
+      gathered.push_back(out_.add_carry(out_.constant(kernel_.dag.type(result), 0, lanes)));
+    run_together(ids);
+    const int is_lane = out_.compute(
+        Op::Eq, Scalar::Bool, {out_.resized(lane, Scalar::I32), out_.ramp(Scalar::I32, lanes, 1), -1, -1});
+    for (size_t i = 0; i < results.size(); ++i)
+      gathered[i] = out_.select(is_lane, value(results[i]), gathered[i]);
+    gathered = close(gathered);
+    scopes_[around].lanes = lanes;
+    for (size_t i = 0; i < results.size(); ++i) scopes_[around].values[results[i]] = gathered[i];
   }
 
   void run_together(const Ids& ids) {
@@ -418,6 +265,9 @@ class Widener final : public Unfolder {
       counters = out_.sum(counters, scopes_.back().counter);
     }
     keep_rows(ids);
+    const Dependence dependence = kernel_.dependence(kernel_.results_of(ids[0])[0]);
+    if (across_lanes && loops.size() == 1 && dependence.stage == last_stage())
+      prefetch_from_fold(loops[0], dependence.axes);
     const int fresh = across_lanes ? fresh_lanes() : -1;
     auto slot = state.begin();
     for (size_t k = 0; k < ids.size(); ++k) {
@@ -449,7 +299,7 @@ class Widener final : public Unfolder {
   }
 
   const CpuSchedule& schedule_;
-  std::span<const KeptRow> kept_rows_;
+  std::vector<KeptRow> kept_rows_;
   /// The folds whose loops are being built.
   std::set<int> running_folds_;
 };

@@ -1,5 +1,4 @@
-// Turns a kernel and a CPU schedule into a routine. Along the vectorised axis each value is the same in
-// all lanes, steps evenly, or varies, which gives scalars, vector loads or gathers.
+// Turns a kernel and a CPU schedule into a routine.
 #pragma once
 
 #include "kernel/kept_rows.h"
@@ -21,7 +20,9 @@ struct CpuSchedule {
 
   /// One for each nest of the kernel.
   std::vector<Vector> vectors;
-  /// They count only where the vectors of the outer nest, if any, run along its last loop.
+  /// Makes a fold directly inside a vectorised loop run once for each lane, and follow its own choice.
+  bool folds_lane_by_lane = false;
+  /// Those that would differ between the lanes of another loop are ignored.
   std::vector<KeptRow> kept_rows;
   /// The outer loop that is split among threads, or -1.
   int task_loop = -1;

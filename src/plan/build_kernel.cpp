@@ -187,14 +187,8 @@ class Lowering : public AccessMap {
     for (size_t i = 0; i < count; ++i) arguments.push_back(element(op.operands[count + 1 + i], at));
     const Elements results =
         layout_.adds_atomically ? Elements{arguments[1]} : apply(op.regions[0], arguments);
-    for (size_t i = 0; i < count; ++i) {
-      if (context_.target.is_gpu) {
-        store(i, offset, results[i], inside);
-      } else {
-        // A dropped update stores back what is at its clamped position.
-        store(i, offset, select(inside, results[i], arguments[i]));
-      }
-    }
+    if (dag_.constant_bits(inside) == 1) inside = kernel::kNoNode;
+    for (size_t i = 0; i < count; ++i) store(i, offset, results[i], inside);
   }
 
   void store_scanned(const ir::Op& op, Position at) {

@@ -151,6 +151,9 @@ LoweredGroup lower(const LoweringContext& context, const Group& group) {
     consider(wide);
   }
 
+  // Points along the only loop are in one vector already.
+  if (best.kernel->nests[0].size() == 1 && best.kernel->folds().empty()) return best;
+
   // Several rows at once: for a transposition as many as a vector holds.
   const Layout base = chosen;
   const int64_t lanes =

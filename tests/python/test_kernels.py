@@ -29,7 +29,7 @@ def check(function, *args):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float32, np.complex64])
-@pytest.mark.parametrize("shape", [(512, 512), (331, 797), (20011, 7), (10, 30011)])
+@pytest.mark.parametrize("shape", [(512, 512), (331, 797), (20011, 7), (10, 30011), (14, 14)])
 def test_transposes(cpu, shape, dtype):
     check(lambda _, x: x.T, whole_numbers(*shape, dtype=dtype))
 
@@ -58,6 +58,63 @@ def test_rows_against_their_own_reductions(cpu, width):
 @pytest.mark.parametrize("shape", [(1030, 1031), (100_003, 3), (7, 50_001)])
 def test_reductions_along_each_axis(cpu, shape):
     check(lambda _, x: (x.sum(0), x.sum(1), x.sum(), x.argmax(0), x.min()), whole_numbers(*shape))
+
+
+@pytest.mark.parametrize("shape", [(3, 1000), (41, 14), (2, 17)])
+def test_scans_along_the_vectors(cpu, shape):
+    def scans(n, x):
+        return (
+            x.cumsum(1),
+            x[:, ::-1].cumsum(1)[:, ::-1],
+            n.maximum.accumulate(x, 1) if n is np else lax.cummax(x, 1),
+        )
+
+    check(scans, whole_numbers(*shape))
+
+
+@pytest.mark.parametrize("shape", [(9, 100), (300, 1003)])
+def test_costly_values_that_several_sweeps_of_a_row_need(cpu, shape):
+    def normalise(n, x):
+        roots = n.sqrt(x * x)
+        from_top = n.sqrt((roots - roots.max(1, keepdims=True)) ** 2)
+        return from_top * from_top.sum(1, keepdims=True) + roots
+
+    def total(n, x):
+        roots = n.sqrt(x * x)
+        return (roots - roots.max(0)).sum(0)
+
+    check(normalise, whole_numbers(*shape))
+    check(total, whole_numbers(*shape))
+
+
+@pytest.mark.parametrize("rows", [8, 53])
+def test_much_work_on_the_results_of_reductions(cpu, rows):
+    def scramble(_, x):
+        y = x.sum(1) + x.argmax(1)
+        for k in range(30):
+            y = (y * 3 + k) & 1023
+        return y
+
+    check(scramble, whole_numbers(rows, 301, dtype=np.int32))
+
+
+@pytest.mark.parametrize("updates", [(203,), (70_001,), (30_001, 3)])
+def test_scatters_whose_updates_meet_or_fall_outside(cpu, updates):
+    def scatters(x, at, updates):
+        chosen = x.at[at]
+        return chosen.add(updates), chosen.max(updates), chosen.set(updates)
+
+    at = np.random.default_rng(0).integers(-60, 60, updates[0])
+    assert_matches_cpu(scatters, whole_numbers(50, *updates[1:]), at, whole_numbers(*updates), rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("size", [3, 33, 101, 129])
+def test_takes_from_small_tables(size, dtype):
+    table = np.arange(5 * size, dtype=dtype).reshape(5, size)
+    at = np.random.default_rng(0).integers(0, size, (5, 300))
+    check(lambda n, table, at: (table[1][at], n.take_along_axis(table, at, 1)), table, at)
 
 
 def test_distances_between_all_pairs(cpu):
