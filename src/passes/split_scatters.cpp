@@ -14,9 +14,12 @@ constexpr int64_t kMaxChunks = 16;
 constexpr int64_t kLeastChunkUpdates = 1 << 15;
 /// Filling and reducing the copies of the target must cost little beside the updates.
 constexpr int64_t kUpdatesPerCopiedElement = 4;
+/// Neighbouring updates often hit one element and wait for each other, so a chunk takes turns among its
+/// parts.
+constexpr int64_t kStrands = 3;
 
-Dims shifted(Dims axes) {
-  for (int64_t& axis : axes) ++axis;
+Dims shifted(Dims axes, int64_t by = 1) {
+  for (int64_t& axis : axes) axis += by;
   return axes;
 }
 
@@ -40,11 +43,15 @@ Replacement split(Builder& b, Op& op, const Types& types) {
       combiner == Opcode::Add && (!is_float(updates.element) || bit_width(updates.element) >= 32);
   if (chunks < 2 || (!adds && !is_idempotent)) return std::nullopt;
 
-  const int64_t length = count / chunks;
+  const int64_t strands = updates.size() == count ? kStrands : 1;
+  const int64_t length = count / (chunks * strands);
+  const int64_t rest = count % (chunks * strands);
   const auto cut = [&](Value array) {
-    Dims dims = b.type(array).dims;
-    dims[0] = length;
-    return b.reshape(b.slice_axis(array, 0, 0, chunks * length), join({chunks}, dims));
+    const Dims dims = b.type(array).dims;
+    const Dims inner(dims.begin() + 1, dims.end());
+    const Value parts =
+        b.reshape(b.slice_axis(array, 0, 0, count - rest), join({chunks, strands, length}, inner));
+    return b.transpose(parts, join({0, 2, 1}, sequence(3, 3 + inner.size())));
   };
   const Type copies = types[0].with_dims(join({chunks}, types[0].dims));
   const Value start =
@@ -53,12 +60,12 @@ Replacement split(Builder& b, Op& op, const Types& types) {
       b.append({Opcode::Scatter,
                 {start, cut(op.operands[1]), cut(op.operands[2])},
                 {},
-                {{"update_window_dims", shifted(attributes.dims("update_window_dims"))},
+                {{"update_window_dims", shifted(attributes.dims("update_window_dims"), 2)},
                  {"inserted_window_dims", shifted(attributes.dims("inserted_window_dims"))},
                  {"input_batching_dims", Dims{0}},
                  {"scatter_indices_batching_dims", Dims{0}},
                  {"scatter_dims_to_operand_dims", shifted(attributes.dims("scatter_dims_to_operand_dims"))},
-                 {"index_vector_dim", attributes.integer("index_vector_dim") + 1}},
+                 {"index_vector_dim", attributes.integer("index_vector_dim") + 2}},
                 op.regions,
                 op.location},
                {copies})[0];
@@ -68,7 +75,6 @@ Replacement split(Builder& b, Op& op, const Types& types) {
   if (adds) totals.insert(totals.begin(), op.operands[0]);
   Value total = totals[0];
   for (size_t i = 1; i < totals.size(); ++i) total = b.apply(*combiner, {total, totals[i]});
-  const int64_t rest = count % chunks;
   if (rest == 0) return Values{total};
   op.operands = {total, b.slice_axis(op.operands[1], 0, count - rest, rest),
                  b.slice_axis(op.operands[2], 0, count - rest, rest)};
