@@ -107,6 +107,16 @@ def test_order_of_ties_zeros_and_nans(dtype):
     assert_matches_cpu(orders, awkward(dtype, 5, 200))
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [3, 19, 100])
+def test_many_short_rows(dtype, length):
+    def orders(x):
+        return jnp.sort(x), jnp.signbit(jnp.sort(x)), jnp.argsort(x), lax.top_k(x, 2)[1]
+
+    assert_matches_cpu(orders, awkward(dtype, 21, length))
+
+
 def test_sorts_by_several_keys():
     def sorts(a, b, c):
         return jnp.lexsort((a, b > 0, c.astype(np.int8))), jnp.sort(lax.complex(b, a))
@@ -125,7 +135,7 @@ def test_approximate_top_k_is_exact():
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("shape", [(100_003,), (1 << 16,), (45, 62), (6, 19, 9)])
+@pytest.mark.parametrize("shape", [(100_003,), (1 << 16,), (45, 62), (6, 19, 9), (20, 512), (37, 200)])
 def test_fft(shape):
     def transforms(x):
         return jnp.fft.fftn(x), jnp.fft.ifftn(x), jnp.fft.rfftn(x), jnp.fft.irfftn(x * (1 + 2j))

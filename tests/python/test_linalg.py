@@ -1,5 +1,7 @@
 """Every LAPACK target, through JAX's own lowering rules."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +38,7 @@ def on_ferrule(function, *args):
 
 
 @every_dtype
-@pytest.mark.parametrize("shape", [(19, 4, 4), (2, 7, 3), (12, 20)])
+@pytest.mark.parametrize("shape", [(19, 4, 4), (2, 7, 3), (12, 20), (2, 37, 37), (64, 11)])
 def test_lu(dtype, shape):
     assert_matches_cpu(lax.linalg.lu, normal(dtype, *shape), **tolerance(dtype))
 
@@ -49,6 +51,26 @@ def test_cholesky_and_its_solve(dtype, n):
         return factor, jax.scipy.linalg.cho_solve((factor, True), b)
 
     assert_matches_cpu(solve, positive_definite(dtype, 2, n), normal(dtype, 2, n, 4), **tolerance(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "count"), [(9, 1), (16, 1), (61, 1), (21, 37)])
+def test_triangular_solves_read_one_triangle(dtype, n, count):
+    def solves(a, b):
+        return [
+            lax.linalg.triangular_solve(
+                a if lower else a.T,
+                b if left else b.T,
+                left_side=left,
+                lower=lower,
+                transpose_a=t,
+                unit_diagonal=t == left,
+            )
+            for left, lower, t in itertools.product((False, True), repeat=3)
+        ]
+
+    a = np.where(np.tri(n, dtype=bool), positive_definite(dtype, n), dtype(np.nan))
+    assert_matches_cpu(solves, a, normal(dtype, n, count), **tolerance(dtype))
 
 
 @every_dtype
