@@ -183,3 +183,25 @@ def test_a_package_keeps_forced_operators_that_the_graph_does_not_show(tmp_path)
     assert (
         ferrule.load(tmp_path / "model.ferrule").report().fallback_ops == compiled.report().fallback_ops == 1
     )
+
+
+def test_searches_scans_and_spectra_load_without_libtorch(tmp_path):
+    def function(x, edges):
+        spectrum = torch.stft(x, 8, 3, 5, edges, return_complex=True).abs()
+        rows, columns = torch.triu_indices(2, 3, 1)
+        first, _, last = torch.tensor_split(x, [3, -3], 1)
+        return (
+            spectrum,
+            torch.fft.irfft(torch.fft.rfft(x, 20, norm="ortho"), 15),
+            torch.linalg.cross(first, last)[rows, columns],
+            torch.take_along_dim(x, torch.bucketize(x, edges), 1),
+            torch.searchsorted(x.cummax(1).values, x, right=True),
+            *x.round().cummin(1),
+            *x.median(1),
+        )
+
+    arguments = torch.randn(2, 16), torch.linspace(-1, 1, 5)
+    torch.export.save(torch.export.export(Function(function), arguments), tmp_path / "model.pt2")
+    model = ferrule.load(tmp_path / "model.pt2", require_full_compilation=True)
+    results = model(*(argument.numpy() for argument in arguments))
+    assert_close([torch.tensor(result) for result in results], list(function(*arguments)))

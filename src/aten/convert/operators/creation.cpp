@@ -156,6 +156,28 @@ Item tensor(const Call& c) {
 
 constexpr unsigned kFills = kRunTimeNumbers | kComplex;
 
+template <bool is_upper>
+Item triangle_indices(const Call& c) {
+  constexpr int64_t kLongestSide = 1 << 10;
+  require_plain_options(c);
+  const int64_t rows = c["row"].integer();
+  const int64_t columns = c["col"].integer();
+  const int64_t offset = c["offset"].integer();
+  const ElementType type = dtype_or(c["dtype"], I64);
+  require(type == I32 || type == I64, "the type is not int32 or int64");
+  require(std::min(rows, columns) >= 0 && std::max(rows, columns) <= kLongestSide,
+          "a side is negative, or too long for the indices to be constants");
+  Dims places[2];
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      if (is_upper ? column - row < offset : column - row > offset) continue;
+      places[0].push_back(row);
+      places[1].push_back(column);
+    }
+  }
+  return cast(stack({c.scope.integers(places[0]), c.scope.integers(places[1])}, 0), type);
+}
+
 constexpr Row kRows[] = {
     {"zeros", "size OPTIONS", 0, constant<0>},
     {"ones", "size OPTIONS", 0, constant<1>},
@@ -180,6 +202,8 @@ constexpr Row kRows[] = {
     {"arange.start", "start end OPTIONS", 0, arange},
     {"arange.start_step", "start end step=1 OPTIONS", 0, arange},
     {"linspace", "start end steps OPTIONS", 0, linspace},
+    {"tril_indices", "row col offset=0 OPTIONS", 0, triangle_indices<false>},
+    {"triu_indices", "row col offset=0 OPTIONS", 0, triangle_indices<true>},
     {"eye", "n OPTIONS", 0, eye},
     {"eye.m", "n m OPTIONS", 0, eye},
     {"tensor", "data dtype? device? requires_grad=False", kRunTimeNumbers, tensor},

@@ -259,6 +259,51 @@ constexpr std::string_view kBag =
     "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False per_sample_weights? "
     "include_last_offset=False padding_idx=-1";
 
+Item take_along_dim(const Call& c) {
+  const bool is_flat = c["dim"].is_none();
+  require(!is_flat || (is_contiguous(c.self()) && is_contiguous(c[1].tensor())),
+          "without a dimension, the tensors must be contiguous");
+  const Array x = is_flat ? reshape(c.self(), {c.self().count()}) : c.self();
+  const Array index = is_flat ? reshape(c[1].tensor(), {c[1].tensor().count()}) : c[1].tensor();
+  require(index.element() == I64 && index.rank() == x.rank() && x.rank() > 0,
+          "the indices are not int64, or differ in their number of dimensions");
+  const int64_t axis = is_flat ? 0 : c.axis();
+  const auto with_size = [&](Dims dims, int64_t size) {
+    dims[axis] = size;
+    return dims;
+  };
+  const Dims dims = broadcast_dims(with_size(x.dims(), 1), with_size(index.dims(), 1));
+  const Array wrapped = is_flat ? index : where(index < 0, index + x.size(axis), index);
+  return take_along(expand(x, with_size(dims, x.size(axis))), axis,
+                    checked_index(expand(wrapped, with_size(dims, index.size(axis))), x.size(axis)));
+}
+
+/// Bisects as PyTorch does, so that NaNs and sequences that are not sorted give its results too.
+Item search_sorted(const Call& c) {
+  const bool is_right = c["side"].is_none() ? c["right"].flag() : c["side"].text() == "right";
+  require(c["side"].is_none() || is_right || (c["side"].text() == "left" && !c["right"].flag()),
+          "the side is unknown, or at odds with `right`");
+  require(c["sorter"].is_none(), "a sorter is not supported");
+  const bool buckets = !c["boundaries"].is_none();
+  const Array sorted = c.tensor(buckets ? "boundaries" : "sorted_sequence");
+  const Array x = c.tensor("self");
+  const int64_t last = sorted.rank() - 1;
+  require(last == 0 || (!buckets && last > 0 && x.rank() == sorted.rank() &&
+                        std::equal(x.dims().begin(), x.dims().end() - 1, sorted.dims().begin())),
+          "the sequence and the values differ in their leading dimensions");
+  const int64_t size = sorted.size(last);
+  Array low = c.scope.full(I64, x.dims(), 0);
+  Array high = low + size;
+  for (int64_t left = size; left > 0; left /= 2) {
+    const Array middle = (low + high) / 2;
+    const Array probe = last == 0 ? take(sorted, 0, middle) : take_along(sorted, last, middle);
+    const Array is_below = is_right ? probe > x : probe >= x;
+    low = where(is_below, low, minimum(middle + 1, high));
+    high = where(is_below, middle, high);
+  }
+  return cast(low, c["out_int32"].flag() ? I32 : I64);
+}
+
 constexpr Row kRows[] = {
     {"index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor", "self indices", kComplex, index},
     {"index_put index_put.hacked_twin _unsafe_index_put", "self indices values accumulate=False", 0,
@@ -268,6 +313,10 @@ constexpr Row kRows[] = {
     {"index_copy", "self dim index source", 0, index_copy},
     {"index_fill.int_Scalar index_fill.int_Tensor", "self dim index value", kRunTimeNumbers, index_fill},
     {"gather", "self dim index sparse_grad=False", kComplex, gather},
+    {"take_along_dim", "self indices dim?", kComplex, take_along_dim},
+    {"searchsorted.Tensor", "$sorted_sequence $self out_int32=False right=False side? sorter?", kNumeric,
+     search_sorted},
+    {"bucketize.Tensor", "$self $boundaries out_int32=False right=False", kNumeric, search_sorted},
     {"scatter.src", "self dim index src", 0, scatter},
     {"scatter.value", "self dim index value", kRunTimeNumbers, scatter},
     {"scatter.reduce", "self dim index src reduce", 0, scatter},

@@ -182,6 +182,16 @@ Item pair_distances(const Call& c) {
 
 constexpr unsigned kProduct = kHeavy | kWiden | kNumeric;
 
+Item cross(const Call& c) {
+  const Array a = c.self();
+  const Array b = c.tensor("other");
+  const int64_t axis = c["dim"].is_none() ? std::ranges::find(a.dims(), 3) - a.dims().begin() : c.axis();
+  require(a.element() == b.element() && a.rank() == b.rank() && a.size(axis) == 3 && b.size(axis) == 3,
+          "the tensors differ in type or rank, or the dimension does not have three elements");
+  const auto term = [&](int64_t i, int64_t j) { return slice(a, axis, i, 1) * slice(b, axis, j, 1); };
+  return concatenate({term(1, 2) - term(2, 1), term(2, 0) - term(0, 2), term(0, 1) - term(1, 0)}, axis);
+}
+
 constexpr Row kRows[] = {
     {"linear", "input weight bias?", kProduct,
      [](const Call& c) -> Item { return linear(c.self(), c[1].tensor(), c[2].optional_tensor()); }},
@@ -194,6 +204,8 @@ constexpr Row kRows[] = {
     {"addmm", "self mat1 mat2 beta=1 alpha=1", kProduct, multiply_add<2, 2>},
     {"baddbmm", "self batch1 batch2 beta=1 alpha=1", kProduct, multiply_add<3, 3>},
     {"addmv", "self mat vec beta=1 alpha=1", kProduct, multiply_add<2, 1>},
+    {"cross", "self other dim?", kNumeric | kWiden, cross},
+    {"linalg_cross", "self other dim=-1", kNumeric | kWiden, cross},
     {"outer ger", "$self $vec2", kWiden,
      [](const Call& c) -> Item {
        require(c.self().rank() == 1 && c[1].tensor().rank() == 1, "expected two vectors");

@@ -175,6 +175,30 @@ Item top_k(const Call& c) {
   return Items{reshape(take_along(x, axis, positions), dims), reshape(positions, dims)};
 }
 
+/// Each position is that of the last element that equals the extreme so far, or is a NaN.
+template <Opcode combiner>
+Item running_extreme(const Call& c) {
+  const Array x = at_least_1d(c.self());
+  const Array values = scan(combiner, x, c.axis());
+  const Array hits = where(eq(x, values) | is_nan(x), c.scope.iota(I64, x.dims(), c.axis()), 0);
+  return Items{reshape(values, c.self().dims()),
+               reshape(scan(Opcode::Maximum, hits, c.axis()), c.self().dims())};
+}
+
+/// The lower of two middle elements, or else the first NaN.
+Item median(const Call& c) {
+  const Array x = at_least_1d(c.self());
+  const int64_t axis = c.axis();
+  const int64_t size = x.size(axis);
+  require(size > 0, "there is no element to choose");
+  const Array first_nan =
+      reduce(Opcode::Minimum, where(is_nan(x), c.scope.iota(I64, x.dims(), axis), size), {axis}, true);
+  const Array position =
+      where(first_nan < size, first_nan, slice(sorted_positions(x, axis, false), axis, (size - 1) / 2, 1));
+  const Dims dims = extreme(c, Opcode::Maximum).dims();
+  return Items{reshape(take_along(x, axis, position), dims), reshape(position, dims)};
+}
+
 constexpr std::string_view kCorrected = "self dim? correction? keepdim=False";
 constexpr std::string_view kUnbiased = "self dim unbiased=True keepdim=False";
 
@@ -220,6 +244,9 @@ constexpr Row kRows[] = {
     {"cosine_similarity", "$x1 $x2 dim=1 eps=1e-8", kFloat, cosine_similarity},
     {"cumsum", "self dim dtype?", 0, running<Opcode::Add>},
     {"cumprod", "self dim dtype?", 0, running<Opcode::Multiply>},
+    {"cummax", "self dim", kNumeric, running_extreme<Opcode::Maximum>},
+    {"cummin", "self dim", kNumeric, running_extreme<Opcode::Minimum>},
+    {"median.dim", "self dim keepdim=False", kNumeric, median},
     {"sort", "self dim=-1 descending=False", 0, sort},
     {"sort.stable", "self stable dim=-1 descending=False", 0, sort},
     {"argsort", "self dim=-1 descending=False", 0, argsort},

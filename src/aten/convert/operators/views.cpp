@@ -208,6 +208,18 @@ Item chunk(const Call& c) {
   return size == 0 ? split(c, Dims(chunks)) : split_evenly(c, (size - 1) / chunks + 1);
 }
 
+Item split_at_indices(const Call& c) {
+  const int64_t size = c.self().size(c.axis());
+  Items pieces;
+  int64_t start = 0;
+  for (const int64_t index : join(c["indices"].integers(), {size})) {
+    const int64_t end = std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
+    pieces.emplace_back(sliced(c.self(), c.axis(), start, std::max<int64_t>(end - start, 0)));
+    start = end;
+  }
+  return pieces;
+}
+
 Item split_into_sections(const Call& c) {
   const int64_t size = c.self().size(c.axis());
   const int64_t sections = c["sections"].integer();
@@ -429,6 +441,7 @@ constexpr Row kRows[] = {
     {"split split_with_sizes unsafe_split_with_sizes", "self split_sizes dim=0", kAny,
      [](const Call& c) { return split(c, c[1].integers()); }},
     {"chunk unsafe_chunk", "self chunks dim=0", kAny, chunk},
+    {"tensor_split.indices", "self indices dim=0", kAny, split_at_indices},
     {"tensor_split.sections", "self sections dim=0", kAny, split_into_sections},
     {"unbind.int", "self dim=0", kAny, unbind},
     {"diagonal", "self offset=0 dim1=0 dim2=1", kAny,
