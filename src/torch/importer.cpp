@@ -281,7 +281,10 @@ Items Importer::import_node(Site& site) {
       break;
     case c10::aten::add:
     case c10::aten::sub:
+    case c10::aten::rsub:
+    case c10::aten::neg:
     case c10::aten::mul:
+    case c10::aten::div:
     case c10::aten::floor_divide:
     case c10::aten::remainder:
       if (std::optional<Item> size = import_size_arithmetic(site)) return {std::move(*size)};
@@ -414,18 +417,37 @@ Items Importer::import_instance_test(Site& site) {
 
 std::optional<Item> Importer::import_size_arithmetic(Site& site) {
   const jit::Node& node = site.node;
-  if (site.inputs.size() < 2) return std::nullopt;
-  if (site.inputs[0].kind != Item::Kind::Size && site.inputs[1].kind != Item::Kind::Size) return std::nullopt;
-  const bool is_scaled = site.inputs.size() > 2 && !is_known_to_be(site.inputs[2], 1);
-  const std::optional<Item> left = integer_in(site.inputs[0], *node.input(0));
-  const std::optional<Item> right = integer_in(site.inputs[1], *node.input(1));
-  if (is_scaled || !left || !right || !is_only_read(*node.output())) return std::nullopt;
-  aten::Op op = site.op(Opcode::Call, {emitter_.read(site.scope, *left), emitter_.read(site.scope, *right)});
-  op.attributes.name =
-      cat(node.kind() == c10::aten::floor_divide ? "aten::floordiv" : node.kind().toQualString(), ".int");
-  op.attributes.argument_names = {"a", "b"};
-  op.attributes.aliasing.emplace();
-  return Item::size(Item::of(site.scope, site.scope.append(std::move(op), {{TypeKind::Int}})[0]));
+  const Items& inputs = site.inputs;
+  if (!std::ranges::count(inputs, Item::Kind::Size, &Item::kind) || !is_only_read(*node.output()))
+    return std::nullopt;
+  const auto call = [&](std::string_view name, const Item& a, const Item& b) {
+    aten::Op op = site.op(Opcode::Call, {emitter_.read(site.scope, a), emitter_.read(site.scope, b)});
+    op.attributes.name = cat(name, ".int");
+    op.attributes.argument_names = {"a", "b"};
+    op.attributes.aliasing.emplace();
+    return Item::of(site.scope, site.scope.append(std::move(op), {{TypeKind::Int}})[0]);
+  };
+  const Item zero = Item::of(int64_t{0});
+  const auto negate = [&](const Item& a) { return call("aten::sub", zero, a); };
+  const auto quotient = [&](const Item& a, const Item& b) { return call("aten::floordiv", a, b); };
+
+  const std::optional<Item> left = integer_in(inputs[0], *node.input(0));
+  if (left && node.kind() == c10::aten::neg && inputs.size() == 1) return Item::size(negate(*left));
+  const std::optional<Item> right = inputs.size() > 1 ? integer_in(inputs[1], *node.input(1)) : std::nullopt;
+  if (!left || !right || inputs.size() > 3) return std::nullopt;
+  if (node.kind() == c10::aten::div) {
+    if (inputs.size() < 3 || !inputs[2].known.isString()) return std::nullopt;
+    const std::string& rounding = inputs[2].known.toStringRef();
+    if (rounding != "floor" && rounding != "trunc") return std::nullopt;
+    const Item floor = quotient(*left, *right);
+    if (rounding == "floor") return Item::size(floor);
+    const Item ceiling = negate(quotient(negate(*left), *right));
+    return Item::size(call("prim::max", floor, call("prim::min", ceiling, zero)));
+  }
+  if (inputs.size() == 3 && !is_known_to_be(inputs[2], 1)) return std::nullopt;
+  if (node.kind() == c10::aten::floor_divide) return Item::size(quotient(*left, *right));
+  if (node.kind() == c10::aten::rsub) return Item::size(call("aten::sub", *right, *left));
+  return Item::size(call(node.kind().toQualString(), *left, *right));
 }
 
 Items Importer::import_operator(Site& site) {

@@ -222,6 +222,28 @@ def test_traced_arithmetic_on_sizes_compiles_for_any_shape(tmp_path):
     assert [segment.compiled_calls for segment in compiled.report().segments] == [2]
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_traced_attention_and_padding_compile_whole():
+    class Windows(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mix = nn.Conv1d(2, 2, 3, padding="same")
+            self.attention = nn.MultiheadAttention(8, 2)
+
+        def forward(self, x):
+            length = x.size(0)
+            y = self.mix(nn.functional.pad(x, (0, 0, 0, 0, 0, (4 - length % 4) % 4)))
+            y = self.attention(y, y, y)[0]
+            return [y[torch.div(-length, 2, rounding_mode=mode) :] + 1 for mode in ("trunc", "floor")]
+
+    module = Windows().eval()
+    traced = torch.jit.trace(module, torch.randn(5, 2, 8), strict=False)
+    compiled = compile_script(traced, require_full_compilation=True)
+    for x in (torch.randn(5, 2, 8), torch.randn(3, 2, 8), torch.randn(8, 2, 8)):
+        assert_close(compiled(x), module(x))
+    assert [segment.compiled_calls for segment in compiled.report().segments] == [3]
+
+
 def test_hooks():
     def before(module, inputs: tuple[Tensor]) -> tuple[Tensor]:
         return (inputs[0] * 2,)

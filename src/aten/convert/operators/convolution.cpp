@@ -176,6 +176,8 @@ constexpr Row kRows[] = {
      "input weight bias stride padding dilation transposed output_padding groups benchmark deterministic "
      "cudnn_enabled allow_tf32",
      kTraits, general},
+    {"_convolution_mode", "input weight bias stride padding dilation groups", kTraits,
+     [](const Call& c) -> Item { return forward(c, c.self(), false); }},
     {"conv1d", kPlain, kTraits, of_rank<1, false>},
     {"conv2d", kPlain, kTraits, of_rank<2, false>},
     {"conv3d", kPlain, kTraits, of_rank<3, false>},
