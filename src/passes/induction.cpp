@@ -88,6 +88,17 @@ class CounterFinder {
   const Region& body_;
 };
 
+/// Whether an update writes another row in each trip, and so all of them.
+bool writes_every_row(const Region& body, const Op& update, int64_t trips, const Lines& lines) {
+  const Dims& dims = body.type(update.result()).dims;
+  const Dims& row = body.type(update.operands[1]).dims;
+  const size_t axis = std::ranges::mismatch(dims, row).in1 - dims.begin();
+  if (axis == dims.size() || dims[axis] != trips || row[axis] != 1 || product(row) * trips != product(dims))
+    return false;
+  const std::optional<Line>& index = lines[update.operands[2 + axis]];
+  return index && index->step != 0 && index->range(trips).within({0, trips - 1});
+}
+
 }  // namespace
 
 Range Range::of(ElementType element) {
@@ -128,6 +139,23 @@ Lines find_lines(const Region& region, const Op& loop, const LoopCounters& found
     if (a && b) set(op.result(), {a->first + sign * b->first, a->step + sign * b->step});
   }
   return lines;
+}
+
+Dims find_filled(const Op& loop, int64_t trips, const Lines& lines) {
+  const Region& condition = loop.regions[0];
+  const Region& body = loop.regions[1];
+  const std::vector<int> tests = count_uses(condition);
+  const std::vector<int> uses = count_uses(body);
+  Dims filled;
+  for (int64_t i = 0; i < std::ssize(body.results()); ++i) {
+    const Value stack = body.parameters()[i];
+    const Op* update = body.producer(body.results()[i], Opcode::DynamicUpdateSlice);
+    if (update && update->operands[0] == stack &&
+        tests[condition.parameters()[i]] + uses[stack] + uses[update->result()] == 2 &&
+        writes_every_row(body, *update, trips, lines))
+      filled.push_back(i);
+  }
+  return filled;
 }
 
 bool passes_through(const Region& body, size_t position) {

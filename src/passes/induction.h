@@ -59,6 +59,10 @@ using Lines = std::vector<std::optional<Line>>;
 /// For a loop whose trips are known.
 Lines find_lines(const ir::Region& region, const ir::Op& loop, const LoopCounters& found);
 
+/// The positions of the carried arrays of which each trip writes another row, until all are written, and
+/// which the loop never reads.
+Dims find_filled(const ir::Op& loop, int64_t trips, const Lines& lines);
+
 /// Whether the body of a loop returns a carried value as it came, directly or through inner loops.
 bool passes_through(const ir::Region& body, size_t position);
 

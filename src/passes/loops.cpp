@@ -155,6 +155,17 @@ Replacement hoist(Builder& outside, Op& op, const Types& types) {
 
 }  // namespace
 
+Region describe_loops(Region region) {
+  return rewrite(std::move(region), [](Builder& b, Op& op, const Types&) -> Replacement {
+    if (op.opcode != Opcode::While) return std::nullopt;
+    const LoopCounters found = find_counters(b.region(), op);
+    if (!found.trip_count) return std::nullopt;
+    op.attributes.set("trips", *found.trip_count);
+    op.attributes.set("filled", find_filled(op, *found.trip_count, find_lines(b.region(), op, found)));
+    return std::nullopt;
+  });
+}
+
 Region unroll_loops(Region region) { return rewrite(std::move(region), unroll); }
 
 Region hoist_invariants(Region region) { return rewrite(std::move(region), hoist); }

@@ -38,6 +38,9 @@ ir::Region hoist_invariants(ir::Region region);
 /// on its state.
 ir::Region precompute_trips(ir::Region region);
 
+/// Computes after a counted loop, for all its trips at once, the costly small values that it only stacks.
+ir::Region postpone_outputs(ir::Region region);
+
 /// Finds the batches of loops, such as `vmap` makes. Where the members are independent, the loop becomes
 /// strips of them. Where their arrays have short rows, the batch becomes the last axis, which vectors run
 /// along.

@@ -39,6 +39,8 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
     if (options.enabled(Optimisation::UnrollLoops)) run("unroll-loops", unroll_loops);
     if (options.enabled(Optimisation::HoistInvariants)) {
       run("hoist-invariants", hoist_invariants);
+      run("postpone-outputs",
+          [](Region input) { return remove_dead_code(postpone_outputs(std::move(input))); });
       run("precompute-trips",
           [](Region input) { return remove_dead_code(precompute_trips(std::move(input))); });
     }

@@ -63,11 +63,23 @@ class MergedLoop {
           std::ranges::any_of(ops[i].operands, [&](Value value) -> bool { return is_dear[value]; });
       for (Value result : ops[i].results) is_dear[result] = dear;
     }
+    // Where the condition takes a piece of an array, fusion computes no more than that.
+    std::vector<bool> is_read_whole(region_.value_count());
+    is_read_whole[goes_on_] = true;
+    for (int64_t i = condition_ops_; i-- > 0;) {
+      const Op& op = ops[i];
+      const bool takes_piece =
+          op.opcode == Opcode::Slice || op.opcode == Opcode::DynamicSlice || op.opcode == Opcode::Gather;
+      if (std::ranges::none_of(op.results, [&](Value value) -> bool { return is_read_whole[value]; }))
+        continue;
+      for (size_t k = takes_piece; k < op.operands.size(); ++k) is_read_whole[op.operands[k]] = true;
+    }
     std::vector<bool> is_needed(region_.value_count());
     for (Value value : next_) is_needed[value] = true;
     for (int64_t i = std::ssize(ops); i-- > 0;) {
       const Op& op = ops[i];
-      const bool is_carried = !op.results.empty() && is_dear[op.result()] && op.opcode != Opcode::Broadcast;
+      const bool is_carried = !op.results.empty() && is_dear[op.result()] && is_read_whole[op.result()] &&
+                              op.opcode != Opcode::Broadcast;
       bool is_computed = i >= condition_ops_ && has_effects(op);
       for (Value result : op.results) {
         if (is_needed[result] && is_carried) shared_.push_back(result);

@@ -36,6 +36,16 @@ def test_terms_that_do_not_depend_on_the_state(term, reverse):
     assert_matches_cpu(lambda xs: lax.scan(step, (jnp.ones(3), 0), xs, reverse=reverse), INPUTS, atol=1e-5)
 
 
+@pytest.mark.parametrize("term", TERMS)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_terms_that_are_only_stacked(term, reverse):
+    def step(state, x):
+        total, i = state
+        return (total / 2 + x, i + 1), (TERMS[term](total, i) * x[0], jnp.log(1 + total**2).sum(), total, i)
+
+    assert_matches_cpu(lambda xs: lax.scan(step, (xs[0], 0), xs, reverse=reverse), INPUTS, atol=1e-5)
+
+
 @pytest.mark.parametrize("key_reads_state", [False, True])
 def test_a_key_that_is_split_in_each_trip(key_reads_state):
     def step(state, _):
@@ -99,3 +109,27 @@ def test_a_move_is_tried_and_then_accepted_or_not(move, choice):
         assert_matches_cpu(jax.vmap(run, (None, 0)), x, indices)
     else:
         assert_matches_cpu(run, x, indices[0])
+
+
+def clocked(x):
+    return lax.scan(lambda s, _: ((jnp.sin(s[0]) + s[1], s[1] + 0.1), s[1]), (x, 0.0), length=2000)
+
+
+def shared_table(x):
+    def step(i, state):
+        return jnp.sin(state[0]) + state[1][i], state[1].at[i + 1].set(i)
+
+    return lax.fori_loop(0, 100, step, (x, jnp.zeros(100_000)))
+
+
+def wide_product(x):
+    return lax.scan(
+        lambda h, row: (jnp.tanh(h + (row @ jnp.tile(MATRIX[:4], 4))[:4]), None), x[:4], x.reshape(-1, 4)
+    )
+
+
+@pytest.mark.parametrize("function", [clocked, shared_table, wide_product])
+def test_work_that_leaves_a_loop_takes_little_memory(function):
+    x = RNG.normal(size=20_000).astype(np.float32)
+    assert jax.jit(function).lower(x).compile().memory_analysis().temp_size_in_bytes < 1 << 20
+    assert_matches_cpu(function, x, rtol=1e-3, atol=1e-3)

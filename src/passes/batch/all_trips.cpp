@@ -10,6 +10,14 @@ namespace {
 
 using namespace ir;
 
+constexpr int64_t kMaxRow = 4096;
+
+/// Reading a matrix that crowds the first-level cache once for all trips pays, whatever the rows' length.
+bool is_large_product(const Region& body, const Op& op) {
+  return op.opcode == Opcode::Dot &&
+         body.type(op.operands[0]).bytes() + body.type(op.operands[1]).bytes() > 16 << 10;
+}
+
 Dims shifted(Dims axes) {
   for (int64_t& axis : axes) ++axis;
   return axes;
@@ -33,7 +41,7 @@ int64_t AllTrips::walked_axis(const Op& op) const {
   return walks && line->range(trips_).within({0, dims[axis] - 1}) ? axis : -1;
 }
 
-bool AllTrips::accepts(const Op& op, const std::vector<bool>& varies) const {
+bool AllTrips::has_rule(const Op& op, const std::vector<bool>& varies) const {
   const auto none_vary_from = [&](size_t first) {
     return std::none_of(op.operands.begin() + first, op.operands.end(),
                         [&](Value v) -> bool { return varies[v]; });
@@ -52,6 +60,60 @@ bool AllTrips::accepts(const Op& op, const std::vector<bool>& varies) const {
       return op.attributes.dims("lhs_batch").empty() && varies[op.operands[0]] != varies[op.operands[1]];
     default: return is_elementwise(op.opcode) || class_of(op.opcode) == OpClass::Source;
   }
+}
+
+int AllTrips::cost_of(const Op& op) const {
+  if (op.opcode == Opcode::Dot) return is_large_product(body_, op) ? kWorthStoring : 4;
+  if (class_of(op.opcode) == OpClass::Source || class_of(op.opcode) == OpClass::Movement) return 0;
+  if (op.opcode == Opcode::Divide || op.opcode == Opcode::Remainder || op.opcode == Opcode::Reduce) return 4;
+  return is_elementary(op.opcode) ? 1 : kWorthStoring;
+}
+
+int64_t AllTrips::product_bytes(const Known& known, const Values& values) const {
+  std::vector<bool> is_needed(body_.value_count());
+  for (Value value : values) is_needed[value] = true;
+  int64_t bytes = 0;
+  for (auto op = body_.ops().rbegin(); op != body_.ops().rend(); ++op) {
+    if (std::ranges::none_of(op->results, [&](Value v) { return is_needed[v] && known.is_known[v]; }))
+      continue;
+    for (Value value : join(op->operands, op->results)) {
+      is_needed[value] = true;
+      if (op->opcode == Opcode::Dot && known.varies[value]) bytes += body_.type(value).bytes();
+    }
+  }
+  return bytes;
+}
+
+bool AllTrips::suits(const Op& op, const std::vector<bool>& varies) const {
+  if (op.results.empty() || !has_rule(op, varies)) return false;
+  const int64_t size = body_.type(op.opcode == Opcode::Reduce ? op.operands[0] : op.result()).size();
+  return size <= (cost_of(op) == 0 || is_large_product(body_, op) ? kMaxRow : kLanes - 1) ||
+         std::ranges::none_of(op.operands, [&](Value v) -> bool { return varies[v]; });
+}
+
+Known AllTrips::find_known(const std::vector<size_t>& given) const {
+  const int count = body_.value_count();
+  Known known{std::vector<bool>(count), std::vector<bool>(count, true), std::vector<int>(count)};
+  for (size_t i = 0; i < body_.parameters().size(); ++i) {
+    const Value parameter = body_.parameters()[i];
+    known.varies[parameter] = i < body_.results().size();
+    known.is_known[parameter] = !known.varies[parameter] || lines_[parameter];
+  }
+  for (size_t position : given) known.is_known[body_.parameters()[position]] = true;
+  for (const Op& op : body_.ops()) {
+    if (!std::ranges::all_of(op.operands, [&](Value v) -> bool { return known.is_known[v]; }) ||
+        !suits(op, known.varies))
+      continue;
+    const bool varies = std::ranges::any_of(op.operands, [&](Value v) -> bool { return known.varies[v]; });
+    int cost = cost_of(op);
+    for (Value operand : op.operands) cost = std::min(cost + known.costs[operand], kWorthStoring);
+    for (Value result : op.results) {
+      known.is_known[result] = true;
+      known.varies[result] = varies;
+      known.costs[result] = varies ? cost : 0;
+    }
+  }
+  return known;
 }
 
 Value AllTrips::stack_of(Value value) {

@@ -1,4 +1,4 @@
-// Computes values of a loop's body for all its trips at once, in front of the loop.
+// Computes values of a loop's body for all its trips at once, outside the loop.
 #pragma once
 
 #include <unordered_map>
@@ -8,19 +8,43 @@
 
 namespace ferrule::passes::batch {
 
+inline constexpr int64_t kMinTrips = 32;
+inline constexpr int64_t kMaxStoredBytes = 32 << 20;
+/// Arithmetic on this many elements fills a vector as it is.
+inline constexpr int64_t kLanes = 16;
+/// In additions: what a value must cost for storing it to be cheaper.
+inline constexpr int kWorthStoring = 16;
+
+/// By value of the body.
+struct Known {
+  /// Whether it can be computed without the loop's state.
+  std::vector<bool> is_known;
+  /// Whether it differs between trips.
+  std::vector<bool> varies;
+  /// What computing a known one costs in each trip, up to kWorthStoring.
+  std::vector<int> costs;
+};
+
 /// The trips are the first axis of what this builds.
 class AllTrips {
  public:
   AllTrips(ir::Builder& outside, const ir::Op& loop, int64_t trips, const Lines& lines);
 
-  /// Whether `add` takes the op. `varies` says which values of the body differ between trips.
-  bool accepts(const ir::Op& op, const std::vector<bool>& varies) const;
+  /// `given` are the positions of the carried values that are known, besides the counters.
+  Known find_known(const std::vector<size_t>& given) const;
+  /// Whether `add` takes the op, and it is no better left in the loop.
+  bool suits(const ir::Op& op, const std::vector<bool>& varies) const;
+  int cost_of(const ir::Op& op) const;
+  /// The bytes for each trip of the products that these values are made from, which cannot fuse.
+  int64_t product_bytes(const Known& known, const ir::Values& values) const;
+
   /// The op's operands must be invariants, counters, or have been added or set.
   void add(const ir::Op& op, bool varies);
   void set(ir::Value value, ir::Value stack) { stacks_[value] = stack; }
   ir::Value stack_of(ir::Value value);
 
  private:
+  bool has_rule(const ir::Op& op, const std::vector<bool>& varies) const;
   /// The axis along which a dynamic_slice takes one row after another, or -1.
   int64_t walked_axis(const ir::Op& op) const;
   ir::Value rows(const ir::Op& op);

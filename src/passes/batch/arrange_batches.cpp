@@ -88,12 +88,18 @@ class Arranger {
     deferred_.push_back(position);
   }
 
+  int64_t batch_axis(Value value) const { return classes_.axis_in(batch_.axis_class, source_, value); }
+
   void keep(Op op) {
-    const Values old = op.results;
-    op.operands = rename(std::move(op.operands));
     if (class_of(op.opcode) == OpClass::Control) {
       for (Region& inner : op.regions) inner = arrange(std::move(inner), options_);
     }
+    append(std::move(op));
+  }
+
+  void append(Op op) {
+    const Values old = op.results;
+    op.operands = rename(std::move(op.operands));
     const Values results = b_.append(std::move(op), source_.types(old));
     for (size_t i = 0; i < old.size(); ++i) renamed_[old[i]] = results[i];
   }
@@ -157,8 +163,11 @@ class Arranger {
       }
       rebatcher.rebuild(op);
       for (Value result : op.results) {
-        if (states_[position] == Inside && uses_[result] > members.uses[result]) outputs.push_back(result);
+        if (states_[position] == Inside && uses_[result] > members.uses[result] && batch_axis(result) >= 0)
+          outputs.push_back(result);
       }
+      // Results without the batch, such as a clock or a key, come from a copy in which all else is dead.
+      if (states_[position] == Inside) append(op);
     }
     if (!outputs.empty()) append_strips(std::move(strips), rebatcher, outputs);
     for (int position : std::exchange(deferred_, {})) {
@@ -166,10 +175,7 @@ class Arranger {
     }
   }
 
-  /// A result without the batch, such as a random key, is the same in every strip. It is stored for each
-  /// member, and read from the first.
   void append_strips(Op strips, Rebatcher& rebatcher, const Values& outputs) {
-    Builder inside(strips.regions[0]);
     Values pieces;
     Types types;
     Dims axes;
@@ -178,23 +184,15 @@ class Arranger {
       // A later loop is likely to want the batch last as well.
       const bool moved = feeds_loop_[output] && rebatcher.prefers_moved(output);
       const Dims& order = orders.emplace_back(rebatcher.order_of(output, moved));
-      Value& piece = pieces.emplace_back(rebatcher.get(output, moved));
-      Type& type = types.emplace_back(source_.type(output));
-      const int64_t axis = classes_.axis_in(batch_.axis_class, source_, output);
-      axes.push_back(axis < 0 ? 0 : index_of(order, axis));
-      if (axis < 0)
-        piece = inside.broadcast(piece, join({batch_.width}, type.dims), sequence(1, type.rank() + 1));
-      type.dims = axis < 0 ? join({batch_.size}, type.dims) : pick(type.dims, order);
+      pieces.push_back(rebatcher.get(output, moved));
+      types.push_back(source_.type(output).with_dims(pick(source_.type(output).dims, order)));
+      axes.push_back(index_of(order, batch_axis(output)));
     }
     strips.regions[0].set_results(std::move(pieces));
     strips.attributes.set("axes", std::move(axes));
-    const Values results = b_.append(std::move(strips), types);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Type& type = source_.type(outputs[i]);
-      renamed_[outputs[i]] = type.rank() == types[i].rank()
-                                 ? b_.transpose(results[i], inverse(orders[i]))
-                                 : b_.reshape(b_.slice_axis(results[i], 0, 0, 1), type.dims);
-    }
+    const Values results = b_.append(std::move(strips), std::move(types));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      renamed_[outputs[i]] = b_.transpose(results[i], inverse(orders[i]));
   }
 
   const Region& source_;
@@ -236,7 +234,8 @@ bool may_have_batches(const Region& region) {
 }
 
 Region arrange_batches(Region region, const Options& options) {
-  if (options.enabled(Optimisation::SplitBatches)) region = arrange(std::move(region), options);
+  if (options.enabled(Optimisation::SplitBatches))
+    region = remove_dead_code(arrange(std::move(region), options));
   Options only_moving = options;
   only_moving.disable(Optimisation::SplitBatches);
   return arrange(std::move(region), only_moving);

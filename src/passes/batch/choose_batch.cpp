@@ -50,6 +50,11 @@ class Meter {
 
   Work measure(const Region& region, const Op& op) && {
     add(region, op, 1);
+    // Each strip has a copy of the state that all members share.
+    for (Value result : op.results) {
+      if (classes_.axis_in(axis_class_, region, result) < 0)
+        work_.shared += static_cast<double>(region.type(result).size());
+    }
     return work_;
   }
 
