@@ -7,7 +7,6 @@ include JAX's own work, which is the same for both. A ratio above 1 means that F
 import argparse
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -158,16 +157,16 @@ def main() -> None:
     print("| Case | Ferrule, µs | XLA, µs | Ratio |\n|---|--:|--:|--:|")
     # A warm call repeats exactly, so the fastest counts. No first op is like another, so the median does.
     for group, cases, function, summarise in (
-        ("warm", WARM_CALLS, time_warm_call, min),
-        ("first", FIRST_OPS, time_first_op, statistics.median),
+        ("warm", WARM_CALLS, time_warm_call, np.min),
+        ("first", FIRST_OPS, time_first_op, np.median),
     ):
         for name in cases:
             if any(part in f"{group}/{name}" for part in filters):
                 rounds = [[worker(function, name) for worker in workers] for _ in range(ROUNDS)]
-                show(f"{group}/{name}", *map(summarise, zip(*rounds, strict=True)))
+                show(f"{group}/{name}", *summarise(rounds, axis=0))
     if any(part in "start" for part in filters):
         rounds = [[time_start(platform) for platform in platforms] for _ in range(3)]
-        show("start", *map(min, zip(*rounds, strict=True)))
+        show("start", *np.min(rounds, axis=0))
 
 
 if __name__ == "__main__":
