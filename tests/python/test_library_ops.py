@@ -43,6 +43,15 @@ def test_einsum(subscripts, lhs, rhs):
     assert_matches_cpu(function, whole_numbers(*lhs), whole_numbers(*rhs), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("subscripts", "columns"), [("ki,kj->ij", 70), ("ki,kj->ji", 70), ("ki,kj->ij", 3)])
+def test_products_add_to_a_carried_total(subscripts, columns):
+    def add_up(total, xs, ys):
+        return lax.scan(lambda total, pair: (total + jnp.einsum(subscripts, *pair), None), total, (xs, ys))[0]
+
+    xs, ys = whole_numbers(9, 500, 40), whole_numbers(9, 500, columns)
+    assert_matches_cpu(add_up, np.einsum(subscripts, xs[1], ys[2]), xs, ys, rtol=0, atol=0)
+
+
 def hidden_layer(x, up, down):
     hidden = jax.nn.relu(x @ up + up[0])
     peak = hidden.max(1)

@@ -116,12 +116,16 @@ void check_convolution(ElementType element, const Convolution& of, bool has_infi
       }
       for (int64_t input = 0; is_inside && input < of.groups * of.inputs; ++input) {
         const int64_t x = pixel * of.groups * of.inputs + input;
-        int64_t w = (tap * of.inputs + input % of.inputs) * features + input / of.inputs * of.outputs;
-        int64_t y = point * features + input / of.inputs * of.outputs;
-        for (int64_t output = 0; output < of.outputs; ++output, ++w, ++y) {
-          expected[0][x] += given[1][w] * given[2][y];
-          expected[1][w] += given[0][x] * given[2][y];
-          expected[2][y] += given[0][x] * given[1][w];
+        const int64_t w = (tap * of.inputs + input % of.inputs) * features + input / of.inputs * of.outputs;
+        const int64_t y = point * features + input / of.inputs * of.outputs;
+        const T source = given[0][x];
+        const T* weights = &given[1][w];
+        const T* destination = &given[2][y];
+        T* sums[] = {&expected[0][x], &expected[1][w], &expected[2][y]};
+        for (int64_t i = 0; i < of.outputs; ++i) {
+          *sums[0] += weights[i] * destination[i];
+          sums[1][i] += source * destination[i];
+          sums[2][i] += source * weights[i];
         }
       }
     }

@@ -23,18 +23,25 @@ struct Reordering {
   int last = 0;
 };
 
-/// For each dot, by its position.
-std::map<int, Reordering> find_reorderings(const Region& region) {
-  constexpr int kUnused = -1;
-  constexpr int kShared = -2;
+constexpr int kUnused = -1;
+constexpr int kShared = -2;
+constexpr int kReturned = -3;
+
+/// For each value, the position of its only use, or one of the above.
+std::vector<int> find_users(const Region& region) {
   std::vector<int> user(region.value_count(), kUnused);
   const std::vector<Op>& ops = region.ops();
   for (int position = 0; position < ops.size(); ++position) {
     for (const Value operand : ops[position].operands)
       user[operand] = user[operand] == kUnused ? position : kShared;
   }
-  for (const Value result : region.results()) user[result] = kShared;
+  for (const Value result : region.results()) user[result] = user[result] == kUnused ? kReturned : kShared;
+  return user;
+}
 
+/// For each dot, by its position.
+std::map<int, Reordering> find_reorderings(const Region& region, const std::vector<int>& user) {
+  const std::vector<Op>& ops = region.ops();
   std::map<int, Reordering> reorderings;
   for (int position = 0; position < ops.size(); ++position) {
     if (ops[position].opcode != Opcode::Dot) continue;
@@ -58,6 +65,29 @@ std::map<int, Reordering> find_reorderings(const Region& region) {
     reorderings[position] = reordering;
   }
   return reorderings;
+}
+
+/// The additions that only update a parameter of the region, as a loop does with the gradient of its weights.
+/// Gives the operand that is added, by their position.
+std::map<int, int> find_accumulations(const Region& region, const std::vector<int>& user) {
+  std::map<int, int> accumulations;
+  for (const Value parameter : region.parameters()) {
+    if (user[parameter] < 0) continue;
+    const Op& op = region.ops()[user[parameter]];
+    if (op.opcode != Opcode::Add || user[op.result()] != kReturned) continue;
+    const int added = op.operands[0] == parameter ? 1 : 0;
+    if (user[op.operands[added]] >= 0) accumulations[user[parameter]] = added;
+  }
+  return accumulations;
+}
+
+/// Has the call that makes `term` add it to `total` as it goes. The first call is left dead.
+Replacement accumulate(Builder& builder, Value total, Value term) {
+  const Op* call = builder.region().producer(term, Opcode::CustomCall);
+  if (!call || call->attributes.text("target") != "ferrule.matmul" || call->operands.size() != 2)
+    return std::nullopt;
+  return builder.custom_call("ferrule.matmul", {call->operands[0], call->operands[1], total},
+                             {builder.type(term)}, call->attributes.nested("config"), {2});
 }
 
 Replacement lower_always(Builder& builder, const Op& op, const Types& types, Device device) {
@@ -85,7 +115,9 @@ Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types, 
 
 Region lower_to_library(Region region, const Options& options, Device device) {
   const bool libraries = options.enabled(Optimisation::Libraries);
-  const std::map<int, Reordering> reorderings = find_reorderings(region);
+  const std::vector<int> user = find_users(region);
+  const std::map<int, Reordering> reorderings = find_reorderings(region, user);
+  const std::map<int, int> accumulations = find_accumulations(region, user);
   // By the position of the transpose whose result they already are.
   std::map<int, Value> reordered_products;
   Region result;
@@ -105,6 +137,11 @@ Region lower_to_library(Region region, const Options& options, Device device) {
         if (product->reordered) reordered_products[reordering.last] = *product->reordered;
         return {product->result};
       }
+    }
+    if (const auto found = accumulations.find(position);
+        found != accumulations.end() && device == Device::Cpu) {
+      if (Replacement sum = accumulate(builder, op.operands[1 - found->second], op.operands[found->second]))
+        return *sum;
     }
     Replacement replacement = lower_always(builder, op, types, device);
     if (!replacement && libraries) replacement = lower_if_faster(builder, op, types, device);

@@ -14,7 +14,8 @@ using CallPointer = std::unique_ptr<LibraryCall>;
 
 /// "ferrule.matmul": (a, b) -> c, all f32, f64, c64 or c128. `sizes` is [batch..., m, n, k]. Whatever their
 /// shapes, the buffers are addressed in elements, by `a_offset` and `a_strides` [batch..., m, k], by
-/// `b_offset` and `b_strides` [batch..., k, n], and by `c_strides` [batch..., m, n], which must cover c.
+/// `b_offset` and `b_strides` [batch..., k, n], and by `c_strides` [batch..., m, n], which must cover c. On
+/// the processor, a third operand like c is added to it, and may share its buffer.
 CallPointer make_matmul(const CallSpec& spec);
 
 /// "ferrule.convolution", on f32 or f64. Source and destination are [batch, spatial..., feature], and the

@@ -44,7 +44,7 @@ int64_t boundary(int64_t size, int64_t unit, int64_t parts, int64_t index) {
 template <typename T>
 class Gemm::Tile {
  public:
-  Tile(const Gemm& gemm, int64_t rows, int64_t columns, bool has_neighbour)
+  Tile(const Gemm& gemm, int64_t rows, int64_t columns, bool has_neighbour, const T* b)
       : gemm_(gemm),
         shape_(gemm.shape_),
         kernels_(gemm_kernels<T>(gemm.isa_)),
@@ -53,21 +53,22 @@ class Gemm::Tile {
         columns_(columns * parts_),
         has_neighbour_(has_neighbour),
         packs_a_(gemm.packs_a(columns)),
-        packs_b_(!gemm.kept_b_ && gemm.packs_b(rows)) {}
+        packs_b_(!gemm.kept_b_ && gemm.packs_b(rows) && !gemm.is_as_good_as_packed(b)) {}
 
   void run(const T* a, const T* b, T* c) const {
-    if (shape_.c.column == 1) return multiply(a, b, c, shape_.c.row * parts_);
+    if (shape_.c.column == 1) return multiply(a, b, c, shape_.c.row * parts_, shape_.accumulates);
     const Scratch sums(rows_ * columns_ * sizeof(T));
-    multiply(a, b, sums.data<T>(), columns_);
+    multiply(a, b, sums.data<T>(), columns_, false);
     for (int64_t j = 0; j < columns_; ++j) {
       const int64_t part = j & (parts_ - 1);
       T* to = c + (j - part) * shape_.c.column + part;
-      for (int64_t i = 0; i < rows_; ++i) to[i * shape_.c.row * parts_] = sums.data<T>()[i * columns_ + j];
+      for (int64_t i = 0; i < rows_; ++i, to += shape_.c.row * parts_)
+        *to = (shape_.accumulates ? *to : 0) + sums.data<T>()[i * columns_ + j];
     }
   }
 
  private:
-  void multiply(const T* a, const T* b, T* c, int64_t c_stride) const {
+  void multiply(const T* a, const T* b, T* c, int64_t c_stride, bool accumulates) const {
     // The extra vector keeps packed rows out of each other's cache sets.
     const int64_t row_width = (gemm_.depth_ * parts_ + 2 * kernels_.lanes - 1) & -kernels_.lanes;
     const int64_t a_size = packs_a_ ? kPackedRows * row_width : 0;
@@ -89,7 +90,7 @@ class Gemm::Tile {
     for (int64_t done = 0; done < shape_.k; done += gemm_.depth_) {
       run.depth = std::min(gemm_.depth_, shape_.k - done) * parts_;
       product.runs = {&run, 1};
-      product.accumulates = done > 0;
+      product.accumulates = accumulates || done > 0;
       set_b(product, b, done, packs_b_ ? scratch->data<T>() + a_size : nullptr, row_width);
       if (packs_b_ && gemm_.fetches_b_ && rows_ <= kFetchingRows) fetch_next_b(product, b, done, pieces);
       product.a = a + done * shape_.a.column * parts_;
@@ -259,6 +260,14 @@ bool Gemm::packs_b(int64_t rows) const {
          (rows > 3 * kBlockRows && depth_ * shape_.b.row * element_bytes_ > kSmallBytes);
 }
 
+/// Where b stays in the level-2 cache from run to run, and no vector of it crosses a line.
+bool Gemm::is_as_good_as_packed(const void* b) const {
+  const int64_t stride = shape_.b.row * element_bytes_;
+  return parts_ == 1 && !sums_in_lanes_ && shape_.b.column == 1 && stride > 0 &&
+         stride <= 2 * kConflictingStride && shape_.k * stride <= level2_bytes() / 2 &&
+         (reinterpret_cast<uintptr_t>(b) | stride) % kCacheLine == 0;
+}
+
 /// Panels of a narrow operand would be mostly padding.
 bool Gemm::keeps_b() const { return shape_.constant_b && parts_ == 1 && shape_.n >= panel_; }
 
@@ -335,7 +344,7 @@ void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
   const int64_t column = boundary(shape_.n, panel_, column_tiles_, tile % column_tiles_);
   const int64_t columns = boundary(shape_.n, panel_, column_tiles_, tile % column_tiles_ + 1) - column;
   const auto run_as = [&]<typename T>(T) {
-    Tile<T>(*this, rows, columns, column + columns < shape_.n)
+    Tile<T>(*this, rows, columns, column + columns < shape_.n, static_cast<const T*>(b))
         .run(static_cast<const T*>(a) + row * shape_.a.row * parts_,
              kept_b_ ? reinterpret_cast<const T*>(kept_b_->data()) + column * shape_.k
                      : static_cast<const T*>(b) + column * shape_.b.column * parts_,

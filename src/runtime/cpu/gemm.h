@@ -25,6 +25,8 @@ struct GemmShape {
   /// Whether the operand has the same elements in every run.
   bool constant_a = false;
   bool constant_b = false;
+  /// Whether the product is added to c, rather than stored.
+  bool accumulates = false;
 };
 
 class Gemm {
@@ -54,6 +56,7 @@ class Gemm {
   bool sums_in_lanes() const;
   bool packs_a(int64_t columns) const;
   bool packs_b(int64_t rows) const;
+  bool is_as_good_as_packed(const void* b) const;
   bool keeps_b() const;
 
   GemmShape shape_;
