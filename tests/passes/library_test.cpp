@@ -202,6 +202,19 @@ TEST_F(Library, DotsOfAnyLayout) {
   }
 }
 
+TEST_F(Library, ProductsOfBytesAreExact) {
+  for (const auto& [element, terms] : {std::pair{I8, 1024}, {U8, 256}, {U8, 3000}, {I4, 40}}) {
+    const Values operands{input(patterns({element, {9, terms}})), input(patterns({element, {terms, 13}}))};
+    const Attributes axes{{"lhs_batch", Dims{}},
+                          {"rhs_batch", Dims{}},
+                          {"lhs_contracting", Dims{1}},
+                          {"rhs_contracting", Dims{0}}};
+    const Values results{b_.add(Opcode::Dot, operands, {I32, {9, 13}}, axes),
+                         b_.add(Opcode::Dot, operands, {I16, {9, 13}}, axes)};
+    EXPECT_TRUE(has(check(results), "ferrule.matmul"));
+  }
+}
+
 TEST_F(Library, CutsLongSumsIntoSlices) {
   const Value lhs = input(numbers({F32, {5000, 2, 9}}));
   const Value product = b_.dot(lhs, input(numbers({F32, {2, 10, 5000}})), {1}, {0}, {0}, {2});

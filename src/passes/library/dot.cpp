@@ -167,6 +167,21 @@ bool streams_rows(const Region& region, const Side& matrix) {
          rows * row * byte_width(region.type(matrix.value).element) >= kLeastBytes;
 }
 
+/// Whether a product of integers of up to 8 bits, with an integer result, is exact in f64.
+bool sums_bytes(const Types& operands, const Type& result, int64_t terms) {
+  const auto is_byte = [](const Type& type) {
+    return is_integer(type.element) && bit_width(type.element) <= 8;
+  };
+  return std::ranges::all_of(operands, is_byte) && is_integer(result.element) && terms < (int64_t{1} << 37) &&
+         bit_width(result.element) >= 16;
+}
+
+/// Whether it is exact in f32 too.
+bool holds_sums(const Types& operands, int64_t terms) {
+  for (const Type& operand : operands) terms <<= bit_width(operand.element) - is_signed(operand.element);
+  return terms <= 1 << 24;
+}
+
 /// The strides of an array of `dims` that is stored with its long axes in this order, and a last one of
 /// zero.
 Dims strides_in_order(const Dims& dims, const Dims& order) {
@@ -231,26 +246,29 @@ Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result
 
 std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order,
                                  Device device) {
-  ElementType element = computed_as(type.element);
-  if ((!is_float(element) && !is_complex(element)) || type.size() == 0) return std::nullopt;
   Side lhs(builder.region(), op, 0, op.attributes.dims("lhs_batch").size());
   Side rhs(builder.region(), op, 1, lhs.dims.size() - op.attributes.dims("lhs_contracting").size());
   const Types operands = builder.region().types(op.operands);
+  const int64_t terms = product(pick(lhs.dims, lhs.contracting));
+  const bool is_integral = device == Device::Cpu && sums_bytes(operands, type, terms);
+  ElementType element = !is_integral                  ? computed_as(type.element)
+                        : holds_sums(operands, terms) ? ElementType::F32
+                                                      : ElementType::F64;
+  if ((!is_float(element) && !is_complex(element)) || type.size() == 0) return std::nullopt;
   // Generated code takes a batch along its vectors, but a single row of wide elements fills several.
   const bool is_wide = byte_width(element) > 4 && product(pick(lhs.dims, lhs.batch)) == 1;
   const Side& matrix = lhs.free.empty() ? rhs : lhs;
   const bool streams = device == Device::Cpu && (lhs.free.empty() || rhs.free.empty()) &&
                        !is_complex(element) && builder.type(matrix.value).element == element &&
                        streams_rows(builder.region(), matrix);
-  if (!streams && !worth_a_call(product(lhs.free_sizes()), product(rhs.free_sizes()),
-                                product(pick(lhs.dims, lhs.contracting)), is_wide ? 1024 : 4096)) {
+  if (!streams &&
+      !worth_a_call(product(lhs.free_sizes()), product(rhs.free_sizes()), terms, is_wide ? 1024 : 4096)) {
     return std::nullopt;
   }
   if (device == Device::Gpu) {
     // A smaller one may stay in the one kernel that runs a whole loop.
     constexpr double kLeastProducts = 1 << 18;
-    if (static_cast<double>(type.size()) * product(pick(lhs.dims, lhs.contracting)) < kLeastProducts)
-      return std::nullopt;
+    if (static_cast<double>(type.size()) * terms < kLeastProducts) return std::nullopt;
     if (bit_width(type.element) == 16 && operands[0].element == type.element &&
         operands[1].element == type.element)
       element = type.element;
@@ -277,12 +295,14 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
   lhs.choose_view(builder, element, result_strides, join(lhs.free, lhs.contracting));
   rhs.choose_view(builder, element, result_strides, join(rhs.contracting, rhs.free));
   const Type stored{element, reorders ? pick(type.dims, order) : type.dims};
-  const int64_t slices =
-      device == Device::Cpu ? slice_count(stored, product(pick(lhs.dims, lhs.contracting))) : 1;
+  const int64_t slices = device == Device::Cpu ? slice_count(stored, terms) : 1;
   Value call = builder.custom_call("ferrule.matmul", {lhs.view.base, rhs.view.base},
                                    {slices > 1 ? stored.with_dims(join({slices}, stored.dims)) : stored},
                                    describe_product(lhs, rhs, result_strides, slices, stored.size()))[0];
   if (slices > 1) call = builder.reduce(Opcode::Add, call, builder.full({element, {}}, 0), {0});
+  // Integers wrap around, where a float would saturate.
+  if (is_integral)
+    call = builder.convert(call, element == ElementType::F32 ? ElementType::I32 : ElementType::I64);
   const Value converted = builder.convert(call, type.element);
   if (!reorders) return Product{converted};
   Dims back = sequence(0, order.size());
