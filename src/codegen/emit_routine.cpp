@@ -11,6 +11,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "codegen/local_lanes.h"
 #include "codegen/symbols.h"
 
 namespace ferrule::codegen {
@@ -241,6 +242,10 @@ class RoutineEmitter {
                                 {pointer, b_.getInt32(0), b_.getInt32(3), b_.getInt32(1)});
     }
     Value* lane_offsets = operand(instruction, 2);
+    if ((mask || lane_offsets) && !instruction.is_store()) {
+      if (Value* data = shuffle_local(b_, addresses_[instruction.payload], type, offset, mask, lane_offsets))
+        return is_bool ? b_.CreateIsNotNull(data) : data;
+    }
     if (lane_offsets && !mask && !is_bool && prefers_each_lane(lane_offsets))
       return access_each_lane(instruction, pointer);
     if (lane_offsets) pointer = b_.CreateGEP(element, pointer, lane_offsets);
