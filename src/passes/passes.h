@@ -34,6 +34,10 @@ ir::Region unroll_loops(ir::Region region);
 /// matrices of small matrix-vector products as suits vectors best.
 ir::Region hoist_invariants(ir::Region region);
 
+/// Makes one vector of the scalars that a loop carries and advances alike.
+ir::Region pack_scalars(ir::Region region);
+bool carries_many_scalars(const ir::Op& op);
+
 /// Computes in front of a counted loop, for all its trips at once, the costly small values that do not depend
 /// on its state.
 ir::Region precompute_trips(ir::Region region);

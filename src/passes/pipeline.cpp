@@ -36,6 +36,11 @@ Region lower(Region region, Device device, const Options& options, Dump& dump) {
   clean_up();
 
   if (has(Opcode::While)) {
+    if (options.enabled(Optimisation::Vectorise) && options.enabled(Optimisation::Simplify) &&
+        any_op(region, carries_many_scalars)) {
+      run("pack-scalars", [](Region input) { return remove_dead_code(pack_scalars(std::move(input))); });
+      clean_up();
+    }
     if (options.enabled(Optimisation::UnrollLoops)) run("unroll-loops", unroll_loops);
     if (options.enabled(Optimisation::HoistInvariants)) {
       run("hoist-invariants", hoist_invariants);

@@ -133,3 +133,23 @@ def test_work_that_leaves_a_loop_takes_little_memory(function):
     x = RNG.normal(size=20_000).astype(np.float32)
     assert jax.jit(function).lower(x).compile().memory_analysis().temp_size_in_bytes < 1 << 20
     assert_matches_cpu(function, x, rtol=1e-3, atol=1e-3)
+
+
+LATTICES = {
+    "ring": lambda c, k, i: c[i] + 0.1 * (k[i] * jnp.sin(c[i - 1]) - c[i] * c[i - 2] / (2 + c[i] ** 2)),
+    "line": lambda c, k, i: jnp.tanh(c[i] * k[0] + (c[i - 1] * 0.5 - 0.2 if i else 1)) * 0.7 + 0.1,
+    "shuffled": lambda c, k, i: jnp.where(c[i] > 0, jnp.cos(c[i * 7 % 20]) / 2, jnp.exp(k[i] * c[i]) / 9),
+    "mean field": lambda c, k, i: (c[i] + sum(c) / 40 + jnp.sin(c[i])) / (3 + i),
+}
+
+
+@pytest.mark.parametrize("lattice", LATTICES)
+def test_many_scalars_that_advance_alike(lattice):
+    def step(state):
+        n, c, k = state
+        return n + 1, [LATTICES[lattice](c, k, i) for i in range(20)], k
+
+    def run(x):
+        return lax.while_loop(lambda s: (s[0] < 9) & (s[1][3] < 50), step, (0, list(x), x[::-1]))[:2]
+
+    assert_matches_cpu(run, INPUTS.ravel()[:20], atol=1e-5)

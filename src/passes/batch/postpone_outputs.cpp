@@ -86,11 +86,11 @@ class Postponer {
       inputs_.push_back(value);
       bytes += body_.type(value).bytes();
     }
-    // A little work fits in the gaps of a long trip.
-    if (3 * saving < remaining) return false;
+    // Each stack is a stream of stores, and the cache follows only so many.
     constexpr int64_t kStackCost = 4;
-    return saving >= kWorthStoring +
-                         kStackCost * std::max<int64_t>(std::ssize(inputs_) - std::ssize(outputs_), 0) &&
+    saving += kStackCost * (std::ssize(outputs_) - std::ssize(inputs_));
+    // A little work fits in the gaps of a long trip.
+    return saving >= std::max<int64_t>(kWorthStoring, remaining / 3) &&
            bytes + all_.product_bytes(known_, recomputed) <= kMaxStoredBytes / trips_;
   }
 
