@@ -106,13 +106,102 @@ int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
     }
     const int64_t trips =
         ceil_div(nest[i].extent, schedule.vectors[0].loop == i ? schedule.vectors[0].lanes : 1);
-    if (!nest[i].may_split && point_count({nest.begin() + i + 1, nest.end()}) < kLeastSharedWindow) break;
+    if (!nest[i].may_split && points < kLeastSharedWindow) break;
     if (!nest[i].may_split || trips <= best_trips) continue;
     best = i;
     best_trips = trips;
   }
   return best;
 }
+
+Scheduled build(const Kernel& kernel, CpuSchedule schedule) {
+  Routine routine = widen(kernel, schedule);
+  const Estimate cost = estimate(routine, kernel.dag.target());
+  return {std::move(schedule), std::move(routine), cost};
+}
+
+/// Starts with vectors along the last loop of each nest, and changes one thing at a time.
+class Search {
+ public:
+  Search(const Kernel& kernel, bool is_hot, CpuSchedule scalar)
+      : kernel_(kernel), is_hot_(is_hot), first_(std::move(scalar)) {
+    for (size_t nest = 0; nest < kernel.nests.size(); ++nest) {
+      for (int i = kernel.nests[nest].size(); i-- > 0 && first_.vectors[nest].loop < 0;) {
+        if (kernel.nests[nest][i].may_vectorise) first_.vectors[nest] = choose_lanes(kernel, nest, i);
+      }
+    }
+    best_ = build(kernel, first_);
+  }
+
+  Scheduled run() {
+    const bool is_plain = kernel_.folds().empty() && !best_.routine.has_gathers() &&
+                          (kernel_.nests[0].size() <= 1 || first_.vectors[0].lanes >= 8);
+    if (!is_plain && (is_hot_ || best_.estimate.work > 2000)) {
+      for (size_t nest = 0; nest < kernel_.nests.size(); ++nest) try_other_loops(nest);
+      try_folds_lane_by_lane();
+    }
+    try_fewer_shuffles();
+    for (size_t nest = 1; nest < kernel_.nests.size() && (is_hot_ || best_.estimate.work > kTaskWork); ++nest)
+      try_accumulators(nest);
+    return std::move(best_);
+  }
+
+ private:
+  void consider(CpuSchedule other) {
+    Scheduled built = build(kernel_, std::move(other));
+    if (is_better(built.estimate, best_.estimate, is_hot_)) best_ = std::move(built);
+  }
+
+  void try_other_loops(int nest) {
+    const auto consider_vector = [&](CpuSchedule::Vector vector) {
+      if (vector.loop == first_.vectors[nest].loop) return;
+      CpuSchedule other = best_.schedule;
+      other.vectors[nest] = vector;
+      consider(std::move(other));
+    };
+    consider_vector({});
+    const int count = kernel_.nests[nest].size();
+    for (int i = count; i-- > std::max(count - kMaxCandidates, 0);) {
+      if (kernel_.nests[nest][i].may_vectorise) consider_vector(choose_lanes(kernel_, nest, i));
+    }
+  }
+
+  /// Folds that want vectors of their own need not leave the work around them without any.
+  void try_folds_lane_by_lane() {
+    if (kernel_.nests.size() == 1 || first_.vectors[0].loop < 0) return;
+    if (best_.schedule.vectors[0].loop >= 0 && !best_.routine.has_gathers()) return;
+    CpuSchedule other = first_;
+    other.folds_lane_by_lane = true;
+    consider(std::move(other));
+  }
+
+  /// LLVM's time grows faster than the number of shuffles, and a transposition has parallel work enough.
+  void try_fewer_shuffles() {
+    while (best_.schedule.vectors[0].lanes % 16 == 0 &&
+           std::ranges::count(best_.routine.code, Instruction::Shuffle, &Instruction::kind) >=
+               kManyShuffles) {
+      CpuSchedule other = best_.schedule;
+      other.vectors[0].lanes /= 2;
+      Scheduled built = build(kernel_, std::move(other));
+      if (built.estimate.work > 1.1 * best_.estimate.work) return;
+      best_ = std::move(built);
+    }
+  }
+
+  /// A serial fold waits for its accumulator, unless it has several.
+  void try_accumulators(int nest) {
+    const Nest& loops = kernel_.nests[nest];
+    if (loops.size() > 1 || loops[0].extent < 16 || loops[0].extent % 2 != 0) return;
+    CpuSchedule other = best_.schedule;
+    other.vectors[nest].accumulators = loops[0].extent % 4 == 0 ? 4 : 2;
+    consider(std::move(other));
+  }
+
+  const Kernel& kernel_;
+  const bool is_hot_;
+  CpuSchedule first_;
+  Scheduled best_;
+};
 
 }  // namespace
 
@@ -127,75 +216,15 @@ bool is_better(const Estimate& candidate, const Estimate& incumbent, bool is_hot
 }
 
 Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options) {
-  const auto build = [&](CpuSchedule schedule) {
-    Routine routine = widen(kernel, schedule);
-    const Estimate cost = estimate(routine, kernel.dag.target());
-    return Scheduled{std::move(schedule), std::move(routine), cost};
-  };
-  const bool vectorises = options.enabled(Optimisation::Vectorise);
   CpuSchedule first{.vectors = std::vector<CpuSchedule::Vector>(kernel.nests.size()),
                     .kept_rows = find_kept_rows(kernel),
                     .unroll_size = is_hot ? 64.0 : 0.0};
-  for (size_t nest = 0; vectorises && nest < kernel.nests.size(); ++nest) {
-    for (int i = kernel.nests[nest].size(); i-- > 0 && first.vectors[nest].loop < 0;) {
-      if (kernel.nests[nest][i].may_vectorise) first.vectors[nest] = choose_lanes(kernel, nest, i);
-    }
-  }
-  Scheduled best = build(first);
-  const auto consider = [&](CpuSchedule other) {
-    Scheduled built = build(std::move(other));
-    if (is_better(built.estimate, best.estimate, is_hot)) best = std::move(built);
-  };
-
-  const bool is_plain = kernel.folds().empty() && !best.routine.has_gathers() &&
-                        (kernel.nests[0].size() <= 1 || first.vectors[0].lanes >= 8);
-  if (vectorises && !is_plain && (is_hot || best.estimate.work > 2000)) {
-    for (size_t nest = 0; nest < kernel.nests.size(); ++nest) {
-      const int count = kernel.nests[nest].size();
-      const auto consider_vector = [&](CpuSchedule::Vector vector) {
-        if (vector.loop == first.vectors[nest].loop) return;
-        CpuSchedule other = best.schedule;
-        other.vectors[nest] = vector;
-        consider(std::move(other));
-      };
-      consider_vector({});
-      for (int i = count; i-- > std::max(count - kMaxCandidates, 0);) {
-        if (kernel.nests[nest][i].may_vectorise) consider_vector(choose_lanes(kernel, nest, i));
-      }
-    }
-  }
-  // Folds that want vectors of their own need not leave the work around them without any.
-  if (vectorises && kernel.nests.size() > 1 && first.vectors[0].loop >= 0 &&
-      (best.schedule.vectors[0].loop < 0 || best.routine.has_gathers()) &&
-      (is_hot || best.estimate.work > 2000)) {
-    CpuSchedule other = first;
-    other.folds_lane_by_lane = true;
-    consider(std::move(other));
-  }
-  // LLVM's time grows faster than the number of shuffles, and a transposition has parallel work enough.
-  for (int halved = 0;
-       halved < 2 && best.schedule.vectors[0].lanes % 16 == 0 &&
-       std::ranges::count(best.routine.code, Instruction::Shuffle, &Instruction::kind) >= kManyShuffles;
-       ++halved) {
-    CpuSchedule other = best.schedule;
-    other.vectors[0].lanes /= 2;
-    Scheduled built = build(std::move(other));
-    if (built.estimate.work > 1.1 * best.estimate.work) break;
-    best = std::move(built);
-  }
-  // A serial fold waits for its accumulator, unless it has several.
-  for (size_t nest = 1;
-       vectorises && nest < kernel.nests.size() && (is_hot || best.estimate.work > kTaskWork); ++nest) {
-    const Nest& loops = kernel.nests[nest];
-    if (loops.size() > 1 || loops[0].extent < 16 || loops[0].extent % 2 != 0) continue;
-    CpuSchedule other = best.schedule;
-    other.vectors[nest].accumulators = loops[0].extent % 4 == 0 ? 4 : 2;
-    consider(std::move(other));
-  }
+  Scheduled best = options.enabled(Optimisation::Vectorise) ? Search(kernel, is_hot, std::move(first)).run()
+                                                            : build(kernel, std::move(first));
   if (best.estimate.work < 2 * kTaskWork || !options.enabled(Optimisation::Threads)) return best;
   best.schedule.task_loop = choose_task_loop(kernel, best.schedule);
   best.schedule.unroll_size = 32;
-  return build(best.schedule);
+  return build(kernel, std::move(best.schedule));
 }
 
 }  // namespace ferrule::kernel
