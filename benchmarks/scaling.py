@@ -234,7 +234,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filters", nargs="*", help="run the cases whose name contains one of these")
     parser.add_argument("--factor", type=int, default=1, help="multiplies the sizes of the programs")
-    parser.add_argument("--platforms", nargs="+", default=PLATFORMS)
+    parser.add_argument("--platforms", nargs="+", choices=PLATFORMS, default=PLATFORMS)
     options = parser.parse_args()
 
     def chosen(group: str, names: Any) -> list[str]:
