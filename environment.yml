@@ -18,7 +18,6 @@ dependencies:
   - zlib=1.3
   - zstd=1.5
   - openblas=0.3.34=*pthreads*
-  - onednn=3.13.4=*threadpool*
   - libhwy=1.4.0
   - nlohmann_json=3.12
   - cli11=2.7

@@ -99,7 +99,7 @@ enum class OpClass : uint8_t {
   X(ReduceWindow, "reduce_window", Combining)      /* window_dimensions, window_strides, base_dilations,     \
       window_dilations, low, high */                                                                         \
   X(Scan, "scan", Combining)                       /* dimension; flag reverse; (inputs..., inits...).        \
-      Inclusive running reduction, in order: result[i] = region(result[i - 1] or inits, inputs[i]) */        \
+      Inclusive running reduction, in any grouping: result[i] = region(result[i - 1] or inits, inputs[i]) */ \
   X(Scatter, "scatter", Combining)                 /* update_window_dims, inserted_window_dims,              \
       input_batching_dims, scatter_indices_batching_dims, scatter_dims_to_operand_dims, index_vector_dim;    \
       flag unique_indices. As in XLA, a window that is partly out of bounds is dropped whole */              \
