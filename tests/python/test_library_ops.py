@@ -82,6 +82,15 @@ def test_arrays_between_products_never_exist_whole(function, shapes):
     assert jax.jit(function).lower(*placed).compile().memory_analysis().temp_size_in_bytes < 4 << 20
 
 
+def test_one_chain_of_products_feeds_another():
+    def run(q, k, a, up, down):
+        attended = jax.nn.softmax(q @ k.T / 256) @ k
+        return jnp.tanh((a @ up + attended) / 64) @ down / 256
+
+    shapes = [(8192, 256), (1024, 256), (8192, 16), (16, 256), (256, 16)]
+    assert_matches_cpu(run, *(whole_numbers(*shape) for shape in shapes), atol=1e-4)
+
+
 @pytest.mark.parametrize("layout", [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")])
 @pytest.mark.parametrize(
     "settings",

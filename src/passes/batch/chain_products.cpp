@@ -56,6 +56,7 @@ class Chainer {
         classes_(source),
         users_(source.value_count()),
         renamed_(source.value_count(), -1),
+        is_in_strips_(ops_.size()),
         b_(result_) {
     for (int position = 0; position < ops_.size(); ++position) {
       for (const Value operand : ops_[position].operands) users_[operand].push_back(position);
@@ -77,6 +78,7 @@ class Chainer {
         if (!chain->members.contains(position) && !chain->delayed.contains(position)) keep(position);
       }
       append_strips(*chain);
+      for (const int member : chain->members) is_in_strips_[member] = true;
       for (const int delayed : chain->delayed) keep(delayed);
     }
     result_.set_results(rename(source_.results()));
@@ -180,7 +182,8 @@ class Chainer {
     for (auto position = chain.computed.end(); position != chain.computed.begin();) {
       for (const Value operand : ops_[*--position].operands) {
         const Op* op = source_.producer(operand);
-        if (!op || op->results.size() > 1 || !can_split(source_.position(operand), chain.batch.axis_class))
+        if (!op || op->results.size() > 1 || is_in_strips_[source_.position(operand)] ||
+            !can_split(source_.position(operand), chain.batch.axis_class))
           continue;
         const bool is_free = op->opcode == Opcode::Iota || op->opcode == Opcode::Broadcast ||
                              op->opcode == Opcode::Reshape || op->opcode == Opcode::Compare;
@@ -204,6 +207,7 @@ class Chainer {
     for (const int position : chain.computed) {
       for (const Value operand : ops_[position].operands) {
         if (chain.computed.contains(source_.position(operand)) || !captures.insert(operand).second) continue;
+        ensure(renamed_[operand] >= 0, "what a chain of products reads is made before it");
         strips.operands.push_back(renamed_[operand]);
         rebatcher.import(operand, region.add_parameter(source_.type(operand)));
       }
@@ -228,6 +232,8 @@ class Chainer {
   /// For each value, in order. The region itself comes after all ops.
   std::vector<std::vector<int>> users_;
   Values renamed_;
+  /// By position: the members of earlier chains, whose operands may exist nowhere else.
+  std::vector<bool> is_in_strips_;
   Region result_;
   Builder b_;
 };
