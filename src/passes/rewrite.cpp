@@ -55,6 +55,26 @@ Values copy_ops(const Region& source, Builder& builder, const Values& arguments,
   return wanted;
 }
 
+Successor::Successor(const Region& source)
+    : source_(source), builder_(region_), renamed_(source.value_count(), -1) {
+  for (Value parameter : source.parameters())
+    renamed_[parameter] = region_.add_parameter(source.type(parameter));
+}
+
+void Successor::append(Op op) {
+  const Values old = op.results;
+  for (Value& operand : op.operands) operand = renamed_[operand];
+  const Values results = builder_.append(std::move(op), source_.types(old));
+  for (size_t i = 0; i < old.size(); ++i) renamed_[old[i]] = results[i];
+}
+
+Region Successor::finish() && {
+  Values results = source_.results();
+  for (Value& result : results) result = renamed_[result];
+  region_.set_results(std::move(results));
+  return std::move(region_);
+}
+
 Values add_parameters(Region& region, const Types& types) {
   Values parameters;
   for (const Type& type : types) parameters.push_back(region.add_parameter(type));

@@ -30,6 +30,25 @@ ir::Values replay(ir::Region source, ir::Builder& builder, const ir::Values& arg
 ir::Values copy_ops(const ir::Region& source, ir::Builder& builder, const ir::Values& arguments,
                     ir::Values renamed, ir::Values wanted, size_t count = SIZE_MAX);
 
+/// A new region that takes the place of `source`, for passes that change the order of ops.
+class Successor {
+ public:
+  explicit Successor(const ir::Region& source);
+
+  /// What stands for a value of the source, or -1 as yet.
+  ir::Value& operator[](ir::Value value) { return renamed_[value]; }
+  ir::Builder& builder() { return builder_; }
+  /// The op's operands and results are values of the source.
+  void append(ir::Op op);
+  ir::Region finish() &&;
+
+ private:
+  const ir::Region& source_;
+  ir::Region region_;
+  ir::Builder builder_;
+  ir::Values renamed_;
+};
+
 /// Gives `region` a parameter of each type.
 ir::Values add_parameters(ir::Region& region, const Types& types);
 

@@ -3,7 +3,6 @@
 // costs a copy.
 #include <algorithm>
 #include <limits>
-#include <map>
 #include <unordered_map>
 
 #include "plan/fuse.h"
@@ -438,33 +437,6 @@ class RegionPlanner {
   int now_ = -1;
   Steps steps_;
 };
-
-std::vector<int> match_donations(const ir::Region& main, const std::vector<ir::Donation>& donations) {
-  std::vector<int> aliases(main.results().size(), -1);
-  std::vector<bool> is_taken(main.parameters().size());
-  const auto bytes = [&](Value value) { return main.type(value).bytes(); };
-  const auto give = [&](int parameter, int result) {
-    aliases[result] = parameter;
-    is_taken[parameter] = true;
-  };
-  for (const auto& [parameter, result] : donations) {
-    if (result >= 0 && aliases[result] < 0 && !is_taken[parameter] &&
-        bytes(main.parameters()[parameter]) == bytes(main.results()[result]))
-      give(parameter, result);
-  }
-  // The other donations go to the first result of their size.
-  std::map<int64_t, std::vector<int>> open_results;
-  for (int result = aliases.size(); result-- > 0;) {
-    if (aliases[result] < 0) open_results[bytes(main.results()[result])].push_back(result);
-  }
-  for (const ir::Donation& donation : donations) {
-    std::vector<int>& results = open_results[bytes(main.parameters()[donation.parameter])];
-    if (is_taken[donation.parameter] || results.empty()) continue;
-    give(donation.parameter, results.back());
-    results.pop_back();
-  }
-  return aliases;
-}
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #include "plan/storage.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -68,6 +69,33 @@ int overwritten_operand(const ir::Region& region, const ir::Op& op, int result) 
       return parameter + 1;
   }
   return -1;
+}
+
+std::vector<int> match_donations(const ir::Region& main, const std::vector<ir::Donation>& donations) {
+  std::vector<int> aliases(main.results().size(), -1);
+  std::vector<bool> is_taken(main.parameters().size());
+  const auto bytes = [&](ir::Value value) { return main.type(value).bytes(); };
+  const auto give = [&](int parameter, int result) {
+    aliases[result] = parameter;
+    is_taken[parameter] = true;
+  };
+  for (const auto& [parameter, result] : donations) {
+    if (result >= 0 && aliases[result] < 0 && !is_taken[parameter] &&
+        bytes(main.parameters()[parameter]) == bytes(main.results()[result]))
+      give(parameter, result);
+  }
+  // The other donations go to the first result of their size.
+  std::map<int64_t, std::vector<int>> open_results;
+  for (int result = aliases.size(); result-- > 0;) {
+    if (aliases[result] < 0) open_results[bytes(main.results()[result])].push_back(result);
+  }
+  for (const ir::Donation& donation : donations) {
+    std::vector<int>& results = open_results[bytes(main.parameters()[donation.parameter])];
+    if (is_taken[donation.parameter] || results.empty()) continue;
+    give(donation.parameter, results.back());
+    results.pop_back();
+  }
+  return aliases;
 }
 
 ir::Region order_reads_first(ir::Region region) {

@@ -25,6 +25,16 @@ Dims shifted(Dims axes) {
 
 }  // namespace
 
+Region rewrite_scans(Region region,
+                     const std::function<Replacement(Builder&, const Op&, const LoopCounters&)>& rule) {
+  constexpr int64_t kMinTrips = 32;
+  return rewrite(std::move(region), [&](Builder& b, Op& op, const Types&) -> Replacement {
+    if (op.opcode != Opcode::While) return std::nullopt;
+    const LoopCounters found = find_counters(b.region(), op);
+    return found.trip_count.value_or(0) < kMinTrips ? std::nullopt : rule(b, op, found);
+  });
+}
+
 AllTrips::AllTrips(Builder& outside, const Op& loop, int64_t trips, const Lines& lines)
     : b_(outside), body_(loop.regions[1]), trips_(trips), lines_(lines) {
   for (size_t i = body_.results().size(); i < loop.operands.size(); ++i)

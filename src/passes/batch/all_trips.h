@@ -5,15 +5,20 @@
 
 #include "ir/builder.h"
 #include "passes/induction.h"
+#include "passes/rewrite.h"
 
 namespace ferrule::passes::batch {
 
-inline constexpr int64_t kMinTrips = 32;
 inline constexpr int64_t kMaxStoredBytes = 32 << 20;
 /// Arithmetic on this many elements fills a vector as it is.
 inline constexpr int64_t kLanes = 16;
 /// In additions: what a value must cost for storing it to be cheaper.
 inline constexpr int kWorthStoring = 16;
+
+/// Offers `rule` each loop whose trips are known, and are enough to fill vectors.
+ir::Region rewrite_scans(
+    ir::Region region,
+    const std::function<Replacement(ir::Builder&, const ir::Op& loop, const LoopCounters&)>& rule);
 
 /// By value of the body.
 struct Known {

@@ -30,8 +30,7 @@ class Arranger {
         ops_(source.ops()),
         options_(options),
         classes_(source),
-        b_(result_),
-        renamed_(source.value_count(), -1),
+        next_(source),
         uses_(count_uses(source)),
         feeds_loop_(source.value_count()),
         states_(ops_.size(), Outside) {
@@ -43,12 +42,9 @@ class Arranger {
   }
 
   Region run() && {
-    for (Value parameter : source_.parameters())
-      renamed_[parameter] = result_.add_parameter(source_.type(parameter));
     for (int position = 0; position < ops_.size(); ++position) visit(position);
     close_strips();
-    result_.set_results(rename(source_.results()));
-    return std::move(result_);
+    return std::move(next_).finish();
   }
 
  private:
@@ -57,11 +53,6 @@ class Arranger {
 
   State state_of(Value value) const {
     return source_.position(value) < 0 ? Outside : states_[source_.position(value)];
-  }
-
-  Values rename(Values values) const {
-    for (Value& value : values) value = renamed_[value];
-    return values;
   }
 
   void visit(int position) {
@@ -94,21 +85,14 @@ class Arranger {
     if (class_of(op.opcode) == OpClass::Control) {
       for (Region& inner : op.regions) inner = arrange(std::move(inner), options_);
     }
-    append(std::move(op));
-  }
-
-  void append(Op op) {
-    const Values old = op.results;
-    op.operands = rename(std::move(op.operands));
-    const Values results = b_.append(std::move(op), source_.types(old));
-    for (size_t i = 0; i < old.size(); ++i) renamed_[old[i]] = results[i];
+    next_.append(std::move(op));
   }
 
   void move_batch(const Op& loop) {
-    Rebatcher rebatcher(classes_, batch_, source_, b_, -1);
-    for (Value operand : loop.operands) rebatcher.import(operand, renamed_[operand]);
+    Rebatcher rebatcher(classes_, batch_, source_, next_.builder(), -1);
+    for (Value operand : loop.operands) rebatcher.import(operand, next_[operand]);
     rebatcher.rebuild(loop);
-    for (Value result : loop.results) renamed_[result] = rebatcher.get(result, false);
+    for (Value result : loop.results) next_[result] = rebatcher.get(result, false);
   }
 
   /// The positions of the ops that a strip computes, and how often they use each value.
@@ -158,7 +142,7 @@ class Arranger {
       for (Value operand : op.operands) {
         if (members.positions.contains(source_.position(operand)) || !captures.insert(operand).second)
           continue;
-        strips.operands.push_back(renamed_[operand]);
+        strips.operands.push_back(next_[operand]);
         rebatcher.import(operand, region.add_parameter(source_.type(operand)));
       }
       rebatcher.rebuild(op);
@@ -167,7 +151,7 @@ class Arranger {
           outputs.push_back(result);
       }
       // Results without the batch, such as a clock or a key, come from a copy in which all else is dead.
-      if (states_[position] == Inside) append(op);
+      if (states_[position] == Inside) next_.append(op);
     }
     if (!outputs.empty()) append_strips(std::move(strips), rebatcher, outputs);
     for (int position : std::exchange(deferred_, {})) {
@@ -190,18 +174,16 @@ class Arranger {
     }
     strips.regions[0].set_results(std::move(pieces));
     strips.attributes.set("axes", std::move(axes));
-    const Values results = b_.append(std::move(strips), std::move(types));
+    const Values results = next_.builder().append(std::move(strips), std::move(types));
     for (size_t i = 0; i < outputs.size(); ++i)
-      renamed_[outputs[i]] = b_.transpose(results[i], inverse(orders[i]));
+      next_[outputs[i]] = next_.builder().transpose(results[i], inverse(orders[i]));
   }
 
   const Region& source_;
   const std::vector<Op>& ops_;
   const Options& options_;
   const AxisClasses classes_;
-  Region result_;
-  Builder b_;
-  Values renamed_;
+  Successor next_;
   std::vector<int> uses_;
   std::vector<bool> feeds_loop_;
   std::vector<State> states_;

@@ -55,9 +55,8 @@ class Chainer {
         ops_(source.ops()),
         classes_(source),
         users_(source.value_count()),
-        renamed_(source.value_count(), -1),
-        is_in_strips_(ops_.size()),
-        b_(result_) {
+        next_(source),
+        is_in_strips_(ops_.size()) {
     for (int position = 0; position < ops_.size(); ++position) {
       for (const Value operand : ops_[position].operands) users_[operand].push_back(position);
     }
@@ -65,40 +64,25 @@ class Chainer {
   }
 
   Region run() && {
-    for (const Value parameter : source_.parameters())
-      renamed_[parameter] = result_.add_parameter(source_.type(parameter));
     for (int position = 0; position < ops_.size(); ++position) {
       const std::optional<Chain> chain =
           expands(source_, ops_[position]) ? find_chain(position) : std::nullopt;
       if (!chain) {
-        keep(position);
+        next_.append(ops_[position]);
         continue;
       }
       for (; position < *chain->members.rbegin(); ++position) {
-        if (!chain->members.contains(position) && !chain->delayed.contains(position)) keep(position);
+        if (!chain->members.contains(position) && !chain->delayed.contains(position))
+          next_.append(ops_[position]);
       }
       append_strips(*chain);
       for (const int member : chain->members) is_in_strips_[member] = true;
-      for (const int delayed : chain->delayed) keep(delayed);
+      for (const int delayed : chain->delayed) next_.append(ops_[delayed]);
     }
-    result_.set_results(rename(source_.results()));
-    return std::move(result_);
+    return std::move(next_).finish();
   }
 
  private:
-  Values rename(Values values) const {
-    for (Value& value : values) value = renamed_[value];
-    return values;
-  }
-
-  void keep(int position) {
-    Op op = ops_[position];
-    op.operands = rename(std::move(op.operands));
-    const Values& old = ops_[position].results;
-    const Values results = b_.append(std::move(op), source_.types(old));
-    for (size_t i = 0; i < old.size(); ++i) renamed_[old[i]] = results[i];
-  }
-
   /// Every op that reads a large array of the chain must join it, and so must all that lie between.
   std::optional<Chain> find_chain(int first) const {
     const int64_t large = large_size(source_, ops_[first]);
@@ -207,8 +191,8 @@ class Chainer {
     for (const int position : chain.computed) {
       for (const Value operand : ops_[position].operands) {
         if (chain.computed.contains(source_.position(operand)) || !captures.insert(operand).second) continue;
-        ensure(renamed_[operand] >= 0, "what a chain of products reads is made before it");
-        strips.operands.push_back(renamed_[operand]);
+        ensure(next_[operand] >= 0, "what a chain of products reads is made before it");
+        strips.operands.push_back(next_[operand]);
         rebatcher.import(operand, region.add_parameter(source_.type(operand)));
       }
       rebatcher.rebuild(ops_[position]);
@@ -222,8 +206,8 @@ class Chainer {
     if (outputs.empty()) return;
     region.set_results(std::move(pieces));
     strips.attributes.set("axes", std::move(axes));
-    const Values results = b_.append(std::move(strips), source_.types(outputs));
-    for (size_t i = 0; i < outputs.size(); ++i) renamed_[outputs[i]] = results[i];
+    const Values results = next_.builder().append(std::move(strips), source_.types(outputs));
+    for (size_t i = 0; i < outputs.size(); ++i) next_[outputs[i]] = results[i];
   }
 
   const Region& source_;
@@ -231,11 +215,9 @@ class Chainer {
   const AxisClasses classes_;
   /// For each value, in order. The region itself comes after all ops.
   std::vector<std::vector<int>> users_;
-  Values renamed_;
+  Successor next_;
   /// By position: the members of earlier chains, whose operands may exist nowhere else.
   std::vector<bool> is_in_strips_;
-  Region result_;
-  Builder b_;
 };
 
 }  // namespace

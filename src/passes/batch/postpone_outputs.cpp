@@ -110,11 +110,8 @@ class Postponer {
 }  // namespace
 
 Region postpone_outputs(Region region) {
-  return rewrite(std::move(region), [](Builder& b, Op& op, const Types&) -> Replacement {
-    if (op.opcode != Opcode::While) return std::nullopt;
-    const LoopCounters found = find_counters(b.region(), op);
-    if (found.trip_count.value_or(0) < kMinTrips) return std::nullopt;
-    return Postponer(b, op, found).run();
+  return rewrite_scans(std::move(region), [](Builder& b, const Op& loop, const LoopCounters& found) {
+    return Postponer(b, loop, found).run();
   });
 }
 

@@ -112,11 +112,8 @@ class Precomputer {
 }  // namespace
 
 Region precompute_trips(Region region) {
-  return rewrite(std::move(region), [](Builder& b, Op& op, const Types&) -> Replacement {
-    if (op.opcode != Opcode::While) return std::nullopt;
-    const LoopCounters found = find_counters(b.region(), op);
-    if (found.trip_count.value_or(0) < kMinTrips) return std::nullopt;
-    return Precomputer(b, op, found).run();
+  return rewrite_scans(std::move(region), [](Builder& b, const Op& loop, const LoopCounters& found) {
+    return Precomputer(b, loop, found).run();
   });
 }
 

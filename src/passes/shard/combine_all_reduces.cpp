@@ -18,35 +18,26 @@ constexpr int64_t kMostPendingBytes = 4 << 20;
 
 class Combiner {
  public:
-  explicit Combiner(Region source)
-      : source_(std::move(source)), renamed_(source_.value_count(), -1), ops_(source_.take_ops()) {}
+  explicit Combiner(Region source) : source_(std::move(source)), next_(source_), ops_(source_.take_ops()) {}
 
   Region run() && {
-    for (const Value parameter : source_.parameters())
-      renamed_[parameter] = result_.add_parameter(source_.type(parameter));
     for (Op& op : ops_) visit(op);
     flush();
-    result_.set_results(rename(source_.results()));
-    return std::move(result_);
+    return std::move(next_).finish();
   }
 
  private:
-  Values rename(Values values) const {
-    for (Value& value : values) value = renamed_[value];
-    return values;
-  }
-
   void visit(Op& op) {
     const bool is_control = class_of(op.opcode) == OpClass::Control;
     for (Region& inner : op.regions) {
       if (is_control) inner = combine_all_reduces(std::move(inner));
     }
-    const bool is_blocked =
-        std::ranges::any_of(op.operands, [&](Value value) { return renamed_[value] < 0; });
+    const bool is_blocked = std::ranges::any_of(op.operands, [&](Value value) { return next_[value] < 0; });
     const bool is_collective = class_of(op.opcode) == OpClass::Distributed && !op.operands.empty();
     if (is_blocked && !is_collective && !is_control && !has_effects(op)) return blocked_.push_back(&op);
     if (is_blocked || has_effects(op)) flush();
-    if (op.opcode != Opcode::AllReduce || binary_combiner(op.regions[0]) != Opcode::Add) return append(op);
+    if (op.opcode != Opcode::AllReduce || binary_combiner(op.regions[0]) != Opcode::Add)
+      return next_.append(std::move(op));
 
     for (const Value operand : op.operands) pending_bytes_ += source_.type(operand).bytes();
     const auto like = std::ranges::find_if(sums_, [&](const Op* sum) {
@@ -62,24 +53,16 @@ class Combiner {
     if (pending_bytes_ > kMostPendingBytes) flush();
   }
 
-  void append(Op& op) {
-    const Values results = op.results;
-    op.operands = rename(std::move(op.operands));
-    const Op& added = result_.append(std::move(op), source_.types(results));
-    for (size_t i = 0; i < results.size(); ++i) renamed_[results[i]] = added.results[i];
-  }
-
   void flush() {
-    for (Op* op : std::exchange(sums_, {})) append(*op);
-    for (Op* op : std::exchange(blocked_, {})) append(*op);
+    for (Op* op : std::exchange(sums_, {})) next_.append(std::move(*op));
+    for (Op* op : std::exchange(blocked_, {})) next_.append(std::move(*op));
     pending_bytes_ = 0;
   }
 
   Region source_;
   /// -1 for what has been put off.
-  Values renamed_;
+  Successor next_;
   std::vector<Op> ops_;
-  Region result_;
   std::vector<Op*> sums_;
   std::vector<Op*> blocked_;
   int64_t pending_bytes_ = 0;
