@@ -4,6 +4,7 @@
 
 #include "aten/sketch.h"
 #include "model/compiled_segments.h"
+#include "model/segment_data.h"
 
 namespace ferrule::model {
 namespace {
