@@ -224,7 +224,11 @@ class Killed : public Processes {
 TEST_F(Killed, BeforeALaunch) {
   const Executable executable = compile(sum(4), "test", 2);
   expect_that_it_works();
-  if (process == 1) kill(getpid(), SIGKILL);
+  if (process == 1) {
+    // A collective can end here before its last message has left, which the others still need.
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    kill(getpid(), SIGKILL);
+  }
   expect_failure(executable, noise(4, 0));
 }
 
