@@ -1,5 +1,9 @@
 #include "runtime/copy.h"
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <cstring>
 
@@ -44,6 +48,20 @@ void copy_bytes(void* to, const void* from, int64_t bytes) {
     std::memcpy(static_cast<std::byte*>(to) + begin, static_cast<const std::byte*>(from) + begin,
                 end - begin);
   });
+}
+
+void copy_past_caches(std::byte* to, const std::byte* from, int64_t bytes) {
+  int64_t done = 0;
+#if defined(__SSE2__)
+  constexpr int64_t kVector = sizeof(__m128i);
+  done = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kVector, bytes);
+  std::memcpy(to, from, done);
+  for (; done + kVector <= bytes; done += kVector)
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
 }
 
 Dims dense_byte_strides(const Type& type) {

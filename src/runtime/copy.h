@@ -8,6 +8,8 @@
 namespace ferrule::runtime {
 
 void copy_bytes(void* to, const void* from, int64_t bytes);
+/// On this thread, for a target too large to stay in the caches: its old contents are not fetched.
+void copy_past_caches(std::byte* to, const std::byte* from, int64_t bytes);
 
 /// The strides, in bytes, of a dense row-major array.
 Dims dense_byte_strides(const Type& type);

@@ -82,5 +82,19 @@ TEST(Copy, FollowsNegativeAndZeroStrides) {
   EXPECT_EQ(to, (std::vector<int16_t>{4, 2, 0, 5, 3, 1, 4, 2, 0, 5, 3, 1}));
 }
 
+TEST(Copy, PastTheCachesWritesExactlyItsRange) {
+  std::vector<std::byte> from(100);
+  for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(i + 1);
+  for (const int start : {0, 3, 16}) {
+    for (const int bytes : {0, 5, 16, 77}) {
+      std::vector<std::byte> to(from.size());
+      std::vector<std::byte> expected = to;
+      std::copy_n(from.begin() + 1, bytes, expected.begin() + start);
+      copy_past_caches(to.data() + start, from.data() + 1, bytes);
+      EXPECT_EQ(to, expected) << start << ' ' << bytes;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ferrule::runtime

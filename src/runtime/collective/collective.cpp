@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "runtime/collective/sum.h"
+#include "runtime/copy.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -98,7 +99,15 @@ class Piece {
     std::vector<const std::byte*> terms(meeting_.group.size());
     for (int64_t from = 0; from < std::ssize(terms); ++from) terms[from] = operand(from) + offset;
     add_in_order(meeting_.op.operands[array_].element, result(first), terms, bytes_);
-    for (int64_t to = first + 1; to < end; ++to) std::memcpy(result(to), result(first), bytes_);
+    constexpr int64_t kCachedBytes = 32 << 20;
+    const bool fits_caches = meeting_.op.results[array_].bytes() * (end - first) < kCachedBytes;
+    for (int64_t to = first + 1; to < end; ++to) {
+      if (fits_caches) {
+        std::memcpy(result(to), result(first), bytes_);
+      } else {
+        copy_past_caches(result(to), result(first), bytes_);
+      }
+    }
   }
 
   const Meeting& meeting_;

@@ -8,8 +8,9 @@
 namespace ferrule::runtime {
 namespace {
 
-/// A sum of this many bytes stays in the first-level cache while every operand is added to it.
-constexpr int64_t kTileBytes = 8 << 10;
+/// The terms take turns after this many bytes, so that memory serves all of them at once.
+constexpr int64_t kTileBytes = 256;
+constexpr int64_t kCacheLine = 64;
 
 template <typename T>
 void add_as(std::byte* sum, const std::byte* left, const std::byte* right, int64_t bytes) {
@@ -37,6 +38,11 @@ void add_in_order(ElementType element, std::byte* sum, std::span<const std::byte
   const auto add = adder_for(element);
   for (int64_t at = 0; at < bytes; at += kTileBytes) {
     const int64_t tile = std::min(kTileBytes, bytes - at);
+    for (const std::byte* term : terms) {
+      for (int64_t ahead = at + 2 * kTileBytes; ahead < std::min(at + 3 * kTileBytes, bytes);
+           ahead += kCacheLine)
+        __builtin_prefetch(term + ahead);
+    }
     if (terms.size() == 1) std::memcpy(sum + at, terms[0] + at, tile);
     for (size_t i = 1; i < terms.size(); ++i)
       add(sum + at, (i == 1 ? terms[0] : sum) + at, terms[i] + at, tile);
