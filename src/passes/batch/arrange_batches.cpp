@@ -35,9 +35,8 @@ class Arranger {
         feeds_loop_(source.value_count()),
         states_(ops_.size(), Outside) {
     for (const Op& op : ops_) {
-      for (Value operand : op.operands) {
-        if (op.opcode == Opcode::While) feeds_loop_[operand] = true;
-      }
+      if (op.opcode != Opcode::While) continue;
+      for (Value operand : op.operands) feeds_loop_[operand] = true;
     }
   }
 

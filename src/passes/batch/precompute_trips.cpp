@@ -48,7 +48,9 @@ class Precomputer {
   /// The carried values that are costly to advance, and depend on no others.
   void find_keys() {
     constexpr int kMaxRounds = 4;
-    for (size_t i = 0; i < body_.results().size() && !has_effects(loop_); ++i) {
+    // The keys come from a second copy of the loop, which would repeat its effects.
+    const size_t candidates = has_effects(loop_) ? 0 : body_.results().size();
+    for (size_t i = 0; i < candidates; ++i) {
       const Value parameter = body_.parameters()[i];
       const Type& type = body_.type(parameter);
       if (is_integer(type.element) && !is_signed(type.element) && type.size() < kLanes && !lines_[parameter])
