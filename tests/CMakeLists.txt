@@ -1,6 +1,7 @@
 # Each folder of C++ tests is named after the layer it tests and becomes one program, NAME_test.
 # tests/NAME/test.cmake, where there is one, links further layers.
-find_package(GTest REQUIRED)
+add_library(tests_main STATIC main.cpp)
+target_link_libraries(tests_main PUBLIC GTest::gtest)
 
 add_custom_target(ferrule_tests)
 foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler pjrt partition client aten model cli)
@@ -9,7 +10,7 @@ foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler
     continue()
   endif()
   add_executable(${layer}_test ${sources})
-  target_link_libraries(${layer}_test PRIVATE ferrule_${layer} GTest::gtest_main)
+  target_link_libraries(${layer}_test PRIVATE ferrule_${layer} tests_main)
   target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   # Test code is not optimised: it compiles in half the time, and the work is done in the layers.
   target_compile_options(${layer}_test PRIVATE -O0)

@@ -21,7 +21,7 @@ class FerrulePlugin(DevicePlugin):
         count = os.environ.get(_DEVICE_COUNT) or "1"
         if not count.isdecimal():
             raise ValueError(f"expected {_DEVICE_COUNT} to be a positive integer, found {count!r}")
-        return {"device_count": int(count)}
+        return {"device_count": int(count), "eager_numerics": 1}
 
     def configure_single_process(self) -> None:
         os.environ[_DEVICE_COUNT] = "1"

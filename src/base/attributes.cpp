@@ -10,13 +10,12 @@ namespace ferrule {
 namespace {
 
 template <typename T>
-const T& get(const Attributes& attributes, std::string_view name, const char* expected) {
-  const Attributes::Value* value = attributes.find(name);
-  if (!value) fail(Code::InvalidArgument, "the attribute '", name, "' is missing");
-  const T* held = std::get_if<T>(value);
-  if (!held) fail(Code::InvalidArgument, "the attribute '", name, "' must be ", expected);
-  return *held;
-}
+constexpr const char* kKindOf = std::is_same_v<T, int64_t>       ? "an integer"
+                                : std::is_same_v<T, double>      ? "a real number"
+                                : std::is_same_v<T, std::string> ? "a string"
+                                : std::is_same_v<T, Dims>        ? "a list of integers"
+                                : std::is_same_v<T, Tensor>      ? "a tensor"
+                                                                 : "a dictionary";
 
 struct Hasher {
   uint64_t operator()(int64_t value) const { return value; }
@@ -37,41 +36,54 @@ Attributes& Attributes::operator=(Attributes&& other) noexcept = default;
 Attributes::~Attributes() = default;
 
 Attributes::Attributes(std::initializer_list<NamedAttribute> entries) {
-  for (const NamedAttribute& entry : entries) set(entry.name, entry.value);
+  for (const NamedAttribute& entry : entries) set(entry);
 }
 
-void Attributes::set(std::string_view name, Value value) {
-  const auto at = std::partition_point(entries_.begin(), entries_.end(),
-                                       [&](const NamedAttribute& entry) { return entry.name < name; });
-  if (at != entries_.end() && at->name == name) {
-    at->value = std::move(value);
-  } else {
-    entries_.insert(at, {std::string(name), std::move(value)});
-  }
+template <typename T>
+const T& Attributes::operator[](Key<T> key) const {
+  const Value* value = find(key);
+  if (!value) fail(Code::InvalidArgument, "the attribute '", key, "' is missing");
+  const T* held = std::get_if<T>(value);
+  if (!held) fail(Code::InvalidArgument, "the attribute '", key, "' must be ", kKindOf<T>);
+  return *held;
 }
 
-void Attributes::erase(std::string_view name) {
-  std::erase_if(entries_, [&](const NamedAttribute& entry) { return entry.name == name; });
+template const int64_t& Attributes::operator[](Key<int64_t>) const;
+template const double& Attributes::operator[](Key<double>) const;
+template const std::string& Attributes::operator[](Key<std::string>) const;
+template const Dims& Attributes::operator[](Key<Dims>) const;
+template const Tensor& Attributes::operator[](Key<Tensor>) const;
+template const Attributes& Attributes::operator[](Key<Attributes>) const;
+
+bool Attributes::operator[](Key<bool> flag) const {
+  return has(flag) && (*this)[Key<int64_t>(flag.name)] != 0;
 }
 
-const Attributes::Value* Attributes::find(std::string_view name) const {
+const Attributes::Value* Attributes::find(AttributeName key) const {
   for (const NamedAttribute& entry : entries_) {
-    if (entry.name == name) return &entry.value;
+    if (entry.name == key.name) return &entry.value;
   }
   return nullptr;
 }
 
-int64_t Attributes::integer(std::string_view name) const { return get<int64_t>(*this, name, "an integer"); }
-double Attributes::real(std::string_view name) const { return get<double>(*this, name, "a real number"); }
-const std::string& Attributes::text(std::string_view name) const {
-  return get<std::string>(*this, name, "a string");
+void Attributes::set(NamedAttribute entry) {
+  const auto at = std::ranges::lower_bound(entries_, entry.name, {}, &NamedAttribute::name);
+  if (at != entries_.end() && at->name == entry.name) {
+    at->value = std::move(entry.value);
+  } else {
+    entries_.insert(at, std::move(entry));
+  }
 }
-const Dims& Attributes::dims(std::string_view name) const {
-  return get<Dims>(*this, name, "a list of integers");
+
+void Attributes::erase(AttributeName key) {
+  std::erase_if(entries_, [&](const NamedAttribute& entry) { return entry.name == key.name; });
 }
-const Tensor& Attributes::tensor(std::string_view name) const { return get<Tensor>(*this, name, "a tensor"); }
-const Attributes& Attributes::nested(std::string_view name) const {
-  return get<Attributes>(*this, name, "a dictionary");
+
+NamedAttribute NamedAttribute::untyped(std::string_view name, Attributes::Value value) {
+  NamedAttribute entry;
+  entry.name = name;
+  entry.value = std::move(value);
+  return entry;
 }
 
 bool Attributes::operator==(const Attributes& other) const {

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,10 +13,26 @@
 
 namespace ferrule {
 
+/// The name of an attribute. It does not own the text.
+struct AttributeName {
+  constexpr explicit AttributeName(std::string_view text) : name(text) {}
+  bool operator==(const AttributeName&) const = default;
+
+  std::string_view name;
+};
+
+constexpr std::string_view to_string(AttributeName key) { return key.name; }
+
+/// A name with the type of its value. Those of ops are in ir/keys.h. A `Key<bool>` is a flag, which is stored
+/// as the integer 0 or 1 and is false where absent. Enumerations are upper-case strings.
+template <typename T>
+struct Key : AttributeName {
+  using AttributeName::AttributeName;
+};
+
 struct NamedAttribute;
 
-/// A map that stays sorted by name. A getter throws InvalidArgument where the name is absent or holds
-/// another kind of value. Flags are the integers 0 and 1; enumerations are upper-case strings.
+/// A map that stays sorted by name.
 class Attributes {
  public:
   using Value = std::variant<int64_t, double, std::string, Dims, Tensor, Attributes>;
@@ -28,19 +45,18 @@ class Attributes {
   Attributes& operator=(Attributes&& other) noexcept;
   ~Attributes();
 
-  void set(std::string_view name, Value value);
-  void erase(std::string_view name);
-  const Value* find(std::string_view name) const;
-  bool has(std::string_view name) const { return find(name) != nullptr; }
+  /// Throws InvalidArgument where the name is absent or holds another kind of value.
+  template <typename T>
+  const T& operator[](Key<T> key) const;
+  bool operator[](Key<bool> flag) const;
+  /// Null where absent.
+  const Value* find(AttributeName key) const;
+  bool has(AttributeName key) const { return find(key) != nullptr; }
 
-  int64_t integer(std::string_view name) const;
-  /// False where absent.
-  bool flag(std::string_view name) const { return has(name) && integer(name) != 0; }
-  double real(std::string_view name) const;
-  const std::string& text(std::string_view name) const;
-  const Dims& dims(std::string_view name) const;
-  const Tensor& tensor(std::string_view name) const;
-  const Attributes& nested(std::string_view name) const;
+  template <typename T>
+  void set(Key<T> key, std::type_identity_t<T> value);
+  void set(NamedAttribute entry);
+  void erase(AttributeName key);
 
   const std::vector<NamedAttribute>& entries() const { return entries_; }
   bool operator==(const Attributes& other) const;
@@ -50,9 +66,20 @@ class Attributes {
 };
 
 struct NamedAttribute {
+  NamedAttribute() = default;
+  template <typename T>
+  NamedAttribute(Key<T> key, std::type_identity_t<T> typed) : name(key.name), value(std::move(typed)) {}
+  /// For readers, which find names and kinds of values in their input.
+  static NamedAttribute untyped(std::string_view name, Attributes::Value value);
+
   std::string name;
   Attributes::Value value;
 };
+
+template <typename T>
+void Attributes::set(Key<T> key, std::type_identity_t<T> value) {
+  set(NamedAttribute(key, std::move(value)));
+}
 
 uint64_t hash_of(const Attributes& attributes);
 

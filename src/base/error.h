@@ -19,4 +19,10 @@ inline void ensure(bool holds, const char* invariant) {
 /// Converts the exception being handled. Running out of memory becomes ResourceExhausted.
 Error current_error();
 
+/// For conditions on input: throws InvalidArgument unless it holds.
+template <typename... Parts>
+void require(bool holds, const Parts&... message) {
+  if (!holds) fail(Code::InvalidArgument, message...);
+}
+
 }  // namespace ferrule

@@ -42,7 +42,8 @@ uint32_t bits_named(std::string_view name) {
 Options Options::from_environment() {
   Options options{.dump_folder = setting("FERRULE_DUMP"),
                   .cpu = setting("FERRULE_CPU"),
-                  .profile_file = setting("FERRULE_PROFILE")};
+                  .profile_file = setting("FERRULE_PROFILE"),
+                  .verifies = !setting("FERRULE_VERIFY").empty() && setting("FERRULE_VERIFY") != "0"};
   std::string names = setting("FERRULE_DISABLE");
   std::erase(names, ' ');
   for (size_t begin = 0; begin < names.size();) {

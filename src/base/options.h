@@ -1,4 +1,4 @@
-// Settings that look inside the compiler or turn parts of it off.
+// Settings that choose the numerics, look inside the compiler or turn parts of it off.
 #pragma once
 
 #include <chrono>
@@ -35,6 +35,16 @@ enum class Optimisation : uint8_t {
 #undef X
 };
 
+/// Which contract of docs/numerics.md a program has. The defaults are JAX's.
+struct Numerics {
+  /// Whether no rewrite may join two ops' roundings, reorder sums across ops, or change the sign of a zero.
+  bool rounds_each_op = false;
+  bool keeps_denormals = false;
+};
+
+/// PyTorch's.
+inline constexpr Numerics kEagerNumerics{.rounds_each_op = true, .keeps_denormals = true};
+
 struct Options {
   /// FERRULE_DUMP: a folder that receives the IR after each stage, with timings.
   std::string dump_folder;
@@ -44,11 +54,15 @@ struct Options {
   std::string cpu;
   /// FERRULE_PROFILE: a file that receives the time of each step, as a trace that Perfetto opens.
   std::string profile_file;
+  /// FERRULE_VERIFY=1: checks the graph after every pass.
+  bool verifies = false;
+  Numerics numerics;
 
   bool enabled(Optimisation optimisation) const {
     return (disabled >> static_cast<int>(optimisation) & 1) == 0;
   }
   void disable(Optimisation optimisation) { disabled |= 1U << static_cast<int>(optimisation); }
+  void enable(Optimisation optimisation) { disabled &= ~(1U << static_cast<int>(optimisation)); }
 
   /// Throws InvalidArgument, listing the known names, where FERRULE_DISABLE has an unknown one.
   static Options from_environment();

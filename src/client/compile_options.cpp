@@ -1,36 +1,20 @@
 // Compile options in the protocol buffer form that PJRT takes.
 #include <algorithm>
 
+#include "base/compile_options_proto.h"
+#include "base/protobuf.h"
 #include "client/state.h"
 
 namespace ferrule::client {
 namespace {
 
-// Field numbers, by message.
-enum CompileOptionsField { BuildOptions = 3, Portable = 4, Overrides = 7 };
-enum BuildOptionsField { Ordinal = 1, Replicas = 4, Partitions = 5, Spmd = 6, Assignment = 9, Shardy = 19 };
-enum AssignmentField { ReplicaCount = 1, PartitionCount = 2, PartitionDevices = 3 };
-enum OverrideField { AsString = 1, AsBool = 2, AsInteger = 3, AsDouble = 4 };
-
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-std::string integer_field(int number, int64_t value) { return varint(number << 3) + varint(value); }
-
-std::string bytes_field(int number, const std::string& bytes) {
-  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
-}
+using namespace protobuf;
 
 std::string serialise_override(const std::string& name, const PluginOption& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return bytes_field(AsString, *text);
   if (const auto* flag = std::get_if<bool>(&value)) return integer_field(AsBool, *flag);
   if (const auto* integer = std::get_if<int64_t>(&value)) return integer_field(AsInteger, *integer);
-  if (const auto* real = std::get_if<double>(&value)) {
-    return varint(AsDouble << 3 | 1) + std::string(reinterpret_cast<const char*>(real), sizeof *real);
-  }
+  if (const auto* real = std::get_if<double>(&value)) return double_field(AsDouble, *real);
   fail(Code::InvalidArgument, "the compile option ", name, " is a list, which PJRT cannot pass");
 }
 
@@ -57,9 +41,9 @@ std::string serialise_assignment(const CompileOptions& options) {
   std::string bytes =
       integer_field(ReplicaCount, options.replicas) + integer_field(PartitionCount, options.partitions);
   for (int partition = 0; partition < options.partitions; ++partition) {
-    std::string ids;
-    for (const std::vector<int>& row : options.assignment) ids += varint(row[partition]);
-    bytes += bytes_field(PartitionDevices, bytes_field(1, ids));
+    Dims ids;
+    for (const std::vector<int>& row : options.assignment) ids.push_back(row[partition]);
+    bytes += bytes_field(PartitionDevices, integers_field(DeviceIds, ids));
   }
   return bytes;
 }
@@ -82,8 +66,8 @@ std::string serialise(const CompileOptions& options, const std::vector<DeviceInf
   std::string bytes = bytes_field(BuildOptions, build);
   if (options.portable) bytes += integer_field(Portable, 1);
   for (const auto& [name, value] : options.options) {
-    // An entry of a map is a message of its key and its value.
-    bytes += bytes_field(Overrides, bytes_field(1, name) + bytes_field(2, serialise_override(name, value)));
+    bytes += bytes_field(
+        Overrides, bytes_field(EntryKey, name) + bytes_field(EntryValue, serialise_override(name, value)));
   }
   return bytes;
 }

@@ -24,31 +24,31 @@ llvm::Function* declare(llvm::Module& module, const std::string& name, llvm::Typ
 }
 
 /// Its type is abi::Task.
-llvm::Function* declare_kernel(llvm::Module& module, Builder& b, int kernel) {
+llvm::Function* declare_kernel(llvm::Module& module, LlvmBuilder& b, int kernel) {
   return declare(module, kernel_symbol(kernel), b.getVoidTy(),
                  {b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty()});
 }
 
 /// The first part is an abi::Entry, and the body of a Strips an abi::Strip. The others take the scratch too.
-llvm::Function* declare_part(llvm::Module& module, Builder& b, const Layout& layout, int part) {
+llvm::Function* declare_part(llvm::Module& module, LlvmBuilder& b, const FunctionLayout& layout, int part) {
   std::vector<llvm::Type*> parameters(part == 0 ? 2 : 3, b.getPtrTy());
   if (layout.parts[part].strips) parameters.push_back(b.getInt64Ty());
   return declare(module, part_symbol(part), b.getInt32Ty(), parameters);
 }
 
-Value* offset_by(Builder& b, Value* pointer, int64_t bytes) {
+Value* offset_by(LlvmBuilder& b, Value* pointer, int64_t bytes) {
   return b.CreateConstInBoundsGEP1_64(b.getInt8Ty(), pointer, bytes);
 }
 
 /// Loads something that does not change while the function runs.
-Value* load_fixed(Builder& b, llvm::Type* type, Value* base, int64_t offset) {
+Value* load_fixed(LlvmBuilder& b, llvm::Type* type, Value* base, int64_t offset) {
   llvm::LoadInst* load = b.CreateLoad(type, offset_by(b, base, offset));
   load->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(b.getContext(), {}));
   return load;
 }
 
 /// Exchanges the contents of two arrays.
-void exchange(Builder& b, Value* first, Value* second, int64_t bytes) {
+void exchange(LlvmBuilder& b, Value* first, Value* second, int64_t bytes) {
   constexpr int64_t kBlock = 64;
   const auto exchange_at = [&](Value* offset, int64_t size) {
     llvm::Type* type = llvm::FixedVectorType::get(b.getInt8Ty(), size);
@@ -75,20 +75,21 @@ void exchange(Builder& b, Value* first, Value* second, int64_t bytes) {
 }
 
 void emit_kernel(llvm::Module& module, const plan::Plan& plan, int kernel) {
-  Builder b(module.getContext());
+  LlvmBuilder b(module.getContext());
   llvm::Function* function = declare_kernel(module, b, kernel);
   b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", function));
   const auto address = [&](int buffer) {
     return b.CreateLoad(b.getPtrTy(), offset_by(b, function->getArg(0), buffer * sizeof(void*)));
   };
-  emit_routine(b, plan.kernels[kernel].routine, address, function->getArg(1), function->getArg(2));
+  emit_routine(b, plan.kernels[kernel].routine, plan.target, address, function->getArg(1),
+               function->getArg(2));
   b.CreateRetVoid();
 }
 
 class PartEmitter {
  public:
-  PartEmitter(llvm::Module& module, const plan::Plan& plan, const Layout& layout, const TracedSteps& traced,
-              int part)
+  PartEmitter(llvm::Module& module, const plan::Plan& plan, const FunctionLayout& layout,
+              const TracedSteps& traced, int part)
       : module_(module),
         plan_(plan),
         layout_(layout),
@@ -108,8 +109,8 @@ class PartEmitter {
     if (part.strips)
       b_.CreateStore(b_.CreateTrunc(function->getArg(3), b_.getInt32Ty()), home(part.strips->buffers[0]));
     for (BufferId id = 0; (part_ == 0 || part.strips) && id < plan_.buffers.size(); ++id) {
-      const plan::Buffer& buffer = plan_.buffers[id];
-      if (buffer.address_cell >= 0 && (buffer.space == plan::Buffer::Scratch) == (part_ != 0))
+      const plan::PlannedBuffer& buffer = plan_.buffers[id];
+      if (buffer.address_cell >= 0 && (buffer.space == plan::PlannedBuffer::Scratch) == (part_ != 0))
         b_.CreateStore(home(id), cell(id));
     }
     for (const Local& local : part.locals) {
@@ -133,14 +134,14 @@ class PartEmitter {
   Value* cell(BufferId id) { return home(plan_.buffers[id].address_cell); }
 
   Value* home(BufferId id) {
-    const plan::Buffer& buffer = plan_.buffers[id];
+    const plan::PlannedBuffer& buffer = plan_.buffers[id];
     switch (buffer.space) {
-      case plan::Buffer::Argument: return table_entry(buffer.index);
-      case plan::Buffer::Result: return table_entry(plan_.argument_count + buffer.index);
-      case plan::Buffer::Constant:
+      case plan::PlannedBuffer::Argument: return table_entry(buffer.index);
+      case plan::PlannedBuffer::Result: return table_entry(plan_.argument_count + buffer.index);
+      case plan::PlannedBuffer::Constant:
         return table_entry(plan_.argument_count + plan_.result_aliases.size() + buffer.index);
-      case plan::Buffer::Scratch: return offset_by(b_, scratch_, buffer.index);
-      case plan::Buffer::Arena: break;
+      case plan::PlannedBuffer::Scratch: return offset_by(b_, scratch_, buffer.index);
+      case plan::PlannedBuffer::Arena: break;
     }
     return offset_by(b_, arena_, buffer.index);
   }
@@ -177,7 +178,7 @@ class PartEmitter {
   void return_if(Value* condition, Value* status) {
     llvm::BasicBlock* next = add_block(b_);
     if (!status_) {
-      Builder exit(add_block(b_));
+      LlvmBuilder exit(add_block(b_));
       exit.CreateRet(status_ = exit.CreatePHI(b_.getInt32Ty(), 2));
     }
     status_->addIncoming(status, b_.GetInsertBlock());
@@ -232,7 +233,8 @@ class PartEmitter {
     const auto& [routine, estimate] = plan_.kernels[step.index];
     if (in_loop && layout_.is_inlined[step.index]) {
       return emit_routine(
-          b_, routine, [&](int buffer) { return address(step.buffers[buffer]); }, nullptr, nullptr);
+          b_, routine, plan_.target, [&](int buffer) { return address(step.buffers[buffer]); }, nullptr,
+          nullptr);
     }
     llvm::Function* kernel = declare_kernel(module_, b_, step.index);
     const int64_t count = routine.task_count();
@@ -318,10 +320,10 @@ class PartEmitter {
 
   llvm::Module& module_;
   const plan::Plan& plan_;
-  const Layout& layout_;
+  const FunctionLayout& layout_;
   const TracedSteps& traced_;
   const int part_;
-  Builder b_;
+  LlvmBuilder b_;
   Value* context_ = nullptr;
   Value* table_ = nullptr;
   Value* arena_ = nullptr;
@@ -335,14 +337,14 @@ class PartEmitter {
 
 }  // namespace
 
-std::string emit_module(const plan::Plan& plan, const Layout& layout, const TracedSteps& traced,
-                        const ModuleContents& contents, const Machine& machine, std::string* listing) {
+std::string emit_module(const plan::Plan& plan, const FunctionLayout& layout, const TracedSteps& traced,
+                        const ModuleContents& contents, std::string* listing) {
   llvm::LLVMContext context;
   llvm::Module module("ferrule", context);
-  prepare_module(module, machine);
+  prepare_module(module, plan.target);
   for (int kernel : contents.kernels) emit_kernel(module, plan, kernel);
   for (int part : contents.parts) PartEmitter(module, plan, layout, traced, part).run();
-  return compile_module(module, machine, contents.effort, listing);
+  return compile_module(module, plan.target, contents.effort, listing);
 }
 
 }  // namespace ferrule::codegen

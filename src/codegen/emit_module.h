@@ -19,7 +19,7 @@ struct ModuleContents {
 /// The numbers that steps give to `abi::Context::trace`. Steps without one are not traced.
 using TracedSteps = std::unordered_map<const plan::Step*, int>;
 
-std::string emit_module(const plan::Plan& plan, const Layout& layout, const TracedSteps& traced,
-                        const ModuleContents& contents, const Machine& machine, std::string* listing);
+std::string emit_module(const plan::Plan& plan, const FunctionLayout& layout, const TracedSteps& traced,
+                        const ModuleContents& contents, std::string* listing);
 
 }  // namespace ferrule::codegen

@@ -3,7 +3,6 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
-#include <llvm/TargetParser/Host.h>
 
 #include <algorithm>
 #include <bit>
@@ -27,9 +26,9 @@ constexpr double kManyTrips = 256;
 
 class RoutineEmitter {
  public:
-  RoutineEmitter(Builder& builder, const kernel::Routine& routine, const std::function<Value*(int)>& address,
-                 Value* begin, Value* end)
-      : b_(builder), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
+  RoutineEmitter(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
+                 const std::function<Value*(int)>& address, Value* begin, Value* end)
+      : b_(builder), target_(target), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
     if (routine.scratch_bytes > 0 && !triple().isNVPTX())
       addresses_[kernel::kScratchBuffer] = add_local(b_, routine.scratch_bytes);
     for (const Instruction& instruction : code_) {
@@ -196,11 +195,10 @@ class RoutineEmitter {
                        b_.getContext().getOrInsertSyncScopeID("device"));
   }
 
-  /// AMD's gathers and scatters are slower than an access for each lane, by far where they miss the cache.
-  /// That is more code, though.
+  /// Slow gathers and scatters lose by far where they miss the cache. An access for each lane is more code,
+  /// though.
   bool prefers_each_lane(Value* lane_offsets) const {
-    static const bool is_amd = llvm::sys::getHostCPUName().starts_with("znver");
-    return is_amd && (llvm::isa<llvm::Constant>(lane_offsets) || trips_ >= kManyTrips);
+    return target_.has_slow_gathers && (llvm::isa<llvm::Constant>(lane_offsets) || trips_ >= kManyTrips);
   }
 
   Value* access_each_lane(const Instruction& instruction, Value* base) {
@@ -394,7 +392,6 @@ class RoutineEmitter {
       case Op::RoundEven: return call(intrinsic::roundeven, {x});
       case Op::CopySign: return call(intrinsic::copysign, {x, y});
       case Op::Fma: return call(intrinsic::fma, {x, y, z});
-      case Op::MulAdd: return call(intrinsic::fmuladd, {x, y, z});
       case Op::Min:
       case Op::Max: return extreme(instruction);
       case Op::SMin: return call(intrinsic::smin, {x, y});
@@ -448,7 +445,8 @@ class RoutineEmitter {
     fail(Code::Internal, "internal error: a routine holds an unscheduled node");
   }
 
-  Builder& b_;
+  LlvmBuilder& b_;
+  const Target& target_;
   const std::vector<Instruction>& code_;
   std::vector<Value*> values_;
   std::map<int64_t, Value*> addresses_;
@@ -460,14 +458,14 @@ class RoutineEmitter {
 
 }  // namespace
 
-void emit_routine(Builder& builder, const kernel::Routine& routine, const std::function<Value*(int)>& address,
-                  Value* begin, Value* end) {
-  RoutineEmitter(builder, routine, address, begin, end).emit_from(0);
+void emit_routine(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
+                  const std::function<Value*(int)>& address, Value* begin, Value* end) {
+  RoutineEmitter(builder, routine, target, address, begin, end).emit_from(0);
 }
 
-llvm::AllocaInst* add_local(Builder& builder, int64_t bytes) {
+llvm::AllocaInst* add_local(LlvmBuilder& builder, int64_t bytes) {
   llvm::BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
-  Builder at_entry(&entry, entry.begin());
+  LlvmBuilder at_entry(&entry, entry.begin());
   llvm::AllocaInst* local = at_entry.CreateAlloca(llvm::ArrayType::get(builder.getInt8Ty(), bytes));
   // Where a local sees only vector stores and one load, LLVM 22's SROA merges the stores at the one with the
   // highest offset, even if others come after it. Any further use of the local keeps it from doing that.
@@ -476,7 +474,7 @@ llvm::AllocaInst* add_local(Builder& builder, int64_t bytes) {
   return local;
 }
 
-void emit_if(Builder& builder, Value* condition, const std::function<void()>& body) {
+void emit_if(LlvmBuilder& builder, Value* condition, const std::function<void()>& body) {
   if (!condition) return body();
   llvm::BasicBlock* taken = add_block(builder);
   llvm::BasicBlock* after = add_block(builder);
@@ -487,11 +485,11 @@ void emit_if(Builder& builder, Value* condition, const std::function<void()>& bo
   builder.SetInsertPoint(after);
 }
 
-Value* emit_barrier(Builder& builder) {
+Value* emit_barrier(LlvmBuilder& builder) {
   return builder.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {builder.getInt32(0)});
 }
 
-llvm::BasicBlock* add_block(Builder& builder) {
+llvm::BasicBlock* add_block(LlvmBuilder& builder) {
   return llvm::BasicBlock::Create(builder.getContext(), "", builder.GetInsertBlock()->getParent());
 }
 

@@ -9,19 +9,19 @@
 
 namespace ferrule::codegen {
 
-using Builder = llvm::IRBuilder<>;
+using LlvmBuilder = llvm::IRBuilder<>;
 
 /// Emits at the builder's position. `address` gives each buffer's; `begin` and `end` are the trips of the
 /// task loop, and may be null where there is none.
-void emit_routine(Builder& builder, const kernel::Routine& routine,
+void emit_routine(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
                   const std::function<llvm::Value*(int)>& address, llvm::Value* begin, llvm::Value* end);
 
 /// Stack memory that lasts as long as the current function.
-llvm::AllocaInst* add_local(Builder& builder, int64_t bytes);
-llvm::BasicBlock* add_block(Builder& builder);
+llvm::AllocaInst* add_local(LlvmBuilder& builder, int64_t bytes);
+llvm::BasicBlock* add_block(LlvmBuilder& builder);
 /// A null condition always holds.
-void emit_if(Builder& builder, llvm::Value* condition, const std::function<void()>& body);
+void emit_if(LlvmBuilder& builder, llvm::Value* condition, const std::function<void()>& body);
 /// Among the threads of a GPU's block.
-llvm::Value* emit_barrier(Builder& builder);
+llvm::Value* emit_barrier(LlvmBuilder& builder);
 
 }  // namespace ferrule::codegen

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "codegen/emit_module.h"
-#include "codegen/program.h"
+#include "codegen/generate.h"
+#include "codegen/targets.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -17,7 +18,7 @@ constexpr double kLargeModule = 2500;
 constexpr double kFunctionSize = 25;
 
 /// The largest come first, so that threads that take them in order end together.
-std::vector<ModuleContents> group_into_modules(const plan::Plan& plan, const Layout& layout,
+std::vector<ModuleContents> group_into_modules(const plan::Plan& plan, const FunctionLayout& layout,
                                                const Options& options) {
   struct Function {
     double size;
@@ -59,7 +60,7 @@ std::vector<ModuleContents> group_into_modules(const plan::Plan& plan, const Lay
 }
 
 /// Inlined kernels take less time than reading a clock, so they count towards their loop.
-void number_steps(const plan::Steps& steps, const Layout& layout, int loop_depth, TracedSteps& traced,
+void number_steps(const plan::Steps& steps, const FunctionLayout& layout, int loop_depth, TracedSteps& traced,
                   std::vector<std::string>& names) {
   for (const plan::Step& step : steps) {
     const bool is_call = step.kind == plan::Step::Call || step.kind == plan::Step::Strips ||
@@ -78,38 +79,33 @@ void number_steps(const plan::Steps& steps, const Layout& layout, int loop_depth
 
 }  // namespace
 
-std::string target_name(const Options& options) {
-  const Machine& machine = select_machine(options);
-  return cat(machine.cpu, ' ', machine.features);
-}
-
-Program generate(const ir::Region& main, const std::vector<ir::Donation>& donations,
-                 const std::vector<bool>& is_stable, const Options& options, Dump& dump,
-                 const JobRunner& run_jobs) {
-  const Machine& machine = select_machine(options);
-  plan::Plan plan = plan::make_plan(main, donations, machine.target, options, is_stable);
+exec::NativeCode generate(const ir::Region& main, const std::vector<ir::Donation>& donations,
+                          const std::vector<bool>& is_stable, const Target& target, const Options& options,
+                          Dump& dump, const JobRunner& run_jobs) {
+  plan::Plan plan = plan::make_plan(main, donations, target, options, is_stable);
   dump.stage("plan", [&] { return to_string(plan); });
 
-  Program program{
-      .target = target_name(options), .arena_bytes = plan.arena_bytes, .result_aliases = plan.result_aliases};
-  const Layout layout = lay_out(plan, options);
+  exec::NativeCode code{.target = instruction_set(target),
+                        .arena_bytes = plan.arena_bytes,
+                        .keeps_denormals = target.keeps_denormals,
+                        .result_aliases = plan.result_aliases};
+  const FunctionLayout layout = lay_out(plan, options);
   TracedSteps traced;
-  if (!options.profile_file.empty()) number_steps(plan.steps, layout, 0, traced, program.step_names);
+  if (!options.profile_file.empty()) number_steps(plan.steps, layout, 0, traced, code.step_names);
   const std::vector<ModuleContents> modules = group_into_modules(plan, layout, options);
   std::vector<std::string> listings(modules.size());
-  program.objects.resize(modules.size());
+  code.objects.resize(modules.size());
   run_jobs(static_cast<int>(modules.size()), [&](int i) {
-    program.objects[i] =
-        emit_module(plan, layout, traced, modules[i], machine, dump.enabled() ? &listings[i] : nullptr);
+    code.objects[i] = emit_module(plan, layout, traced, modules[i], dump.enabled() ? &listings[i] : nullptr);
   });
   dump.stage("llvm", [&] {
     std::string text;
     for (const std::string& listing : listings) text += listing;
     return text;
   });
-  program.constants = std::move(plan.constants);
-  program.calls = std::move(plan.calls);
-  return program;
+  code.constants = std::move(plan.constants);
+  code.calls = std::move(plan.calls);
+  return code;
 }
 
 }  // namespace ferrule::codegen

@@ -33,7 +33,7 @@ class Cutter {
     layout_.is_called_in_loop.resize(plan.kernels.size());
   }
 
-  Layout run() {
+  FunctionLayout run() {
     layout_.parts.push_back({.steps = plan_.steps});
     const double size = cut(plan_.steps, false, kMaxPartSize);
     layout_.parts[0].size = size;
@@ -136,7 +136,7 @@ class Cutter {
     Part& part = layout_.parts[index];
     if (!part.is_hot) return;
     for (const auto& [id, use] : uses_[index]) {
-      const plan::Buffer& buffer = plan_.buffers[id];
+      const plan::PlannedBuffer& buffer = plan_.buffers[id];
       if (use.escapes || buffer.bytes == 0 ||
           buffer.bytes > (use.is_written ? kMaxLocalBytes : kMaxReadOnlyBytes))
         continue;
@@ -147,7 +147,7 @@ class Cutter {
   }
 
   const plan::Plan& plan_;
-  Layout layout_;
+  FunctionLayout layout_;
   std::vector<std::map<BufferId, Use>> uses_;
   /// For each buffer, how many parts use it.
   std::vector<int> users_;
@@ -156,7 +156,7 @@ class Cutter {
 
 }  // namespace
 
-int Layout::callee_at(const plan::Step& step, int part) const {
+int FunctionLayout::callee_at(const plan::Step& step, int part) const {
   const auto starts = part_starts.find(&step);
   if (starts == part_starts.end()) return -1;
   const std::vector<int>& chain = starts->second;
@@ -165,6 +165,6 @@ int Layout::callee_at(const plan::Step& step, int part) const {
   return own + 1 == chain.end() ? -1 : own[1];
 }
 
-Layout lay_out(const plan::Plan& plan, const Options& options) { return Cutter(plan, options).run(); }
+FunctionLayout lay_out(const plan::Plan& plan, const Options& options) { return Cutter(plan, options).run(); }
 
 }  // namespace ferrule::codegen

@@ -31,7 +31,7 @@ struct Part {
   std::vector<Local> locals;
 };
 
-struct Layout {
+struct FunctionLayout {
   /// The first is the entry point.
   std::vector<Part> parts;
   /// For a step that begins a part, the parts that begin with it, outermost first.
@@ -48,6 +48,6 @@ struct Layout {
   int callee_at(const plan::Step& step, int part) const;
 };
 
-Layout lay_out(const plan::Plan& plan, const Options& options);
+FunctionLayout lay_out(const plan::Plan& plan, const Options& options);
 
 }  // namespace ferrule::codegen

@@ -6,7 +6,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "codegen/program.h"
+#include "base/spare_memory.h"
+#include "codegen/generate.h"
 #include "codegen/symbols.h"
 #include "kernel/libm.h"
 
@@ -45,11 +46,9 @@ uint64_t find_helper(std::string_view name) {
   return 0;
 }
 
-}  // namespace
-
 /// One mapping holds all sections of all objects, since they address each other with 32-bit distances, and
 /// separate mappings can lie further apart than that. Generated code has no writable data.
-struct LoadedCode::Memory : llvm::RuntimeDyld::MemoryManager, llvm::LegacyJITSymbolResolver {
+struct Memory : llvm::RuntimeDyld::MemoryManager, llvm::LegacyJITSymbolResolver {
   explicit Memory(size_t size) {
     std::error_code error;
     block = llvm::sys::OwningMemoryBlock(
@@ -91,13 +90,16 @@ struct LoadedCode::Memory : llvm::RuntimeDyld::MemoryManager, llvm::LegacyJITSym
   size_t used = 0;
 };
 
-LoadedCode::LoadedCode(const std::vector<std::string>& objects) {
+}  // namespace
+
+exec::LinkedCode link(const exec::NativeCode& code) {
+  make_room();
   // Alignment, stubs and address tables take less than the headers and relocations that call for them.
   size_t bound = 1;
-  for (const std::string& bytes : objects) bound += 2 * bytes.size();
-  memory_ = std::make_unique<Memory>(bound);
-  llvm::RuntimeDyld linker(*memory_, *memory_);
-  for (const std::string& bytes : objects) {
+  for (const std::string& bytes : code.objects) bound += 2 * bytes.size();
+  const auto memory = std::make_shared<Memory>(bound);
+  llvm::RuntimeDyld linker(*memory, *memory);
+  for (const std::string& bytes : code.objects) {
     auto object = llvm::object::ObjectFile::createObjectFile({bytes, "ferrule"});
     if (!object) fail(Code::InvalidArgument, "damaged native code: ", llvm::toString(object.takeError()));
     linker.loadObject(**object);
@@ -105,13 +107,12 @@ LoadedCode::LoadedCode(const std::vector<std::string>& objects) {
   }
   linker.resolveRelocations();
   if (linker.hasError()) fail(Code::Internal, "cannot link native code: ", linker.getErrorString().str());
-  if (std::string problem; memory_->finalizeMemory(&problem)) {
+  if (std::string problem; memory->finalizeMemory(&problem)) {
     fail(Code::ResourceExhausted, "cannot make memory executable: ", problem);
   }
-  entry_ = reinterpret_cast<abi::Entry>(linker.getSymbolLocalAddress(part_symbol(0)));
-  if (!entry_) fail(Code::InvalidArgument, "the native code has no entry point");
+  const auto entry = reinterpret_cast<abi::Entry>(linker.getSymbolLocalAddress(part_symbol(0)));
+  if (!entry) fail(Code::InvalidArgument, "the native code has no entry point");
+  return {entry, memory};
 }
-
-LoadedCode::~LoadedCode() = default;
 
 }  // namespace ferrule::codegen

@@ -18,7 +18,7 @@ std::optional<int64_t> number_at(llvm::Value* value, int lane) {
 
 }  // namespace
 
-llvm::Value* shuffle_local(Builder& builder, llvm::Value* base, llvm::Type* type, llvm::Value* offset,
+llvm::Value* shuffle_local(LlvmBuilder& builder, llvm::Value* base, llvm::Type* type, llvm::Value* offset,
                            llvm::Value* mask, llvm::Value* lane_offsets) {
   const auto* local = llvm::dyn_cast<llvm::AllocaInst>(base);
   const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);

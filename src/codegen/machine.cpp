@@ -10,7 +10,6 @@
 #include <llvm/PassInfo.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
-#include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/InstCombine/InstCombine.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils/Cloning.h>
@@ -25,60 +24,28 @@
 namespace ferrule::codegen {
 namespace {
 
-/// The choices of Options::cpu that this processor can run; the empty name is its best.
-std::map<std::string, Machine> detect_machines() {
+void initialise_back_ends() {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
-  const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  std::vector<std::string> flags;
-  for (const auto& feature : host) flags.push_back(cat(feature.second ? '+' : '-', feature.first().str()));
-  std::ranges::sort(flags);
-  Machine best{.cpu = llvm::sys::getHostCPUName().str()};
-  for (const std::string& flag : flags) best.features += cat(best.features.empty() ? "" : ",", flag);
-
-  const bool is_x86 = llvm::Triple(llvm::sys::getProcessTriple()).isX86();
-  const kernel::Target portable{.vector_bytes = 16, .has_fma = !is_x86, .converts_half = !is_x86};
-  std::map<std::string, Machine> machines{{"portable", {is_x86 ? "x86-64" : "generic", "", portable}}};
-  best.target = portable;
-  if (host.lookup("avx2") && host.lookup("fma") && host.lookup("f16c") && host.lookup("bmi2")) {
-    best.target = {.vector_bytes = 32, .has_fma = true, .converts_half = true};
-    machines["avx2"] = {"x86-64-v3", "", best.target};
-  }
-  if (host.lookup("avx512f") && host.lookup("avx512vl") && host.lookup("avx512bw") &&
-      host.lookup("avx512dq")) {
-    best.target = {.vector_bytes = 64, .has_fma = true, .converts_half = true, .has_masks = true};
-    machines["avx512"] = {"x86-64-v4", "", best.target};
-  }
-  machines[""] = std::move(best);
-  return machines;
-}
-
-std::map<int, Machine> list_gpus() {
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
-  // The driver compiles PTX for any later GPU too. Version 8.1, which needs the driver of CUDA 12.1, is the
-  // first in which a kernel may take more than about 500 buffers.
-  std::map<int, Machine> gpus;
-  for (const int capability : {70, 75, 80, 86, 89, 90})
-    gpus[capability] = {cat("sm_", capability), "+ptx81", {.is_gpu = true}};
-  return gpus;
 }
 
-llvm::Triple triple_of(const Machine& machine) {
-  return llvm::Triple(machine.target.is_gpu ? "nvptx64-nvidia-cuda" : llvm::sys::getProcessTriple());
-}
+llvm::Triple triple_of(const Target& target) { return llvm::Triple(std::string(target.triple)); }
 
-std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine, Effort effort) {
-  const llvm::Triple triple = triple_of(machine);
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, Effort effort) {
+  static std::once_flag initialised;
+  std::call_once(initialised, initialise_back_ends);
+  const llvm::Triple triple = triple_of(target);
   std::string problem;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (!target) fail(Code::Unimplemented, "Ferrule cannot generate code for ", triple.str(), ": ", problem);
+  const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!back_end) fail(Code::Unimplemented, "Ferrule cannot generate code for ", triple.str(), ": ", problem);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
-  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, machine.cpu, machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
+  return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
+      triple, target.cpu, target.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
       effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less));
 }
 
@@ -136,12 +103,12 @@ class Writer {
 /// Lends a target machine and its passes, which are slow to set up and serve one thread at a time.
 class Lease {
  public:
-  Lease(const Machine& machine, Effort effort) : key_(&machine, effort) {
+  Lease(const Target& target, Effort effort) : key_(target.cpu, target.features, effort) {
     {
       const std::lock_guard lock(idle().mutex);
       if (auto node = idle().back_ends.extract(key_)) back_end_ = std::move(node.mapped());
     }
-    if (!back_end_.target) back_end_.target = make_target(machine, effort);
+    if (!back_end_.machine) back_end_.machine = make_machine(target, effort);
   }
 
   ~Lease() {
@@ -149,23 +116,21 @@ class Lease {
     idle().back_ends.emplace(key_, std::move(back_end_));
   }
 
-  llvm::DataLayout data_layout() const { return back_end_.target->createDataLayout(); }
-
   std::string assembly(llvm::Module& module) const {
-    return Writer(*back_end_.target, llvm::CodeGenFileType::AssemblyFile).write(module);
+    return Writer(*back_end_.machine, llvm::CodeGenFileType::AssemblyFile).write(module);
   }
 
   std::string object(llvm::Module& module) {
     if (!back_end_.objects)
-      back_end_.objects = std::make_unique<Writer>(*back_end_.target, llvm::CodeGenFileType::ObjectFile);
+      back_end_.objects = std::make_unique<Writer>(*back_end_.machine, llvm::CodeGenFileType::ObjectFile);
     return back_end_.objects->write(module);
   }
 
  private:
-  using Key = std::pair<const Machine*, Effort>;
+  using Key = std::tuple<std::string_view, std::string_view, Effort>;
 
   struct BackEnd {
-    std::unique_ptr<llvm::TargetMachine> target;
+    std::unique_ptr<llvm::TargetMachine> machine;
     std::unique_ptr<Writer> objects;
   };
 
@@ -216,44 +181,17 @@ void fence_long_block(llvm::BasicBlock& block) {
 
 }  // namespace
 
-const Machine& select_machine(const Options& options) {
-  static const auto& machines = *new auto(detect_machines());
-  const auto found = machines.find(options.cpu);
-  if (found != machines.end()) return found->second;
-  std::vector<std::string> names;
-  for (const auto& [name, machine] : machines) {
-    if (!name.empty()) names.push_back(name);
-  }
-  fail(Code::InvalidArgument, "FERRULE_CPU is '", options.cpu, "', but this processor offers only ", names);
+void prepare_module(llvm::Module& module, const Target& target) {
+  module.setTargetTriple(triple_of(target));
+  module.setDataLayout(module.getTargetTriple().computeDataLayout());
 }
 
-const Machine& select_gpu(int capability) {
-  static const auto& gpus = *new auto(list_gpus());
-  const auto newer = gpus.upper_bound(capability);
-  if (newer == gpus.begin()) {
-    fail(Code::Unimplemented, "Ferrule needs a GPU of compute capability 7.0 or more, but this one has ",
-         capability / 10, '.', capability % 10);
-  }
-  return std::prev(newer)->second;
-}
-
-void prepare_module(llvm::Module& module, const Machine& machine) {
-  if (machine.target.is_gpu) {
-    module.setDataLayout(Lease(machine, Effort::Full).data_layout());
-  } else {
-    static const auto& layout = *new llvm::DataLayout(Lease(machine, Effort::Quick).data_layout());
-    module.setDataLayout(layout);
-  }
-  module.setTargetTriple(triple_of(machine));
-}
-
-std::string compile_module(llvm::Module& module, const Machine& machine, Effort effort,
-                           std::string* listing) {
-  const std::string vector_bits = std::to_string(8 * machine.target.vector_bytes);
+std::string compile_module(llvm::Module& module, const Target& target, Effort effort, std::string* listing) {
+  const std::string vector_bits = std::to_string(8 * target.vector_bytes);
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
     function.addFnAttr(llvm::Attribute::NoUnwind);
-    if (machine.target.is_gpu) continue;
+    if (target.is_gpu) continue;
     function.addFnAttr("prefer-vector-width", vector_bits);
     function.addFnAttr("min-legal-vector-width", vector_bits);
   }
@@ -263,10 +201,10 @@ std::string compile_module(llvm::Module& module, const Machine& machine, Effort 
   if (llvm::verifyModule(module, &report))
     fail(Code::Internal, "internal error: invalid LLVM IR: ", problems);
   if (effort == Effort::Full) optimise(module);
-  Lease lease(machine, effort);
-  if (machine.target.is_gpu) return lease.assembly(module);
+  Lease lease(target, effort);
+  if (target.is_gpu) return lease.assembly(module);
   for (llvm::Function& function : module) {
-    pad_vectors(function, machine.target.vector_bytes);
+    pad_vectors(function, target.vector_bytes);
     if (effort == Effort::Quick) continue;
     for (llvm::BasicBlock& block : function) fence_long_block(block);
   }

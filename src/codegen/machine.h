@@ -1,28 +1,15 @@
-// The processor or GPU that code is generated for, and LLVM's work from a module to an object file.
+// LLVM's work from a module to an object file.
 #pragma once
 
 #include <string>
 
-#include "base/options.h"
-#include "kernel/scalar.h"
+#include "base/target.h"
 
 namespace llvm {
 class Module;
 }
 
 namespace ferrule::codegen {
-
-struct Machine {
-  std::string cpu;
-  std::string features;
-  kernel::Target target;
-};
-
-/// Throws InvalidArgument where `Options::cpu` is unknown, or is more than this processor has.
-const Machine& select_machine(const Options& options);
-
-/// See `emit_ptx`.
-const Machine& select_gpu(int capability);
 
 enum class Effort : uint8_t {
   /// For code that runs once and briefly: several times quicker to compile, and slower to run.
@@ -31,10 +18,10 @@ enum class Effort : uint8_t {
 };
 
 /// Sets the data layout and triple, which must come before any instruction.
-void prepare_module(llvm::Module& module, const Machine& machine);
+void prepare_module(llvm::Module& module, const Target& target);
 
 /// An object file, or for a GPU its PTX. Where `listing` is not null it receives the optimised IR and the
 /// assembly.
-std::string compile_module(llvm::Module& module, const Machine& machine, Effort effort, std::string* listing);
+std::string compile_module(llvm::Module& module, const Target& target, Effort effort, std::string* listing);
 
 }  // namespace ferrule::codegen

@@ -38,7 +38,8 @@ class KernelEmitter {
     function_->setConvergent();
     function_->addFnAttr("nvvm.reqntid", cat(kernel_.threads));
     // As on processors. A GPU cannot flush f64.
-    function_->addFnAttr("denormal-fp-math-f32", "preserve-sign,preserve-sign");
+    if (!plan_.target.keeps_denormals)
+      function_->addFnAttr("denormal-fp-math-f32", "preserve-sign,preserve-sign");
     b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", function_));
     thread_ = b_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x, {});
     if (kernel_.shared_bytes > 0) scratch_ = shared_memory(0, scratch_bytes());
@@ -138,7 +139,7 @@ class KernelEmitter {
     emit_if(
         b_,
         routine.threads < kernel_.threads ? b_.CreateICmpULT(thread_, b_.getInt32(routine.threads)) : nullptr,
-        [&] { emit_routine(b_, routine, address, begin, end); });
+        [&] { emit_routine(b_, routine, plan_.target, address, begin, end); });
   }
 
   /// No thread goes on, and perhaps writes the buffer again, before all have read it.
@@ -178,7 +179,7 @@ class KernelEmitter {
   llvm::Module& module_;
   const plan::Plan& plan_;
   const DeviceKernel& kernel_;
-  Builder b_;
+  LlvmBuilder b_;
   llvm::Function* function_ = nullptr;
   Value* thread_ = nullptr;
   Value* scratch_ = nullptr;
@@ -210,15 +211,15 @@ void drop_unused(llvm::Module& module) {
 
 }  // namespace
 
-std::string emit_ptx(const plan::GpuPlan& plan, std::span<const int> kernels, int capability) {
-  const Machine& machine = select_gpu(capability);
+std::string emit_ptx(const plan::GpuPlan& plan, std::span<const int> kernels) {
+  const Target& target = plan.plan.target;
   llvm::LLVMContext context;
   const std::unique_ptr<llvm::Module> module = make_module(context);
-  prepare_module(*module, machine);
+  prepare_module(*module, target);
   for (const int kernel : kernels)
     KernelEmitter(*module, plan.plan, plan.kernels[kernel]).run(kernel_symbol(kernel));
   drop_unused(*module);
-  return compile_module(*module, machine, Effort::Full, nullptr);
+  return compile_module(*module, target, Effort::Full, nullptr);
 }
 
 }  // namespace ferrule::codegen

@@ -3,11 +3,17 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/calls/collective.h"
+#include "base/spare_memory.h"
+#include "base/stack.h"
+#include "codegen/generate.h"
+#include "codegen/targets.h"
 #include "ir/text.h"
 #include "passes/hoist_stable.h"
+#include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/query.h"
-#include "runtime/thread.h"
+#include "runtime/float_mode.h"
 #include "runtime/thread_pool.h"
 #include "stablehlo/read.h"
 #include "stablehlo/write.h"
@@ -17,9 +23,12 @@ namespace {
 
 /// Jobs begin in order, each on the first thread that is free.
 void run_on_pool(int count, const std::function<void(int)>& job) {
+  constexpr size_t kLlvmStackBytes = 4 << 20;
   std::atomic<int> next = 0;
   runtime::parallel_for(std::min(count, runtime::thread_count()), 1, [&](int64_t, int64_t) {
-    for (int index = next++; index < count; index = next++) job(index);
+    with_stack(kLlvmStackBytes, [&] {
+      for (int index = next++; index < count; index = next++) job(index);
+    });
   });
 }
 
@@ -33,33 +42,39 @@ std::vector<bool> find_stable_parameters(const ir::Module& module) {
 
 bool is_effect_but_no_collective(const ir::Op& op) {
   return op.opcode == ir::Opcode::CustomCall && ir::has_effects(op) &&
-         op.attributes.text("target") != "ferrule.collective";
+         op.attributes[attr::target] != CollectiveSpec::kTarget;
 }
 
 Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) {
   Compiled compiled = describe(module);
   const std::vector<ir::Donation> donations = module.donations;
 
-  Preparation& preparation = compiled.preparation;
+  exec::Preparation& preparation = compiled.preparation;
   if (options.enabled(Optimisation::PrepareWeights)) preparation.is_stable = find_stable_parameters(module);
 
-  ir::Region main = passes::lower_for_cpu(std::move(module), options, dump);
+  ir::Region main = passes::inline_calls(module);
+  module = {};
+  passes::end_stage("inline-calls", main, options, dump);
+  const Target target = codegen::host_target(options);
+  main = passes::lower(std::move(main), target, options, dump);
   compiled.has_effects = passes::any_op(main, is_effect_but_no_collective);
   std::vector<bool> is_stable = preparation.is_stable;
   if (!is_stable.empty()) {
     if (const std::optional<ir::Region> hoisted = passes::hoist_stable_work(main, is_stable)) {
-      dump.stage("hoist-stable-work", [&] { return cat(ir::print(*hoisted), ir::print(main)); });
+      passes::end_stage("stable-work", *hoisted, options, dump);
+      passes::end_stage("hoist-stable-work", main, options, dump);
       preparation.results = hoisted->types(hoisted->results());
-      preparation.program = codegen::generate(*hoisted, {}, {}, options, dump, run_on_pool);
+      preparation.code = codegen::generate(*hoisted, {}, {}, target, options, dump, run_on_pool);
       is_stable.resize(main.parameters().size(), true);
     }
   }
-  compiled.program = codegen::generate(main, donations, is_stable, options, dump, run_on_pool);
+  compiled.code = codegen::generate(main, donations, is_stable, target, options, dump, run_on_pool);
   mark_donated(compiled, donations);
   return compiled;
 }
 
-Compiled compile_module(ir::Module module, const Options& options, const passes::OpenShardings& open) {
+Compiled compile_module(ir::Module module, const Options& given, const passes::OpenShardings& open) {
+  const Options options = options_for(module, given);
   Dump dump(options, module.name);
   dump.stage("input", [&] { return ir::print(module); });
   const ir::Grid grid = ir::grid_of(module.distribution);
@@ -67,7 +82,7 @@ Compiled compile_module(ir::Module module, const Options& options, const passes:
 
   auto [local, parameters, results] = passes::partition(module, open);
   module = {};
-  dump.stage("partition", [&] { return ir::print(local); });
+  passes::end_stage("partition", local, options, dump);
   ir::Region& main = local.functions[0].body;
   main = passes::lower_collectives(std::move(main), grid);
   Compiled compiled = compile_for_one(std::move(local), options, dump);
@@ -84,12 +99,12 @@ Compiled compile_module(ir::Module module, const Options& options, const passes:
 
 Compiled describe(const ir::Module& module) {
   const ir::Region& entry = module.main();
-  Compiled compiled{.name = module.name,
-                    .parameters = entry.types(entry.parameters()),
-                    .results = entry.types(entry.results()),
-                    .donated = std::vector<bool>(entry.parameters().size()),
-                    .result_memory_kinds = module.result_memory_kinds,
-                    .cost = estimate_cost(module)};
+  Compiled compiled{{.name = module.name,
+                     .parameters = entry.types(entry.parameters()),
+                     .results = entry.types(entry.results()),
+                     .donated = std::vector<bool>(entry.parameters().size())},
+                    module.result_memory_kinds,
+                    estimate_cost(module)};
   compiled.result_memory_kinds.resize(compiled.results.size());
   return compiled;
 }
@@ -100,14 +115,25 @@ void mark_donated(Compiled& compiled, const std::vector<ir::Donation>& donations
   for (const ir::Donation& donation : donations) {
     if (donation.result >= 0) compiled.donated[donation.parameter] = true;
   }
-  for (int parameter : compiled.program.result_aliases) {
+  for (int parameter : compiled.code.result_aliases) {
     if (parameter >= 0) compiled.donated[parameter] = true;
   }
 }
 
+Options options_for(const ir::Module& module, Options options) {
+  if (module.is_eager) options.numerics = kEagerNumerics;
+  return options;
+}
+
+void run_compiler(const std::function<void()>& work) {
+  make_room();
+  const runtime::ScopedFloatMode mode(runtime::kIeeeFloatMode);
+  with_stack(kCompilerStackBytes, work);
+}
+
 Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices) {
   Compiled compiled;
-  runtime::run_on_large_stack(
+  run_compiler(
       [&] { compiled = compile_module(stablehlo::read(stablehlo, devices.grid), options, devices.open); });
   compiled.source = stablehlo;
   return compiled;
@@ -115,8 +141,17 @@ Compiled compile(std::string_view stablehlo, const Options& options, const Devic
 
 Compiled compile(ir::Module module, const Options& options, const passes::OpenShardings& open) {
   Compiled compiled;
-  runtime::run_on_large_stack([&] { compiled = compile_module(std::move(module), options, open); });
+  run_compiler([&] { compiled = compile_module(std::move(module), options, open); });
   return compiled;
+}
+
+std::shared_ptr<const exec::Executable> load(std::shared_ptr<const Compiled> compiled,
+                                             const Options& options) {
+  return std::make_shared<exec::Executable>(std::move(compiled), codegen::link, options.profile_file);
+}
+
+std::shared_ptr<const exec::Executable> load(Compiled compiled, const Options& options) {
+  return load(std::make_shared<const Compiled>(std::move(compiled)), options);
 }
 
 std::string write_partitioned(const Compiled& compiled) {
@@ -124,7 +159,7 @@ std::string write_partitioned(const Compiled& compiled) {
   for (const Tiling& tiling : compiled.parameter_tilings) shardings.parameters.push_back(to_string(tiling));
   for (const Tiling& tiling : compiled.result_tilings) shardings.results.push_back(to_string(tiling));
   std::string text;
-  runtime::run_on_large_stack([&] {
+  run_compiler([&] {
     const ir::Module module = stablehlo::read(compiled.source, compiled.devices.grid);
     text = stablehlo::write(passes::partition(module, compiled.devices.open).module, shardings);
   });

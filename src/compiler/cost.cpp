@@ -63,7 +63,7 @@ class Estimator {
 
   Cost of_control(const ir::Op& op) {
     if (op.opcode == Opcode::Call) {
-      Function& callee = functions_.at(op.attributes.text("callee"));
+      Function& callee = functions_.at(op.attributes[attr::callee]);
       if (!callee.cost) callee.cost = of(*callee.body);
       return *callee.cost;
     }
@@ -94,21 +94,21 @@ class Estimator {
       return Cost{once.flops * times, once.transcendentals * times};
     };
     switch (op.opcode) {
-      case Opcode::Dot: return {2 * outputs * elements(pick(input, op.attributes.dims("lhs_contracting")))};
+      case Opcode::Dot: return {2 * outputs * elements(pick(input, op.attributes[attr::lhs_contracting]))};
       case Opcode::Convolution:
         return {2 * outputs * elements(last) /
-                static_cast<double>(last[op.attributes.dims("kernel_layout")[0]])};
+                static_cast<double>(last[op.attributes[attr::kernel_layout][0]])};
       case Opcode::Cholesky: return {inputs * static_cast<double>(input.back()) / 3};
       case Opcode::TriangularSolve: return {outputs * static_cast<double>(input.back())};
       case Opcode::Fft:
-        return {5 * inputs * std::log2(std::max(1.0, elements(op.attributes.dims("lengths"))))};
+        return {5 * inputs * std::log2(std::max(1.0, elements(op.attributes[attr::lengths])))};
       case Opcode::Reduce: return combining(inputs - outputs);
       case Opcode::Scan:
       case Opcode::SelectAndScatter: return combining(inputs);
       case Opcode::ReduceWindow:
-        return combining(outputs * (elements(op.attributes.dims("window_dimensions")) - 1));
+        return combining(outputs * (elements(op.attributes[attr::window_dimensions]) - 1));
       case Opcode::Scatter: return combining(elements(last));
-      case Opcode::Sort: return combining(inputs * std::log2(input[op.attributes.integer("dimension")]));
+      case Opcode::Sort: return combining(inputs * std::log2(input[op.attributes[attr::dimension]]));
       default: return {};
     }
   }

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "base/hash.h"
+#include "codegen/targets.h"
 #include "compiler/version.h"
 
 namespace ferrule::compiler {
@@ -30,21 +31,24 @@ void visit_members(Record& record, Visit& visit) {
   } else if constexpr (std::is_same_v<Plain, CallSpec>) {
     auto& [target, operands, results, config, opaque, constant_operands, description] = record;
     visit(target, operands, results, config, opaque, constant_operands, description);
-  } else if constexpr (std::is_same_v<Plain, codegen::Program>) {
-    auto& [target, objects, constants, calls, arena_bytes, result_aliases, step_names] = record;
-    visit(target, objects, constants, calls, arena_bytes, result_aliases, step_names);
-  } else if constexpr (std::is_same_v<Plain, Preparation>) {
-    auto& [is_stable, results, program] = record;
-    visit(is_stable, results, program);
+  } else if constexpr (std::is_same_v<Plain, exec::NativeCode>) {
+    auto& [target, objects, constants, calls, arena_bytes, keeps_denormals, result_aliases, step_names] =
+        record;
+    visit(target, objects, constants, calls, arena_bytes, keeps_denormals, result_aliases, step_names);
+  } else if constexpr (std::is_same_v<Plain, exec::Preparation>) {
+    auto& [is_stable, results, code] = record;
+    visit(is_stable, results, code);
   } else if constexpr (std::is_same_v<Plain, Tiling>) {
     auto& [tiles, terms, copies, partitions] = record;
     visit(tiles, terms, copies, partitions);
+  } else if constexpr (std::is_same_v<Plain, exec::Program>) {
+    auto& [name, parameters, results, donated, has_effects, code, preparation] = record;
+    visit(name, parameters, results, donated, has_effects, code, preparation);
   } else {
     static_assert(std::is_same_v<Plain, Compiled>);
-    auto& [name, parameters, results, donated, memory_kinds, has_effects, cost, source, program, preparation,
-           devices, parameter_tilings, result_tilings] = record;
-    visit(name, parameters, results, donated, memory_kinds, has_effects, cost, source, program, preparation,
-          devices, parameter_tilings, result_tilings);
+    using Base = std::conditional_t<std::is_const_v<Record>, const exec::Program, exec::Program>;
+    visit(static_cast<Base&>(record), record.result_memory_kinds, record.cost, record.source, record.devices,
+          record.parameter_tilings, record.result_tilings);
   }
 }
 
@@ -124,7 +128,7 @@ class Reader {
     tensor = Tensor(type, take(type.bytes()).data());
   }
   void read(Attributes& attributes) {
-    for (auto& [name, value] : next<std::vector<NamedAttribute>>()) attributes.set(name, std::move(value));
+    for (NamedAttribute& entry : next<std::vector<NamedAttribute>>()) attributes.set(std::move(entry));
   }
   template <typename... Alternatives>
   void read(std::variant<Alternatives...>& value) {
@@ -158,7 +162,7 @@ uint64_t checksum(std::string_view bytes) {
 std::string serialise(const Compiled& compiled, const std::string& attachment) {
   std::string bytes(kMagic);
   Writer writer(bytes);
-  writer(uint64_t{0}, version(), compiled.program.target, compiled, attachment);
+  writer(uint64_t{0}, version(), compiled.code.target, compiled, attachment);
   const uint64_t sum = checksum(bytes);
   std::memcpy(bytes.data() + kMagic.size(), &sum, sizeof sum);
   return bytes;
@@ -173,9 +177,10 @@ Stored deserialise(std::string_view bytes, const Options& options) {
     fail(Code::FailedPrecondition, "the executable was made by Ferrule ", found, ", and this is ", version(),
          "; compile it again");
   }
-  if (const auto found = reader.next<std::string>(); found != codegen::target_name(options)) {
+  if (const auto found = reader.next<std::string>();
+      found != codegen::instruction_set(codegen::host_target(options))) {
     fail(Code::FailedPrecondition, "the executable was made for the processor '", found, "', and this is '",
-         codegen::target_name(options), "'; compile it again");
+         codegen::instruction_set(codegen::host_target(options)), "'; compile it again");
   }
   Stored stored;
   reader(stored.compiled, stored.attachment);

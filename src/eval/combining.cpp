@@ -19,7 +19,7 @@ class ScalarRegion {
     for (const ir::Op& op : region.ops()) {
       const bool scalar = op.results.size() == 1 && region.type(op.result()).rank() == 0;
       if (scalar && op.opcode == Opcode::Constant) {
-        fill(op.result(), op.attributes.tensor("value"), 0);
+        fill(op.result(), op.attributes[attr::value], 0);
       } else if (scalar && is_elementwise(op.opcode)) {
         Step step{{op, region.type(op.operands.back()).element, region.type(op.result()).element},
                   {},
@@ -118,10 +118,10 @@ Tensors reduce(const Dims& axes, const Tensors& operands, const std::vector<Type
 Tensors scan(const Attributes& attributes, const Tensors& operands, const std::vector<Type>& types,
              ScalarRegion& combiner) {
   const Type& input = operands[0].type();
-  const int64_t axis = attributes.integer("dimension");
+  const int64_t axis = attributes[attr::dimension];
   Tensors totals = initial_totals(operands, types);
   Positions line = positions_along(input.dims, {axis});
-  if (attributes.flag("reverse")) std::ranges::reverse(line);
+  if (attributes[attr::reverse]) std::ranges::reverse(line);
   for (int64_t start : positions_along(input.dims, other_axes(input.rank(), {axis}))) {
     for (size_t k = 0; k < line.size(); ++k) {
       if (k > 0) {
@@ -137,10 +137,11 @@ std::vector<Sliding> sliding_axes(const ir::Op& op, const Dims& dims) {
   const Dims strides = strides_of(dims);
   std::vector<Sliding> axes;
   for (size_t i = 0; i < dims.size(); ++i) {
-    const auto get = [&](const char* name) { return op.attributes.dims(name)[i]; };
+    const auto get = [&](Key<Dims> name) { return op.attributes[name][i]; };
     const bool dilates = op.opcode == Opcode::ReduceWindow;
-    axes.push_back({dims[i], strides[i], dilates ? get("base_dilations") : 1, get("low"),
-                    get("window_dimensions"), get("window_strides"), dilates ? get("window_dilations") : 1});
+    axes.push_back({dims[i], strides[i], dilates ? get(attr::base_dilations) : 1, get(attr::low),
+                    get(attr::window_dimensions), get(attr::window_strides),
+                    dilates ? get(attr::window_dilations) : 1});
   }
   return axes;
 }
@@ -183,16 +184,16 @@ Tensors scatter(const Attributes& attributes, const Tensors& operands, const std
   if (update.size() == 0) return totals;
 
   const Dims& dims = types[0].dims;
-  const Dims& window_dims = attributes.dims("update_window_dims");
-  const Dims& batching = attributes.dims("input_batching_dims");
+  const Dims& window_dims = attributes[attr::update_window_dims];
+  const Dims& batching = attributes[attr::input_batching_dims];
   const Dims window_axes =
-      other_axes(types[0].rank(), join(batching, attributes.dims("inserted_window_dims")));
+      other_axes(types[0].rank(), join(batching, attributes[attr::inserted_window_dims]));
   Dims sizes(dims.size(), 1);
   for (size_t i = 0; i < window_axes.size(); ++i) sizes[window_axes[i]] = update.dims[window_dims[i]];
   const Positions starts =
       window_starts(dims, sizes, operands[types.size()],
-                    {batching, attributes.dims("scatter_indices_batching_dims"),
-                     attributes.dims("scatter_dims_to_operand_dims"), attributes.integer("index_vector_dim")},
+                    {batching, attributes[attr::scatter_indices_batching_dims],
+                     attributes[attr::scatter_dims_to_operand_dims], attributes[attr::index_vector_dim]},
                     OutOfBounds::Drop);
   const Positions window = strided_positions(sizes, strides_of(dims));
   const Positions update_starts = positions_along(update.dims, other_axes(update.rank(), window_dims));
@@ -230,13 +231,13 @@ Tensors evaluate_combining(const ir::Op& op, const Tensors& operands, const std:
                            const RegionRunner& run) {
   ScalarRegion region(op.regions[0], run);
   switch (op.opcode) {
-    case Opcode::Reduce: return reduce(op.attributes.dims("dimensions"), operands, types, region);
+    case Opcode::Reduce: return reduce(op.attributes[attr::dimensions], operands, types, region);
     case Opcode::ReduceWindow: return reduce_window(op, operands, types, region);
     case Opcode::Scan: return scan(op.attributes, operands, types, region);
     case Opcode::Scatter: return scatter(op.attributes, operands, types, region);
     case Opcode::SelectAndScatter:
       return select_and_scatter(op, operands, types, region, {op.regions[1], run});
-    case Opcode::Sort: return sort(op.attributes.integer("dimension"), operands, types, region);
+    case Opcode::Sort: return sort(op.attributes[attr::dimension], operands, types, region);
     default: fail(Code::Internal, "internal error: cannot evaluate ", op.opcode);
   }
 }

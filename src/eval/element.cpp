@@ -118,17 +118,21 @@ uint64_t total_order_key(ElementType type, const std::byte* data) {
 }
 
 ElementFunction::ElementFunction(const ir::Op& op, ElementType type, ElementType result_type)
-    : opcode_(op.opcode), type_(type), result_type_(result_type) {
+    : opcode_(op.opcode),
+      type_(type),
+      result_type_(result_type),
+      negates_product_(op.attributes[attr::negates_product]),
+      negates_addend_(op.attributes[attr::negates_addend]) {
   if (opcode_ == Opcode::Compare) {
-    const std::string& direction = op.attributes.text("direction");
+    const std::string& direction = op.attributes[attr::direction];
     if_unordered_ = direction == "NE";
     if_less_ = if_unordered_ || direction[0] == 'L';
     if_greater_ = if_unordered_ || direction[0] == 'G';
     if_equal_ = !if_unordered_ && direction[1] != 'T';
-    total_order_ = !is_complex(type) && (!is_float(type) || op.attributes.flag("total_order"));
+    total_order_ = !is_complex(type) && (!is_float(type) || op.attributes[attr::total_order]);
   } else if (opcode_ == Opcode::ReducePrecision) {
-    exponent_bits_ = op.attributes.integer("exponent_bits");
-    mantissa_bits_ = op.attributes.integer("mantissa_bits");
+    exponent_bits_ = op.attributes[attr::exponent_bits];
+    mantissa_bits_ = op.attributes[attr::mantissa_bits];
   }
 }
 
@@ -158,9 +162,12 @@ void ElementFunction::apply_to_floats(const Operands& operands, std::byte* resul
     return store_bits(type_, result,
                       opcode_ == Opcode::Abs ? bits & ~format.sign_mask() : bits ^ format.sign_mask());
   }
-  const double a = load_real(type_, operands[0]);
-  const double b = load_real(type_, operands[1]);
-  const double c = load_real(type_, operands[2]);
+  const auto load = [&](int i, bool negates) {
+    return negates ? -load_real(type_, operands[i]) : load_real(type_, operands[i]);
+  };
+  const double a = load(0, negates_product_);
+  const double b = load(1, false);
+  const double c = load(2, negates_addend_);
   if (type_ == ElementType::F64) return store_real(result_type_, result, apply_to_reals(opcode_, a, b, c));
   // Rounding twice is harmless for the basic operations, as a double has over twice the digits, but not for
   // fma.

@@ -46,6 +46,7 @@ class ElementFunction {
   /// What a comparison gives where its first operand is less, equal, greater or unordered.
   bool if_less_ = false, if_equal_ = false, if_greater_ = false, if_unordered_ = false;
   bool total_order_ = false;
+  bool negates_product_, negates_addend_;
   int64_t exponent_bits_ = 0;
   int64_t mantissa_bits_ = 0;
 };

@@ -63,8 +63,8 @@ class Evaluator {
     if (op_class == ir::OpClass::Control) return control(op, operands, types);
     if (std::ranges::all_of(types, [](const Type& type) { return type.size() == 0; }))
       return Tensors(types.begin(), types.end());
-    if (op.opcode == Opcode::Constant) return {op.attributes.tensor("value")};
-    if (op.opcode == Opcode::Iota) return {iota(types[0], op.attributes.integer("dimension"))};
+    if (op.opcode == Opcode::Constant) return {op.attributes[attr::value]};
+    if (op.opcode == Opcode::Iota) return {iota(types[0], op.attributes[attr::dimension])};
     if (op_class == ir::OpClass::Elementwise) return {elementwise(op, operands, types[0])};
     if (op_class == ir::OpClass::Movement) return {evaluate_movement(op, operands, types[0])};
     if (op_class == ir::OpClass::Compound) return compound(op, operands, types);
@@ -93,7 +93,7 @@ class Evaluator {
 
   Tensors strips(const ir::Op& op, Tensors arguments, const std::vector<Type>& types) const {
     const ir::Region& region = op.regions[0];
-    const Dims& axes = op.attributes.dims("axes");
+    const Dims& axes = op.attributes[attr::axes];
     const int64_t batch = types[0].dims[axes[0]];
     const int64_t width = region.type(region.results()[0]).dims[axes[0]];
     const auto index = [](int64_t value) {
@@ -121,7 +121,7 @@ class Evaluator {
       case Opcode::Barrier: return operands;
       case Opcode::Call:
         ensure(module_ != nullptr, "a call is evaluated within its module");
-        return run(module_->function(op.attributes.text("callee")).body, operands);
+        return run(module_->function(op.attributes[attr::callee]).body, operands);
       case Opcode::Case: {
         const size_t branch = std::min<size_t>(operands[0].bits(0), op.regions.size() - 1);
         operands.erase(operands.begin());

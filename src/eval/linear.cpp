@@ -46,8 +46,8 @@ Array<T> dot(const Attributes& attributes, const Array<T>& lhs, const Array<T>& 
     return Side{positions_along(array.dims, batch), positions_along(array.dims, contracting),
                 positions_along(array.dims, other_axes(array.rank(), join(batch, contracting)))};
   };
-  const Side left = side(lhs, attributes.dims("lhs_batch"), attributes.dims("lhs_contracting"));
-  const Side right = side(rhs, attributes.dims("rhs_batch"), attributes.dims("rhs_contracting"));
+  const Side left = side(lhs, attributes[attr::lhs_batch], attributes[attr::lhs_contracting]);
+  const Side right = side(rhs, attributes[attr::rhs_batch], attributes[attr::rhs_contracting]);
   Array<T> result(dims);
   auto sum = result.values.begin();
   for (size_t b = 0; b < left.batch.size(); ++b) {
@@ -83,20 +83,20 @@ Array<T> convolution(const Attributes& attributes, const Array<T>& lhs, const Ar
                      const Dims& dims) {
   Array<T> result(dims);
   if (lhs.values.empty() || rhs.values.empty()) return result;
-  const Laid input(lhs.dims, attributes.dims("input_layout"));
-  const Laid kernel(rhs.dims, attributes.dims("kernel_layout"));
-  const Laid output(dims, attributes.dims("output_layout"));
+  const Laid input(lhs.dims, attributes[attr::input_layout]);
+  const Laid kernel(rhs.dims, attributes[attr::kernel_layout]);
+  const Laid output(dims, attributes[attr::output_layout]);
   std::vector<Sliding> axes;
   for (size_t i = 0; i < input.spatial_dims.size(); ++i) {
-    const auto get = [&](const char* name) { return attributes.dims(name)[i]; };
-    axes.push_back({input.spatial_dims[i], input.spatial_strides[i], get("lhs_dilation"), get("low"),
-                    kernel.spatial_dims[i], get("window_strides"), get("rhs_dilation")});
+    const auto get = [&](Key<Dims> name) { return attributes[name][i]; };
+    axes.push_back({input.spatial_dims[i], input.spatial_strides[i], get(attr::lhs_dilation), get(attr::low),
+                    kernel.spatial_dims[i], get(attr::window_strides), get(attr::rhs_dilation)});
   }
   const int64_t batch = output.dims[0];
   const int64_t features = output.dims[1];
   const int64_t channels = kernel.dims[1];
-  const int64_t per_feature_group = features / attributes.integer("feature_group_count");
-  const int64_t per_batch_group = features / attributes.integer("batch_group_count");
+  const int64_t per_feature_group = features / attributes[attr::feature_group_count];
+  const int64_t per_batch_group = features / attributes[attr::batch_group_count];
   const Positions taps = kernel.places();
   const Positions places = output.places();
   for (size_t place = 0; place < places.size(); ++place) {
@@ -161,15 +161,15 @@ Array<T> cholesky(const Array<T>& a, bool lower) {
 
 template <typename T>
 Array<T> triangular_solve(const Attributes& attributes, Array<T> a, Array<T> b) {
-  const std::string& transform = attributes.text("transpose_a");
+  const std::string& transform = attributes[attr::transpose_a];
   if (transform == "ADJOINT") {
     for (T& value : a.values) value = conjugate(value);
   }
   // x a = b is solved as a' x' = b'.
-  const bool right_side = !attributes.flag("left_side");
+  const bool right_side = !attributes[attr::left_side];
   const bool transposed = (transform != "NO_TRANSPOSE") != right_side;
-  const bool forward = attributes.flag("lower") != transposed;
-  const bool unit_diagonal = attributes.flag("unit_diagonal");
+  const bool forward = attributes[attr::lower] != transposed;
+  const bool unit_diagonal = attributes[attr::unit_diagonal];
   const int64_t n = a.dims.back();
   const int64_t systems = b.dims[b.rank() - (right_side ? 2 : 1)];
   const auto row = [&](int64_t step) { return forward ? step : n - 1 - step; };
@@ -214,8 +214,8 @@ Array<Complex> transform_axis(const Array<Complex>& input, int64_t axis, int64_t
 }
 
 Tensor fft(const Attributes& attributes, const Tensor& operand, const Type& type) {
-  const Dims& lengths = attributes.dims("lengths");
-  const bool inverse = attributes.text("kind").starts_with('I');
+  const Dims& lengths = attributes[attr::lengths];
+  const bool inverse = attributes[attr::kind].starts_with('I');
   Array<Complex> array(operand);
   for (size_t i = 0; i < lengths.size(); ++i) {
     const int64_t axis = type.rank() - lengths.size() + i;
@@ -228,7 +228,7 @@ template <typename T>
 Tensor evaluate_in(const ir::Op& op, const Tensor& first, const Tensor& last, const Type& type) {
   const Array<T> a(first);
   if constexpr (!std::is_integral_v<T>) {
-    if (op.opcode == Opcode::Cholesky) return cholesky(a, op.attributes.flag("lower")).to(type.element);
+    if (op.opcode == Opcode::Cholesky) return cholesky(a, op.attributes[attr::lower]).to(type.element);
     if (op.opcode == Opcode::TriangularSolve)
       return triangular_solve(op.attributes, a, Array<T>(last)).to(type.element);
   }

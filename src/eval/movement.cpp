@@ -81,12 +81,12 @@ Tensor concatenate(const Tensors& operands, const Type& type, int64_t axis) {
 Tensor gather(const Attributes& attributes, const Tensor& operand, const Tensor& indices, const Type& type) {
   Tensor result(type);
   if (operand.type().size() == 0) return result;
-  const Dims& sizes = attributes.dims("slice_sizes");
-  const Dims& offset_dims = attributes.dims("offset_dims");
+  const Dims& sizes = attributes[attr::slice_sizes];
+  const Dims& offset_dims = attributes[attr::offset_dims];
   const Positions starts =
       window_starts(operand.type().dims, sizes, indices,
-                    {attributes.dims("operand_batching_dims"), attributes.dims("start_indices_batching_dims"),
-                     attributes.dims("start_index_map"), attributes.integer("index_vector_dim")},
+                    {attributes[attr::operand_batching_dims], attributes[attr::start_indices_batching_dims],
+                     attributes[attr::start_index_map], attributes[attr::index_vector_dim]},
                     OutOfBounds::Clamp);
   const Positions window = strided_positions(sizes, strides_of(operand.type().dims));
   const Positions result_starts = positions_along(type.dims, other_axes(type.rank(), offset_dims));
@@ -102,9 +102,9 @@ Tensor pad(const Attributes& attributes, const Tensor& operand, const Tensor& pa
   Tensor result = broadcast(padding, type, {});
   // Negative padding cuts elements off. The others form a box, from `first` in the operand.
   Type kept = operand.type();
-  Dims first(type.rank()), target(type.rank()), steps = attributes.dims("interior");
+  Dims first(type.rank()), target(type.rank()), steps = attributes[attr::interior];
   for (int64_t axis = 0; axis < type.rank(); ++axis) {
-    const int64_t low = attributes.dims("low")[axis];
+    const int64_t low = attributes[attr::low][axis];
     const int64_t step = ++steps[axis];
     first[axis] = low < 0 ? ceil_div(-low, step) : 0;
     target[axis] = low + first[axis] * step;
@@ -135,8 +135,8 @@ Tensor evaluate_movement(const ir::Op& op, const Tensors& operands, const Type& 
   const Tensor& operand = operands[0];
   const Dims strides = strides_of(operand.type().dims);
   switch (op.opcode) {
-    case Opcode::Broadcast: return broadcast(operand, type, attributes.dims("dimensions"));
-    case Opcode::Concatenate: return concatenate(operands, type, attributes.integer("dimension"));
+    case Opcode::Broadcast: return broadcast(operand, type, attributes[attr::dimensions]);
+    case Opcode::Concatenate: return concatenate(operands, type, attributes[attr::dimension]);
     case Opcode::DynamicSlice: return read(operand, type, strides, clamped_start(operands, type.dims));
     case Opcode::DynamicUpdateSlice: {
       Tensor result(type, operand.data());
@@ -146,15 +146,15 @@ Tensor evaluate_movement(const ir::Op& op, const Tensors& operands, const Type& 
     case Opcode::Gather: return gather(attributes, operand, operands[1], type);
     case Opcode::Pad: return pad(attributes, operand, operands[1], type);
     case Opcode::Reshape: return operand.viewed_as(type);
-    case Opcode::Reverse: return reverse(operand, attributes.dims("dimensions"));
+    case Opcode::Reverse: return reverse(operand, attributes[attr::dimensions]);
     case Opcode::Slice:
-      return read(operand, type, scaled(strides, attributes.dims("strides")),
-                  position_of(attributes.dims("starts"), strides));
-    case Opcode::Transpose: return read(operand, type, pick(strides, attributes.dims("permutation")));
+      return read(operand, type, scaled(strides, attributes[attr::strides]),
+                  position_of(attributes[attr::starts], strides));
+    case Opcode::Transpose: return read(operand, type, pick(strides, attributes[attr::permutation]));
     case Opcode::Window:
       return read(
           operand, type,
-          join(scaled(strides, attributes.dims("strides")), scaled(strides, attributes.dims("dilations"))));
+          join(scaled(strides, attributes[attr::strides]), scaled(strides, attributes[attr::dilations])));
     default: fail(Code::Internal, "internal error: cannot evaluate ", op.opcode);
   }
 }

@@ -79,8 +79,8 @@ Tensors evaluate_rng_bit_generator(const Attributes& attributes, const Tensor& s
   // In a state of two words, the key is also the upper half of Philox's counter.
   const bool is_long = state.type().size() == 3;
   __uint128_t counter = __uint128_t{state.bits(is_long ? 2 : 0)} << 64 | state.bits(1);
-  counter += attributes.text("algorithm") == "THREE_FRY" ? fill_three_fry(key, counter, output)
-                                                         : fill_philox(key, counter, output);
+  counter += attributes[attr::algorithm] == "THREE_FRY" ? fill_three_fry(key, counter, output)
+                                                        : fill_philox(key, counter, output);
   next.set_bits(1, counter);
   if (is_long) next.set_bits(2, counter >> 64);
   return {next, output};
@@ -89,7 +89,7 @@ Tensors evaluate_rng_bit_generator(const Attributes& attributes, const Tensor& s
 Tensor evaluate_rng(const Attributes& attributes, const Tensors& operands, const Type& type) {
   Tensor result(type);
   const ElementType element = type.element;
-  const bool normal = attributes.text("distribution") == "NORMAL";
+  const bool normal = attributes[attr::distribution] == "NORMAL";
   const double a = load_real(element, operands[0].data());
   const double b = load_real(element, operands[1].data());
   const auto unit = [](uint64_t bits) { return std::ldexp(static_cast<double>(bits >> 11), -53); };

@@ -5,7 +5,9 @@
 #include <limits>
 
 #include "base/float_format.h"
+#include "base/stack.h"
 #include "ir/rules/rules.h"
+#include "ir/shapes.h"
 
 namespace ferrule::ir {
 namespace {
@@ -58,6 +60,7 @@ Values concatenated(Values front, const Values& back) {
 }  // namespace
 
 Values Builder::append(Op op, std::vector<Type> result_types) {
+  check_stack();
   if (!op.location) op.location = location_;
   return region_.append(std::move(op), std::move(result_types)).results;
 }
@@ -92,7 +95,7 @@ Values Builder::map_region(const Region& source, const Values& arguments) {
 
 Value Builder::constant(Tensor value) {
   Type type = value.type();
-  return add(Opcode::Constant, {}, std::move(type), {{"value", std::move(value)}});
+  return add(Opcode::Constant, {}, std::move(type), {{attr::value, std::move(value)}});
 }
 
 Value Builder::full(const Type& type, double value) {
@@ -111,7 +114,7 @@ Value Builder::full_integer(const Type& type, int64_t value) {
 }
 
 Value Builder::iota(Type type, int64_t dimension) {
-  return add(Opcode::Iota, {}, std::move(type), {{"dimension", dimension}});
+  return add(Opcode::Iota, {}, std::move(type), {{attr::dimension, dimension}});
 }
 
 Value Builder::apply(Opcode opcode, Values operands) {
@@ -121,11 +124,18 @@ Value Builder::apply(Opcode opcode, Values operands) {
   return add(opcode, std::move(operands), {element, std::move(dims)});
 }
 
+Value Builder::product_term(Value a, Value b) {
+  const Type result = type(a);
+  const bool may_contract = result.element == ElementType::F32 || result.element == ElementType::F64;
+  return add(Opcode::Multiply, {a, b}, result,
+             may_contract ? Attributes{{attr::contracts, true}} : Attributes{});
+}
+
 Value Builder::compare(std::string_view direction, Value a, Value b, bool total_order) {
   Values operands{a, b};
   Dims dims = match_shapes(*this, operands);
-  Attributes attributes{{"direction", std::string(direction)}};
-  if (total_order) attributes.set("total_order", int64_t{1});
+  Attributes attributes{{attr::direction, std::string(direction)}};
+  if (total_order) attributes.set(attr::total_order, true);
   return add(Opcode::Compare, std::move(operands), {ElementType::Bool, std::move(dims)},
              std::move(attributes));
 }
@@ -142,14 +152,9 @@ Value Builder::convert(Value value, ElementType element) {
 Value Builder::bitcast(Value value, ElementType element) {
   const Type from = type(value);
   if (from.element == element) return value;
-  Type to = from.with_element(element);
   const int from_bits = bit_width(from.element);
   const int to_bits = bit_width(element);
-  if (from_bits > to_bits) to.dims.push_back(from_bits / to_bits);
-  if (from_bits < to_bits) {
-    ensure(to.rank() > 0, "a bitcast to a wider type consumes an axis");
-    to.dims.pop_back();
-  }
+  Type to{element, bitcast_dims(from.dims, from_bits, to_bits)};
   const bool elementwise = from_bits == to_bits && !is_complex(from.element) && !is_complex(element);
   return add(elementwise ? Opcode::Bitcast : Opcode::Repack, {value}, std::move(to));
 }
@@ -158,7 +163,7 @@ Value Builder::broadcast(Value value, Dims result_dims, Dims dimensions) {
   const Type& from = region_.type(value);
   if (from.dims == result_dims && std::ranges::is_sorted(dimensions)) return value;
   return add(Opcode::Broadcast, {value}, from.with_dims(std::move(result_dims)),
-             {{"dimensions", std::move(dimensions)}});
+             {{attr::dimensions, std::move(dimensions)}});
 }
 
 Value Builder::reshape(Value value, Dims dims) {
@@ -169,13 +174,13 @@ Value Builder::reshape(Value value, Dims dims) {
 Value Builder::transpose(Value value, Dims permutation) {
   if (std::ranges::is_sorted(permutation)) return value;
   Type result = type(value);
-  result.dims = pick(result.dims, permutation);
-  return add(Opcode::Transpose, {value}, std::move(result), {{"permutation", std::move(permutation)}});
+  result.dims = transposed_dims(result.dims, permutation);
+  return add(Opcode::Transpose, {value}, std::move(result), {{attr::permutation, std::move(permutation)}});
 }
 
 Value Builder::reverse(Value value, Dims dimensions) {
   if (dimensions.empty()) return value;
-  return add(Opcode::Reverse, {value}, type(value), {{"dimensions", std::move(dimensions)}});
+  return add(Opcode::Reverse, {value}, type(value), {{attr::dimensions, std::move(dimensions)}});
 }
 
 Value Builder::slice(Value value, Dims starts, Dims sizes, Dims strides) {
@@ -183,7 +188,7 @@ Value Builder::slice(Value value, Dims starts, Dims sizes, Dims strides) {
   if (from.dims == sizes) return value;
   if (strides.empty()) strides.assign(sizes.size(), 1);
   return add(Opcode::Slice, {value}, from.with_dims(std::move(sizes)),
-             {{"starts", std::move(starts)}, {"strides", std::move(strides)}});
+             {{attr::starts, std::move(starts)}, {attr::strides, std::move(strides)}});
 }
 
 Value Builder::slice_axis(Value value, int64_t axis, int64_t start, int64_t size) {
@@ -196,10 +201,10 @@ Value Builder::slice_axis(Value value, int64_t axis, int64_t start, int64_t size
 
 Value Builder::concatenate(Values values, int64_t dimension) {
   if (values.size() == 1) return values[0];
-  Type result = type(values.at(0));
-  for (size_t i = 1; i < values.size(); ++i)
-    result.dims.at(dimension) += region_.type(values[i]).dims.at(dimension);
-  return add(Opcode::Concatenate, std::move(values), std::move(result), {{"dimension", dimension}});
+  std::vector<Dims> pieces;
+  for (const Value value : values) pieces.push_back(region_.type(value).dims);
+  Type result = region_.type(values.at(0)).with_dims(concatenated_dims(pieces, dimension));
+  return add(Opcode::Concatenate, std::move(values), std::move(result), {{attr::dimension, dimension}});
 }
 
 Value Builder::pad(Value value, Value padding, Dims low, Dims high, Dims interior) {
@@ -207,12 +212,10 @@ Value Builder::pad(Value value, Value padding, Dims low, Dims high, Dims interio
   const Dims zeros(result.rank());
   if (interior.empty()) interior = zeros;
   if (low == zeros && high == zeros && interior == zeros) return value;
-  for (int64_t axis = 0; axis < result.rank(); ++axis) {
-    int64_t& size = result.dims[axis];
-    size += low.at(axis) + high.at(axis) + std::max<int64_t>(size - 1, 0) * interior.at(axis);
-  }
-  return add(Opcode::Pad, {value, padding}, std::move(result),
-             {{"low", std::move(low)}, {"high", std::move(high)}, {"interior", std::move(interior)}});
+  result.dims = padded_dims(result.dims, low, high, interior);
+  return add(
+      Opcode::Pad, {value, padding}, std::move(result),
+      {{attr::low, std::move(low)}, {attr::high, std::move(high)}, {attr::interior, std::move(interior)}});
 }
 
 Value Builder::dynamic_slice(Value value, const Values& starts, Dims sizes) {
@@ -231,22 +234,17 @@ Value Builder::window(Value value, const Dims& window_dims, Dims strides, Dims d
   if (result.rank() == 0) return value;
   if (strides.empty()) strides.assign(result.rank(), 1);
   if (dilations.empty()) dilations.assign(result.rank(), 1);
-  for (int64_t axis = 0; axis < result.rank(); ++axis) {
-    const int64_t span = window_dims.at(axis) == 0 ? 0 : (window_dims[axis] - 1) * dilations.at(axis) + 1;
-    int64_t& size = result.dims[axis];
-    size = size == 0 || size < span ? 0 : (size - span) / strides.at(axis) + 1;
-  }
-  result.dims = join(std::move(result.dims), window_dims);
+  result.dims = join(window_counts(result.dims, {window_dims, strides, dilations}), window_dims);
   return add(Opcode::Window, {value}, std::move(result),
-             {{"strides", std::move(strides)}, {"dilations", std::move(dilations)}});
+             {{attr::strides, std::move(strides)}, {attr::dilations, std::move(dilations)}});
 }
 
 Values Builder::reduce(const Values& inputs, const Values& inits, Dims dimensions, Region combiner) {
   std::ranges::sort(dimensions);
   const Type input = type(inputs.at(0));
   std::vector<Type> types = combiner.types(combiner.results());
-  for (Type& result : types) result.dims = pick(input.dims, other_axes(input.rank(), dimensions));
-  Op op{Opcode::Reduce, concatenated(inputs, inits), {}, {{"dimensions", std::move(dimensions)}}, {},
+  for (Type& result : types) result.dims = reduced_dims(input.dims, dimensions);
+  Op op{Opcode::Reduce, concatenated(inputs, inits), {}, {{attr::dimensions, std::move(dimensions)}}, {},
         location_};
   op.regions.push_back(std::move(combiner));
   return append(std::move(op), std::move(types));
@@ -264,20 +262,19 @@ Value Builder::dot(Value lhs, Value rhs, Dims lhs_batch, Dims rhs_batch, Dims lh
                    Dims rhs_contracting) {
   const Type& left = region_.type(lhs);
   const Type& right = region_.type(rhs);
-  Dims dims = pick(left.dims, join(lhs_batch, other_axes(left.rank(), join(lhs_batch, lhs_contracting))));
-  dims = join(std::move(dims), pick(right.dims, other_axes(right.rank(), join(rhs_batch, rhs_contracting))));
+  Dims dims = dot_dims(left.dims, right.dims, lhs_batch, rhs_batch, lhs_contracting, rhs_contracting);
   return add(Opcode::Dot, {lhs, rhs}, left.with_dims(std::move(dims)),
-             {{"lhs_batch", std::move(lhs_batch)},
-              {"rhs_batch", std::move(rhs_batch)},
-              {"lhs_contracting", std::move(lhs_contracting)},
-              {"rhs_contracting", std::move(rhs_contracting)}});
+             {{attr::lhs_batch, std::move(lhs_batch)},
+              {attr::rhs_batch, std::move(rhs_batch)},
+              {attr::lhs_contracting, std::move(lhs_contracting)},
+              {attr::rhs_contracting, std::move(rhs_contracting)}});
 }
 
-Values Builder::custom_call(std::string target, Values operands, std::vector<Type> result_types,
+Values Builder::custom_call(std::string_view target, Values operands, std::vector<Type> result_types,
                             Attributes config, Dims aliases) {
-  Op op{Opcode::CustomCall, std::move(operands), {}, {{"target", std::move(target)}}, {}, location_};
-  if (!config.entries().empty()) op.attributes.set("config", std::move(config));
-  if (!aliases.empty()) op.attributes.set("aliases", std::move(aliases));
+  Op op{Opcode::CustomCall, std::move(operands), {}, {{attr::target, std::string(target)}}, {}, location_};
+  if (!config.entries().empty()) op.attributes.set(attr::config, std::move(config));
+  if (!aliases.empty()) op.attributes.set(attr::aliases, std::move(aliases));
   return append(std::move(op), std::move(result_types));
 }
 

@@ -38,6 +38,8 @@ class Builder {
   /// Any elementwise op without attributes whose result type follows from its operands. Operands of
   /// rank 0 are broadcast to the shape of the others, here and in `compare` and `select`.
   Value apply(Opcode opcode, Values operands);
+  /// A product of operands of one type that may be rounded together with the sum that it is a term of.
+  Value product_term(Value a, Value b);
   Value compare(std::string_view direction, Value a, Value b, bool total_order = false);
   Value select(Value condition, Value on_true, Value on_false);
   Value convert(Value value, ElementType element);
@@ -61,7 +63,7 @@ class Builder {
   /// Reduces with one binary op.
   Value reduce(Opcode combiner, Value input, Value init, Dims dimensions);
   Value dot(Value lhs, Value rhs, Dims lhs_batch, Dims rhs_batch, Dims lhs_contracting, Dims rhs_contracting);
-  Values custom_call(std::string target, Values operands, std::vector<Type> result_types,
+  Values custom_call(std::string_view target, Values operands, std::vector<Type> result_types,
                      Attributes config = {}, Dims aliases = {});
 
   /// Builds a region's ops from its parameters and returns its results.

@@ -9,14 +9,15 @@ namespace {
 
 using Constraints = std::vector<std::optional<Constraint>>;
 
-Constraints read_constraints(const Attributes& distribution, std::string_view name, const Region& region,
+Constraints read_constraints(const Attributes& distribution, Key<Attributes> name, const Region& region,
                              const Values& values, int64_t devices) {
   Constraints constraints(values.size());
   if (!distribution.has(name)) return constraints;
-  const Attributes& by_position = distribution.nested(name);
+  const Attributes& by_position = distribution[name];
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!by_position.has(cat(i))) continue;
-    constraints[i] = to_constraint(by_position.nested(cat(i)), region.type(values[i]).rank(), devices);
+    const std::string position = cat(i);
+    if (const Key<Attributes> key(position); by_position.has(key))
+      constraints[i] = to_constraint(by_position[key], region.type(values[i]).rank(), devices);
   }
   return constraints;
 }
@@ -24,7 +25,8 @@ Constraints read_constraints(const Attributes& distribution, std::string_view na
 Attributes write_constraints(const Constraints& constraints) {
   Attributes by_position;
   for (size_t i = 0; i < constraints.size(); ++i) {
-    if (const auto& constraint = constraints[i]) by_position.set(cat(i), to_attributes(*constraint));
+    if (const auto& constraint = constraints[i])
+      by_position.set(Key<Attributes>(cat(i)), to_attributes(*constraint));
   }
   return by_position;
 }
@@ -32,16 +34,14 @@ Attributes write_constraints(const Constraints& constraints) {
 }  // namespace
 
 void check_grid(const Grid& grid) {
-  rules::require(grid.replicas >= 1 && grid.partitions >= 1 && grid.replicas <= kMaxDevices / grid.partitions,
-                 "expected from 1 to ", kMaxDevices, " devices, found ", grid.replicas, " replicas of ",
-                 grid.partitions, " partitions");
+  require(grid.replicas >= 1 && grid.partitions >= 1 && grid.replicas <= kMaxDevices / grid.partitions,
+          "expected from 1 to ", kMaxDevices, " devices, found ", grid.replicas, " replicas of ",
+          grid.partitions, " partitions");
 }
 
 Grid grid_of(const Attributes& distribution) {
-  const auto count = [&](std::string_view name) {
-    return distribution.has(name) ? distribution.integer(name) : 1;
-  };
-  const Grid grid{count("replicas"), count("partitions")};
+  const auto count = [&](Key<int64_t> name) { return distribution.has(name) ? distribution[name] : 1; };
+  const Grid grid{count(attr::replicas), count(attr::partitions)};
   check_grid(grid);
   return grid;
 }
@@ -49,23 +49,23 @@ Grid grid_of(const Attributes& distribution) {
 Distribution::Distribution(const Module& module) : grid(grid_of(module.distribution)) {
   const Attributes& attributes = module.distribution;
   const Region& main = module.main();
-  parameters = read_constraints(attributes, "parameters", main, main.parameters(), grid.size());
-  results = read_constraints(attributes, "results", main, main.results(), grid.size());
-  if (!attributes.has("mesh_axes")) return;
-  const Attributes& axes = attributes.nested("mesh_axes");
+  parameters = read_constraints(attributes, attr::parameters, main, main.parameters(), grid.size());
+  results = read_constraints(attributes, attr::results, main, main.results(), grid.size());
+  if (!attributes.has(attr::mesh_axes)) return;
+  const Attributes& axes = attributes[attr::mesh_axes];
   for (const NamedAttribute& axis : axes.entries())
-    mesh_axes.push_back(to_split(axes.dims(axis.name), grid.size()));
+    mesh_axes.push_back(to_split(axes[Key<Dims>(axis.name)], grid.size()));
 }
 
 Attributes Distribution::to_attributes() const {
   if (grid.size() == 1) return {};
   Attributes axes;
-  for (size_t i = 0; i < mesh_axes.size(); ++i) axes.set(cat(i), mesh_axes[i].parts());
-  return {{"replicas", grid.replicas},
-          {"partitions", grid.partitions},
-          {"parameters", write_constraints(parameters)},
-          {"results", write_constraints(results)},
-          {"mesh_axes", std::move(axes)}};
+  for (size_t i = 0; i < mesh_axes.size(); ++i) axes.set(Key<Dims>(cat(i)), mesh_axes[i].parts());
+  return {{attr::replicas, grid.replicas},
+          {attr::partitions, grid.partitions},
+          {attr::parameters, write_constraints(parameters)},
+          {attr::results, write_constraints(results)},
+          {attr::mesh_axes, std::move(axes)}};
 }
 
 Dims flatten_groups(const Groups& groups) {
@@ -79,7 +79,7 @@ Dims flatten_groups(const Groups& groups) {
 
 Groups groups_of(const Attributes& attributes) {
   Groups groups(1);
-  for (const int64_t rank : attributes.dims("groups")) {
+  for (const int64_t rank : attributes[attr::groups]) {
     if (rank >= 0) groups.back().push_back(rank);
     if (rank < 0 && !groups.back().empty()) groups.emplace_back();
   }
@@ -87,9 +87,9 @@ Groups groups_of(const Attributes& attributes) {
   return groups;
 }
 
-Constraint boundary_of(const Attributes& manual, std::string_view side, size_t position, int64_t rank,
+Constraint boundary_of(const Attributes& manual, Key<Attributes> side, size_t position, int64_t rank,
                        int64_t devices) {
-  return to_constraint(manual.nested(side).nested(cat(position)), rank, devices);
+  return to_constraint(manual[side][Key<Attributes>(cat(position))], rank, devices);
 }
 
 Value look_up_rank(Builder& b, const Grid& grid, const Dims& table) {

@@ -71,8 +71,8 @@ using Groups = std::vector<Dims>;
 Dims flatten_groups(const Groups& groups);
 Groups groups_of(const Attributes& attributes);
 
-/// The constraint of one operand (`side` is "inputs") or result ("outputs") of a manual op.
-Constraint boundary_of(const Attributes& manual, std::string_view side, size_t position, int64_t rank,
+/// The constraint of one operand (`side` is `inputs`) or result (`outputs`) of a manual op.
+Constraint boundary_of(const Attributes& manual, Key<Attributes> side, size_t position, int64_t rank,
                        int64_t devices);
 
 /// An i32 scalar: the entry of `table` for the device's rank.

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/attributes.h"
 #include "base/error.h"
+#include "ir/keys.h"
 #include "ir/opcode.h"
 #include "ir/region.h"
 
@@ -46,6 +46,8 @@ struct Module {
   std::vector<std::string> result_memory_kinds;
   /// The parameters that the caller expects to give the same buffer in every call, such as weights.
   std::vector<int> stable_parameters;
+  /// Whether the program comes from PyTorch, and so has kEagerNumerics whatever the options say.
+  bool is_eager = false;
   /// How the program is spread over devices: see ir/distribution.h. Empty for one device.
   Attributes distribution;
 
@@ -56,6 +58,9 @@ struct Module {
 
 /// Whether the op, or any op inside it, does more than compute its results. A call counts as an effect.
 bool has_effects(const Op& op);
+
+/// Whether a combining op's last region does arithmetic on floats, so that the order of its steps matters.
+bool combiner_rounds(const Op& op);
 
 /// For messages: the op's name, with " at FILE:LINE" where that is known.
 std::string describe(const Op& op);

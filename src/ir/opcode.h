@@ -50,7 +50,8 @@ enum class OpClass : uint8_t {
   X(Exp2, "exp2", Elementwise)                                                                               \
   X(Expm1, "expm1", Elementwise)                                                                             \
   X(Floor, "floor", Elementwise)                                                                             \
-  X(Fma, "fma", Elementwise)                       /* a * b + c, rounded once; real floats only */           \
+  X(Fma, "fma", Elementwise)                       /* a * b + c, rounded once; real floats only. Flags       \
+      negates_product, negates_addend */                                                                     \
   X(Imag, "imag", Elementwise)                                                                               \
   X(IsFinite, "is_finite", Elementwise)                                                                      \
   X(Log, "log", Elementwise)                                                                                 \
@@ -59,7 +60,8 @@ enum class OpClass : uint8_t {
   X(Logistic, "logistic", Elementwise)                                                                       \
   X(Maximum, "maximum", Elementwise)                                                                         \
   X(Minimum, "minimum", Elementwise)                                                                         \
-  X(Multiply, "multiply", Elementwise)                                                                       \
+  X(Multiply, "multiply", Elementwise)             /* flag contracts: a term of a dot or a factorisation,    \
+      which may be rounded together with its sum */                                                          \
   X(Negate, "negate", Elementwise)                                                                           \
   X(Not, "not", Elementwise)                                                                                 \
   X(Or, "or", Elementwise)                                                                                   \
@@ -95,7 +97,8 @@ enum class OpClass : uint8_t {
   X(Transpose, "transpose", Movement)              /* permutation */                                         \
   X(Window, "window", Movement)                    /* strides, dilations. The result has twice the rank:     \
       result[i..., w...] = operand[i * strides + w * dilations], which must be in bounds */                  \
-  X(Reduce, "reduce", Combining)                   /* dimensions, ascending; (inputs..., inits...) */        \
+  X(Reduce, "reduce", Combining)                   /* dimensions, ascending; (inputs..., inits...). Flag     \
+      in_order: the inputs are combined one by one, in row-major order */                                    \
   X(ReduceWindow, "reduce_window", Combining)      /* window_dimensions, window_strides, base_dilations,     \
       window_dilations, low, high */                                                                         \
   X(Scan, "scan", Combining)                       /* dimension; flag reverse; (inputs..., inits...).        \

@@ -12,8 +12,6 @@
 namespace ferrule::ir {
 namespace {
 
-using rules::require;
-
 template <typename T, typename... Base>
 std::optional<T> from_chars(std::string_view text, Base... base) {
   T value{};
@@ -68,6 +66,7 @@ class Parser {
   Module module() {
     Module module;
     if (accept_word("module")) module.name = string();
+    module.is_eager = accept_word("eager");
     while (accept_word("donate")) {
       const int parameter = to_number<int>(word());
       module.donations.push_back({parameter, accept_word("to") ? to_number<int>(word()) : -1});
@@ -129,7 +128,7 @@ class Parser {
     Op op;
     if (at_type()) {
       op.opcode = Opcode::Constant;
-      op.attributes.set("value", tensor());
+      op.attributes.set(attr::value, tensor());
     } else {
       const std::string_view name = word();
       const std::optional<Opcode> opcode = find_opcode(name);
@@ -163,7 +162,7 @@ class Parser {
   }
 
   static Type implied_type(const Region& region, const Op& op, size_t position) {
-    if (op.opcode == Opcode::Constant) return op.attributes.tensor("value").type();
+    if (op.opcode == Opcode::Constant) return op.attributes[attr::value].type();
     require(position < op.operands.size(), "result ", position, " needs a type");
     const Type& type = region.type(op.operands[position]);
     if (!is_elementwise(op.opcode)) return type;
@@ -221,7 +220,7 @@ class Parser {
     Attributes result;
     list('{', '}', [&] {
       const std::string name = key();
-      result.set(name, accept('=') ? attribute() : Attributes::Value(int64_t{1}));
+      result.set(NamedAttribute::untyped(name, accept('=') ? attribute() : Attributes::Value(int64_t{1})));
     });
     --depth_;
     return result;

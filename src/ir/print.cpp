@@ -38,6 +38,7 @@ class Printer {
 
   void module(const Module& module) {
     if (!module.name.empty()) write("module ", quoted(module.name), '\n');
+    if (module.is_eager) write("eager\n");
     for (const auto [parameter, result] : module.donations) {
       write("donate ", parameter, result < 0 ? "" : cat(" to ", result), '\n');
     }
@@ -135,7 +136,7 @@ class Printer {
   static const Tensor* plain_constant(const Region& region, const Op& op) {
     if (op.opcode != Opcode::Constant || op.results.size() != 1 || op.attributes.entries().size() != 1)
       return nullptr;
-    const Tensor* value = std::get_if<Tensor>(op.attributes.find("value"));
+    const Tensor* value = std::get_if<Tensor>(op.attributes.find(attr::value));
     return value && value->type() == region.type(op.result()) ? value : nullptr;
   }
 

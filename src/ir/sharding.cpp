@@ -8,8 +8,6 @@
 namespace ferrule::ir {
 namespace {
 
-using rules::require;
-
 bool is_even(const Dims& parts, int64_t count) {
   if (std::ssize(parts) % count != 0) return false;
   Dims room(count, std::ssize(parts) / count);
@@ -114,14 +112,15 @@ Type Sharding::local(const Type& whole) const {
 Attributes to_attributes(const Constraint& constraint) {
   const Sharding& sharding = constraint.sharding;
   Attributes attributes;
-  const auto set = [&](std::string_view name, const Dims& values) {
+  const auto set = [&](Key<Dims> name, const Dims& values) {
     if (!values.empty()) attributes.set(name, values);
   };
-  for (size_t axis = 0; axis < sharding.dims.size(); ++axis) set(cat(axis), sharding.dims[axis].parts());
-  set("unreduced", sharding.unreduced.parts());
-  if (sharding.reduction != Opcode::Add) attributes.set("reduction", cat(sharding.reduction));
-  set("open", constraint.open);
-  set("replicated", constraint.replicated.parts());
+  for (size_t axis = 0; axis < sharding.dims.size(); ++axis)
+    set(Key<Dims>(cat(axis)), sharding.dims[axis].parts());
+  set(attr::unreduced, sharding.unreduced.parts());
+  if (sharding.reduction != Opcode::Add) attributes.set(attr::reduction, cat(sharding.reduction));
+  set(attr::open, constraint.open);
+  set(attr::replicated, constraint.replicated.parts());
   return attributes;
 }
 
@@ -133,26 +132,26 @@ Split to_split(const Dims& parts, int64_t devices) {
 
 Constraint to_constraint(const Attributes& attributes, int64_t rank, int64_t devices) {
   Split used;
-  const auto read = [&](std::string_view name) {
+  const auto read = [&](Key<Dims> name) {
     if (!attributes.has(name)) return Split();
-    Split split = to_split(attributes.dims(name), devices);
+    Split split = to_split(attributes[name], devices);
     require(split.is_independent_of(used), "a sharding uses the same devices twice");
     used = used * split;
     return split;
   };
   Constraint constraint;
   Sharding& sharding = constraint.sharding;
-  for (int64_t axis = 0; axis < rank; ++axis) sharding.dims.push_back(read(cat(axis)));
-  sharding.unreduced = read("unreduced");
-  constraint.replicated = read("replicated");
-  if (!sharding.unreduced.is_whole() && attributes.has("reduction")) {
-    const std::optional<Opcode> reduction = find_opcode(attributes.text("reduction"));
+  for (int64_t axis = 0; axis < rank; ++axis) sharding.dims.push_back(read(Key<Dims>(cat(axis))));
+  sharding.unreduced = read(attr::unreduced);
+  constraint.replicated = read(attr::replicated);
+  if (!sharding.unreduced.is_whole() && attributes.has(attr::reduction)) {
+    const std::optional<Opcode> reduction = find_opcode(attributes[attr::reduction]);
     require(reduction == Opcode::Maximum || reduction == Opcode::Minimum,
             "expected the reduction of a sharding to be maximum or minimum");
     sharding.reduction = reduction.value_or(Opcode::Add);
   }
-  if (attributes.has("open")) constraint.open = attributes.dims("open");
-  rules::require_axes("open", constraint.open, rank);
+  if (attributes.has(attr::open)) constraint.open = attributes[attr::open];
+  require_axes("open", constraint.open, rank);
   return constraint;
 }
 

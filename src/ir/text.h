@@ -1,6 +1,7 @@
 // The graph IR as text. What is printed parses back to the same graph.
 //
-//   module "example"                             // This line and the next three kinds are optional.
+//   module "example"                             // This line and the next four kinds are optional.
+//   eager                                        // PyTorch's numerics.
 //   donate 0 to 1                                // Or `donate 0`, for any result.
 //   memory "", "pinned_host"
 //   devices {partitions = 2}                     // See ir/distribution.h.

@@ -10,8 +10,6 @@
 namespace ferrule::ir {
 namespace {
 
-using rules::require;
-
 /// The size of a region once its calls are inlined.
 struct Extent {
   int depth = 1;
@@ -87,7 +85,7 @@ class Verifier {
   }
 
   Extent check_call(const Region& region, const Op& op, int depth) {
-    const std::string& name = op.attributes.text("callee");
+    const std::string& name = op.attributes[attr::callee];
     const std::string call = describe(op);
     const auto found = callees_.find(name);
     require(found != callees_.end(), call, ": the program has no function '", name, "'");

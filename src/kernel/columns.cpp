@@ -31,14 +31,14 @@ Ids deal(RoutineBuilder& out, const Ids& vectors, bool undo) {
 }
 
 /// The lanes in which rows are turned. Those beyond the last row mean nothing.
-int padded_lanes(const Rows& rows) { return std::bit_ceil(static_cast<unsigned>(rows.lanes)); }
+int padded_lanes(const StridedRows& rows) { return std::bit_ceil(static_cast<unsigned>(rows.lanes)); }
 
 /// Rows without gaps move a vector at a time.
-int piece_length(const Rows& rows, int count) {
+int piece_length(const StridedRows& rows, int count) {
   return rows.step == count && rows.lanes == padded_lanes(rows) ? rows.lanes : count;
 }
 
-Instruction access(RoutineBuilder& out, const Rows& rows, int count, int piece, int data) {
+Instruction access(RoutineBuilder& out, const StridedRows& rows, int count, int piece, int data) {
   const int length = piece_length(rows, count);
   const int offset = out.sum(rows.offset, out.constant(Scalar::I64, piece * length / count * rows.step));
   return {.kind = data < 0 ? Instruction::Load : Instruction::Store,
@@ -50,12 +50,12 @@ Instruction access(RoutineBuilder& out, const Rows& rows, int count, int piece, 
 
 }  // namespace
 
-int column_count(const Rows& rows, int count) {
+int column_count(const StridedRows& rows, int count) {
   if (rows.step < 2) return 1;
   return std::bit_floor<unsigned>(std::min<int64_t>({count, rows.step, padded_lanes(rows), kMaxColumns}));
 }
 
-std::vector<int> load_columns(RoutineBuilder& out, const Rows& rows, int count) {
+std::vector<int> load_columns(RoutineBuilder& out, const StridedRows& rows, int count) {
   Ids vectors;
   for (int piece = 0; piece < rows.lanes * count / piece_length(rows, count); ++piece) {
     vectors.push_back(out.add(access(out, rows, count, piece, -1)));
@@ -71,7 +71,7 @@ std::vector<int> load_columns(RoutineBuilder& out, const Rows& rows, int count) 
   return vectors;
 }
 
-void prefetch_rows(RoutineBuilder& out, const Rows& rows) {
+void prefetch_rows(RoutineBuilder& out, const StridedRows& rows) {
   for (int row = 2 * rows.lanes; row < 3 * rows.lanes; ++row) {
     const int offset = out.sum(rows.offset, out.constant(Scalar::I64, row * rows.step));
     out.add({.kind = Instruction::Prefetch,
@@ -81,7 +81,7 @@ void prefetch_rows(RoutineBuilder& out, const Rows& rows) {
   }
 }
 
-void store_columns(RoutineBuilder& out, const Rows& rows, std::vector<int> columns) {
+void store_columns(RoutineBuilder& out, const StridedRows& rows, std::vector<int> columns) {
   const int count = static_cast<int>(columns.size());
   const int lanes = padded_lanes(rows);
   std::vector<int> padding(lanes);

@@ -9,7 +9,7 @@
 namespace ferrule::kernel {
 
 /// Lane i's row starts at `offset + i * step`.
-struct Rows {
+struct StridedRows {
   int buffer = 0;
   Scalar type{};
   /// An instruction.
@@ -20,12 +20,12 @@ struct Rows {
 
 /// The widest power of two, up to `count`, that these functions take as a number of columns; 1 where they
 /// cannot work on these rows.
-int column_count(const Rows& rows, int count);
+int column_count(const StridedRows& rows, int count);
 
 /// One vector for each of the first `count` elements of the rows.
-std::vector<int> load_columns(RoutineBuilder& out, const Rows& rows, int count);
+std::vector<int> load_columns(RoutineBuilder& out, const StridedRows& rows, int count);
 /// Asks for the rows that a loop along the lanes needs two trips later.
-void prefetch_rows(RoutineBuilder& out, const Rows& rows);
-void store_columns(RoutineBuilder& out, const Rows& rows, std::vector<int> columns);
+void prefetch_rows(RoutineBuilder& out, const StridedRows& rows);
+void store_columns(RoutineBuilder& out, const StridedRows& rows, std::vector<int> columns);
 
 }  // namespace ferrule::kernel

@@ -15,7 +15,6 @@ bool commutes(Op op) {
     case Op::Add:
     case Op::Mul:
     case Op::Fma:
-    case Op::MulAdd:
     case Op::Min:
     case Op::Max:
     case Op::SMin:
@@ -35,14 +34,13 @@ bool is_comparison(Op op) {
   return op == Op::Eq || op == Op::Ne || op == Op::Lt || op == Op::Le || op == Op::ULt || op == Op::ULe;
 }
 
-std::optional<uint64_t> fold(const Dag& dag, Node node) {
+std::optional<uint64_t> fold(const Dag& dag, const Node& node) {
   std::array<uint64_t, 4> operands{};
   for (int i = 0; i < info(node.op).operand_count; ++i) {
     const std::optional<uint64_t> bits = dag.constant_bits(node.operands[i]);
     if (!bits) return std::nullopt;
     operands[i] = *bits;
   }
-  if (node.op == Op::MulAdd && dag.target().has_fma) node.op = Op::Fma;
   return evaluate(node, dag.type(node.operands[0]), operands);
 }
 

@@ -1,4 +1,4 @@
-// The meaning of each kernel operation. Every one is defined for all inputs; MulAdd rounds twice.
+// The meaning of each kernel operation. Every one is defined for all inputs.
 #include <algorithm>
 #include <cmath>
 
@@ -65,7 +65,6 @@ uint64_t evaluate_float(const Node& node, const Operands& operands) {
     case Op::RoundEven: return bits_of(std::nearbyint(a));
     case Op::CopySign: return bits_of(std::copysign(a, b));
     case Op::Fma: return bits_of(std::fma(a, b, c));
-    case Op::MulAdd: return bits_of(a * b + c);
     case Op::Min:
     case Op::Max: {
       if (std::isnan(a) || std::isnan(b)) return bits_of(a + b);

@@ -7,7 +7,7 @@ namespace {
 
 /// In additions: anything cheaper is as well computed again.
 constexpr int kLeastCost = 10;
-/// Scratch memory is on the stack.
+/// Scratch memory is on the stack, of which a program has runtime::kProgramStackBytes.
 constexpr int64_t kMaxScratchBytes = 256 << 10;
 
 /// Looks at the folds of one nest, which has one loop.

@@ -32,7 +32,7 @@ int64_t point_count(const Nest& nest) {
 }
 
 NodeId Kernel::load(Access access) {
-  const Buffer& buffer = buffers[access.buffer];
+  const KernelBuffer& buffer = buffers[access.buffer];
   if (indexer.range(access.offset).outside(0, buffer.size)) return dag.bits(buffer.type, 0);
   return dag.add(
       {.op = Op::Load, .type = buffer.type, .payload = intern(std::move(access), loads_, load_ids_)});

@@ -24,7 +24,7 @@ struct Loop {
 /// Outermost first.
 using Nest = std::vector<Loop>;
 
-struct Buffer {
+struct KernelBuffer {
   Scalar type{};
   int64_t size = 0;
   /// A load from an output sees the stores of earlier points.
@@ -57,7 +57,7 @@ struct Fold {
   std::vector<NodeId> inits;
   /// The next state, in terms of Parameter nodes: the state so far, then the inputs.
   std::vector<NodeId> combiner;
-  /// Whether a sum of products may use MulAdd.
+  /// Whether a sum of products may use Fma.
   bool may_contract = false;
 };
 
@@ -88,6 +88,7 @@ class Kernel {
   const std::vector<Fold>& folds() const { return folds_; }
   const std::vector<NodeId>& results_of(int fold) const { return fold_results_[fold]; }
   const Dependence& dependence(NodeId node) const;
+  Dependence dependence(const Index& index) const;
 
   /// Calls `visit` on every index in the kernel and every dividend inside those.
   template <typename Visit>
@@ -106,7 +107,7 @@ class Kernel {
 
   Dag dag;
   Indexer indexer;
-  std::vector<Buffer> buffers;
+  std::vector<KernelBuffer> buffers;
   /// The outer nest, then those of the folds.
   std::vector<Nest> nests;
   std::vector<Store> stores;
@@ -114,7 +115,6 @@ class Kernel {
   bool repeats_stores = false;
 
  private:
-  Dependence dependence(const Index& index) const;
   Dependence find_dependence(NodeId id) const;
 
   std::vector<Access> loads_;

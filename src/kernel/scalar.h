@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/target.h"
+
 namespace ferrule::kernel {
 
 /// Integers have no sign; operations do. A Bool takes a byte in memory.
@@ -35,7 +37,6 @@ constexpr std::string_view to_string(Scalar type) {
   X(Div, 2, 10) X(Sqrt, 1, 14) X(Floor, 1, 2) X(Ceil, 1, 2) X(Trunc, 1, 2) X(RoundEven, 1, 2)                \
   X(CopySign, 2, 1)                                                                                          \
   X(Fma, 3, 1)                                          /* one rounding, even where that is slow */          \
-  X(MulAdd, 3, 1)                                       /* one rounding or two, whichever is faster */       \
   X(Min, 2, 3) X(Max, 2, 3)                             /* floats: NaN wins, and -0 is below +0 */           \
   X(SMin, 2, 1) X(SMax, 2, 1) X(UMin, 2, 1) X(UMax, 2, 1)                                                    \
   X(SDiv, 2, 40) X(UDiv, 2, 40) X(SRem, 2, 40) X(URem, 2, 40) /* never by 0, nor the lowest by -1 */         \
@@ -72,15 +73,5 @@ inline constexpr OpInfo kOps[] = {
 };
 
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }
-
-/// The processor or GPU, as far as kernels depend on it.
-struct Target {
-  int vector_bytes = 16;
-  bool has_fma = false;
-  bool converts_half = false;
-  /// Whether masked loads and stores cost about as much as plain ones.
-  bool has_masks = false;
-  bool is_gpu = false;
-};
 
 }  // namespace ferrule::kernel

@@ -50,7 +50,8 @@ class Spreader final : public Unfolder {
   /// one at `offset`. Returns that point.
   int open(int64_t count, int64_t step, int offset, bool is_task = false) {
     const Scalar type = count < (1 << 30) ? Scalar::I32 : Scalar::I64;
-    Scope scope{.counter = out_.open_loop(ceil_div(count, step), is_task), .active = scopes_.back().active};
+    OpenLoop scope{.counter = out_.open_loop(ceil_div(count, step), is_task),
+                   .active = scopes_.back().active};
     int point = out_.scaled(out_.resized(scope.counter, type), step);
     if (step > 1) point = out_.sum(point, out_.resized(offset, type));
     if (count % step != 0) scope.active = both(scope.active, below(point, count));
@@ -157,7 +158,7 @@ class Spreader final : public Unfolder {
   }
 
   int load(const Access& access) override {
-    const Buffer& buffer = kernel_.buffers[access.buffer];
+    const KernelBuffer& buffer = kernel_.buffers[access.buffer];
     const int offset =
         index_value(access.offset, buffer.size < (1 << 30) ? type_for(access.offset) : Scalar::I64);
     int mask =
@@ -181,7 +182,7 @@ class Spreader final : public Unfolder {
       int mask = both(scopes_.back().active, store.mask == kNoNode ? -1 : value(store.mask));
       // Points that differ only along other axes would store the same value to the same element.
       const AxisSet axes = kernel_.indexer.axes(store.access.offset) | kernel_.dependence(store.value).axes;
-      for (const Scope& scope : scopes_) {
+      for (const OpenLoop& scope : scopes_) {
         for (const auto& [axis, position] : scope.positions) {
           if (!store.adds && store.mask == kNoNode && (axes & axis_bit(axis)) == 0)
             mask = both(mask, below(position, 1));
@@ -269,7 +270,7 @@ class Spreader final : public Unfolder {
   bool is_shared() const {
     const AxisSet rows = axes_of(schedule_.rows);
     return schedule_.group > 1 &&
-           std::ranges::all_of(scopes_, [&](const Scope& scope) { return (scope.axes & ~rows) == 0; });
+           std::ranges::all_of(scopes_, [&](const OpenLoop& scope) { return (scope.axes & ~rows) == 0; });
   }
 
   void run_folds(const Ids& ids) override {

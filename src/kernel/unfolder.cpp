@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/stack.h"
+
 namespace ferrule::kernel {
 
 template <typename Operand>
@@ -16,6 +18,7 @@ int Unfolder::value(NodeId id) {
   const int depth = depth_of(kernel_.dependence(id).axes);
   if (const auto known = scopes_[depth].values.find(id); known != scopes_[depth].values.end())
     return known->second;
+  check_stack();
   const Node& node = kernel_.dag[id];
   if (node.op == Op::Fold) {
     fold_at(depth, kernel_.fold_of(id));
@@ -110,7 +113,7 @@ Op Unfolder::sole_operation(const Fold& fold) const {
 Unfolder::Ids Unfolder::step(const Fold& fold, const Ids& state) {
   const Node& input = kernel_.dag[fold.inputs[0]];
   if (fold.may_contract && is_float(input.type) && input.op == Op::Mul && sole_operation(fold) == Op::Add) {
-    return {out_.compute(Op::MulAdd, input.type,
+    return {out_.compute(Op::Fma, input.type,
                          {value(input.operands[0]), value(input.operands[1]), state[0], -1})};
   }
   return combine(fold, state, values(fold.inputs, out_[state[0]].lanes));
@@ -129,7 +132,7 @@ Unfolder::Ids Unfolder::neutral_state(const Fold& fold) {
 Unfolder::Ids Unfolder::siblings(int fold) const {
   const auto dependence = [&](int of) { return kernel_.dependence(kernel_.results_of(of)[0]); };
   AxisSet bound = 0;
-  for (const Scope& scope : scopes_) bound |= scope.axes;
+  for (const OpenLoop& scope : scopes_) bound |= scope.axes;
   AxisSet unbound = 0;
   for (const Nest& nest : kernel_.nests) unbound |= axes_of(nest) & ~bound;
   Ids found;
@@ -144,8 +147,8 @@ Unfolder::Ids Unfolder::siblings(int fold) const {
 }
 
 void Unfolder::fold_at(int depth, int fold) {
-  std::vector<Scope> deeper(std::make_move_iterator(scopes_.begin() + depth + 1),
-                            std::make_move_iterator(scopes_.end()));
+  std::vector<OpenLoop> deeper(std::make_move_iterator(scopes_.begin() + depth + 1),
+                               std::make_move_iterator(scopes_.end()));
   scopes_.resize(depth + 1);
   auto levels = out_.suspend(depth);
   run_folds(siblings(fold));

@@ -19,7 +19,7 @@ class Unfolder {
   using Ids = std::vector<int>;
 
   /// An open loop, and the nodes that depend on it but on none inside it.
-  struct Scope {
+  struct OpenLoop {
     AxisSet axes = 0;
     /// Each axis with its value; in a vector, that of the first lane.
     std::vector<std::pair<int, int>> positions;
@@ -63,7 +63,7 @@ class Unfolder {
   const Kernel& kernel_;
   RoutineBuilder out_;
   /// The first is the code outside all loops.
-  std::vector<Scope> scopes_;
+  std::vector<OpenLoop> scopes_;
 
  private:
   template <typename Operand>

@@ -12,15 +12,18 @@ namespace {
 
 /// Up to this stride, loading everything between the lanes and shuffling beats a gather.
 constexpr int64_t kMaxShuffledStride = 4;
-/// The processor does not prefetch from row to row at this distance, which matters beyond this size.
+/// The processor does not prefetch from row to row at this distance, which matters for large arrays.
 constexpr int64_t kFarRowBytes = 1024;
-constexpr int64_t kUncachedBytes = 1 << 20;
 constexpr int kCacheLineBytes = 64;
+
+bool is_uncached(const KernelBuffer& buffer, const Target& target) {
+  return buffer.size * byte_width(buffer.type) >= 2 * target.caches.level2;
+}
 
 }  // namespace
 
-const Unfolder::Scope* VectorAccess::vector_scope() const {
-  const auto found = std::ranges::find_if(scopes_, [](const Scope& scope) { return scope.lanes > 1; });
+const Unfolder::OpenLoop* VectorAccess::vector_scope() const {
+  const auto found = std::ranges::find_if(scopes_, [](const OpenLoop& scope) { return scope.lanes > 1; });
   return found == scopes_.end() ? nullptr : &*found;
 }
 
@@ -67,7 +70,7 @@ int VectorAccess::index_value(const Index& index, Scalar type) {
 int VectorAccess::moved(int offset, int64_t by) { return out_.sum(offset, out_.constant(Scalar::I64, by)); }
 
 int VectorAccess::load(const Access& access) {
-  const Buffer& buffer = kernel_.buffers[access.buffer];
+  const KernelBuffer& buffer = kernel_.buffers[access.buffer];
   const Range range = kernel_.indexer.range(access.offset);
   const Scalar index_type = buffer.size < (1 << 30) ? type_for(access.offset) : Scalar::I64;
   const Parts parts = take_apart(access.offset, Scalar::I64, index_type);
@@ -130,7 +133,7 @@ int VectorAccess::near_buffer(int offset, int lanes, int64_t size) {
 
 /// The load as one of several columns, where the kernel loads its neighbours too; else -1.
 int VectorAccess::load_column(const Access& access, int64_t step) {
-  const Buffer& buffer = kernel_.buffers[access.buffer];
+  const KernelBuffer& buffer = kernel_.buffers[access.buffer];
   const auto is_loaded = [&](int64_t distance) {
     const Access neighbour{access.buffer, access.offset + distance};
     return kernel_.has_load(neighbour) && kernel_.indexer.range(neighbour.offset).within(0, buffer.size);
@@ -139,14 +142,14 @@ int VectorAccess::load_column(const Access& access, int64_t step) {
   while (is_loaded(-before - 1)) ++before;
   int length = before + 1;
   while (is_loaded(length - before)) ++length;
-  Rows rows{.buffer = access.buffer, .type = buffer.type, .step = step, .lanes = vector_lanes()};
+  StridedRows rows{.buffer = access.buffer, .type = buffer.type, .step = step, .lanes = vector_lanes()};
   const int count = column_count(rows, length);
   if (count == 1) return -1;
   // The last block of columns overlaps the one before.
   const int column = before - std::min(before / count * count, length - count);
   rows.offset = take_apart(access.offset + -column, Scalar::I64, Scalar::I64).uniform;
   const int width = byte_width(buffer.type);
-  if (step * width >= kFarRowBytes && buffer.size * width >= kUncachedBytes) prefetch_rows(out_, rows);
+  if (step * width >= kFarRowBytes && is_uncached(buffer, kernel_.dag.target())) prefetch_rows(out_, rows);
   return load_columns(out_, rows, count)[column];
 }
 
@@ -155,11 +158,14 @@ void VectorAccess::prefetch_from_fold(const Loop& loop, AxisSet bound) {
   if (outer.size() < 2 || outer.back().extent != loop.extent) return;
   const Indexer& indexer = kernel_.indexer;
   const auto prefetch = [&](const Access& access) {
-    const Buffer& buffer = kernel_.buffers[access.buffer];
+    const KernelBuffer& buffer = kernel_.buffers[access.buffer];
     const int width = byte_width(buffer.type);
     const Index row = access.offset - indexer.axis(outer.back().axis);
     const int64_t row_step = row.scale_of(indexer.axis_atom(outer.end()[-2].axis));
-    if (buffer.size * width < kUncachedBytes || row_step == 0 || (indexer.axes(row) & ~bound) != 0) return;
+    if (!is_uncached(buffer, kernel_.dag.target()) || row_step == 0 || (indexer.axes(row) & ~bound) != 0)
+      return;
+    // An address that comes from a fold is not known until that has run.
+    if (kernel_.dependence(row).stage > 0) return;
     const Index ahead = row + indexer.axis(loop.axis) + (buffer.is_output ? 0 : row_step);
     const int first = take_apart(ahead, Scalar::I64, Scalar::I64).uniform;
     for (int lane = 0; lane < vector_lanes(); lane += kCacheLineBytes / width) {
@@ -221,7 +227,7 @@ void VectorAccess::store_neighbours(const Access& access, const Parts& address, 
     return write(moved(address.uniform, 1 - lanes), out_.pick_lanes(columns[0], lanes, lanes - 1, -1));
   }
 
-  Rows rows{access.buffer, out_[columns[0]].type, address.uniform, address.step, lanes};
+  StridedRows rows{access.buffer, out_[columns[0]].type, address.uniform, address.step, lanes};
   const int count = mask < 0 ? column_count(rows, length) : 1;
   if (address.varying < 0 && length == address.step && (length <= kMaxShuffledStride || count == 1)) {
     std::vector<int> data_pattern;

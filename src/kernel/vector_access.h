@@ -19,7 +19,7 @@ class VectorAccess : public Unfolder {
     int varying = -1;
   };
 
-  const Scope* vector_scope() const;
+  const OpenLoop* vector_scope() const;
   int vector_lanes() const;
   bool varies(AxisSet axes) const;
   /// The lanes that no earlier trip has covered, or -1 where that is always all of them.

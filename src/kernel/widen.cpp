@@ -47,7 +47,7 @@ class Widener final : public VectorAccess {
   void open(int nest, int position, bool may_vectorise) {
     const Loop& loop = kernel_.nests[nest][position];
     const CpuSchedule::Vector& vector = schedule_.vectors[nest];
-    Scope scope{.lanes = may_vectorise && vector.loop == position ? vector.lanes : 1};
+    OpenLoop scope{.lanes = may_vectorise && vector.loop == position ? vector.lanes : 1};
     scope.counter =
         out_.open_loop(ceil_div(loop.extent, scope.lanes), nest == 0 && position == schedule_.task_loop);
     int first = out_.scaled(scope.counter, scope.lanes);
@@ -114,7 +114,7 @@ class Widener final : public VectorAccess {
   /// Takes `trips` steps of `lanes` elements from position `first` on, and returns the state after them.
   Ids scan_stretch(int id, Ids state, int64_t first, int64_t trips, int lanes) {
     const Fold& scan = kernel_.folds()[id];
-    Scope scope{.counter = out_.open_loop(trips, false), .lanes = lanes};
+    OpenLoop scope{.counter = out_.open_loop(trips, false), .lanes = lanes};
     scope.bind(kernel_.nests[0].back().axis, moved(out_.scaled(scope.counter, lanes), first));
     scopes_.push_back(std::move(scope));
     state = carry(state);

@@ -87,7 +87,7 @@ class Eliminator {
       const Slots slots(op);
       const int self = add_nodes(slots.count());
       need(self, owner);
-      if (op.regions.empty() ? has_effects(op) : op.attributes.flag("has_side_effect")) need(kRoot, self);
+      if (op.regions.empty() ? has_effects(op) : op.attributes[attr::has_side_effect]) need(kRoot, self);
       for (int slot = 1; slot < slots.count(); ++slot) need(self + slot, self);
       for (int i = 0; i < op.results.size(); ++i) need(values + op.results[i], self + slots.of_result(i));
       for (int i = 0; i < op.operands.size(); ++i) need(self + slots.of_operand(i), values + op.operands[i]);

@@ -15,27 +15,27 @@ bool is_empty(const Type& type) { return contains(type.dims, 0); }
 /// the operand a last axis of size 1, which the index vectors then address with a zero.
 Value with_unit_axis(Builder& b, Value value) { return b.reshape(value, join(b.type(value).dims, Dims{1})); }
 
-Value address_unit_axis(Builder& b, Op& op, Value indices, int64_t axis, const char* map,
-                        const char* dropped) {
+Value address_unit_axis(Builder& b, Op& op, Value indices, int64_t axis, Key<Dims> map, Key<Dims> dropped) {
   op.attributes.set(map, Dims{axis});
-  op.attributes.set(dropped, join(op.attributes.dims(dropped), Dims{axis}));
+  op.attributes.set(dropped, join(op.attributes[dropped], Dims{axis}));
   Type type = b.type(indices);
-  type.dims[op.attributes.integer("index_vector_dim")] = 1;
+  type.dims[op.attributes[attr::index_vector_dim]] = 1;
   return b.full_integer(type, 0);
 }
 
 Values gather_from_start(Builder& b, Op op, const Types& types) {
   const int64_t rank = b.type(op.operands[0]).rank();
-  op.attributes.set("slice_sizes", join(op.attributes.dims("slice_sizes"), Dims{1}));
-  op.operands = {with_unit_axis(b, op.operands[0]),
-                 address_unit_axis(b, op, op.operands[1], rank, "start_index_map", "collapsed_slice_dims")};
+  op.attributes.set(attr::slice_sizes, join(op.attributes[attr::slice_sizes], Dims{1}));
+  op.operands = {
+      with_unit_axis(b, op.operands[0]),
+      address_unit_axis(b, op, op.operands[1], rank, attr::start_index_map, attr::collapsed_slice_dims)};
   return b.append(std::move(op), types);
 }
 
 Values scatter_at_start(Builder& b, Op op, const Types& types) {
   const size_t count = types.size();
   op.operands[count] = address_unit_axis(b, op, op.operands[count], types[0].rank(),
-                                         "scatter_dims_to_operand_dims", "inserted_window_dims");
+                                         attr::scatter_dims_to_operand_dims, attr::inserted_window_dims);
   Types wider = types;
   for (size_t i = 0; i < count; ++i) {
     op.operands[i] = with_unit_axis(b, op.operands[i]);
@@ -60,7 +60,7 @@ Replacement without_empty_operands(Builder& b, Op& op, const Types& types) {
   switch (op.opcode) {
     case Opcode::Concatenate:
       std::erase_if(op.operands, empty);
-      return Values{b.concatenate(op.operands, op.attributes.integer("dimension"))};
+      return Values{b.concatenate(op.operands, op.attributes[attr::dimension])};
     case Opcode::DynamicUpdateSlice: return Values{op.operands[0]};
     case Opcode::Pad:
     case Opcode::Reduce:

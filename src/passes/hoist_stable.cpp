@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/passes.h"
+#include "passes/query.h"
 
 namespace ferrule::passes {
 namespace {
@@ -18,7 +19,8 @@ std::vector<Origin> find_origins(const Region& region, const std::vector<bool>& 
   }
   for (const Op& op : region.ops()) {
     if (has_effects(op)) continue;
-    Origin origin = Origin::Constant;
+    // Both programs get their own copy of what is constant.
+    Origin origin = depends_on_order(region, op) ? Origin::Stable : Origin::Constant;
     for (const Value operand : op.operands) origin = std::max(origin, origins[operand]);
     for (const Value result : op.results) origins[result] = origin;
   }

@@ -10,21 +10,21 @@ using namespace ir;
 
 Indexing::Indexing(const Region& region, const Op& op, const Type& result) {
   const bool gather = op.opcode == Opcode::Gather;
-  const auto dims = [&](const char* of_gather, const char* of_scatter) {
-    return op.attributes.dims(gather ? of_gather : of_scatter);
+  const auto dims = [&](Key<Dims> of_gather, Key<Dims> of_scatter) {
+    return op.attributes[gather ? of_gather : of_scatter];
   };
   indices = op.operands[op.operands.size() / 2];
-  vector_axis = op.attributes.integer("index_vector_dim");
+  vector_axis = op.attributes[attr::index_vector_dim];
   const Type& index_type = region.type(indices);
   batch_dims = pick(index_type.dims, other_axes(index_type.rank(), {vector_axis}));
   operand_dims = region.type(op.operands[0]).dims;
-  indexed_axes = dims("start_index_map", "scatter_dims_to_operand_dims");
-  dropped_axes = dims("collapsed_slice_dims", "inserted_window_dims");
-  batching_axes = dims("operand_batching_dims", "input_batching_dims");
-  batching_positions = dims("start_indices_batching_dims", "scatter_indices_batching_dims");
+  indexed_axes = dims(attr::start_index_map, attr::scatter_dims_to_operand_dims);
+  dropped_axes = dims(attr::collapsed_slice_dims, attr::inserted_window_dims);
+  batching_axes = dims(attr::operand_batching_dims, attr::input_batching_dims);
+  batching_positions = dims(attr::start_indices_batching_dims, attr::scatter_indices_batching_dims);
   for (int64_t& position : batching_positions) position -= position > vector_axis;
   data_dims = gather ? result.dims : region.type(op.operands.back()).dims;
-  data_window_axes = dims("offset_dims", "update_window_dims");
+  data_window_axes = dims(attr::offset_dims, attr::update_window_dims);
   window.assign(operand_dims.size(), 1);
   const Dims windowed = windowed_axes();
   for (size_t i = 0; i < windowed.size(); ++i) window[windowed[i]] = data_dims[data_window_axes[i]];

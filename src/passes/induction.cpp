@@ -60,7 +60,7 @@ class CounterFinder {
   void find_test(LoopCounters& found) const {
     const Op* test = condition_.producer(condition_.results()[0], Opcode::Compare);
     if (!test) return;
-    const std::string& direction = test->attributes.text("direction");
+    const std::string& direction = test->attributes[attr::direction];
     if (direction != "LT" && direction != "GT") return;
     const Value smaller = test->operands[direction == "LT" ? 0 : 1];
     const Value larger = test->operands[direction == "LT" ? 1 : 0];

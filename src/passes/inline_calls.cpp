@@ -36,7 +36,7 @@ class Inliner {
   };
 
   Callee& callee(const Op& call) {
-    const auto found = callees_.find(call.attributes.text("callee"));
+    const auto found = callees_.find(call.attributes[attr::callee]);
     ensure(found != callees_.end(), "a verified call has a callee");
     return found->second;
   }

@@ -17,8 +17,7 @@ constexpr int64_t kTinyBlock = 64;
 /// An array this small stays in the first-level cache, where reading it is as cheap as computing it.
 constexpr int64_t kCachedElements = 1024;
 constexpr int64_t kMaxTransposed = 8192;
-constexpr int64_t kVectorLanes = 16;
-constexpr const char* kContracting[] = {"lhs_contracting", "rhs_contracting"};
+constexpr Key<Dims> kContracting[] = {attr::lhs_contracting, attr::rhs_contracting};
 
 /// Whether a function of the counters alone picks a position on a tiny axis of an array that changes or
 /// that has a larger axis in front. Stacked inputs that a scan only reads gain nothing from static indices.
@@ -77,13 +76,13 @@ bool may_speculate(const Op& op) {
 /// The side of a small matrix-vector product whose matrix would be better transposed, or -1. Vectors run best
 /// along the free axis, where they need no horizontal sums, unless it is too short to fill them.
 int side_to_transpose(const Region& region, const Op& op) {
-  if (op.opcode != Opcode::Dot || op.attributes.dims("lhs_contracting").size() != 1) return -1;
+  if (op.opcode != Opcode::Dot || op.attributes[attr::lhs_contracting].size() != 1) return -1;
   const int side = region.type(op.operands[0]).rank() == 2 ? 0 : 1;
   const Type& matrix = region.type(op.operands[side]);
   if (matrix.rank() != 2 || region.type(op.operands[1 - side]).rank() != 1 || matrix.size() > kMaxTransposed)
     return -1;
-  const int64_t summed = op.attributes.dims(kContracting[side])[0];
-  const bool along_free = matrix.dims[1 - summed] >= std::min(kVectorLanes, matrix.dims[summed]);
+  const int64_t summed = op.attributes[kContracting[side]][0];
+  const bool along_free = matrix.dims[1 - summed] >= std::min(kLanes, matrix.dims[summed]);
   return along_free == (summed == 1) ? side : -1;
 }
 
@@ -121,7 +120,7 @@ void hoist_from(Builder& outside, Op& loop, size_t which, size_t carried) {
         if (std::ranges::any_of(op.operands, varies) || !may_speculate(op)) {
           if (const int side = side_to_transpose(region, op); side >= 0 && !varies(op.operands[side])) {
             op.operands[side] = pass_in(outside.transpose(invariants[op.operands[side]].outside, {1, 0}));
-            op.attributes.set(kContracting[side], Dims{1 - op.attributes.dims(kContracting[side])[0]});
+            op.attributes.set(kContracting[side], Dims{1 - op.attributes[kContracting[side]][0]});
           }
           return inside.append(std::move(op), std::move(result_types));
         }
@@ -160,8 +159,8 @@ Region describe_loops(Region region) {
     if (op.opcode != Opcode::While) return std::nullopt;
     const LoopCounters found = find_counters(b.region(), op);
     if (!found.trip_count) return std::nullopt;
-    op.attributes.set("trips", *found.trip_count);
-    op.attributes.set("filled", find_filled(op, *found.trip_count, find_lines(b.region(), op, found)));
+    op.attributes.set(attr::trips, *found.trip_count);
+    op.attributes.set(attr::filled, find_filled(op, *found.trip_count, find_lines(b.region(), op, found)));
     return std::nullopt;
   });
 }

@@ -1,5 +1,8 @@
-// The passes that `lower_for_cpu` strings together. Each also works on nested regions. All but
+// The passes that `lower` strings together. Each also works on nested regions. All but
 // `inline_calls` take a region without calls, and all but `remove_dead_code` may leave dead ops behind.
+//
+// One value has one rounding. So from `contract_products` on, no pass changes how an elementwise op rounds,
+// and none computes twice an op for which `depends_on_order` holds.
 #pragma once
 
 #include "base/options.h"
@@ -26,6 +29,14 @@ ir::Region normalise_combiners(ir::Region region);
 
 /// Value numbering, constant folding, algebraic identities and range analysis, in one forward sweep.
 ir::Region simplify(ir::Region region, const Options& options);
+/// The same without folding or expanding the functions that are not correctly rounded. A pass may have copied
+/// such an op, and only one of the copies may have constant operands.
+ir::Region simplify_exactly(ir::Region region, const Options& options);
+
+/// Makes an `fma` of each sum with a product that has no other use, unless the other term could cancel it.
+ir::Region contract_products(ir::Region region);
+/// The same only for the products that have the flag `contracts`, whatever the other term.
+ir::Region contract_terms(ir::Region region);
 
 /// Unrolls short counted loops whose counters index into tiny axes, so that the indices become constants.
 ir::Region unroll_loops(ir::Region region);

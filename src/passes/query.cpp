@@ -61,7 +61,7 @@ const Tensor* splat_of(const Region& region, Value value) {
   const Op* op = region.producer(value);
   if (op && op->opcode == Opcode::Broadcast) op = region.producer(op->operands[0]);
   if (!op || op->opcode != Opcode::Constant) return nullptr;
-  const Tensor& tensor = op->attributes.tensor("value");
+  const Tensor& tensor = op->attributes[attr::value];
   return tensor.type().size() == 1 ? &tensor : nullptr;
 }
 
@@ -96,6 +96,27 @@ std::optional<Opcode> binary_combiner(const Region& region) {
     return std::nullopt;
   }
   return op.opcode;
+}
+
+Dims physical_order(const Op& call, Key<Attributes> layouts, size_t position, int64_t rank) {
+  const std::string name = cat(position);
+  if (!call.attributes.has(layouts) || !call.attributes[layouts].has(Key<Dims>(name)))
+    return sequence(0, rank);
+  const Dims& minor_to_major = call.attributes[layouts][Key<Dims>(name)];
+  return {minor_to_major.rbegin(), minor_to_major.rend()};
+}
+
+bool depends_on_order(const Region& region, const Op& op) {
+  const OpClass op_class = class_of(op.opcode);
+  if (op_class == OpClass::Combining) return combiner_rounds(op);
+  if (op_class == OpClass::Compound || op_class == OpClass::External) {
+    return std::ranges::any_of(
+        op.results, [&](Value result) { return is_float(part_type(region.type(result).element)); });
+  }
+  return std::ranges::any_of(op.regions, [](const Region& inner) {
+    return std::ranges::any_of(inner.ops(),
+                               [&](const Op& nested) { return depends_on_order(inner, nested); });
+  });
 }
 
 Values subrange(const Values& values, size_t begin, size_t count) {

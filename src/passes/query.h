@@ -8,6 +8,9 @@
 
 namespace ferrule::passes {
 
+/// Arithmetic on this many elements fills a vector as it is.
+inline constexpr int64_t kLanes = 16;
+
 /// These two look into nested regions as well.
 bool any_op(const ir::Region& region, const std::function<bool(const ir::Op&)>& predicate);
 bool has_empty_arrays(const ir::Region& region);
@@ -28,6 +31,13 @@ bool is_scalar_region(const ir::Region& region);
 bool has_general_combiner(const ir::Op& op);
 /// The opcode of a region that only applies one binary op to its two parameters, in either order.
 std::optional<ir::Opcode> binary_combiner(const ir::Region& region);
+
+/// The axes of an operand or result of a custom call, from major to minor.
+Dims physical_order(const ir::Op& call, Key<Attributes> layouts, size_t position, int64_t rank);
+
+/// Whether two copies of the op may round differently: it, or an op inside it, combines floats in an order
+/// that the schedule or a library chooses. No pass may compute such a value twice.
+bool depends_on_order(const ir::Region& region, const ir::Op& op);
 
 /// values[begin], ..., values[begin + count - 1].
 ir::Values subrange(const ir::Values& values, size_t begin, size_t count);

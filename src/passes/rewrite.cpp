@@ -37,6 +37,19 @@ Values replay(Region source, Builder& builder, const Values& arguments,
   return results;
 }
 
+Region rewrite_bodies(Region region, const std::function<Region(Opcode, Region)>& pass) {
+  Region result;
+  Builder b(result);
+  const Values parameters = add_parameters(result, region.types(region.parameters()));
+  result.set_results(replay(std::move(region), b, parameters, [&](Op op, Types types) {
+    if (class_of(op.opcode) == OpClass::Control) {
+      for (Region& inner : op.regions) inner = pass(op.opcode, std::move(inner));
+    }
+    return b.append(std::move(op), std::move(types));
+  }));
+  return result;
+}
+
 Values copy_ops(const Region& source, Builder& builder, const Values& arguments, Values renamed,
                 Values wanted, size_t count) {
   const auto define = [&](const Values& values, const Values& copies) {

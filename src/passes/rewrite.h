@@ -25,6 +25,10 @@ ir::Region rewrite(ir::Region region, const Rule& rule);
 ir::Values replay(ir::Region source, ir::Builder& builder, const ir::Values& arguments,
                   const std::function<ir::Values(ir::Op op, Types result_types)>& emit);
 
+/// Replaces each region of the control-flow ops of `region` itself by what `pass` makes of it.
+ir::Region rewrite_bodies(ir::Region region,
+                          const std::function<ir::Region(ir::Opcode owner, ir::Region body)>& pass);
+
 /// Copies the ops of `source`, or only the first `count`, and returns what stands for `wanted`. `renamed` is
 /// by value; where it is not -1, it replaces the copy, which is left dead.
 ir::Values copy_ops(const ir::Region& source, ir::Builder& builder, const ir::Values& arguments,

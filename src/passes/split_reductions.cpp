@@ -35,9 +35,9 @@ int64_t chunk_length(int64_t extent, int64_t wanted) {
 }
 
 Replacement split(Builder& b, Op& op, const Types& types) {
-  if (op.opcode != Opcode::Reduce) return std::nullopt;
+  if (op.opcode != Opcode::Reduce || op.attributes[attr::in_order]) return std::nullopt;
   const Dims dims = b.type(op.operands[0]).dims;
-  const Dims axes = op.attributes.dims("dimensions");
+  const Dims axes = op.attributes[attr::dimensions];
   if (axes.empty()) return std::nullopt;
   int64_t interleaved = 1;
   for (int64_t axis : other_axes(dims.size(), axes)) interleaved *= axis > axes[0] ? dims[axis] : 1;
@@ -75,7 +75,7 @@ Replacement split(Builder& b, Op& op, const Types& types) {
     for (size_t i = 0; i < count; ++i) partial[i] = b.concatenate({partial[i], rest[i]}, axis);
   }
   std::ranges::copy(partial, op.operands.begin());
-  op.attributes.set("dimensions", Dims(axes.begin(), axes.begin() + cut + 1));
+  op.attributes.set(attr::dimensions, Dims(axes.begin(), axes.begin() + cut + 1));
   return split(b, op, types);
 }
 

@@ -22,8 +22,9 @@ Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& 
 
 Values scan(Builder& b, const Op& like, const Values& inputs, const Values& inits, int64_t axis) {
   if (Replacement results = split(b, like, inputs, inits, axis)) return *results;
-  return b.append({Opcode::Scan, join(inputs, inits), {}, {{"dimension", axis}}, like.regions, like.location},
-                  b.region().types(inputs));
+  return b.append(
+      {Opcode::Scan, join(inputs, inits), {}, {{attr::dimension, axis}}, like.regions, like.location},
+      b.region().types(inputs));
 }
 
 /// For a forward scan.
@@ -64,10 +65,10 @@ Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& 
 Region split_scans(Region region) {
   return rewrite(std::move(region), [](Builder& b, Op& op, const Types& types) -> Replacement {
     if (op.opcode != Opcode::Scan) return std::nullopt;
-    const int64_t axis = op.attributes.integer("dimension");
+    const int64_t axis = op.attributes[attr::dimension];
     const auto oriented = [&](const Values& values) {
       return each(values, [&](Value value, size_t) {
-        return op.attributes.flag("reverse") ? b.reverse(value, {axis}) : value;
+        return op.attributes[attr::reverse] ? b.reverse(value, {axis}) : value;
       });
     };
     const size_t count = types.size();

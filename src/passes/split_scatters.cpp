@@ -29,8 +29,8 @@ Replacement split(Builder& b, Op& op, const Types& types) {
   const Type updates = b.type(op.operands[2]);
   const std::optional<Opcode> combiner = binary_combiner(op.regions[0]);
   // The first axes of the indices and of the updates must be the same one, and no batch.
-  if (updates.rank() == 0 || contains(attributes.dims("update_window_dims"), 0) ||
-      attributes.integer("index_vector_dim") == 0 || !attributes.dims("input_batching_dims").empty())
+  if (updates.rank() == 0 || contains(attributes[attr::update_window_dims], 0) ||
+      attributes[attr::index_vector_dim] == 0 || !attributes[attr::input_batching_dims].empty())
     return std::nullopt;
   const int64_t count = updates.dims[0];
   const int64_t chunks =
@@ -56,19 +56,19 @@ Replacement split(Builder& b, Op& op, const Types& types) {
   const Type copies = types[0].with_dims(join({chunks}, types[0].dims));
   const Value start =
       adds ? b.full(copies, -0.0) : b.broadcast(op.operands[0], copies.dims, sequence(1, copies.rank()));
-  const Value partial =
-      b.append({Opcode::Scatter,
-                {start, cut(op.operands[1]), cut(op.operands[2])},
-                {},
-                {{"update_window_dims", shifted(attributes.dims("update_window_dims"), 2)},
-                 {"inserted_window_dims", shifted(attributes.dims("inserted_window_dims"))},
-                 {"input_batching_dims", Dims{0}},
-                 {"scatter_indices_batching_dims", Dims{0}},
-                 {"scatter_dims_to_operand_dims", shifted(attributes.dims("scatter_dims_to_operand_dims"))},
-                 {"index_vector_dim", attributes.integer("index_vector_dim") + 2}},
-                op.regions,
-                op.location},
-               {copies})[0];
+  const Value partial = b.append(
+      {Opcode::Scatter,
+       {start, cut(op.operands[1]), cut(op.operands[2])},
+       {},
+       {{attr::update_window_dims, shifted(attributes[attr::update_window_dims], 2)},
+        {attr::inserted_window_dims, shifted(attributes[attr::inserted_window_dims])},
+        {attr::input_batching_dims, Dims{0}},
+        {attr::scatter_indices_batching_dims, Dims{0}},
+        {attr::scatter_dims_to_operand_dims, shifted(attributes[attr::scatter_dims_to_operand_dims])},
+        {attr::index_vector_dim, attributes[attr::index_vector_dim] + 2}},
+       op.regions,
+       op.location},
+      {copies})[0];
   Values totals;
   for (int64_t chunk = 0; chunk < chunks; ++chunk)
     totals.push_back(b.reshape(b.slice_axis(partial, 0, chunk, 1), types[0].dims));

@@ -62,13 +62,13 @@ bool can_unroll(const Region& region, const Op& op) {
     case Opcode::Concatenate: return std::ranges::all_of(op.operands, same_batch);
     case Opcode::Reduce:
       return is_scalar_region(op.regions[0]) &&
-             std::ranges::all_of(op.attributes.dims("dimensions"),
+             std::ranges::all_of(op.attributes[attr::dimensions],
                                  [&](int64_t axis) { return axis >= result.first_tiny(); });
     case Opcode::Reshape:
     case Opcode::Slice: return true;
     case Opcode::Transpose:
-      return std::ranges::mismatch(op.attributes.dims("permutation"), sequence(0, result.first_tiny())).in1 ==
-             op.attributes.dims("permutation").begin() + result.first_tiny();
+      return std::ranges::mismatch(op.attributes[attr::permutation], sequence(0, result.first_tiny())).in1 ==
+             op.attributes[attr::permutation].begin() + result.first_tiny();
     default: return false;
   }
 }
@@ -223,7 +223,7 @@ class AxisUnroller {
     const int64_t first = parts.first_tiny();
     if (op.opcode == Opcode::Broadcast) return broadcast_lane(op, parts, point);
     if (op.opcode == Opcode::Concatenate) {
-      const int64_t axis = op.attributes.integer("dimension");
+      const int64_t axis = op.attributes[attr::dimension];
       auto piece = op.operands.begin();
       for (; point[axis - first] >= source_.type(*piece).dims[axis]; ++piece) {
         point[axis - first] -= source_.type(*piece).dims[axis];
@@ -233,17 +233,16 @@ class AxisUnroller {
     Dims from(point.size());
     for (size_t i = 0; i < point.size(); ++i) {
       if (op.opcode == Opcode::Transpose) {
-        from[op.attributes.dims("permutation")[first + i] - first] = point[i];
+        from[op.attributes[attr::permutation][first + i] - first] = point[i];
       } else {
-        from[i] =
-            op.attributes.dims("starts")[first + i] + point[i] * op.attributes.dims("strides")[first + i];
+        from[i] = op.attributes[attr::starts][first + i] + point[i] * op.attributes[attr::strides][first + i];
       }
     }
     return lane(x, from);
   }
 
   Value broadcast_lane(const Op& op, const Shape& parts, const Dims& point) {
-    const Dims& targets = op.attributes.dims("dimensions");
+    const Dims& targets = op.attributes[attr::dimensions];
     const Dims& dims = source_.type(op.operands[0]).dims;
     Dims fixed;
     Dims positions;
@@ -262,7 +261,7 @@ class AxisUnroller {
   void unroll_reduce(const Op& op) {
     const size_t count = op.results.size();
     const Shape input = shape(op.operands[0]);
-    Dims reduced = op.attributes.dims("dimensions");
+    Dims reduced = op.attributes[attr::dimensions];
     for (int64_t& axis : reduced) axis -= input.first_tiny();
     const Dims order = join(other_axes(input.tiny.size(), reduced), reduced);
     const int64_t steps = product(pick(input.tiny, reduced));

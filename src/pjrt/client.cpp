@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/hash.h"
+#include "codegen/targets.h"
 #include "compiler/version.h"
 #include "pjrt/compile_options.h"
 #include "pjrt/entry.h"
@@ -35,9 +36,10 @@ void set_user_data(Memory* handle, const void* key, void* data, void (*destroy)(
 constexpr MemoryTable kMemoryTable{{sizeof(MemoryTable)}, sizeof(Memory), get_user_data, set_user_data};
 
 /// Hosts key their compile caches on this, so it covers all that changes the generated code.
-std::string describe_platform(const Options& options) {
+std::string describe_platform(const Options& options, Numerics numerics) {
   const std::string settings =
-      cat(codegen::target_name(options), ' ', options.disabled, ' ', options.profile_file.empty());
+      cat(codegen::instruction_set(codegen::host_target(options)), ' ', options.disabled, ' ',
+          options.profile_file.empty(), numerics.rounds_each_op);
   return cat("Ferrule ", compiler::version(), " for ",
              compiler::to_hex(hash_bytes(settings.data(), settings.size())));
 }
@@ -58,7 +60,8 @@ ClientOptions read_client_options(Span<NamedValue> values) {
     fail(Code::InvalidArgument, "device_count must be from 1 to ", kMostDevices, ", but is ", count);
   }
   ClientOptions options{static_cast<int>(count), integer("inline_execution", 0) != 0,
-                        integer("openmp", 0) != 0, std::move(gpus)};
+                        integer("openmp", 0) != 0,
+                        integer("eager_numerics", 0) != 0 ? kEagerNumerics : Numerics{}, std::move(gpus)};
   if (integer("num_nodes", 1) > 1 || integer("mpi", 0) != 0)
     options.cluster = {find("node_id"), find("num_nodes"), count, compiler::version(), default_timeout()};
   return options;
@@ -121,7 +124,7 @@ Device& Device::addressable() {
 
 Client::Client(const ClientOptions& options)
     : options(options),
-      platform_version(describe_platform(Options::from_environment())),
+      platform_version(describe_platform(Options::from_environment(), options.numerics)),
       cluster(options.cluster ? runtime::mpi::join_cluster(*options.cluster)
                               : runtime::mpi::Cluster{.owners = Dims(options.device_count)}),
       rendezvous(cluster.peers) {

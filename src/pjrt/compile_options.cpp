@@ -4,27 +4,14 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "pjrt/protobuf.h"
+#include "base/compile_options_proto.h"
+#include "base/protobuf.h"
 
 namespace ferrule::pjrt {
 namespace {
 
 using namespace protobuf;
 
-// Field numbers, by message.
-enum CompileOptionsField { BuildOptions = 3, Overrides = 7 };
-enum BuildOptionsField {
-  Ordinal = 1,
-  Replicas = 4,
-  Partitions = 5,
-  Assignment = 9,
-  OpenResults = 12,
-  OpenParameters = 18
-};
-enum AssignmentField { ReplicaCount = 1, PartitionCount = 2, PartitionDevices = 3 };
-enum PartitionDevicesField { DeviceIds = 1 };
-enum MapEntryField { Key = 1, Mapped = 2 };
-enum OverrideField { AsString = 1, AsBool = 2, AsInteger = 3, AsDouble = 4 };
 enum ShardingField {
   ShardingType = 1,
   Tiles = 3,
@@ -120,13 +107,14 @@ CompileOptions parse_compile_options(std::string_view message) {
           .assignment = parse_assignment(field(build, Assignment)),
           .device_ordinal = std::max<int64_t>(0, integer(build, Ordinal)),
           .group_key = find_override(message, "ferrule_group_key").value_or(""),
-          .timeout = find_timeout(message)};
+          .timeout = find_timeout(message),
+          .keeps_denormals = integer(field(build, DebugOptions), CpuFlushesDenormals, 1) == 0};
 }
 
 Json::Object list_overrides(std::string_view message) {
   Json::Object overrides;
   for (const std::string_view entry : fields(message, Overrides))
-    overrides.emplace_back(field(entry, Key), read_override(field(entry, Mapped)));
+    overrides.emplace_back(field(entry, EntryKey), read_override(field(entry, EntryValue)));
   return overrides;
 }
 

@@ -21,6 +21,8 @@ struct CompileOptions {
   std::string group_key;
   /// The override `ferrule_collective_timeout`, or else FERRULE_COLLECTIVE_TIMEOUT.
   runtime::Seconds timeout{};
+  /// The debug option `xla_cpu_ftz` is false, as under JAX's `jax_cpu_flush_subnormals=False`.
+  bool keeps_denormals = false;
 };
 
 /// Throws InvalidArgument where the message is damaged or contradicts itself.

@@ -1,6 +1,6 @@
 // Compiling, storing and describing executables.
 #include "base/hash.h"
-#include "compiler/gpu/program.h"
+#include "compiler/gpu/for_gpus.h"
 #include "compiler/serialise.h"
 #include "compiler/version.h"
 #include "pjrt/compile_options.h"
@@ -40,14 +40,16 @@ void check_size(const Client& client, const std::vector<Dims>& assignment, const
 
 std::shared_ptr<ExecutableInfo> describe(compiler::Compiled compiled, const Options& options,
                                          std::string_view message) {
-  return std::make_shared<ExecutableInfo>(
-      std::make_shared<compiler::Executable>(std::move(compiled), options), nullptr, std::string(message));
+  return std::make_shared<ExecutableInfo>(std::make_shared<compiler::Compiled>(std::move(compiled)), options,
+                                          nullptr, std::string(message));
 }
 
 std::shared_ptr<ExecutableInfo> compile_for(Client& client, std::string_view source,
                                             std::string_view message) {
   const CompileOptions parsed = parse_compile_options(message);
-  const Options options = Options::from_environment();
+  Options options = Options::from_environment();
+  options.numerics = client.options.numerics;
+  options.numerics.keeps_denormals |= parsed.keeps_denormals;
   // What is wrong whatever the program says is refused before the work of compiling.
   const Dims ids = check_assignment(client, parsed.assignment);
   if (client.options.gpus.empty()) {
@@ -56,9 +58,9 @@ std::shared_ptr<ExecutableInfo> compile_for(Client& client, std::string_view sou
   }
   runtime::gpu::Gpu& gpu = *client.device(ids.empty() ? parsed.device_ordinal : ids[0]).gpu;
   return std::make_shared<ExecutableInfo>(
-      nullptr,
-      std::make_shared<compiler::gpu::Program>(source, parsed.devices.grid, gpu, options,
-                                               parse_partition_options(message)),
+      nullptr, options,
+      std::make_shared<compiler::gpu::CompiledForGpus>(source, parsed.devices.grid, gpu, options,
+                                                       parse_partition_options(message)),
       std::string(message));
 }
 
@@ -100,7 +102,7 @@ void deserialise(DeserialiseArgs& args) {
   auto [compiled, compile_options] = compiler::deserialise(view(args.bytes), options);
   if (args.options.data && args.options.size > 0) compile_options = view(args.options);
   // A program for a GPU is stored as its source. The driver keeps the binaries in a cache of its own.
-  const bool has_code = args.self->options.gpus.empty() && !compiled.program.objects.empty();
+  const bool has_code = args.self->options.gpus.empty() && !compiled.code.objects.empty();
   args.result = load(*args.self, has_code ? describe(std::move(compiled), options, compile_options)
                                           : compile_for(*args.self, compiled.source, compile_options));
 }
@@ -132,23 +134,23 @@ void optimised_program(Get<Executable, Program*>& args) {
 
 int64_t code_size(const compiler::Compiled& compiled) {
   int64_t bytes = 0;
-  for (const std::string& object : compiled.program.objects) bytes += std::ssize(object);
+  for (const std::string& object : compiled.code.objects) bytes += std::ssize(object);
   return bytes;
 }
 
 void memory_stats(MemoryStatsArgs& args) {
   const compiler::Compiled& compiled = args.self->info->compiled();
-  MemoryStatsArgs::Sizes sizes{.code = code_size(compiled), .temporary = compiled.program.arena_bytes};
+  MemoryStatsArgs::Sizes sizes{.code = code_size(compiled), .temporary = compiled.code.arena_bytes};
   for (const Type& type : compiled.parameters) sizes.arguments += type.bytes();
   for (size_t i = 0; i < compiled.results.size(); ++i) {
     sizes.outputs += compiled.results[i].bytes();
-    if (compiled.program.result_aliases[i] >= 0) sizes.aliased += compiled.results[i].bytes();
+    if (compiled.code.result_aliases[i] >= 0) sizes.aliased += compiled.results[i].bytes();
   }
   args.device = sizes;
   args.host = {};
   args.peak = sizes.arguments + sizes.outputs - sizes.aliased + sizes.temporary;
   args.total = args.peak;
-  for (const Tensor& constant : compiled.program.constants) args.total += constant.type().bytes();
+  for (const Tensor& constant : compiled.code.constants) args.total += constant.type().bytes();
 }
 
 NamedValue cost_property(std::string_view name, double cost) {
@@ -204,13 +206,14 @@ void TextList::add(std::string_view text) {
 }
 
 const compiler::Compiled& ExecutableInfo::compiled() const {
-  return executable ? executable->compiled() : gpu_program->compiled();
+  return cpu_program ? *cpu_program : gpu_program->compiled();
 }
 
-ExecutableInfo::ExecutableInfo(std::shared_ptr<const compiler::Executable> for_cpu,
-                               std::shared_ptr<const compiler::gpu::Program> for_gpu,
+ExecutableInfo::ExecutableInfo(std::shared_ptr<const compiler::Compiled> for_cpu, const Options& options,
+                               std::shared_ptr<const compiler::gpu::CompiledForGpus> for_gpu,
                                std::string compile_options)
-    : executable(std::move(for_cpu)),
+    : cpu_program(std::move(for_cpu)),
+      executable(cpu_program ? compiler::load(cpu_program, options) : nullptr),
       gpu_program(std::move(for_gpu)),
       compile_options(std::move(compile_options)),
       result_layouts(compiled().results),
@@ -219,8 +222,7 @@ ExecutableInfo::ExecutableInfo(std::shared_ptr<const compiler::Executable> for_c
       parameter_shardings(compiled().parameter_tilings) {
   const compiler::Compiled& loaded = compiled();
   uint64_t hash = hash_bytes(loaded.source.data(), loaded.source.size());
-  for (const std::string& object : loaded.program.objects)
-    hash = hash_bytes(object.data(), object.size(), hash);
+  for (const std::string& object : loaded.code.objects) hash = hash_bytes(object.data(), object.size(), hash);
   if (gpu_program) hash = hash_bytes(this->compile_options.data(), this->compile_options.size(), hash);
   fingerprint = compiler::to_hex(hash);
   costs = {cost_property("flops", loaded.cost.flops),

@@ -1,6 +1,6 @@
-#include "compiler/arguments.h"
-#include "compiler/gpu/program.h"
-#include "compiler/launch.h"
+#include "compiler/gpu/for_gpus.h"
+#include "exec/arguments.h"
+#include "exec/launch.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
 #include "pjrt/host_callbacks.h"
@@ -59,7 +59,7 @@ class Call {
            device.description.debug_name);
     }
     if (info_.gpu_program) return run_on_gpu(device);
-    const compiler::Executable& executable = *info_.executable;
+    const exec::Executable& executable = *info_.executable;
     if (executable.has_collectives() || (executable.asks_rank() && assignment.empty()))
       return join_group(device);
 
@@ -67,15 +67,15 @@ class Call {
     const ClientOptions& client = loaded_.client->options;
     const runtime::ScopedOpenMp threads(client.openmp);
     deliver(0, device,
-            compiler::launch(info_.executable, device.worker, arguments(0, device),
-                             {non_donatable(), &callbacks, client.inline_execution, rank}));
+            exec::launch(info_.executable, device.worker, arguments(0, device),
+                         {non_donatable(), &callbacks, client.inline_execution, rank}));
   }
 
   void run_on_gpu(Device& device) {
     HostCallbacks callbacks(options_, 0);
     deliver(0, device,
-            info_.gpu_program->launch(required(device.gpu.get(), "its GPU"), arguments(0, device),
-                                      {non_donatable(), &callbacks}));
+            info_.gpu_program->executable_for(required(device.gpu.get(), "its GPU"))
+                .launch(info_.compiled(), arguments(0, device), {non_donatable(), &callbacks}));
   }
 
   void join_group(Device& device) {
@@ -88,14 +88,14 @@ class Call {
   }
 
   /// Where the arguments are refused, the rest of the group fails too.
-  void launch_in_group(const std::vector<Device*>& devices, const runtime::Group& group) {
+  void launch_in_group(const std::vector<Device*>& devices, const runtime::DeviceGroup& group) {
     runtime::Rendezvous& rendezvous = loaded_.client->rendezvous;
-    std::vector<compiler::Member> own;
+    std::vector<exec::Member> own;
     if (const runtime::Outcome failure = runtime::outcome_of([&] { own = members(devices); })) {
       for (const Device* device : devices) rendezvous.decline(group, device->description.id, *failure);
       throw Error(*failure);
     }
-    deliver(devices, compiler::launch_in_group(info_.executable, own, rendezvous, group));
+    deliver(devices, exec::launch_in_group(info_.executable, own, rendezvous, group));
   }
 
   void run_all() {
@@ -110,9 +110,8 @@ class Call {
     // JAX's launch ids come from the compiled code, which differs between kinds of processor.
     if (loaded_.client->cluster.peers && info_.executable->has_collectives())
       return launch_in_group(devices, {loaded_.group_key, size_, std::move(ids), loaded_.timeout});
-    deliver(devices,
-            compiler::launch_together(info_.executable, members(devices),
-                                      std::make_shared<runtime::Team>(std::move(ids), loaded_.timeout)));
+    deliver(devices, exec::launch_together(info_.executable, members(devices),
+                                           std::make_shared<runtime::Team>(std::move(ids), loaded_.timeout)));
   }
 
   Buffer& argument(size_t list, size_t position) const {
@@ -145,8 +144,8 @@ class Call {
     return {options_.non_donatable.data, options_.non_donatable.size};
   }
 
-  std::vector<compiler::Member> members(const std::vector<Device*>& devices) {
-    std::vector<compiler::Member> all;
+  std::vector<exec::Member> members(const std::vector<Device*>& devices) {
+    std::vector<exec::Member> all;
     for (Device* device : devices) {
       const size_t list = all.size();
       all.push_back({device->description.id,
@@ -157,12 +156,12 @@ class Call {
     return all;
   }
 
-  void deliver(const std::vector<Device*>& devices, std::vector<compiler::Launch> launches) const {
+  void deliver(const std::vector<Device*>& devices, std::vector<exec::Launch> launches) const {
     for (size_t list = 0; list < devices.size(); ++list)
       deliver(list, *devices[list], std::move(launches[list]));
   }
 
-  void deliver(size_t list, Device& device, compiler::Launch launched) const {
+  void deliver(size_t list, Device& device, exec::Launch launched) const {
     for (size_t i = 0; i < launched.results.size(); ++i) {
       args_.results[list][i] = new Buffer(device.memories[info_.result_kind_ids[i]], info_.result_types[i],
                                           {std::move(launched.results[i]), launched.done});

@@ -10,7 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/executable.h"
+#include "compiler/compile.h"
+#include "exec/executable.h"
 #include "pjrt/api.h"
 #include "runtime/buffer.h"
 #include "runtime/collective/rendezvous.h"
@@ -21,7 +22,7 @@ namespace ferrule::runtime::gpu {
 class Gpu;
 }
 namespace ferrule::compiler::gpu {
-class Program;
+class CompiledForGpus;
 }
 
 namespace ferrule::pjrt {
@@ -75,6 +76,8 @@ struct ClientOptions {
   bool inline_execution = false;
   /// Those that do spread their loops over the process's OpenMP threads.
   bool openmp = false;
+  /// Of programs that do not say.
+  Numerics numerics;
   /// The devices, unless they are processors.
   std::vector<std::shared_ptr<runtime::gpu::Gpu>> gpus;
   /// Set where the client spans processes.
@@ -139,13 +142,16 @@ struct ShardingList {
 /// An executable, and the answers to the host's questions, which must live as long as its handles.
 struct ExecutableInfo {
   /// One of the two programs is null.
-  ExecutableInfo(std::shared_ptr<const compiler::Executable> executable,
-                 std::shared_ptr<const compiler::gpu::Program> gpu_program, std::string compile_options);
+  /// One of the two is null.
+  ExecutableInfo(std::shared_ptr<const compiler::Compiled> for_cpu, const Options& options,
+                 std::shared_ptr<const compiler::gpu::CompiledForGpus> gpu_program,
+                 std::string compile_options);
 
   const compiler::Compiled& compiled() const;
 
-  std::shared_ptr<const compiler::Executable> executable;
-  std::shared_ptr<const compiler::gpu::Program> gpu_program;
+  std::shared_ptr<const compiler::Compiled> cpu_program;
+  std::shared_ptr<const exec::Executable> executable;
+  std::shared_ptr<const compiler::gpu::CompiledForGpus> gpu_program;
   /// The host's serialised CompileOptionsProto.
   std::string compile_options;
   std::string fingerprint;

@@ -5,8 +5,8 @@ namespace ferrule::plan {
 using ir::Opcode;
 
 Dims scatter_window_targets(const ir::Region& region, const ir::Op& op) {
-  return other_axes(region.type(op.result()).rank(), join(op.attributes.dims("inserted_window_dims"),
-                                                          op.attributes.dims("input_batching_dims")));
+  return other_axes(region.type(op.result()).rank(), join(op.attributes[attr::inserted_window_dims],
+                                                          op.attributes[attr::input_batching_dims]));
 }
 
 PositionId AccessMap::intern(Position position, const Dims& dims) {
@@ -19,7 +19,7 @@ PositionId AccessMap::intern(Position position, const Dims& dims) {
 }
 
 Position AccessMap::reduced_position(const ir::Op& op, const Position& at, const Position& reduced) {
-  const Dims& dimensions = op.attributes.dims("dimensions");
+  const Dims& dimensions = op.attributes[attr::dimensions];
   Position result = at;
   for (size_t i = 0; i < dimensions.size(); ++i) result.insert(result.begin() + dimensions[i], reduced[i]);
   return result;
@@ -39,7 +39,7 @@ Position AccessMap::slice_start(const ir::Op& op) {
 
 Position AccessMap::indexed_position(const ir::Op& op, const Indexing& indexing, const Position& at) {
   const Dims& operand = dims(op.operands[0]);
-  const int64_t vector_dim = op.attributes.integer("index_vector_dim");
+  const int64_t vector_dim = op.attributes[attr::index_vector_dim];
   Position in_indices;
   for (int64_t dim : other_axes(at.size(), indexing.window_dims)) in_indices.push_back(at[dim]);
   const bool has_vectors = in_indices.size() < dims(indexing.indices).size();
@@ -63,15 +63,15 @@ Position AccessMap::indexed_position(const ir::Op& op, const Indexing& indexing,
 
 Position AccessMap::scatter_target(const ir::Op& op, const Position& at) {
   const Attributes& attributes = op.attributes;
-  const Dims& window_dims = attributes.dims("update_window_dims");
+  const Dims& window_dims = attributes[attr::update_window_dims];
   const Dims targets = scatter_window_targets(region_, op);
   Dims sizes(dims(op.result()).size(), 1);
   for (size_t i = 0; i < targets.size(); ++i) sizes[targets[i]] = dims(op.operands.back())[window_dims[i]];
   return indexed_position(
       op,
-      {op.operands[op.results.size()], window_dims, attributes.dims("inserted_window_dims"),
-       attributes.dims("input_batching_dims"), attributes.dims("scatter_indices_batching_dims"),
-       attributes.dims("scatter_dims_to_operand_dims"), sizes},
+      {op.operands[op.results.size()], window_dims, attributes[attr::inserted_window_dims],
+       attributes[attr::input_batching_dims], attributes[attr::scatter_indices_batching_dims],
+       attributes[attr::scatter_dims_to_operand_dims], sizes},
       at);
 }
 
@@ -84,27 +84,30 @@ Position AccessMap::operand_position(const ir::Op& op, int operand, const Positi
     for (size_t i = 0; i < rank; ++i) result.push_back(index_of(i));
     return result;
   };
-  const auto list = [&](const char* name, size_t i) { return attributes.dims(name)[i]; };
+  const auto list = [&](Key<Dims> name, size_t i) { return attributes[name][i]; };
   switch (op.opcode) {
-    case Opcode::Broadcast: return each([&](size_t i) { return at[list("dimensions", i)]; });
+    case Opcode::Broadcast: return each([&](size_t i) { return at[list(attr::dimensions, i)]; });
     case Opcode::Reshape: return indexer_.unflatten(indexer_.flatten(at, dims(op.result())), from);
-    case Opcode::Slice: return each([&](size_t i) { return at[i] * list("strides", i) + list("starts", i); });
+    case Opcode::Slice:
+      return each([&](size_t i) { return at[i] * list(attr::strides, i) + list(attr::starts, i); });
     case Opcode::Window:
-      return each([&](size_t i) { return at[i] * list("strides", i) + at[rank + i] * list("dilations", i); });
-    case Opcode::Pad:
       return each(
-          [&](size_t i) { return indexer_.quotient(at[i] + -list("low", i), list("interior", i) + 1); });
+          [&](size_t i) { return at[i] * list(attr::strides, i) + at[rank + i] * list(attr::dilations, i); });
+    case Opcode::Pad:
+      return each([&](size_t i) {
+        return indexer_.quotient(at[i] + -list(attr::low, i), list(attr::interior, i) + 1);
+      });
     case Opcode::Reverse:
       return each([&](size_t i) {
-        return contains(attributes.dims("dimensions"), i) ? at[i] * -1 + (from[i] - 1) : at[i];
+        return contains(attributes[attr::dimensions], i) ? at[i] * -1 + (from[i] - 1) : at[i];
       });
     case Opcode::Transpose: {
       Position result(rank);
-      for (size_t i = 0; i < rank; ++i) result[list("permutation", i)] = at[i];
+      for (size_t i = 0; i < rank; ++i) result[list(attr::permutation, i)] = at[i];
       return result;
     }
     case Opcode::Concatenate: {
-      const int64_t dim = attributes.integer("dimension");
+      const int64_t dim = attributes[attr::dimension];
       Position result = at;
       for (int i = 0; i < operand; ++i) result[dim].constant -= dims(op.operands[i])[dim];
       return result;
@@ -121,9 +124,9 @@ Position AccessMap::operand_position(const ir::Op& op, int operand, const Positi
     case Opcode::Gather:
       return indexed_position(
           op,
-          {op.operands[1], attributes.dims("offset_dims"), attributes.dims("collapsed_slice_dims"),
-           attributes.dims("operand_batching_dims"), attributes.dims("start_indices_batching_dims"),
-           attributes.dims("start_index_map"), attributes.dims("slice_sizes")},
+          {op.operands[1], attributes[attr::offset_dims], attributes[attr::collapsed_slice_dims],
+           attributes[attr::operand_batching_dims], attributes[attr::start_indices_batching_dims],
+           attributes[attr::start_index_map], attributes[attr::slice_sizes]},
           at);
     default: fail(Code::Internal, "internal error: ", ir::describe(op), " does not move data");
   }

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/stack.h"
 #include "plan/access.h"
 #include "plan/elementwise.h"
 
@@ -45,7 +46,7 @@ Elements from_parts(Elements pattern, const Next& next) {
 
 class Lowering : public AccessMap {
  public:
-  Lowering(const LoweringContext& context, const Group& group, const Layout& layout, LoweredGroup& out)
+  Lowering(const LoweringContext& context, const Group& group, const LoopLayout& layout, LoweredGroup& out)
       : AccessMap(context.region, out.kernel->indexer),
         context_(context),
         group_(group),
@@ -132,7 +133,7 @@ class Lowering : public AccessMap {
     const Value array = context_.storage[value];
     const Index offset = indexer_.flatten(at, dims(value));
     if (const ir::Op* op = region_.producer(array, Opcode::Constant); op && offset.is_constant()) {
-      return constant(op->attributes.tensor("value"),
+      return constant(op->attributes[attr::value],
                       std::clamp<int64_t>(offset.constant, 0, type(array).size() - 1));
     }
     const auto [entry, added] = input_buffers_.try_emplace(array, arrays_.size());
@@ -156,7 +157,7 @@ class Lowering : public AccessMap {
       }
       case Group::Piece: {
         const Element piece = element(root.operands[group_.piece], at);
-        at[root.attributes.integer("dimension")].constant += group_.start;
+        at[root.attributes[attr::dimension]].constant += group_.start;
         return store(0, indexer_.flatten(at, dims(root.result())), piece);
       }
     }
@@ -192,9 +193,9 @@ class Lowering : public AccessMap {
   }
 
   void store_scanned(const ir::Op& op, Position at) {
-    const int64_t dim = op.attributes.integer("dimension");
+    const int64_t dim = op.attributes[attr::dimension];
     const int64_t extent = dims(op.result())[dim];
-    if (op.attributes.flag("reverse")) at[dim] = at[dim] * -1 + (extent - 1);
+    if (op.attributes[attr::reverse]) at[dim] = at[dim] * -1 + (extent - 1);
     const Elements inputs = inputs_of(op, at);
     const Elements results =
         extent == 1 ? combine(op, inits_of(op), inputs) : fold(op, kernel::Fold::kScan, inputs);
@@ -216,6 +217,7 @@ class Lowering : public AccessMap {
 
   Element element(Value value, PositionId at) {
     if (const auto known = elements_.find(key(value, at)); known != elements_.end()) return known->second;
+    check_stack();
     const Element made = is_computed_here(value) ? compute(value, at) : read(value, position(at));
     return elements_[key(value, at)] = made;
   }
@@ -228,9 +230,9 @@ class Lowering : public AccessMap {
       return element(op.operands[operand], operand_position(op, operand, here));
     };
     switch (op.opcode) {
-      case Opcode::Constant: return constant(op.attributes.tensor("value"), 0);
+      case Opcode::Constant: return constant(op.attributes[attr::value], 0);
       case Opcode::Iota: {
-        const NodeId index = kernel_.index_value(here[op.attributes.integer("dimension")]);
+        const NodeId index = kernel_.index_value(here[op.attributes[attr::dimension]]);
         return lower_convert(dag_, {index},
                              dag_.type(index) == Scalar::I32 ? ElementType::I32 : ElementType::I64,
                              type(value).element);
@@ -254,29 +256,19 @@ class Lowering : public AccessMap {
   }
 
   Element compute_elementwise(const ir::Op& op, PositionId at) {
-    const bool subtracts = op.opcode == Opcode::Subtract;
-    for (int side = 0; side < 2 && (subtracts || op.opcode == Opcode::Add); ++side) {
-      const ir::Op* product = contractible_product(op.operands[side]);
-      if (!product) continue;
-      NodeId left = element(product->operands[0], at).real;
-      const NodeId right = element(product->operands[1], at).real;
-      NodeId addend = element(op.operands[1 - side], at).real;
-      NodeId& negated = side == 0 ? addend : left;
-      if (subtracts) negated = dag_.apply(Op::Neg, negated);
-      return {dag_.apply(Op::MulAdd, left, right, addend)};
-    }
     Elements operands;
     for (Value operand : op.operands) operands.push_back(element(operand, at));
     return lower_elementwise(dag_, region_, op, operands);
   }
 
-  /// The multiply behind a value, where it may fuse with the addition that is its only use.
-  const ir::Op* contractible_product(Value value) const {
-    const ElementType element = type(value).element;
-    const bool may = (element == ElementType::F32 || element == ElementType::F64) &&
-                     context_.options.enabled(Optimisation::Contraction) &&
-                     context_.fusion.use_counts[value] == 1;
-    return may && is_computed_here(value) ? region_.producer(value, Opcode::Multiply) : nullptr;
+  /// Whether a reduction's input is a dot's product, which then rounds with the sum. The answer is the same
+  /// in every group that computes the reduction.
+  bool contracts(const ir::Op& reduction) const {
+    const Value input = reduction.operands[0];
+    const ir::Op* product = region_.producer(input, Opcode::Multiply);
+    return product && product->attributes[attr::contracts] && context_.target.has_fma &&
+           context_.options.enabled(Optimisation::Contraction) &&
+           context_.fusion.computed_by[region_.position(input)] == Fusion::kComputed;
   }
 
   Element select(NodeId condition, const Element& a, const Element& b) {
@@ -306,8 +298,8 @@ class Lowering : public AccessMap {
   NodeId is_unpadded(const ir::Op& op, const Position& at) {
     NodeId inside = dag_.bits(Scalar::Bool, 1);
     for (size_t i = 0; i < at.size(); ++i) {
-      const Index distance = at[i] + -op.attributes.dims("low")[i];
-      const int64_t period = op.attributes.dims("interior")[i] + 1;
+      const Index distance = at[i] + -op.attributes[attr::low][i];
+      const int64_t period = op.attributes[attr::interior][i] + 1;
       inside = dag_.apply(Op::And, inside, kernel_.in_range(distance, 0, dims(op.operands[0])[i] * period));
       inside = dag_.apply(Op::And, inside, kernel_.in_range(indexer_.remainder(distance, period), 0, 1));
     }
@@ -348,7 +340,7 @@ class Lowering : public AccessMap {
     for (size_t i = 0; i < arguments.size(); ++i) values[region.parameters()[i]] = arguments[i];
     for (const ir::Op& op : region.ops()) {
       values[op.result()] = op.opcode == Opcode::Constant
-                                ? constant(op.attributes.tensor("value"), 0)
+                                ? constant(op.attributes[attr::value], 0)
                                 : lower_elementwise(dag_, region, op, at(op.operands));
     }
     return at(region.results());
@@ -372,9 +364,8 @@ class Lowering : public AccessMap {
     state.insert(state.end(), inputs.begin(), inputs.end());
     Elements next = apply(op.regions[0], state);
     const kernel::Node input = dag_[inputs[0].real];
-    if (input.op == Op::Mul && contractible_product(op.operands[0]) &&
-        next[0].real == dag_.apply(Op::Add, before, inputs[0].real)) {
-      next[0].real = dag_.apply(Op::MulAdd, input.operands[0], input.operands[1], before);
+    if (input.op == Op::Mul && contracts(op) && next[0].real == dag_.apply(Op::Add, before, inputs[0].real)) {
+      next[0].real = dag_.apply(Op::Fma, input.operands[0], input.operands[1], before);
     }
     return next;
   }
@@ -385,17 +376,16 @@ class Lowering : public AccessMap {
     const Elements state = from_parts(inputs, parameter);
     const Elements next = combine(op, state, from_parts(inputs, parameter));
     const std::vector<NodeId> results =
-        kernel_.add_fold({nest, parts_of(inputs), parts_of(inits_of(op)), parts_of(next),
-                          contractible_product(op.operands[0]) != nullptr});
+        kernel_.add_fold({nest, parts_of(inputs), parts_of(inits_of(op)), parts_of(next), contracts(op)});
     count = 0;
     return from_parts(inputs, [&](NodeId) { return results[count++]; });
   }
 
   Elements reduce(const ir::Op& op, const Position& at) {
-    const Dims extents = pick(dims(op.operands[0]), op.attributes.dims("dimensions"));
+    const Dims extents = pick(dims(op.operands[0]), op.attributes[attr::dimensions]);
     // Unrolling multiplies the code of all that is inside, so it stops where it has gone far enough.
-    if (const int64_t count = product(extents);
-        count == 1 || (count <= layout_.unrolled_reduction && copies_ * count <= 256 && dag_.size() < 2000)) {
+    const int64_t count = product(extents);
+    if (count == 1 || (count <= layout_.unrolled_reduction && copies_ * count <= 256 && dag_.size() < 2000)) {
       copies_ *= count;
       Elements state = inits_of(op);
       for (const Position& reduced : all_positions(extents, indexer_)) {
@@ -412,18 +402,21 @@ class Lowering : public AccessMap {
         if ((axes & kernel::axis_bit(axis)) != 0) depth = std::max(depth, axis_depths_[axis] + 1);
       }
     }
-    const auto [entry, added] = nests_.try_emplace({depth, extents}, kernel_.nests.size(), Position{});
+    const bool in_order = count <= kUnrolledExtent || op.attributes[attr::in_order];
+    const auto [entry, added] =
+        nests_.try_emplace({depth, in_order, extents}, kernel_.nests.size(), Position{});
     auto& [nest, reduced] = entry->second;
     if (added) {
       kernel_.nests.emplace_back();
-      for (int64_t extent : extents) reduced.push_back(add_loops(nest, {.extent = extent}, depth));
+      for (int64_t extent : extents)
+        reduced.push_back(add_loops(nest, {.extent = extent, .may_vectorise = !in_order}, depth));
     }
     return fold(op, nest, inputs_of(op, reduced_position(op, at, reduced)));
   }
 
   const LoweringContext& context_;
   const Group& group_;
-  const Layout& layout_;
+  const LoopLayout& layout_;
   kernel::Kernel& kernel_;
   kernel::Dag& dag_;
   ir::Values& arrays_;
@@ -431,7 +424,7 @@ class Lowering : public AccessMap {
   std::unordered_map<Value, int> input_buffers_;
   /// For each axis, how many reductions enclose it, its own included.
   std::vector<int> axis_depths_;
-  std::map<std::pair<int, Dims>, std::pair<int, Position>> nests_;
+  std::map<std::tuple<int, bool, Dims>, std::pair<int, Position>> nests_;
   /// The arguments of recent calls to `start_index`, from which a scatter tells what to drop.
   std::vector<std::tuple<Value, PositionId, int64_t>> starts_;
   std::set<std::pair<size_t, Index>> stored_;
@@ -442,7 +435,7 @@ class Lowering : public AccessMap {
 }  // namespace
 
 LoweredGroup build_kernel(const LoweringContext& context, const Group& group, const Domain& domain,
-                          const Layout& layout) {
+                          const LoopLayout& layout) {
   LoweredGroup lowered{std::make_unique<kernel::Kernel>(context.target)};
   Lowering(context, group, layout, lowered).run(domain);
   return lowered;

@@ -7,7 +7,7 @@
 
 namespace ferrule::plan {
 
-struct Layout {
+struct LoopLayout {
   /// For each dimension of the domain, how many of its points the body computes at once.
   Dims tile;
   /// Reductions of up to this many elements have no loop.
@@ -20,6 +20,6 @@ struct Layout {
 
 /// Leaves the kernel unscheduled.
 LoweredGroup build_kernel(const LoweringContext& context, const Group& group, const Domain& domain,
-                          const Layout& layout);
+                          const LoopLayout& layout);
 
 }  // namespace ferrule::plan

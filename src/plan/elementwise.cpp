@@ -62,7 +62,7 @@ void fail_on_operands(const ir::Op& op, std::string_view kind) {
 }
 
 Expr lower_compare(const ir::Op& op, Expr a, Expr b, kernel::Op less, kernel::Op less_or_equal) {
-  const std::string& direction = op.attributes.text("direction");
+  const std::string& direction = op.attributes[attr::direction];
   if (direction == "EQ") return a == b;
   if (direction == "NE") return a != b;
   if (direction.starts_with('G')) std::swap(a, b);
@@ -91,7 +91,7 @@ Element lower_elementwise(kernel::Dag& dag, const ir::Region& region, const ir::
       return {choose(&Element::real), is_complex(to) ? choose(&Element::imag) : kernel::kNoNode};
     }
     case Opcode::Compare:
-      if (!is_float(from) || !op.attributes.flag("total_order")) break;
+      if (!is_float(from) || !op.attributes[attr::total_order]) break;
       return {lower_compare(op, total_order_key(first, from), total_order_key({dag, operands[1].real}, from))
                   .id()};
     default: break;

@@ -32,9 +32,8 @@ constexpr int64_t kLargeReduction = 1 << 16;
 constexpr int64_t kAmplePoints = 16;
 
 /// The additions that moving a byte costs, by the cache level that an array of this size lives in.
-double byte_cost(const Type& type) {
-  const double bytes = static_cast<double>(type.bytes());
-  return bytes <= 32 << 10 ? 0.3 : bytes <= 512 << 10 ? 1.0 : 4.0;
+double byte_cost(const Type& type, const Caches& caches) {
+  return type.bytes() <= caches.level1 ? 0.3 : type.bytes() <= caches.level2 ? 1.0 : 4.0;
 }
 
 /// What computing one element from stored arrays takes, supposing that nothing on the way is stored.
@@ -57,9 +56,10 @@ struct Demand {
 
 class Fuser {
  public:
-  Fuser(const ir::Region& region, const Options& options)
+  Fuser(const ir::Region& region, const Caches& caches, const Options& options)
       : region_(region),
         ops_(region.ops()),
+        caches_(caches),
         fuses_(options.enabled(Optimisation::Fusion)),
         storage_(find_storage(region)),
         demands_(region.value_count()),
@@ -68,7 +68,6 @@ class Fuser {
         overwritten_by_(region.value_count(), kNever),
         recomputation_(region.value_count()) {
     fusion_.computed_by.assign(ops_.size(), Fusion::kComputed);
-    fusion_.use_counts.assign(region.value_count(), 0);
   }
 
   Fusion run() {
@@ -90,20 +89,14 @@ class Fuser {
   void find_overwrites() {
     for (int position = 0; position < ops_.size(); ++position) {
       const ir::Op& op = ops_[position];
-      for (Value operand : op.operands) {
-        ++fusion_.use_counts[operand];
-        overwritten_by_[storage_[operand]] = kNever;
-      }
+      for (Value operand : op.operands) overwritten_by_[storage_[operand]] = kNever;
       for (size_t result = 0; result < op.results.size(); ++result) {
         const int operand = overwritten_operand(region_, op, result);
         if (operand < 0 || type(op.operands[operand]).bytes() <= kSmallBytes || is_selected(op)) continue;
         overwritten_by_[storage_[op.operands[operand]]] = position;
       }
     }
-    for (Value result : region_.results()) {
-      ++fusion_.use_counts[result];
-      overwritten_by_[storage_[result]] = kNever;
-    }
+    for (Value result : region_.results()) overwritten_by_[storage_[result]] = kNever;
   }
 
   /// Whether a group can compute any one element of the op's results.
@@ -319,18 +312,12 @@ class Fuser {
     return !is_large || points >= kAmplePoints || points >= type(reduce.result()).size();
   }
 
-  /// Whether two copies of the op may round differently, since each orders its loop as it likes.
+  /// Whether two copies of the op may round differently, since each orders its loop as it likes. The shortest
+  /// reductions are taken in order everywhere.
   bool depends_on_order(const ir::Op& op) const {
-    if (op.opcode != Opcode::Reduce ||
-        type(op.operands[0]).size() <= kUnrolledExtent * type(op.result()).size())
-      return false;
-    const ir::Region& combiner = op.regions[0];
-    return std::ranges::any_of(combiner.ops(), [&](const ir::Op& inner) {
-      const ElementType element = combiner.type(inner.result()).element;
-      const bool picks = inner.opcode == Opcode::Maximum || inner.opcode == Opcode::Minimum ||
-                         inner.opcode == Opcode::Select;
-      return !picks && (is_float(element) || is_complex(element));
-    });
+    return op.opcode == Opcode::Reduce &&
+           type(op.operands[0]).size() > kUnrolledExtent * type(op.result()).size() &&
+           ir::combiner_rounds(op);
   }
 
   bool is_worth_computing(const ir::Op& op, const std::vector<Demand>& demands) const {
@@ -355,16 +342,17 @@ class Fuser {
     if (evaluations <= size && demands.size() <= kUnrolledExtent) return true;
     // Many partial copies cost code, if not time.
     const double extra = std::max(evaluations / size - 1, demands.size() / 64.0);
-    const double recomputing =
-        extra * cost.work + std::min<double>(group_count - 1, extra) * cost.bytes_read * byte_cost(result);
-    return recomputing <= (1 + group_count) * std::max(byte_width(result.element), 4) * byte_cost(result);
+    const double recomputing = extra * cost.work + std::min<double>(group_count - 1, extra) *
+                                                       cost.bytes_read * byte_cost(result, caches_);
+    return recomputing <=
+           (1 + group_count) * std::max(byte_width(result.element), 4) * byte_cost(result, caches_);
   }
 
   /// Gives the op to a group that stores its results. Returns whether that group was there before.
   bool store(int position, const ir::Values& used, const std::vector<Demand>& demands, int needed_by) {
     const ir::Op& op = ops_[position];
     if (is_stored_in_pieces(op)) {
-      const int64_t dim = op.attributes.integer("dimension");
+      const int64_t dim = op.attributes[attr::dimension];
       int64_t start = type(op.result()).dims[dim];
       for (int piece = op.operands.size(); piece-- > 0;) {
         start -= type(op.operands[piece]).dims[dim];
@@ -391,7 +379,7 @@ class Fuser {
     if (op.operands.size() > kMaxSelectedPieces) return true;
     // Pieces of a short last dimension interleave, and a small array is best stored in one go.
     const Type& result = type(op.result());
-    const Dims inner(result.dims.begin() + op.attributes.integer("dimension"), result.dims.end());
+    const Dims inner(result.dims.begin() + op.attributes[attr::dimension], result.dims.end());
     return product(inner) > kUnrolledExtent && result.bytes() > 32;
   }
 
@@ -439,7 +427,7 @@ class Fuser {
     if (ir::is_elementwise(op.opcode)) {
       for (Value operand : op.operands) demand(operand, wanted);
     } else if (op.opcode == Opcode::Reduce) {
-      const Dims extents = pick(type(op.operands[0]).dims, op.attributes.dims("dimensions"));
+      const Dims extents = pick(type(op.operands[0]).dims, op.attributes[attr::dimensions]);
       const Position reduced =
           open.reduced_indices(wanted.position, extents, recomputation_[op.result()].stage);
       const Position in_input = AccessMap::reduced_position(op, at, reduced);
@@ -462,6 +450,7 @@ class Fuser {
 
   const ir::Region& region_;
   const std::vector<ir::Op>& ops_;
+  Caches caches_;
   bool fuses_;
   ir::Values storage_;
   std::vector<std::vector<Demand>> demands_;
@@ -477,6 +466,8 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const ir::Region& region, const Options& options) { return Fuser(region, options).run(); }
+Fusion fuse(const ir::Region& region, const Caches& caches, const Options& options) {
+  return Fuser(region, caches, options).run();
+}
 
 }  // namespace ferrule::plan

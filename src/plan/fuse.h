@@ -6,10 +6,11 @@
 #pragma once
 
 #include "base/options.h"
+#include "base/target.h"
 #include "plan/group.h"
 
 namespace ferrule::plan {
 
-Fusion fuse(const ir::Region& region, const Options& options);
+Fusion fuse(const ir::Region& region, const Caches& caches, const Options& options);
 
 }  // namespace ferrule::plan

@@ -43,14 +43,14 @@ class KernelBuilder {
     std::ranges::stable_sort(by_size, {},
                              [&](const auto& entry) { return plan_.buffers[entry.first].bytes; });
     for (const auto& [id, position] : by_size) {
-      const Buffer& buffer = plan_.buffers[id];
+      const PlannedBuffer& buffer = plan_.buffers[id];
       DeviceKernel::Slot& slot = kernel_.slots[position];
       if (const int64_t end = kernel_.shared_bytes + ceil_div(buffer.bytes, 8) * 8;
           all_uses && end <= kSharedBytes) {
         slot.shared_offset = std::exchange(kernel_.shared_bytes, end);
-        if (buffer.space == Buffer::Arena && uses[id] == all_uses->at(id)) continue;
+        if (buffer.space == PlannedBuffer::Arena && uses[id] == all_uses->at(id)) continue;
       }
-      const bool stays_in_arena = buffer.space == Buffer::Arena && buffer.address_cell < 0;
+      const bool stays_in_arena = buffer.space == PlannedBuffer::Arena && buffer.address_cell < 0;
       slot.parameter = parameter_for(stays_in_arena ? arena_ : id);
       slot.offset = stays_in_arena ? buffer.index : 0;
     }
@@ -116,7 +116,7 @@ class GpuPlanner {
   GpuPlanner(Plan plan, const Options& options) : merges_(options.enabled(Optimisation::InlineKernels)) {
     result_.plan = std::move(plan);
     arena_ = static_cast<BufferId>(result_.plan.buffers.size());
-    result_.plan.buffers.push_back({Buffer::Arena, result_.plan.arena_bytes, 0});
+    result_.plan.buffers.push_back({PlannedBuffer::Arena, result_.plan.arena_bytes, 0});
     count_uses(result_.plan.steps, uses_);
   }
 

@@ -10,19 +10,18 @@ namespace {
 /// Batches first, then the indices in order, then the window.
 Domain scatter_domain(const ir::Region& region, const ir::Op& op) {
   Domain domain{region.type(op.operands.back()).dims};
-  const Dims& window_dims = op.attributes.dims("update_window_dims");
+  const Dims& window_dims = op.attributes[attr::update_window_dims];
   const Dims index_dims = other_axes(domain.dims.size(), window_dims);
-  const int64_t vector_dim = op.attributes.integer("index_vector_dim");
+  const int64_t vector_dim = op.attributes[attr::index_vector_dim];
   for (int64_t i = 0; i < index_dims.size(); ++i) {
-    const bool is_batch =
-        contains(op.attributes.dims("scatter_indices_batching_dims"), i + (i >= vector_dim));
+    const bool is_batch = contains(op.attributes[attr::scatter_indices_batching_dims], i + (i >= vector_dim));
     domain.loops.push_back({index_dims[i], is_batch, is_batch});
   }
   std::ranges::stable_partition(domain.loops, &DomainLoop::may_split);
   const Dims targets = scatter_window_targets(region, op);
   for (size_t i = 0; i < window_dims.size(); ++i) {
     // Windows that start at different places along a dimension can meet from different threads.
-    const bool slides = contains(op.attributes.dims("scatter_dims_to_operand_dims"), targets[i]) &&
+    const bool slides = contains(op.attributes[attr::scatter_dims_to_operand_dims], targets[i]) &&
                         domain.dims[window_dims[i]] < region.type(op.result()).dims[targets[i]];
     domain.loops.push_back({window_dims[i], !slides, true});
   }
@@ -44,7 +43,7 @@ Domain domain_of(const ir::Region& region, const Group& group) {
                           : group.kind == Group::Update ? op.operands[1]
                                                         : op.result();
   Domain domain{region.type(array).dims};
-  const int64_t scanned = group.kind == Group::Scan ? op.attributes.integer("dimension") : -1;
+  const int64_t scanned = group.kind == Group::Scan ? op.attributes[attr::dimension] : -1;
   for (int64_t dim : other_axes(domain.dims.size(), {scanned})) domain.loops.push_back({dim});
   if (scanned >= 0) domain.loops.push_back({scanned, false, true});
   return domain;

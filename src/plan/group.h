@@ -60,8 +60,6 @@ struct Fusion {
   /// For each op: kComputed where every group that needs its result computes it; kInMemory where every
   /// group loads it; else the root of the one group that computes it, while the others load it.
   std::vector<int> computed_by;
-  /// For each value, how many operands and region results name it.
-  std::vector<int> use_counts;
 };
 
 }  // namespace ferrule::plan

@@ -20,7 +20,7 @@ constexpr int kMaxTiledDims = 3;
 constexpr int64_t kMaxTiledNodes = 1200;
 
 /// Adds splits that would turn a quotient or remainder of an axis into an axis. Returns whether it did.
-bool add_splits(const kernel::Kernel& kernel, Layout& layout) {
+bool add_splits(const kernel::Kernel& kernel, LoopLayout& layout) {
   const size_t before = layout.splits.size();
   kernel.for_each_sum([&](const Index& sum) {
     for (const kernel::Term& term : sum.terms) {
@@ -38,7 +38,7 @@ bool add_splits(const kernel::Kernel& kernel, Layout& layout) {
 }
 
 LoweredGroup lower_with(const LoweringContext& context, const Group& group, const Domain& domain,
-                        Layout layout) {
+                        LoopLayout layout) {
   constexpr int kMaxSplitRounds = 3;
   for (int round = 0;; ++round) {
     LoweredGroup lowered = build_kernel(context, group, domain, layout);
@@ -57,8 +57,8 @@ LoweredGroup lower_with(const LoweringContext& context, const Group& group, cons
 
 /// Unrolls the last dimensions, and reductions, of up to `extent` elements. Their points then share work,
 /// and the vectors are free for another axis.
-Layout unrolled(const Dims& dims, int64_t extent) {
-  Layout layout{Dims(dims.size(), 1), extent};
+LoopLayout unrolled(const Dims& dims, int64_t extent) {
+  LoopLayout layout{Dims(dims.size(), 1), extent};
   for (size_t dim = dims.size(); dim-- > 0;) {
     if (product(layout.tile) * dims[dim] > extent) break;
     layout.tile[dim] = dims[dim];
@@ -95,7 +95,7 @@ LoweredGroup lower_on_gpu(const LoweringContext& context, const Group& group) {
   constexpr int64_t kMostSumsInOrder = 8;
   constexpr int64_t kMostStoresInOrder = 256;
   Domain domain = domain_of(context.region, group);
-  Layout layout{Dims(domain.dims.size(), 1)};
+  LoopLayout layout{Dims(domain.dims.size(), 1)};
   if (group.kind != Group::Scatter) return lower_with(context, group, domain, layout);
 
   const ir::Op& op = context.region.ops()[group.root];
@@ -108,7 +108,7 @@ LoweredGroup lower_on_gpu(const LoweringContext& context, const Group& group) {
   const bool replaces = is_single && combiner.results()[0] == combiner.parameters()[1];
   int64_t in_order = 1;
   for (const DomainLoop& loop : domain.loops) in_order *= loop.may_split ? 1 : domain.dims[loop.dim];
-  const bool is_unique = op.attributes.flag("unique_indices");
+  const bool is_unique = op.attributes[attr::unique_indices];
   layout.adds_atomically = adds && !is_unique && in_order > kMostSumsInOrder;
   if (is_unique || layout.adds_atomically || (replaces && in_order > kMostStoresInOrder)) {
     for (DomainLoop& loop : domain.loops) loop.may_split = true;
@@ -122,7 +122,7 @@ LoweredGroup lower(const LoweringContext& context, const Group& group) {
   if (context.target.is_gpu) return lower_on_gpu(context, group);
   const Domain domain = domain_of(context.region, group);
   const Dims& dims = domain.dims;
-  const Layout plain{Dims(dims.size(), 1)};
+  const LoopLayout plain{Dims(dims.size(), 1)};
   LoweredGroup best = lower_with(context, group, domain, plain);
   const kernel::Kernel& first = *best.kernel;
   const bool folds = !first.folds().empty();
@@ -136,16 +136,16 @@ LoweredGroup lower(const LoweringContext& context, const Group& group) {
   const int64_t nodes = first.dag.size();
   const int64_t short_reduction = longest_short_reduction(first);
   const bool transposes = is_transposing(first);
-  Layout chosen = plain;
-  const auto consider = [&](const Layout& layout) {
+  LoopLayout chosen = plain;
+  const auto consider = [&](const LoopLayout& layout) {
     LoweredGroup other = lower_with(context, group, domain, layout);
     if (!kernel::is_better(other.scheduled.estimate, best.scheduled.estimate, context.is_hot)) return;
     best = std::move(other);
     chosen = layout;
   };
-  const Layout tiny = unrolled(dims, kUnrolledExtent);
+  const LoopLayout tiny = unrolled(dims, kUnrolledExtent);
   if (tiny.tile != plain.tile) consider(tiny);
-  const Layout wide = unrolled(dims, kShortExtent);
+  const LoopLayout wide = unrolled(dims, kShortExtent);
   if (const int64_t copies = std::max(product(wide.tile), short_reduction);
       copies > kUnrolledExtent && copies * nodes <= kMaxTiledNodes && best.scheduled.estimate.work > 200) {
     consider(wide);
@@ -155,7 +155,7 @@ LoweredGroup lower(const LoweringContext& context, const Group& group) {
   if (best.kernel->nests[0].size() == 1 && best.kernel->folds().empty()) return best;
 
   // Several rows at once: for a transposition as many as a vector holds.
-  const Layout base = chosen;
+  const LoopLayout base = chosen;
   const int64_t lanes =
       context.target.vector_bytes / std::max(byte_width(context.region.type(group.outputs[0]).element), 4);
   int64_t rows = transposes ? lanes : folds ? kRowsAtOnce : 1;
@@ -166,7 +166,7 @@ LoweredGroup lower(const LoweringContext& context, const Group& group) {
     // Tiles that overlap would keep an update from running in place.
     if (dims[dim] < rows || base.tile[dim] > 1 || (group.kind == Group::Update && dims[dim] % rows != 0))
       continue;
-    Layout tiled = base;
+    LoopLayout tiled = base;
     tiled.tile[dim] = rows;
     consider(tiled);
     ++tried;

@@ -20,7 +20,7 @@ struct LoweringContext {
   const ir::Region& region;
   const Fusion& fusion;
   const ir::Values& storage;
-  const kernel::Target& target;
+  const Target& target;
   const Options& options;
   /// Whether the region runs inside a loop.
   bool is_hot = false;

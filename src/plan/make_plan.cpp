@@ -31,22 +31,23 @@ Buffers joined(Buffers front, const Buffers& back) {
 
 /// What the planning of all regions shares.
 struct Shared {
-  const kernel::Target& target;
+  const Target& target;
   Options options;
   const std::vector<bool>& is_stable;
   /// Where temporaries go.
-  Buffer::Space space = Buffer::Arena;
+  PlannedBuffer::Space space = PlannedBuffer::Arena;
   Plan plan;
   std::unordered_map<kernel::Routine, int, kernel::RoutineHash> kernel_ids;
   std::unordered_multimap<uint64_t, BufferId> constant_buffers;
 
   bool is_constant(BufferId id) const {
-    const Buffer& buffer = plan.buffers[id];
-    return buffer.space == Buffer::Constant ||
-           (buffer.space == Buffer::Argument && buffer.index < is_stable.size() && is_stable[buffer.index]);
+    const PlannedBuffer& buffer = plan.buffers[id];
+    return buffer.space == PlannedBuffer::Constant ||
+           (buffer.space == PlannedBuffer::Argument && buffer.index < is_stable.size() &&
+            is_stable[buffer.index]);
   }
 
-  BufferId add_buffer(Buffer buffer) {
+  BufferId add_buffer(PlannedBuffer buffer) {
     plan.buffers.push_back(buffer);
     return static_cast<int>(plan.buffers.size()) - 1;
   }
@@ -59,8 +60,8 @@ struct Shared {
       if (plan.constants[plan.buffers[known->second].index] == tensor) return known->second;
     }
     plan.constants.push_back(tensor);
-    const Buffer buffer{Buffer::Constant, tensor.type().bytes(),
-                        static_cast<int64_t>(plan.constants.size()) - 1};
+    const PlannedBuffer buffer{PlannedBuffer::Constant, tensor.type().bytes(),
+                               static_cast<int64_t>(plan.constants.size()) - 1};
     return constant_buffers.emplace(hash, add_buffer(buffer))->second;
   }
 
@@ -97,7 +98,7 @@ class RegionPlanner {
         in_place_(shared.options.enabled(Optimisation::InPlace)) {}
 
   Steps run() {
-    const Fusion fusion = fuse(region_, shared_.options);
+    const Fusion fusion = fuse(region_, shared_.target.caches, shared_.options);
     const LoweringContext context{region_, fusion, storage_, shared_.target, shared_.options, frame_.is_hot};
     std::vector<LoweredGroup> lowered;
     for (const Group& group : fusion.groups) lowered.push_back(lower(context, group));
@@ -177,7 +178,7 @@ class RegionPlanner {
     if (buffers_[array] == kNone) {
       const ir::Op* op = region_.producer(array, Opcode::Constant);
       ensure(op != nullptr, "a value is stored before it is read");
-      buffers_[array] = shared_.constant_buffer(op->attributes.tensor("value"));
+      buffers_[array] = shared_.constant_buffer(op->attributes[attr::value]);
     }
     return buffers_[array];
   }
@@ -285,12 +286,12 @@ class RegionPlanner {
   }
 
   void plan_call(const ir::Op& op) {
-    CallSpec spec{.target = op.attributes.text("target"),
+    CallSpec spec{.target = op.attributes[attr::target],
                   .operands = region_.types(op.operands),
                   .results = region_.types(op.results),
                   .description = ir::describe(op)};
-    if (op.attributes.has("config")) spec.config = op.attributes.nested("config");
-    if (op.attributes.has("opaque")) spec.opaque = op.attributes.text("opaque");
+    if (op.attributes.has(attr::config)) spec.config = op.attributes[attr::config];
+    if (op.attributes.has(attr::opaque)) spec.opaque = op.attributes[attr::opaque];
     Buffers buffers = buffers_of(op.operands);
     auto counts = count_each(buffers);
     for (size_t i = 0; i < op.results.size(); ++i) {
@@ -322,7 +323,7 @@ class RegionPlanner {
                                : take_over(op.results[i], op.operands[i], --counts[buffer] == 0);
     }
     Step loop{.kind = Step::While, .buffers = {shared_.add_temporary(1)}, .name = name_of(op)};
-    if (op.attributes.has("trips")) loop.trips = op.attributes.integer("trips");
+    if (op.attributes.has(attr::trips)) loop.trips = op.attributes[attr::trips];
     for (size_t i = 0; i < op.results.size(); ++i) {
       if (!reads_operand(op, i)) loop.filled.push_back(frame.parameters[i]);
     }
@@ -356,7 +357,7 @@ class RegionPlanner {
 
   void plan_strips(const ir::Op& op) {
     const ir::Region& region = op.regions[0];
-    const Dims& axes = op.attributes.dims("axes");
+    const Dims& axes = op.attributes[attr::axes];
     const Strips strips{region_.type(op.result()).dims[axes[0]],
                         region.type(region.results()[0]).dims[axes[0]]};
     const Buffers captures = buffers_of(op.operands);
@@ -365,7 +366,7 @@ class RegionPlanner {
 
     const Options options = shared_.options;
     shared_.options.disable(Optimisation::Threads);
-    shared_.space = Buffer::Scratch;
+    shared_.space = PlannedBuffer::Scratch;
     const BufferId number = shared_.add_temporary(sizeof(int32_t));
     Frame computing{.parameters = joined({number}, captures)};
     for (Value piece : region.results())
@@ -373,13 +374,13 @@ class RegionPlanner {
     Steps steps = RegionPlanner(shared_, strips.numbered(region), computing).run();
     // Each thread must write its own part of the results and no more, as a plain update in place does.
     shared_.options.disable(Optimisation::Fusion);
-    shared_.options.disabled &= ~(1U << static_cast<int>(Optimisation::InPlace));
+    shared_.options.enable(Optimisation::InPlace);
     const Frame storing{.parameters = joined(joined({number}, computing.results), results),
                         .results = results};
     std::ranges::move(RegionPlanner(shared_, strips.stores(region_, op), storing).run(),
                       std::back_inserter(steps));
     shared_.options = options;
-    shared_.space = Buffer::Arena;
+    shared_.space = PlannedBuffer::Arena;
 
     steps_.push_back({.kind = Step::Strips,
                       .index = strips.count(),
@@ -440,21 +441,22 @@ class RegionPlanner {
 
 }  // namespace
 
-Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
+Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const Target& target,
                const Options& options, const std::vector<bool>& is_stable) {
   Shared shared{target, options, is_stable};
+  shared.plan.target = target;
   shared.plan.argument_count = static_cast<int>(main.parameters().size());
   shared.plan.result_aliases = match_donations(main, donations);
   Frame frame;
   for (int i = 0; i < shared.plan.argument_count; ++i) {
     frame.parameters.push_back(
-        shared.add_buffer({Buffer::Argument, main.type(main.parameters()[i]).bytes(), i}));
+        shared.add_buffer({PlannedBuffer::Argument, main.type(main.parameters()[i]).bytes(), i}));
   }
   for (int i = 0; i < main.results().size(); ++i) {
     const int alias = shared.plan.result_aliases[i];
     frame.results.push_back(
         alias >= 0 ? frame.parameters[alias]
-                   : shared.add_buffer({Buffer::Result, main.type(main.results()[i]).bytes(), i}));
+                   : shared.add_buffer({PlannedBuffer::Result, main.type(main.results()[i]).bytes(), i}));
   }
   shared.plan.steps = RegionPlanner(shared, std::move(main), frame).run();
   assign_offsets(shared.plan);

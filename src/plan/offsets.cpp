@@ -17,7 +17,7 @@ class Lifetimes {
 
   explicit Lifetimes(const Plan& plan) : spans(plan.buffers.size()) {
     walk(plan.steps);
-    for (const Buffer& buffer : plan.buffers) {
+    for (const PlannedBuffer& buffer : plan.buffers) {
       if (buffer.address_cell >= 0) spans[buffer.address_cell] = {0, now_};
     }
   }
@@ -124,8 +124,8 @@ void assign_offsets(Plan& plan) {
   Allocator arena;
   Allocator scratch;
   for (const auto& [time, is_release, id] : events) {
-    Buffer& buffer = plan.buffers[id];
-    Allocator& allocator = buffer.space == Buffer::Arena ? arena : scratch;
+    PlannedBuffer& buffer = plan.buffers[id];
+    Allocator& allocator = buffer.space == PlannedBuffer::Arena ? arena : scratch;
     const int64_t bytes = ((buffer.bytes - 1) / kAlignment + 1) * kAlignment;
     if (is_release) {
       allocator.release(buffer.index, bytes);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/call_spec.h"
+#include "base/calls/spec.h"
 #include "base/options.h"
 #include "ir/graph.h"
 #include "kernel/routine.h"
@@ -13,7 +13,7 @@ namespace ferrule::plan {
 
 using BufferId = int;
 
-struct Buffer {
+struct PlannedBuffer {
   /// Each thread that computes strips has scratch memory of its own.
   enum Space : uint8_t { Argument, Result, Constant, Arena, Scratch };
 
@@ -64,28 +64,29 @@ struct Step {
   std::vector<BufferId> filled;
 };
 
-struct Kernel {
+struct PlannedKernel {
   kernel::Routine routine;
   kernel::Estimate estimate;
 };
 
 struct Plan {
+  Target target;
   int argument_count = 0;
   /// For each result, the argument whose buffer it takes over, or -1.
   std::vector<int> result_aliases;
   std::vector<Tensor> constants;
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;
-  std::vector<Buffer> buffers;
+  std::vector<PlannedBuffer> buffers;
   /// All different.
-  std::vector<Kernel> kernels;
+  std::vector<PlannedKernel> kernels;
   std::vector<CallSpec> calls;
   Steps steps;
 };
 
-/// Takes a region that `passes::lower_for_cpu` or `lower_for_gpu` made. Library calls may treat as constants
+/// Takes a region that `passes::lower` made. Library calls may treat as constants
 /// the parameters that `is_stable` marks.
-Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const kernel::Target& target,
+Plan make_plan(ir::Region main, const std::vector<ir::Donation>& donations, const Target& target,
                const Options& options, const std::vector<bool>& is_stable = {});
 
 /// Gives each temporary an offset, sharing memory among those that are not live together.

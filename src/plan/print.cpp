@@ -8,7 +8,7 @@ constexpr const char* kKinds[] = {"launch", "call", "copy", "while", "case", "st
 
 std::string buffer_name(const Plan& plan, BufferId id) {
   constexpr const char* kPrefixes[] = {"arg", "result", "const", "t", "s"};
-  const Buffer& buffer = plan.buffers[id];
+  const PlannedBuffer& buffer = plan.buffers[id];
   return cat(kPrefixes[buffer.space], buffer.is_temporary() ? id : buffer.index);
 }
 

@@ -63,12 +63,11 @@ class RoutineRun {
       switch (instruction.kind) {
         case Instruction::Compute:
           // A GPU always fuses, and the math functions count on that.
-          values[at] =
-              kernel::evaluate({.op = instruction.op == kernel::Op::MulAdd ? kernel::Op::Fma : instruction.op,
-                                .type = instruction.type,
-                                .payload = static_cast<uint64_t>(instruction.payload)},
-                               code_[std::max(instruction.operands[0], 0)].type,
-                               {operand(0), operand(1), operand(2), operand(3)});
+          values[at] = kernel::evaluate({.op = instruction.op,
+                                         .type = instruction.type,
+                                         .payload = static_cast<uint64_t>(instruction.payload)},
+                                        code_[std::max(instruction.operands[0], 0)].type,
+                                        {operand(0), operand(1), operand(2), operand(3)});
           break;
         case Instruction::Load:
         case Instruction::Store:

@@ -53,8 +53,8 @@ ir::Values find_storage(const ir::Region& region) {
 }
 
 bool reads_operand(const ir::Op& op, size_t operand) {
-  return op.opcode != Opcode::While || !op.attributes.has("filled") ||
-         !std::ranges::binary_search(op.attributes.dims("filled"), static_cast<int64_t>(operand));
+  return op.opcode != Opcode::While || !op.attributes.has(attr::filled) ||
+         !std::ranges::binary_search(op.attributes[attr::filled], static_cast<int64_t>(operand));
 }
 
 int overwritten_operand(const ir::Region& region, const ir::Op& op, int result) {
@@ -62,7 +62,7 @@ int overwritten_operand(const ir::Region& region, const ir::Op& op, int result) 
   if (op.opcode == Opcode::DynamicUpdateSlice || op.opcode == Opcode::Scatter || op.opcode == Opcode::While)
     return result;
   if (op.opcode == Opcode::CustomCall)
-    return op.attributes.has("aliases") ? op.attributes.dims("aliases").at(result) : -1;
+    return op.attributes.has(attr::aliases) ? op.attributes[attr::aliases].at(result) : -1;
   if (op.opcode != Opcode::Case || region.type(op.results[result]).bytes() <= kSmallBytes) return -1;
   for (const ir::Region& branch : op.regions) {
     if (const int parameter = updated_parameter(branch, branch.results()[result]); parameter >= 0)

@@ -37,7 +37,7 @@ Region Strips::stores(const Region& owner, const Op& op) const {
   const Value zero = b.full_integer(kIndex, 0);
   for (size_t i = 0; i < results.size(); ++i) {
     Values starts(b.type(results[i]).rank(), zero);
-    starts[op.attributes.dims("axes")[i]] = start;
+    starts[op.attributes[attr::axes][i]] = start;
     results[i] = b.dynamic_update_slice(results[i], pieces[i], starts);
   }
   region.set_results(std::move(results));

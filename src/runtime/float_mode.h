@@ -10,7 +10,7 @@ using FloatMode = uint32_t;
 
 #if defined(__x86_64__)
 
-/// Programs round to nearest, never trap, and, as on XLA:CPU, read and write denormals as zero.
+/// Programs round to nearest, never trap, and, as on XLA:CPU, by default read and write denormals as zero.
 inline constexpr FloatMode kProgramFloatMode = 0x9fc0;
 /// The same with denormals kept, as a process starts.
 inline constexpr FloatMode kIeeeFloatMode = 0x1f80;
@@ -40,6 +40,10 @@ inline FloatMode float_mode() { return 0; }
 inline void set_float_mode(FloatMode) {}
 
 #endif
+
+constexpr FloatMode program_float_mode(bool keeps_denormals) {
+  return keeps_denormals ? kIeeeFloatMode : kProgramFloatMode;
+}
 
 /// Sets the thread's mode for the length of a scope.
 class ScopedFloatMode {

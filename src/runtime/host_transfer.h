@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/call_spec.h"
+#include "base/calls/spec.h"
 
 namespace ferrule::runtime {
 

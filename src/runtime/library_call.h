@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/call_spec.h"
+#include "base/calls/spec.h"
 
 namespace ferrule::runtime {
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/spare_memory.h"
 #include "base/type.h"
 #include "runtime/control_group.h"
 
@@ -83,19 +84,23 @@ class BlockCache {
   }
 
   void put(void* address, int64_t bytes) {
-    if (bytes > storage_cache_limit()) {
+    const int64_t limit = storage_cache_limit();
+    if (bytes > limit) {
       munmap(address, bytes);
       return;
     }
     const std::lock_guard lock(mutex_);
-    while (blocks_.size() == kMostBlocks || bytes_ + bytes > storage_cache_limit()) drop_oldest();
+    while (blocks_.size() == kMostBlocks || bytes_ + bytes > limit) drop_oldest();
     blocks_.push_back({address, bytes});
     bytes_ += bytes;
   }
 
-  void clear() {
+  /// Returns whether there was anything.
+  bool clear() {
     const std::lock_guard lock(mutex_);
+    const bool had_blocks = !blocks_.empty();
     while (!blocks_.empty()) drop_oldest();
+    return had_blocks;
   }
 
   int64_t bytes() {
@@ -114,6 +119,7 @@ class BlockCache {
     blocks_.reserve(kMostBlocks);
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+    set_spare_memory_releaser([] { return instance().clear(); });
   }
 
   void drop_oldest() {
@@ -138,7 +144,7 @@ Storage::Storage(int64_t bytes) {
   if (bytes < 0 || bytes > machine_bytes()) fail_to_allocate(bytes);
   if (bytes < kSmallestMapping) {
     // Several times faster than aligned_alloc, which bypasses malloc's per-thread cache.
-    block_ = std::malloc(bytes + kStorageAlignment);
+    block_ = allocate_with_spare([&] { return std::malloc(bytes + kStorageAlignment); });
     if (!block_) fail_to_allocate(bytes);
     data_ = align_up(block_, kStorageAlignment);
     return;
@@ -146,11 +152,7 @@ Storage::Storage(int64_t bytes) {
   BlockCache& cache = BlockCache::instance();
   mapped_bytes_ = size_class(bytes);
   block_ = cache.take(mapped_bytes_);
-  if (!block_) block_ = map_pages(mapped_bytes_);
-  if (!block_) {
-    cache.clear();
-    block_ = map_pages(mapped_bytes_);
-  }
+  if (!block_) block_ = allocate_with_spare([&] { return map_pages(mapped_bytes_); });
   if (!block_) fail_to_allocate(bytes);
   static std::atomic<uint32_t> allocations = 0;
   data_ = static_cast<std::byte*>(block_) + allocations++ % kColours * kColourStep;
@@ -175,7 +177,8 @@ int64_t cached_storage_bytes() { return BlockCache::instance().bytes(); }
 int64_t storage_cache_limit() {
   static const int64_t limit =
       std::min(std::min(machine_bytes(), read_quota().memory_bytes) / 8, int64_t{2} << 30);
-  return limit;
+  // The host shares the address space, and cannot ask for the blocks back.
+  return std::min(limit, address_space_limit() / 16);
 }
 
 }  // namespace ferrule::runtime

@@ -3,12 +3,14 @@
 #include <memory>
 #include <system_error>
 
-#include "runtime/event.h"
+#include "base/error.h"
+#include "base/spare_memory.h"
 
 namespace ferrule::runtime {
 
 Thread::Thread(const char* name, std::function<void()> body) {
-  constexpr size_t kStackBytes = size_t{256} << 20;
+  // Callbacks into the host may run here.
+  constexpr size_t kStackBytes = size_t{16} << 20;
   struct Start {
     const char* name;
     std::function<void()> body;
@@ -23,7 +25,8 @@ Thread::Thread(const char* name, std::function<void()> body) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, kStackBytes);
-  const int error = pthread_create(&handle_, &attributes, root, start);
+  int error = 0;
+  allocate_with_spare([&] { return (error = pthread_create(&handle_, &attributes, root, start)) == 0; });
   pthread_attr_destroy(&attributes);
   if (error != 0) {
     delete start;
@@ -37,14 +40,6 @@ Thread::~Thread() {
   } else {
     pthread_join(handle_, nullptr);
   }
-}
-
-void run_on_large_stack(const std::function<void()>& work) {
-  Outcome outcome;
-  {
-    const Thread thread("ferrule-compile", [&] { outcome = outcome_of(work); });
-  }
-  if (outcome) throw Error(*outcome);
 }
 
 }  // namespace ferrule::runtime

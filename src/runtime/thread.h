@@ -1,4 +1,4 @@
-// Threads with room for deep recursion.
+// Threads whose stacks do not depend on `ulimit -s`.
 #pragma once
 
 #include <pthread.h>
@@ -7,8 +7,8 @@
 
 namespace ferrule::runtime {
 
-/// Runs `body`, which must not throw, on a stack of 256 MiB, of which only the pages used are real.
-/// Destruction joins the thread, or detaches it where the thread itself is the destroyer.
+/// Runs `body`, which must not throw. Destruction joins the thread, or detaches it where the thread itself is
+/// the destroyer.
 class Thread {
  public:
   /// Throws ResourceExhausted.
@@ -20,8 +20,5 @@ class Thread {
  private:
   pthread_t handle_{};
 };
-
-/// Runs `work` on such a thread and waits for it. What it throws is rethrown as an Error.
-void run_on_large_stack(const std::function<void()>& work);
 
 }  // namespace ferrule::runtime

@@ -21,6 +21,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/spare_memory.h"
+#include "base/stack.h"
 #include "runtime/control_group.h"
 #include "runtime/float_mode.h"
 #include "runtime/openmp.h"
@@ -136,6 +138,7 @@ class Pool {
   explicit Pool(int threads) : shares_(threads) {}
 
   void start_workers() {
+    make_room();
     try {
       for (int index = 1; index < shares_.size(); ++index)
         std::thread([this, index] { serve(index); }).detach();
@@ -239,7 +242,8 @@ class Pool {
   void run_chunk(int chunk) noexcept {
     if (failed_.load(std::memory_order_relaxed)) return;
     try {
-      loop_.function(loop_.closure, loop_.start(chunk), loop_.start(chunk + 1));
+      with_stack(kProgramStackBytes,
+                 [&] { loop_.function(loop_.closure, loop_.start(chunk), loop_.start(chunk + 1)); });
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
     }

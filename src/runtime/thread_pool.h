@@ -1,9 +1,15 @@
 // The process's one pool of compute threads.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace ferrule::runtime {
+
+/// What generated code and the libraries may use of the stack: a kernel's kept rows and spilled registers,
+/// each up to 256 KiB, and OpenBLAS's buffers. Every range of a parallel loop has this much, where its caller
+/// has.
+inline constexpr size_t kProgramStackBytes = 768 << 10;
 
 /// How many threads work on a parallel loop, the caller included.
 int thread_count();

@@ -21,7 +21,9 @@ class Exporter {
         program_(empty_program(module.name.empty() ? "main" : module.name, size_t{1} << 48)) {}
 
   syntax::Program run(const SignatureShardings& shardings) {
-    if (grid_.size() > 1) program_.module.attributes = device_annotations(shardings);
+    Entries annotations = grid_.size() > 1 ? device_annotations(shardings) : Entries{};
+    if (module_.is_eager) annotations.push_back({"ferrule.numerics", make_.text("eager")});
+    if (!annotations.empty()) program_.module.attributes = make_.dictionary(std::move(annotations));
     make_.add_function("main", true, region(module_.main()), parameter_annotations(), result_annotations());
     for (size_t i = 1; i < module_.functions.size(); ++i) {
       const ir::Function& function = module_.functions[i];
@@ -36,7 +38,7 @@ class Exporter {
     return name == "main" || name.starts_with('$') ? "$$" + name : name;
   }
 
-  const Attribute* device_annotations(const SignatureShardings& shardings) {
+  Entries device_annotations(const SignatureShardings& shardings) {
     Entries entries{{"mhlo.num_replicas", make_.scalar(ElementType::I32, grid_.replicas)},
                     {"mhlo.num_partitions", make_.scalar(ElementType::I32, grid_.partitions)}};
     std::vector<const Attribute*> parameters;
@@ -46,7 +48,7 @@ class Exporter {
     for (const std::string& sharding : shardings.results) tuple += cat(tuple.empty() ? "" : ", ", sharding);
     if (shardings.results.size() > 1) tuple = cat('{', tuple, '}');
     if (!tuple.empty()) entries.push_back({"mhlo.spmd_output_sharding", make_.text(tuple)});
-    return make_.dictionary(std::move(entries));
+    return entries;
   }
 
   const Attribute* annotation_list(const std::vector<Entries>& annotations) {
@@ -154,11 +156,11 @@ class Exporter {
               {{"name", make_.text(cat("ferrule.", op.opcode))}, {"decomposition", decomposition}}};
     }
     if (op.opcode == Opcode::Call) {
-      const Attribute* callee = make_.text(function_name(op.attributes.text("callee")));
-      if (!op.attributes.has("composite")) return {"call", {{"callee", callee}}};
-      Entries entries{{"name", make_.text(op.attributes.text("composite"))}, {"decomposition", callee}};
-      if (op.attributes.has("arguments")) {
-        entries.push_back({"composite_attributes", to_dictionary(op.attributes.nested("arguments"), make_)});
+      const Attribute* callee = make_.text(function_name(op.attributes[attr::callee]));
+      if (!op.attributes.has(attr::composite)) return {"call", {{"callee", callee}}};
+      Entries entries{{"name", make_.text(op.attributes[attr::composite])}, {"decomposition", callee}};
+      if (op.attributes.has(attr::arguments)) {
+        entries.push_back({"composite_attributes", to_dictionary(op.attributes[attr::arguments], make_)});
       }
       return {"composite", std::move(entries)};
     }

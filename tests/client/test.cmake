@@ -16,7 +16,7 @@ target_compile_definitions(client_test PRIVATE
 file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/programs/*.cpp
   ${CMAKE_CURRENT_SOURCE_DIR}/compiler/random/*.cpp)
 add_executable(programs_test ${sources})
-target_link_libraries(programs_test PRIVATE ferrule_model ferrule_eval GTest::gtest_main)
+target_link_libraries(programs_test PRIVATE ferrule_model ferrule_eval tests_main)
 target_include_directories(programs_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(programs_test PRIVATE -O0)
 target_compile_definitions(programs_test PRIVATE XLA_CPU_PLUGIN="${xla_cpu_plugin}")
@@ -26,7 +26,7 @@ add_test(NAME programs COMMAND programs_test WORKING_DIRECTORY ${PROJECT_SOURCE_
 # Three processes run these tests in step. A death ends the job, so each has a run of its own, which passes when
 # both survivors do.
 add_executable(processes_test ${CMAKE_CURRENT_LIST_DIR}/processes/processes_test.cpp)
-target_link_libraries(processes_test PRIVATE ferrule_client GTest::gtest_main)
+target_link_libraries(processes_test PRIVATE ferrule_client tests_main)
 target_include_directories(processes_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(processes_test PRIVATE -O0)
 add_dependencies(ferrule_tests processes_test)

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <random>
 
-#include "compiler/gpu/executable.h"
+#include "base/calls/matmul.h"
+#include "compiler/gpu/compile.h"
 #include "compiler/random/scope.h"
 #include "eval/evaluate.h"
 #include "ir/text.h"
@@ -16,12 +17,11 @@
 namespace ferrule::testing {
 namespace {
 
-using compiler::gpu::Executable;
 using partition::PartitionOptions;
 
 constexpr int64_t kMemory = 64 << 20;
 
-std::vector<Tensor> run(const Executable& executable, const Example& example) {
+std::vector<Tensor> run(const exec::GpuExecutable& executable, const Example& example) {
   runtime::gpu::Gpu& gpu = executable.gpu();
   std::vector<std::shared_ptr<runtime::Storage>> memory;
   std::vector<void*> addresses;
@@ -44,9 +44,9 @@ std::vector<Tensor> run(const Executable& executable, const Example& example) {
 
 std::string fault(const Example& example, const Options& options, const PartitionOptions& placement,
                   bool backwards) try {
-  const Executable executable(example.module, runtime::gpu::make_simulator(kMemory, backwards), options,
-                              placement);
-  return difference(run(executable, example), eval::evaluate(example.module, example.arguments));
+  const auto made = compiler::gpu::compile_for(runtime::gpu::make_simulator(kMemory, backwards),
+                                               example.module, options, placement);
+  return difference(run(*made.executable, example), eval::evaluate(example.module, example.arguments));
 } catch (const Error& error) {
   return error.what();
 }
@@ -90,13 +90,12 @@ TEST(Gpu, ProductsWithAnAxisOfOneElementSuitTheLibrary) {
     const auto strides = [](int64_t rows, int64_t columns) {
       return Dims{rows > 1 ? columns : 0, columns > 1};
     };
-    const CallSpec spec{"ferrule.matmul",
+    const MatmulSpec matmul{
+        .m = m, .n = n, .k = 3, .operands = {{{0, strides(m, 3)}, {0, strides(3, n)}, {0, strides(m, n)}}}};
+    const CallSpec spec{std::string(MatmulSpec::kTarget),
                         {{ElementType::F32, {m, 3}}, {ElementType::F32, {3, n}}},
                         {{ElementType::F32, {m, n}}},
-                        {{"sizes", Dims{m, n, 3}},
-                         {"a_strides", strides(m, 3)},
-                         {"b_strides", strides(3, n)},
-                         {"c_strides", strides(m, n)}}};
+                        matmul.config()};
     const runtime::gpu::Products products = runtime::gpu::describe_products(spec);
     EXPECT_FALSE(products.matrices[2].is_transposed);
     for (const auto& matrix : products.matrices) EXPECT_GE(matrix.column_distance, matrix.rows);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/executable.h"
+#include "compiler/compile.h"
 #include "ir/builder.h"
 #include "runtime/interning.h"
 #include "runtime/storage.h"
@@ -23,7 +23,7 @@ Compiled compile_products() {
   const ir::Value square = builder.apply(ir::Opcode::Multiply, {w, w});
   main.set_results({builder.apply(
       ir::Opcode::Add, {builder.dot(x, w, {}, {}, {1}, {0}), builder.dot(x, square, {}, {}, {1}, {1})})});
-  return compile(std::move(module), {});
+  return compile(std::move(module), Options::from_environment());
 }
 
 void fill(const runtime::Storage& storage, float value) {
@@ -37,7 +37,7 @@ runtime::Contents filled(float value) {
   return contents;
 }
 
-float first_result(const Executable& executable, const std::vector<runtime::Contents>& arguments) {
+float first_result(const exec::Executable& executable, const std::vector<runtime::Contents>& arguments) {
   Tensor result(kMatrix);
   executable.run({arguments[0].storage->data(), arguments[1].storage->data(), result.data()}, nullptr,
                  arguments);
@@ -45,8 +45,9 @@ float first_result(const Executable& executable, const std::vector<runtime::Cont
 }
 
 TEST(Preparation, IsDoneOnceForEachBuffer) {
-  const Executable executable(compile_products(), {});
-  ASSERT_EQ(executable.compiled().preparation.results, std::vector{kMatrix});
+  const auto loaded = load(compile_products(), {});
+  const exec::Executable& executable = *loaded;
+  ASSERT_EQ(executable.program().preparation.results, std::vector{kMatrix});
   runtime::Contents weight = filled(2);
   EXPECT_EQ(first_result(executable, {filled(1), weight}), kSide * 6);
 

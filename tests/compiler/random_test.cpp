@@ -1,10 +1,9 @@
 // Compares compiled code with the reference evaluator on random programs.
 //
 //   FERRULE_SEEDS=1000:5000   the seeds to try, from the first up to the second
-//   FERRULE_SHRINK=1          makes each failing program as small as it can. Every run then has a process of
-//   its
-//                             own, so that crashes shrink too; pick this file's tests alone with
-//                             --gtest_filter.
+//   FERRULE_SHRINK=1          makes each failing program as small as it can. Every run then has its own
+//   process,
+//                             so that crashes shrink too; pick this file's tests alone with --gtest_filter.
 //
 // A program that found a fault belongs in programs/, where a function `arguments` may give its input.
 #include <gtest/gtest.h>
@@ -19,7 +18,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "compiler/executable.h"
+#include "compiler/compile.h"
 #include "compiler/random/scope.h"
 #include "eval/evaluate.h"
 #include "ir/text.h"
@@ -81,9 +80,9 @@ class FencedBuffer {
   std::byte *open_, *data_, *fence_;
 };
 
-std::string fault_in_run(const compiler::Executable& executable, const Example& example,
+std::string fault_in_run(const exec::Executable& executable, const Example& example,
                          const std::vector<Tensor>& expected, bool guards_ends) {
-  const compiler::Compiled& compiled = executable.compiled();
+  const exec::Program& compiled = executable.program();
   const size_t count = example.arguments.size();
   std::deque<FencedBuffer> buffers;
   std::vector<void*> addresses;
@@ -92,7 +91,7 @@ std::string fault_in_run(const compiler::Executable& executable, const Example& 
     std::memcpy(addresses.back(), argument.data(), argument.type().bytes());
   }
   for (size_t i = 0; i < compiled.results.size(); ++i) {
-    const int alias = compiled.program.result_aliases[i];
+    const int alias = compiled.code.result_aliases[i];
     addresses.push_back(
         (alias < 0 ? buffers.emplace_back(compiled.results[i], guards_ends) : buffers[alias]).data());
   }
@@ -114,9 +113,9 @@ std::string fault(const Example& example, const std::vector<Tensor>& expected, c
   for (int i = 0; i < example.arguments.size(); ++i) {
     if (hash_of(example.arguments[i]) % 4 == 0) module.stable_parameters.push_back(i);
   }
-  const compiler::Executable executable(compiler::compile(std::move(module), options), options);
-  const std::string message = fault_in_run(executable, example, expected, true);
-  return message.empty() ? fault_in_run(executable, example, expected, false) : message;
+  const auto executable = compiler::load(compiler::compile(std::move(module), options), options);
+  const std::string message = fault_in_run(*executable, example, expected, true);
+  return message.empty() ? fault_in_run(*executable, example, expected, false) : message;
 } catch (const Error& error) {
   return error.what();
 }
@@ -151,7 +150,7 @@ std::string to_text(Example example) {
     ir::Values values;
     for (const Tensor& argument : example.arguments) values.push_back(ir::Builder(region).constant(argument));
     region.set_results(values);
-    example.module.functions.push_back({"arguments", region});
+    example.module.functions.push_back({attr::arguments, region});
   }
   return ir::print(example.module);
 }

@@ -3,12 +3,12 @@
 
 #include <thread>
 
-#include "compiler/executable.h"
+#include "exec/executable.h"
 
 namespace ferrule::testing {
 
 struct Rank {
-  const compiler::Executable* executable;
+  const exec::Executable* executable;
   std::vector<Tensor> arguments;
 };
 

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "compiler/executable.h"
+#include "codegen/targets.h"
+#include "compiler/compile.h"
+#include "named.h"
 #include "runtime/event.h"
 
 namespace ferrule::compiler {
@@ -28,18 +30,18 @@ Error refusal(std::string_view bytes) {
 TEST(Serialise, AStoredProgramRuns) {
   Stored stored = deserialise(serialise(compile(kAddConstant, {}), "note"), {});
   EXPECT_EQ(stored.attachment, "note");
-  const Executable executable(std::move(stored.compiled), {});
-  EXPECT_EQ(executable.run({integers({1, 2, 3})}), std::vector{integers({11, 22, 33})});
+  EXPECT_EQ(load(std::move(stored.compiled), {})->run({integers({1, 2, 3})}),
+            std::vector{integers({11, 22, 33})});
 }
 
 TEST(Serialise, KeepsEveryKindOfAttribute) {
-  const Attributes config{{"a", int64_t{-3}},      {"b", 0.5},
-                          {"c", "text"},           {"d", Dims{1, 2}},
-                          {"e", integers({4, 5})}, {"f", Attributes{{"g", int64_t{1}}}}};
+  const Attributes config{named("a", int64_t{-3}),      named("b", 0.5),
+                          named("c", "text"),           named("d", Dims{1, 2}),
+                          named("e", integers({4, 5})), named("f", Attributes{named("g", int64_t{1})})};
   Compiled compiled;
-  compiled.program.target = codegen::target_name({});
-  compiled.program.calls.push_back({.target = "t", .config = config, .constant_operands = {true, false}});
-  const CallSpec spec = deserialise(serialise(compiled), {}).compiled.program.calls.at(0);
+  compiled.code.target = codegen::instruction_set(codegen::host_target({}));
+  compiled.code.calls.push_back({.target = "t", .config = config, .constant_operands = {true, false}});
+  const CallSpec spec = deserialise(serialise(compiled), {}).compiled.code.calls.at(0);
   EXPECT_EQ(spec.config, config);
   EXPECT_EQ(spec.constant_operands, (std::vector{true, false}));
 }
@@ -56,7 +58,7 @@ TEST(Serialise, RefusesEveryCutAndEveryChangedByte) {
 
 TEST(Serialise, RefusesAnotherProcessor) {
   Compiled compiled;
-  compiled.program.target = "pdp-11";
+  compiled.code.target = "pdp-11";
   const Error error = refusal(serialise(compiled));
   EXPECT_EQ(error.code(), Code::FailedPrecondition);
   EXPECT_NE(std::string_view(error.what()).find("for the processor 'pdp-11'"), std::string_view::npos);

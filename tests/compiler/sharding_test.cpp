@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 
+#include "compiler/compile.h"
 #include "compiler/random/program.h"
 #include "compiler/ranks.h"
 #include "eval/evaluate.h"
@@ -73,7 +74,7 @@ class Sharder {
       for (Value& operand : op.operands) {
         const Type type = b.type(operand);
         if (type.rank() == 0 || below(is_elementwise(op.opcode) ? 6 : 2) != 0) continue;
-        operand = b.add(Opcode::Shard, {operand}, type, {{"sharding", to_attributes(draw(type, true))}});
+        operand = b.add(Opcode::Shard, {operand}, type, {{attr::sharding, to_attributes(draw(type, true))}});
       }
       return passes::Replacement();
     });
@@ -119,8 +120,9 @@ std::string fault(const Example& example, const std::vector<Tensor>& expected) t
   verify(example.module);
   verify(passes::partition(example.module, open).module);
   const Options options = Options::from_environment();
-  const compiler::Executable executable(compiler::compile(example.module, options, open), options);
-  const compiler::Compiled& compiled = executable.compiled();
+  const compiler::Compiled compiled = compiler::compile(example.module, options, open);
+  const auto loaded = compiler::load(compiled, options);
+  const exec::Executable& executable = *loaded;
   std::vector<Rank> ranks;
   for (int64_t rank = 0; rank < compiled.devices.grid.size(); ++rank)
     ranks.push_back(

@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "base/float_format.h"
-#include "compiler/executable.h"
+#include "compiler/compile.h"
 #include "compiler/ranks.h"
 #include "eval/evaluate.h"
 #include "ir/builder.h"
@@ -34,7 +34,7 @@ Example prepare(std::string_view text) {
   ir::Values compared;
   for (const ir::Op& op : source.ops()) {
     if (op.opcode != ir::Opcode::Constant) continue;
-    example.arguments.push_back(op.attributes.tensor("value"));
+    example.arguments.push_back(op.attributes[attr::value]);
     renamed[op.result()] = main.add_parameter(source.type(op.result()));
   }
   for (const ir::Op& op : source.ops()) {
@@ -65,14 +65,15 @@ bool passes(const ir::Op& check, ElementType element, uint64_t actual, uint64_t 
   const double a = decode(element, actual);
   const double b = decode(element, expected);
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
-  const std::string& kind = check.attributes.text("target");
-  const Attributes& config = check.attributes.nested("config");
+  const std::string& kind = check.attributes[attr::target];
+  const Attributes& config = check.attributes[attr::config];
   if (kind == "check.expect_close") {
     return std::abs(float_rank(element, actual) - float_rank(element, expected)) <=
-           config.integer("max_ulp_difference");
+           config[Key<int64_t>("max_ulp_difference")];
   }
   constexpr double kUsualTolerance = 1e-4;
-  const double tolerance = config.has("tolerance") ? config.real("tolerance") : kUsualTolerance;
+  const Key<double> given("tolerance");
+  const double tolerance = config.has(given) ? config[given] : kUsualTolerance;
   return kind == "check.expect_almost_eq" && std::abs(a - b) <= tolerance;
 }
 
@@ -181,16 +182,16 @@ Tensors run_parallel(std::string_view text, const Tensors& operands) {
   const auto& replicas = call->find("programs")->entries;
   const ir::Grid grid{std::ssize(replicas), std::ssize(replicas[0].value->entries)};
   const Options options = Options::from_environment();
-  std::map<std::string_view, std::optional<compiler::Executable>> executables;
+  std::map<std::string_view, std::shared_ptr<const exec::Executable>> executables;
   std::vector<testing::Rank> ranks;
   auto next = operands.begin();
   for (const auto& replica : replicas) {
     for (const auto& [unnamed, name] : replica.value->entries) {
-      std::optional<compiler::Executable>& executable = executables[name->text];
+      std::shared_ptr<const exec::Executable>& executable = executables[name->text];
       if (!executable)
-        executable.emplace(compiler::compile(entered_at(name->text), options, {grid}), options);
-      const auto first = std::exchange(next, next + std::ssize(executable->compiled().parameters));
-      ranks.push_back({&*executable, {first, next}});
+        executable = compiler::load(compiler::compile(entered_at(name->text), options, {grid}), options);
+      const auto first = std::exchange(next, next + std::ssize(executable->program().parameters));
+      ranks.push_back({executable.get(), {first, next}});
     }
   }
   Tensors results;
@@ -215,7 +216,7 @@ TEST(SpecExamples, PassOnSeveralDevices) {
         results = {Tensor(main.type(op.result()))};
       } else if (op.opcode != ir::Opcode::CustomCall) {
         results = eval::evaluate(op, operands, main.types(op.results));
-      } else if (op.attributes.text("target") == "run") {
+      } else if (op.attributes[attr::target] == "run") {
         results = run_parallel(text, operands);
       } else {
         expect_agreement(op, operands.at(0), operands.at(1));
@@ -235,8 +236,8 @@ TEST(SpecExamples, PassOnTheEvaluator) {
 TEST(SpecExamples, PassAsCompiledCode) {
   const Options options = Options::from_environment();
   run_examples([&](Example& example) {
-    return compiler::Executable(compiler::compile(std::move(example.module), options), options)
-        .run(example.arguments);
+    return compiler::load(compiler::compile(std::move(example.module), options), options)
+        ->run(example.arguments);
   });
 }
 

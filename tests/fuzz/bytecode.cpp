@@ -1,4 +1,5 @@
 // The reader of StableHLO bytecode, and the importer and verifier behind it.
+// Seeds: tests/stablehlo/fixtures
 #include "stablehlo/bytecode/read_bytecode.h"
 #include "stablehlo/import/import.h"
 #include "target.h"

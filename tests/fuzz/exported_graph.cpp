@@ -1,5 +1,6 @@
 // The reader of a .pt2 archive's JSON. The input is an array of the model, its weights' configuration and its
 // constants'.
+// Seeds: tests/aten/exported
 #include "aten/exported.h"
 #include "aten/partition.h"
 #include "target.h"

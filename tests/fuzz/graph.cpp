@@ -1,4 +1,5 @@
 // The parser of the graph IR's text. Whatever it accepts must print as text that parses back to the same.
+// Seeds: tests/compiler/programs
 #include "ir/text.h"
 #include "target.h"
 

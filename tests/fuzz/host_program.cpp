@@ -1,5 +1,6 @@
 // The reader of host programs. Whatever it accepts must be written back as it was read, and be partitioned
 // into a well-formed program with a report that can be shown.
+// Seeds: tests/aten/programs
 #include "aten/partition.h"
 #include "target.h"
 

@@ -1,4 +1,5 @@
 // The readers of .npy and .npz files, and the writer. Seeds: tests/fuzz/seeds/npy.
+// Seeds: tests/fuzz/seeds/npy
 #include "cli/npy.h"
 
 #include "files.h"

@@ -1,4 +1,5 @@
 // Loading a package, down to its program. Seeds: tests/model/packages.
+// Seeds: tests/model/packages
 #include "ferrule/model.h"
 #include "files.h"
 

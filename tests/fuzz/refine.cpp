@@ -1,4 +1,5 @@
 // Shape refinement of text or bytecode, and the printer. The length of the input chooses the sizes.
+// Seeds: tests/stablehlo/fixtures
 #include "stablehlo/refine.h"
 
 #include "target.h"

@@ -1,4 +1,5 @@
 // The reader of StableHLO text, and the importer and verifier behind it.
+// Seeds: tests/stablehlo/fixtures
 #include "stablehlo/import/import.h"
 #include "stablehlo/text/read_text.h"
 #include "target.h"

@@ -1,4 +1,5 @@
 // The reader of zip archives. Seeds: tests/fuzz/seeds/npy.
+// Seeds: tests/fuzz/seeds/npy
 #include "model/zip.h"
 
 #include "files.h"

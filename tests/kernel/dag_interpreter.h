@@ -1,4 +1,4 @@
-// Computes the nodes of a Dag as generated code does: for its target, and with denormals flushed.
+// Computes the nodes of a Dag as generated code does: for its target, and in its floating-point mode.
 #pragma once
 
 #include <vector>
@@ -12,9 +12,12 @@ namespace ferrule::kernel {
 /// With and without the instructions that formulas depend on.
 inline constexpr Target kTestTargets[] = {{}, {.vector_bytes = 64, .has_fma = true, .converts_half = true}};
 
+inline constexpr Target kDenormalTargets[] = {{.keeps_denormals = true},
+                                              {.vector_bytes = 64, .has_fma = true, .keeps_denormals = true}};
+
 /// The bits of every node.
 inline std::vector<uint64_t> interpret(const Dag& dag, const std::vector<uint64_t>& parameters) {
-  const runtime::ScopedFloatMode flush;
+  const runtime::ScopedFloatMode mode(runtime::program_float_mode(dag.target().keeps_denormals));
   std::vector<uint64_t> result(dag.size());
   // Raw pointers, because this loop dominates tests that are compiled without optimisation.
   uint64_t* values = result.data();
@@ -27,7 +30,6 @@ inline std::vector<uint64_t> interpret(const Dag& dag, const std::vector<uint64_
       values[id] = node.op == Op::Constant ? node.payload : parameters[node.payload];
       continue;
     }
-    if (node.op == Op::MulAdd && dag.target().has_fma) node.op = Op::Fma;
     const NodeId* ids = node.operands.data();
     for (int i = 0; i < 4 && ids[i] != kNoNode; ++i) operand_values[i] = values[ids[i]];
     values[id] = evaluate(node, nodes[ids[0]].type, operands);

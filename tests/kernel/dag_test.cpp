@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "kernel/dag_interpreter.h"
+#include "kernel/math/expr.h"
 
 namespace ferrule::kernel {
 namespace {
@@ -21,8 +22,8 @@ TEST(Dag, EqualExpressionsAreOneNode) {
 TEST(Dag, FoldsMulAddAsTheTargetComputesIt) {
   for (const Target& target : kTestTargets) {
     Dag dag(target);
-    const NodeId x = dag.real(Scalar::F32, 1 + 0x1p-13);
-    const NodeId sum = dag.apply(Op::MulAdd, x, x, dag.real(Scalar::F32, -1 - 0x1p-12));
+    const math::Expr x(dag, dag.real(Scalar::F32, 1 + 0x1p-13));
+    const NodeId sum = math::mul_add(x, x, -1 - 0x1p-12).id();
     EXPECT_EQ(sum, dag.real(Scalar::F32, target.has_fma ? 0x1p-26 : 0));
   }
 }

@@ -26,23 +26,28 @@ class Function {
     return real_value(type_, interpret(dag_, {bits(x), bits(y)})[result_]);
   }
   bool is_f32() const { return type_ == Scalar::F32; }
+  bool keeps_denormals() const { return dag_.target().keeps_denormals; }
   double max() const { return is_f32() ? 0x1.fffffep127 : 0x1.fffffffffffffp1023; }
   double min() const { return is_f32() ? 0x1p-126 : 0x1p-1022; }
   /// The nearest value that programs see.
   double round(Long x) const {
     const double rounded = is_f32() ? static_cast<float>(x) : static_cast<double>(x);
-    return std::fabs(rounded) < min() ? std::copysign(0, rounded) : rounded;
+    return std::fabs(rounded) < min() && !keeps_denormals() ? std::copysign(0, rounded) : rounded;
   }
 
-  /// In units in the last place. Infinities, NaNs and signs must be right, and a denormal may be zero.
+  /// In units in the last place. Infinities, NaNs and signs must be right, and a denormal may be zero where
+  /// the target flushes them.
   double error(double actual, Long exact) const {
     if (std::isnan(exact) || std::isnan(actual))
       return std::isnan(exact) && std::isnan(actual) ? 0 : kInfinity;
     if (std::signbit(actual) != std::signbit(exact)) return kInfinity;
-    if (actual == round(exact) || (actual == 0 && std::fabs(exact) < min() * 1.000001L)) return 0;
+    if (actual == round(exact) || (actual == 0 && !keeps_denormals() && std::fabs(exact) < min() * 1.000001L))
+      return 0;
     if (exact == 0) return kInfinity;
     return static_cast<double>(
-        std::ldexp(std::fabs(actual - exact), (is_f32() ? 23 : 52) - std::ilogb(exact)));
+        std::ldexp(std::fabs(actual - exact),
+                   (is_f32() ? 23 : 52) -
+                       std::ilogb(keeps_denormals() ? std::max<Long>(std::fabs(exact), min()) : exact)));
   }
 
  private:
@@ -172,6 +177,38 @@ TEST_P(MathAccuracy, StaysWithinItsBound) {
   });
 }
 
+TEST_P(MathAccuracy, StaysWithinItsBoundWithDenormals) {
+  const Case& c = GetParam();
+  for (const Scalar type : {Scalar::F32, Scalar::F64}) {
+    for (const Target& target : kDenormalTargets) {
+      const Function f(c.build, type, target);
+      std::array<double, 3> worst{};
+      const auto check = [&](double x, double y) {
+        // PyTorch's sigmoid too is zero from where exp(-x) overflows.
+        if (c.name == std::string_view("logistic") && x < -std::log(f.max())) return;
+        worst = std::max(worst, {f.error(f(x, y), c.exact(x, y)), x, y});
+      };
+      for (const double x : special_values(f)) check(x, x);
+      std::mt19937_64 random(3);
+      for (int i = sample_count() / 8; i > 0; --i) {
+        // From below the smallest denormal to a little above the largest.
+        const double depth = std::uniform_real_distribution<>(f.is_f32() ? -26 : -55, 2)(random);
+        const double tiny = f.round((i % 4 == 0 ? -f.min() : f.min()) * std::exp2(Long{depth}));
+        const double power = std::log2(f.min()) + depth;
+        const double other = draw(random, f);
+        for (const auto& [x, y] : {std::pair{tiny, other},
+                                   {other, tiny},
+                                   {f.round(power * std::numbers::ln2), other},
+                                   {f.round(power), other},
+                                   {2.5, f.round(power / std::log2(2.5))}})
+          check(x, y);
+      }
+      EXPECT_LE(worst[0], c.bound) << to_string(type) << " at " << testing::PrintToString(worst[1]) << ", "
+                                   << testing::PrintToString(worst[2]);
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, MathAccuracy, testing::ValuesIn(kCases),
                          [](const auto& info) { return info.param.name; });
 
@@ -191,7 +228,6 @@ TEST(Math, OddFunctionsAreExactlyOdd) {
 
 TEST(Math, FamiliarValuesAreExact) {
   const std::tuple<const char*, double, double> values[] = {{"exp", 0, 1},
-
                                                             {"exp2", -126, 0x1p-126},
                                                             {"log2", 0x1p29, 29},
                                                             {"log", 1, 0},

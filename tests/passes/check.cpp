@@ -63,7 +63,7 @@ void expect_contract(const Region& region) {
                           Opcode::Sort, Opcode::SelectAndScatter}) {
       EXPECT_NE(op.opcode, opcode);
     }
-    EXPECT_FALSE(op.attributes.has("operand_layouts") || op.attributes.has("result_layouts"));
+    EXPECT_FALSE(op.attributes.has(attr::operand_layouts) || op.attributes.has(attr::result_layouts));
     if (op_class != OpClass::Control && op_class != OpClass::External && op.opcode != Opcode::Constant) {
       for (const Type& type : region.types(join(op.operands, op.results))) {
         EXPECT_GT(type.bytes(), 0) << to_string(type);
@@ -82,24 +82,27 @@ void expect_contract(const Region& region) {
 }  // namespace
 
 Options optimised() {
-  Options options;
+  Options options{.verifies = true};
   options.disable(Optimisation::Libraries);
   return options;
 }
 
-Options unoptimised() { return {.disabled = ~0U}; }
+Options unoptimised() { return {.disabled = ~0U, .verifies = true}; }
 
 Region lower(const Module& module, const Options& options) {
   Dump dump;
-  Region region = lower_for_cpu(module, options, dump);
-  verify(region);
+  Region region = lower(inline_calls(module), kTestTarget, options, dump);
   expect_contract(region);
   EXPECT_EQ(count_ops(region, "ops"), count_ops(remove_dead_code(region), "ops"));
   return region;
 }
 
 void expect_same_results(const Module& module) {
-  const Region lowered[] = {lower(module, optimised()), lower(module, unoptimised())};
+  for (const Options& options : {optimised(), unoptimised()})
+    expect_same_results(module, lower(module, options));
+}
+
+void expect_same_results(const Module& module, const Region& changed) {
   int64_t elements = 0;
   for (uint64_t seed = 0; seed < 12 && elements < 5000; ++seed) {
     std::mt19937_64 random(seed);
@@ -109,13 +112,11 @@ void expect_same_results(const Module& module) {
       elements += type.size();
     }
     const eval::Tensors expected = eval::evaluate(module, arguments);
-    for (const Region& region : lowered) {
-      const eval::Tensors found = eval::evaluate(region, arguments);
-      ASSERT_EQ(found.size(), expected.size());
-      for (size_t i = 0; i < found.size(); ++i) {
-        ASSERT_TRUE(agree(expected[i], found[i])) << "result " << i << " with seed " << seed << " of\n"
-                                                  << print(region);
-      }
+    const eval::Tensors found = eval::evaluate(changed, arguments);
+    ASSERT_EQ(found.size(), expected.size());
+    for (size_t i = 0; i < found.size(); ++i) {
+      ASSERT_TRUE(agree(expected[i], found[i])) << "result " << i << " with seed " << seed << " of\n"
+                                                << print(changed);
     }
   }
 }

@@ -36,10 +36,10 @@ TEST(Decompose, TriangularSolvesWithEveryFlag) {
         const Type rhs{element, flags & 1 ? Dims{2, n, 2} : Dims{2, 2, n}};
         expect_same_results(module_of({{element, {2, n, n}}, rhs}, [&](Builder& b, const Values& x) {
           return Values{b.add(Opcode::TriangularSolve, {well_conditioned(b, x[0]), x[1]}, rhs,
-                              {{"left_side", flags & 1},
-                               {"lower", flags >> 1 & 1},
-                               {"unit_diagonal", flags >> 2},
-                               {"transpose_a", std::string(transpose)}})};
+                              {{attr::left_side, flags & 1},
+                               {attr::lower, flags >> 1 & 1},
+                               {attr::unit_diagonal, flags >> 2},
+                               {attr::transpose_a, std::string(transpose)}})};
         }));
       }
     }
@@ -55,8 +55,8 @@ TEST(Decompose, CholeskyReadsOneTriangleAndFailsWithNaN) {
         expect_same_results(module_of({type}, [&](Builder& b, const Values& x) {
           const Value definite = well_conditioned(b, x[0]);
           return Values{
-              b.add(Opcode::Cholesky, {definite}, type, {{"lower", lower}}),
-              b.add(Opcode::Cholesky, {b.apply(Opcode::Negate, {definite})}, type, {{"lower", lower}})};
+              b.add(Opcode::Cholesky, {definite}, type, {{attr::lower, lower}}),
+              b.add(Opcode::Cholesky, {b.apply(Opcode::Negate, {definite})}, type, {{attr::lower, lower}})};
         }));
       }
     }
@@ -70,7 +70,7 @@ TEST(Decompose, RandomBitsOfEveryWidthAndShape) {
         SCOPED_TRACE(cat(algorithm, ' ', element, ' ', dims));
         const Type state{ElementType::U64, {algorithm[0] == 'P' ? 3 : 2}};
         expect_same_results(module_of({state}, [&](Builder& b, const Values& x) {
-          return b.append({Opcode::RngBitGenerator, x, {}, {{"algorithm", std::string(algorithm)}}},
+          return b.append({Opcode::RngBitGenerator, x, {}, {{attr::algorithm, std::string(algorithm)}}},
                           {state, {element, dims}});
         }));
       }
@@ -95,7 +95,7 @@ TEST(InlineCalls, RefusesExponentialGrowthAtOnce) {
   Module module;
   for (int level = 0; level < 80; ++level) {
     module.functions.push_back(module_of({kScalar}, [&](Builder& b, const Values& x) {
-                                 const Attributes callee{{"callee", cat('f', level + 1)}};
+                                 const Attributes callee{{attr::callee, cat('f', level + 1)}};
                                  return level == 79 ? x
                                                     : Values{b.add(Opcode::Call,
                                                                    {b.add(Opcode::Call, x, kScalar, callee)},

@@ -23,8 +23,8 @@ using enum ElementType;
 using eval::Tensors;
 
 Tensors run_call(const Op& op, Tensors tensors, const Types& types) {
-  CallSpec spec{op.attributes.text("target"), {}, types};
-  if (op.attributes.has("config")) spec.config = op.attributes.nested("config");
+  CallSpec spec{op.attributes[attr::target], {}, types};
+  if (op.attributes.has(attr::config)) spec.config = op.attributes[attr::config];
   for (const Tensor& tensor : tensors) spec.operands.push_back(tensor.type());
   for (const Type& type : types) std::memset(tensors.emplace_back(type).data(), 0x7f, type.bytes());
   std::vector<void*> buffers;
@@ -142,8 +142,9 @@ class Library : public testing::Test {
     Types parameters;
     for (const Value operand : operands)
       parameters.insert(parameters.end(), 2, b_.type(operand).with_dims({}));
-    return b_.append({Opcode::Sort, operands, {}, {{"dimension", axis}}, {b_.make_region(parameters, less)}},
-                     region_.types(operands));
+    return b_.append(
+        {Opcode::Sort, operands, {}, {{attr::dimension, axis}}, {b_.make_region(parameters, less)}},
+        region_.types(operands));
   }
 
   std::mt19937_64 random_{3};
@@ -205,10 +206,10 @@ TEST_F(Library, DotsOfAnyLayout) {
 TEST_F(Library, ProductsOfBytesAreExact) {
   for (const auto& [element, terms] : {std::pair{I8, 1024}, {U8, 256}, {U8, 3000}, {I4, 40}}) {
     const Values operands{input(patterns({element, {9, terms}})), input(patterns({element, {terms, 13}}))};
-    const Attributes axes{{"lhs_batch", Dims{}},
-                          {"rhs_batch", Dims{}},
-                          {"lhs_contracting", Dims{1}},
-                          {"rhs_contracting", Dims{0}}};
+    const Attributes axes{{attr::lhs_batch, Dims{}},
+                          {attr::rhs_batch, Dims{}},
+                          {attr::lhs_contracting, Dims{1}},
+                          {attr::rhs_contracting, Dims{0}}};
     const Values results{b_.add(Opcode::Dot, operands, {I32, {9, 13}}, axes),
                          b_.add(Opcode::Dot, operands, {I16, {9, 13}}, axes)};
     EXPECT_TRUE(has(check(results), "ferrule.matmul"));
@@ -282,16 +283,16 @@ TEST_F(Library, ConvolutionsAndTheirGradients) {
                           input(numbers({element, pick(rhs, inverse(layouts[1]))}))};
     const std::string text =
         check({b_.add(Opcode::Convolution, operands, {element, pick(result, inverse(layouts[2]))},
-                      {{"input_layout", layouts[0]},
-                       {"kernel_layout", layouts[1]},
-                       {"output_layout", layouts[2]},
-                       {"window_strides", strides},
-                       {"low", low},
-                       {"high", high},
-                       {"lhs_dilation", lhs_dilation},
-                       {"rhs_dilation", rhs_dilation},
-                       {"feature_group_count", batch_groups ? 1 : groups},
-                       {"batch_group_count", batch_groups ? groups : 1}})},
+                      {{attr::input_layout, layouts[0]},
+                       {attr::kernel_layout, layouts[1]},
+                       {attr::output_layout, layouts[2]},
+                       {attr::window_strides, strides},
+                       {attr::low, low},
+                       {attr::high, high},
+                       {attr::lhs_dilation, lhs_dilation},
+                       {attr::rhs_dilation, rhs_dilation},
+                       {attr::feature_group_count, batch_groups ? 1 : groups},
+                       {attr::batch_group_count, batch_groups ? groups : 1}})},
               kExact);
     for (const char* kind : {"FORWARD", "BACKWARD_DATA", "BACKWARD_WEIGHTS"}) kinds[kind] += has(text, kind);
   }
@@ -362,7 +363,7 @@ TEST_F(Library, FftsOfAnyLength) {
       Type to = from.with_element(complex);
       if (real) to.dims.back() = lengths.back() / 2 + 1;
       if (kind[0] == 'I') std::swap(from, to);
-      check({b_.add(Opcode::Fft, {input(numbers(from))}, to, {{"kind", kind}, {"lengths", lengths}})},
+      check({b_.add(Opcode::Fft, {input(numbers(from))}, to, {{attr::kind, kind}, {attr::lengths, lengths}})},
             complex == C64 ? 2e-6 : 1e-13);
     }
   }
@@ -372,11 +373,12 @@ TEST_F(Library, Cholesky) {
   for (const int64_t lower : {0, 1}) {
     for (const Type& type : {Type{F32, {3, 9, 9}}, Type{C128, {2, 20, 20}}, Type{C64, {390, 390}}}) {
       const double tolerance = type.element == C128 ? 1e-14 : 1e-5;
-      EXPECT_TRUE(has(
-          check({b_.add(Opcode::Cholesky, {dominant(type)}, type, {{"lower", lower}})}, tolerance), "potrf"));
-      check(
-          {b_.add(Opcode::Cholesky, {b_.apply(Opcode::Negate, {dominant(type)})}, type, {{"lower", lower}})},
-          tolerance);
+      EXPECT_TRUE(
+          has(check({b_.add(Opcode::Cholesky, {dominant(type)}, type, {{attr::lower, lower}})}, tolerance),
+              "potrf"));
+      check({b_.add(Opcode::Cholesky, {b_.apply(Opcode::Negate, {dominant(type)})}, type,
+                    {{attr::lower, lower}})},
+            tolerance);
     }
   }
 }
@@ -388,10 +390,10 @@ TEST_F(Library, TriangularSolves) {
         const ElementType element = one_of({F32, C64, C128});
         const Type type{element, flags & 1 ? Dims{2, 11, count} : Dims{2, count, 11}};
         const Values operands{dominant({element, {2, 11, 11}}), input(numbers(type))};
-        const Attributes attributes{{"left_side", flags & 1},
-                                    {"lower", flags >> 1 & 1},
-                                    {"unit_diagonal", flags >> 2},
-                                    {"transpose_a", transpose}};
+        const Attributes attributes{{attr::left_side, flags & 1},
+                                    {attr::lower, flags >> 1 & 1},
+                                    {attr::unit_diagonal, flags >> 2},
+                                    {attr::transpose_a, transpose}};
         EXPECT_TRUE(has(check({b_.add(Opcode::TriangularSolve, operands, type, attributes)}, 1e-5), "trsm"));
       }
     }

@@ -1,5 +1,6 @@
 // Runs the programs in tests/passes/programs. Each starts with a line `// case NAME: OP=COUNT ...`, which
-// gives how many ops of some kinds its optimised form has.
+// gives how many ops of some kinds its optimised form has. A line `// passes: NAME ...` runs those passes in
+// place of the pipeline, and a function `expected` is what they must give, but for the names of values.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 
 #include "check.h"
 #include "ir/text.h"
+#include "passes/pipeline.h"
 #include "passes/query.h"
 
 namespace ferrule::passes {
@@ -17,6 +19,7 @@ namespace {
 struct Program {
   std::string name;
   std::string counts;
+  std::string passes;
   std::string text;
 };
 
@@ -24,6 +27,7 @@ void PrintTo(const Program& program, std::ostream* out) { *out << program.name; 
 
 std::vector<Program> read_programs() {
   constexpr std::string_view kStart = "// case ";
+  constexpr std::string_view kPasses = "// passes:";
   std::vector<Program> programs;
   for (const auto& file : std::filesystem::directory_iterator("tests/passes/programs")) {
     std::ifstream lines(file.path());
@@ -32,6 +36,7 @@ std::vector<Program> read_programs() {
         const size_t colon = line.find(':');
         programs.push_back({line.substr(kStart.size(), colon - kStart.size()), line.substr(colon + 1)});
       }
+      if (line.starts_with(kPasses)) programs.back().passes = line.substr(kPasses.size());
       programs.back().text += line + '\n';
     }
   }
@@ -39,11 +44,25 @@ std::vector<Program> read_programs() {
   return programs;
 }
 
+ir::Region run_passes(const ir::Module& module, const std::string& names) {
+  Options options = optimised();
+  if (module.is_eager) options.numerics = kEagerNumerics;
+  if (names.empty()) return lower(module, options);
+  ir::Region region = module.main();
+  Dump dump;
+  std::istringstream list(names);
+  for (std::string name; list >> name;)
+    region = run_pass(name, std::move(region), kTestTarget, options, dump);
+  return region;
+}
+
 class Programs : public testing::TestWithParam<Program> {};
 
 TEST_P(Programs, KeepTheirMeaningAndTakeTheExpectedForm) {
   const ir::Module module = ir::parse_module(GetParam().text);
-  const ir::Region lowered = lower(module, optimised());
+  const ir::Region lowered = run_passes(module, GetParam().passes);
+  if (module.functions.back().name == "expected")
+    EXPECT_EQ(ir::print(lowered), ir::print(module.functions.back().body));
   std::istringstream counts(GetParam().counts);
   for (std::string count; counts >> count;) {
     const std::string name = count.substr(0, count.find('='));
@@ -53,8 +72,10 @@ TEST_P(Programs, KeepTheirMeaningAndTakeTheExpectedForm) {
   const auto is_external = [](const ir::Op& op) { return class_of(op.opcode) == ir::OpClass::External; };
   if (any_op(lowered, is_external)) {
     lower(module, unoptimised());
-  } else {
+  } else if (GetParam().passes.empty()) {
     expect_same_results(module);
+  } else {
+    expect_same_results(module, lowered);
   }
 }
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/protobuf.h"
 #include "pjrt/host.h"
-#include "pjrt/protobuf.h"
 
 namespace ferrule::pjrt {
 namespace {

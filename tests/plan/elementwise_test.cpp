@@ -26,7 +26,7 @@ using Bits = std::array<uint64_t, 2>;
 class Subject {
  public:
   /// With `constant`, the last operand is known while lowering.
-  Subject(const ir::Region& region, kernel::Target target, std::optional<Bits> constant = {})
+  Subject(const ir::Region& region, Target target, std::optional<Bits> constant = {})
       : region_(region), dag_(target), reference_(op(), operand_type(-1), result_type()) {
     std::vector<Element> operands;
     for (int i = 0; i < op().operands.size(); ++i) {
@@ -200,12 +200,12 @@ std::vector<Attributes> attribute_choices(Opcode opcode) {
   if (opcode == Opcode::Compare) {
     for (const char* direction : {"EQ", "NE", "LT", "LE", "GT", "GE"}) {
       for (const int64_t total : {0, 1})
-        choices.push_back({{"direction", direction}, {"total_order", total}});
+        choices.push_back({{attr::direction, direction}, {attr::total_order, total}});
     }
   } else if (opcode == Opcode::ReducePrecision) {
     for (const auto& [exponent, mantissa] :
          {std::pair<int64_t, int64_t>{1, 0}, {3, 2}, {5, 10}, {8, 7}, {99, 99}}) {
-      choices.push_back({{"exponent_bits", exponent}, {"mantissa_bits", mantissa}});
+      choices.push_back({{attr::exponent_bits, exponent}, {attr::mantissa_bits, mantissa}});
     }
   } else {
     choices.emplace_back();
@@ -223,7 +223,7 @@ std::vector<Opcode> elementwise_opcodes() {
 
 void check_samples(const ir::Region& region, int count) {
   std::mt19937_64 random(1);
-  for (const kernel::Target& target : kernel::kTestTargets) {
+  for (const Target& target : kernel::kTestTargets) {
     const Subject subject(region, target);
     const int steps = allowed_steps(subject.op().opcode, subject.operand_type(-1));
     for (int i = 0; i < count; ++i) {
@@ -267,7 +267,7 @@ TEST(Elementwise, DecodesEveryNarrowFloat) {
   for (const FloatFormat& format : kFloatFormats) {
     if (bit_width(format.type) >= 32) continue;
     const ir::Region widen = *make_op(Opcode::Convert, format.type, {}, ElementType::F32);
-    for (const kernel::Target& target : kernel::kTestTargets) {
+    for (const Target& target : kernel::kTestTargets) {
       const Subject subject(widen, target);
       for (uint64_t bits = 0; bits <= low_bits(bit_width(format.type)); ++bits) {
         const auto actual = kernel::from_bits<float>(subject.lowered({{bits}})[0]);

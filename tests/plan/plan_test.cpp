@@ -10,7 +10,7 @@
 namespace ferrule::plan {
 namespace {
 
-constexpr kernel::Target kTarget{.vector_bytes = 32, .has_fma = true};
+constexpr Target kTarget{.vector_bytes = 32, .has_fma = true};
 
 /// In the text, N stands for `size`, and ADD for a region that adds two f32.
 Plan plan_of(std::string text, int64_t size = 4096, const std::vector<ir::Donation>& donations = {}) {

@@ -3,6 +3,7 @@
 import os
 
 os.environ["JAX_PLATFORMS"] = "ferrule,cpu"
+os.environ["FERRULE_VERIFY"] = "1"
 
 import pytest
 

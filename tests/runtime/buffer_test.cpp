@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "runtime/buffer.h"
 
 #include <gtest/gtest.h>

@@ -87,20 +87,5 @@ TEST(Interrupt, SparesRunsThatBeganAfterTheSignal) {
   EXPECT_NE(*run.interrupted(), 0);
 }
 
-/// Uses 4 KiB of stack for each level.
-int descend(int levels) {
-  volatile char frame[4096];
-  frame[0] = 1;
-  return levels == 0 ? 0 : descend(levels - 1) + frame[0];
-}
-
-TEST(Thread, HasRoomForDeepRecursionAndRethrows) {
-  int depth = 0;
-  run_on_large_stack([&] { depth = descend(5000); });
-  EXPECT_EQ(depth, 5000);
-  EXPECT_EQ(outcome_of([] { run_on_large_stack([] { fail(Code::NotFound, "gone"); }); })->code(),
-            Code::NotFound);
-}
-
 }  // namespace
 }  // namespace ferrule::runtime

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "named.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -24,32 +25,27 @@ std::vector<CallSpec> valid_specs() {
   const Type square = f32({2, 3, 3});
   const Type vector = f32({2, 3});
   const Type info = i32({2});
-  const NamedAttribute lower{"uplo", letter('L')};
+  const NamedAttribute lower = named("uplo", letter('L'));
   return {
       {"ferrule.matmul",
        {f32({2, 4}), f32({4, 3})},
        {f32({2, 3})},
-       {{"sizes", Dims{2, 3, 4}},
-        {"a_strides", Dims{4, 1}},
-        {"b_strides", Dims{3, 1}},
-        {"c_strides", Dims{3, 1}}}},
+       {named("sizes", Dims{2, 3, 4}), named("a_strides", Dims{4, 1}), named("b_strides", Dims{3, 1}),
+        named("c_strides", Dims{3, 1})}},
       {"ferrule.convolution",
        {f32({1, 8, 4}), f32({3, 4, 5})},
        {f32({1, 8, 5})},
-       {{"kind", "FORWARD"},
-        {"strides", Dims{1}},
-        {"dilations", Dims{1}},
-        {"low", Dims{1}},
-        {"high", Dims{1}}}},
+       {named("kind", "FORWARD"), named("strides", Dims{1}), named("dilations", Dims{1}),
+        named("low", Dims{1}), named("high", Dims{1})}},
       {"ferrule.argsort", {u32({2, 3})}, {i32({2, 3})}},
       {"ferrule.sort", {u32({2, 3}), vector}, {vector}},
-      {"ferrule.fft", {f32({2, 8})}, {c64({2, 5})}, {{"kind", "RFFT"}, {"lengths", Dims{8}}}},
+      {"ferrule.fft", {f32({2, 8})}, {c64({2, 5})}, {named("kind", "RFFT"), named("lengths", Dims{8})}},
       {"lapack_spotrf_ffi", {square}, {square, info}, {lower}},
       {"lapack_sgetrf_ffi", {square}, {square, i32({2, 3}), info}},
       {"lapack_strsm_ffi",
        {square, square},
        {square},
-       {lower, {"side", letter('L')}, {"trans_x", letter('N')}, {"diag", letter('N')}}},
+       {lower, named("side", letter('L')), named("trans_x", letter('N')), named("diag", letter('N'))}},
       {"lapack_sgtsv_ffi", {vector, vector, vector, square}, {vector, vector, vector, square, info}},
       {"tridiagonal_solve_perturbed_ffi", {vector, vector, vector, square}, {square}},
       {"lapack_sgeqrf_ffi", {square}, {square, vector}},
@@ -58,23 +54,23 @@ std::vector<CallSpec> valid_specs() {
       {"lapack_sormqr_ffi",
        {square, vector, square},
        {square},
-       {{"left", int64_t{1}}, {"transpose", int64_t{0}}}},
+       {named("left", int64_t{1}), named("transpose", int64_t{0})}},
       {"lapack_sgehrd_ffi",
        {square},
        {square, f32({2, 2}), info},
-       {{"low", int64_t{1}}, {"high", int64_t{3}}}},
+       {named("low", int64_t{1}), named("high", int64_t{3})}},
       {"lapack_ssytrd_ffi", {square}, {square, vector, f32({2, 2}), f32({2, 2}), info}, {lower}},
-      {"lapack_ssyevd_ffi", {square}, {square, vector, info}, {lower, {"mode", letter('V')}}},
+      {"lapack_ssyevd_ffi", {square}, {square, vector, info}, {lower, named("mode", letter('V'))}},
       {"lapack_sgeev_ffi",
        {square},
        {vector, vector, c64({2, 3, 3}), c64({2, 3, 3}), info},
-       {{"compute_left", letter('V')}, {"compute_right", letter('V')}}},
+       {named("compute_left", letter('V')), named("compute_right", letter('V'))}},
       {"lapack_sgees_ffi",
        {square},
        {square, square, vector, vector, info, info},
-       {{"mode", letter('V')}, {"sort", letter('N')}}},
-      {"lapack_sgesdd_ffi", {square}, {square, vector, square, square, info}, {{"mode", letter('A')}}},
-      {"lapack_sgesvd_ffi", {square}, {square, vector, square, square, info}, {{"mode", letter('S')}}},
+       {named("mode", letter('V')), named("sort", letter('N'))}},
+      {"lapack_sgesdd_ffi", {square}, {square, vector, square, square, info}, {named("mode", letter('A'))}},
+      {"lapack_sgesvd_ffi", {square}, {square, vector, square, square, info}, {named("mode", letter('S'))}},
   };
 }
 
@@ -125,11 +121,11 @@ TEST(LibraryCall, RefusesEveryDamagedSpec) {
     }
     for (const NamedAttribute& setting : valid.config.entries()) {
       CallSpec spec = valid;
-      spec.config.erase(setting.name);
+      spec.config.erase(AttributeName(setting.name));
       expect_refused(spec, "no " + setting.name);
       for (const Attributes::Value& value :
            {Attributes::Value("?"), Attributes::Value(Dims{-1}), Attributes::Value(Dims{1LL << 62, 1})}) {
-        spec.config.set(setting.name, value);
+        spec.config.set(named(setting.name, value));
         expect_refused(spec, "a bad " + setting.name);
       }
     }

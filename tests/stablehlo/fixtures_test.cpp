@@ -4,6 +4,7 @@
 
 #include "eval/evaluate.h"
 #include "ir/text.h"
+#include "named.h"
 #include "stablehlo/bytecode/read_bytecode.h"
 #include "stablehlo/files.h"
 #include "stablehlo/reading.h"
@@ -42,14 +43,13 @@ TEST(Fixtures, CustomCallsKeepTheTypesOfTheirAttributes) {
   for (const char* name : {"boundary.mlir", "boundary.mlirbc"}) {
     const ir::Module module = read(fixture(name));
     ASSERT_EQ(opcodes(module.main()), "custom_call exp2 log2 fma erf top_k") << name;
-    const Attributes config{{"scale", tensor(F32, {}, {1.5F})},
-                            {"taps", tensor<int16_t>(I16, {2}, {7, 7})},
-                            {"mode", "fast"},
-                            {"more", Attributes{{"on", tensor(Bool, {}, {true})}}}};
-    const Attributes layouts{{"0", Dims{0}}};
-    const Attributes expected{{"target", "handler"},       {"has_side_effect", int64_t{1}},
-                              {"config", config},          {"operand_layouts", layouts},
-                              {"result_layouts", layouts}, {"aliases", Dims{0}}};
+    const Attributes config{named("scale", tensor(F32, {}, {1.5F})),
+                            named("taps", tensor<int16_t>(I16, {2}, {7, 7})), named("mode", "fast"),
+                            named("more", Attributes{named("on", tensor(Bool, {}, {true}))})};
+    const Attributes layouts{named("0", Dims{0})};
+    const Attributes expected{named("target", "handler"),      {attr::has_side_effect, true},
+                              {attr::config, config},          {attr::operand_layouts, layouts},
+                              {attr::result_layouts, layouts}, {attr::aliases, Dims{0}}};
     EXPECT_TRUE(module.main().ops()[0].attributes == expected) << ir::print(module);
     EXPECT_EQ(module.name, "jit_at_boundary");
     EXPECT_EQ(module.functions.size(), 1);

@@ -1,6 +1,7 @@
 // What the importer makes of each construct, from text.
 #include "eval/evaluate.h"
 #include "ir/text.h"
+#include "named.h"
 #include "stablehlo/reading.h"
 
 namespace ferrule::stablehlo {
@@ -186,9 +187,9 @@ TEST(Import, CompositesBecomeCalls) {
       read(function(R"(%r = stablehlo.composite "my.op" %x
       {composite_attributes = {axes = [1, 2], kind = f32}, decomposition = @impl} : (tensor<2xf32>) -> tensor<2xf32>)") +
            "func.func private @impl(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }");
-  const Attributes expected{{"callee", "impl"},
-                            {"composite", "my.op"},
-                            {"arguments", Attributes{{"axes", tensor<int64_t>(I64, {2}, {1, 2})}}}};
+  const Attributes expected{named("callee", "impl"),
+                            named("composite", "my.op"),
+                            {attr::arguments, Attributes{named("axes", tensor<int64_t>(I64, {2}, {1, 2}))}}};
   EXPECT_TRUE(module.main().ops().at(0).attributes == expected);
 }
 
@@ -199,8 +200,8 @@ TEST(Import, CustomCallsFlattenAliasesAndHoldTheirComputations) {
         : (tensor<2xf32>, tuple<tensor<2xf32>, tensor<2xf32>>) -> tuple<tensor<i1>, tensor<2xf32>>)") +
                                  "func.func private @g() { return }");
   const ir::Op& call = module.main().ops().at(0);
-  EXPECT_EQ(call.attributes.dims("aliases"), (Dims{-1, 2}));
-  EXPECT_EQ(call.attributes.text("opaque"), std::string("a\0\"", 3));
+  EXPECT_EQ(call.attributes[attr::aliases], (Dims{-1, 2}));
+  EXPECT_EQ(call.attributes[attr::opaque], std::string("a\0\"", 3));
   EXPECT_EQ(call.regions.size(), 1);
 }
 
@@ -211,8 +212,8 @@ TEST(Import, HostTransfersKeepTheirChannels) {
       %r:2 = "stablehlo.recv"(%s) {channel_handle = #stablehlo.channel_handle<handle = 6, type = 3>, is_host_transfer = true}
           : (!stablehlo.token) -> (tensor<2xf32>, !stablehlo.token))"));
   ASSERT_EQ(opcodes(module.main()), "after_all send recv");
-  EXPECT_EQ(module.main().ops()[1].attributes.integer("channel"), 5);
-  EXPECT_EQ(module.main().ops()[2].attributes.integer("channel"), 6);
+  EXPECT_EQ(module.main().ops()[1].attributes[attr::channel], 5);
+  EXPECT_EQ(module.main().ops()[2].attributes[attr::channel], 6);
 }
 
 TEST(Import, ADeviceThatIsSentNothingGetsZeros) {
@@ -243,12 +244,14 @@ TEST(Import, MeshesAndTileAssignmentsBecomeTablesOfRanks) {
       return %y : tensor<4xf32>
     }
   })");
-  const auto signature = [&](const char* side) { return module.distribution.nested(side).nested("0"); };
-  EXPECT_EQ(signature("parameters").dims("0"), (Dims{1, 0, 1, 0}));
-  EXPECT_EQ(signature("parameters").dims("open"), Dims{0});
-  EXPECT_EQ(signature("results").dims("0"), (Dims{0, 1, 0, 1}));
+  const auto signature = [&](Key<Attributes> side) {
+    return module.distribution[side][Key<Attributes>("0")];
+  };
+  EXPECT_EQ(signature(attr::parameters)[Key<Dims>("0")], (Dims{1, 0, 1, 0}));
+  EXPECT_EQ(signature(attr::parameters)[Key<Dims>("open")], Dims{0});
+  EXPECT_EQ(signature(attr::results)[Key<Dims>("0")], (Dims{0, 1, 0, 1}));
   const ir::Op& manual = module.main().ops().at(0);
-  EXPECT_EQ(manual.attributes.dims("split"), (Dims{0, 0, 1, 1}));
+  EXPECT_EQ(manual.attributes[attr::split], (Dims{0, 0, 1, 1}));
   EXPECT_EQ(ir::groups_of(manual.regions[0].ops().at(0).attributes), (ir::Groups{{0, 2}, {1, 3}}));
   EXPECT_EQ(ir::print(ir::parse_module(ir::print(module))), ir::print(module));
 }

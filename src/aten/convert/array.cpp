@@ -45,9 +45,8 @@ struct Addressing {
 Addressing address(Array x, const Dims& axes, const Arrays& indices, int64_t position) {
   const Dims& shape = indices.at(0).dims();
   const int64_t rank = std::ssize(shape);
-  Dims dims = pick(x.dims(), other_axes(x.rank(), axes));
-  dims.insert(dims.begin() + position, shape.begin(), shape.end());
-  Dims window = other_axes(std::ssize(dims), sequence(position, position + rank));
+  const Dims window = other_axes(x.rank() - std::ssize(axes) + rank, sequence(position, position + rank));
+  const Dims dims = ir::gathered_dims(shape, rank, x.dims(), axes, window);
   return {indices.size() == 1 ? indices[0] : stack(indices, rank), rank, axes, {}, dims, window};
 }
 
@@ -59,13 +58,13 @@ Array gather(Array x, const Addressing& at) {
   if (x.count() == 0 || product(at.dims) == 0) return x.scope().full(x.element(), at.dims, 0);
   Dims sizes = x.dims();
   for (const int64_t axis : join(at.indexed, at.batch)) sizes[axis] = 1;
-  const ferrule::Attributes attributes{{"offset_dims", at.window},
-                                       {"collapsed_slice_dims", at.indexed},
-                                       {"slice_sizes", sizes},
-                                       {"operand_batching_dims", at.batch},
-                                       {"start_index_map", at.indexed},
-                                       {"start_indices_batching_dims", at.batch},
-                                       {"index_vector_dim", at.vector_axis}};
+  const ferrule::Attributes attributes{{attr::offset_dims, at.window},
+                                       {attr::collapsed_slice_dims, at.indexed},
+                                       {attr::slice_sizes, sizes},
+                                       {attr::operand_batching_dims, at.batch},
+                                       {attr::start_index_map, at.indexed},
+                                       {attr::start_indices_batching_dims, at.batch},
+                                       {attr::index_vector_dim, at.vector_axis}};
   return x.scope().append({Opcode::Gather, {}, {}, attributes}, {x, at.index}, {{x.element(), at.dims}})[0];
 }
 
@@ -74,12 +73,12 @@ Array scatter(Array x, const Addressing& at, Array updates, Combiner combiner) {
   updates = expand(updates, at.dims);
   if (x.count() == 0 || updates.count() == 0) return x.scope().wrap(x.value());
   ir::Op op{Opcode::Scatter};
-  op.attributes = {{"update_window_dims", at.window},
-                   {"inserted_window_dims", at.indexed},
-                   {"input_batching_dims", at.batch},
-                   {"scatter_indices_batching_dims", at.batch},
-                   {"scatter_dims_to_operand_dims", at.indexed},
-                   {"index_vector_dim", at.vector_axis}};
+  op.attributes = {{attr::update_window_dims, at.window},
+                   {attr::inserted_window_dims, at.indexed},
+                   {attr::input_batching_dims, at.batch},
+                   {attr::scatter_indices_batching_dims, at.batch},
+                   {attr::scatter_dims_to_operand_dims, at.indexed},
+                   {attr::index_vector_dim, at.vector_axis}};
   op.regions.push_back(combiner_region(x.scope(), combiner, x.element()));
   return x.scope().append(std::move(op), {x, at.index, updates}, {x.type()})[0];
 }
@@ -149,17 +148,6 @@ Array abs(Array x) {
 
 Array full_like(Array x, double value) { return x.scope().full(x.element(), x.dims(), value); }
 
-Dims broadcast_dims(const Dims& a, const Dims& b) {
-  if (a.size() < b.size()) return broadcast_dims(b, a);
-  Dims dims = a;
-  for (size_t i = 0; i < b.size(); ++i) {
-    int64_t& size = dims[a.size() - b.size() + i];
-    if (size == 1) size = b[i];
-    if (size != b[i] && b[i] != 1) decline("the shapes ", a, " and ", b, " do not broadcast");
-  }
-  return dims;
-}
-
 Array expand(Array x, const Dims& dims) {
   return broadcast(x, dims, sequence(std::ssize(dims) - x.rank(), std::ssize(dims)));
 }
@@ -194,8 +182,7 @@ Array flatten(Array x, int64_t first) {
 }
 
 Array permute(Array x, const Dims& permutation) {
-  if (std::ssize(permutation) != x.rank() || !other_axes(x.rank(), permutation).empty())
-    decline(permutation, " is no permutation of the dimensions of ", x.type());
+  ir::transposed_dims(x.dims(), permutation);  // The builder would pass over one that ascends.
   return x.scope().wrap(builder_of(x).transpose(x.value(), permutation));
 }
 
@@ -232,13 +219,14 @@ Array with_slab(Array x, int64_t axis, Array position, Array update) {
 Array concatenate(const Arrays& parts, int64_t axis) {
   require(!parts.empty(), "expected at least one tensor");
   const Array first = parts[0];
+  std::vector<Dims> pieces;
   Values values;
   for (const Array part : parts) {
-    if (part.rank() != first.rank() ||
-        part.type().with_dims(with(part.dims(), axis, first.size(axis))) != first.type())
-      decline(first.type(), " and ", part.type(), " cannot be joined along dimension ", axis);
+    require_same_element(first, part);
+    pieces.push_back(part.dims());
     if (part.size(axis) > 0) values.push_back(part.value());
   }
+  ir::concatenated_dims(pieces, axis);  // Empty parts must fit too.
   return first.scope().wrap(values.empty() ? first.value() : builder_of(first).concatenate(values, axis));
 }
 
@@ -249,10 +237,7 @@ Array stack(const Arrays& parts, int64_t axis) {
 }
 
 Array pad(Array x, Term value, const Dims& low, const Dims& high, const Dims& interior) {
-  const Array padded =
-      x.scope().wrap(builder_of(x).pad(x.value(), value.beside(x).value(), low, high, interior));
-  for (const int64_t size : padded.dims()) require(size >= 0, "the padding leaves a negative size");
-  return padded;
+  return x.scope().wrap(builder_of(x).pad(x.value(), value.beside(x).value(), low, high, interior));
 }
 
 Array pad_axis(Array x, Term value, int64_t axis, int64_t low, int64_t high, int64_t interior) {
@@ -322,8 +307,6 @@ Array scan(Opcode combiner, Array x, int64_t axis) {
 Array dot(Array a, Array b, const Dims& a_summed, const Dims& b_summed, const Dims& a_batch,
           const Dims& b_batch) {
   require_same_element(a, b);
-  if (pick(a.dims(), join(a_batch, a_summed)) != pick(b.dims(), join(b_batch, b_summed)))
-    decline(a.type(), " and ", b.type(), " cannot be multiplied");
   return a.scope().wrap(builder_of(a).dot(a.value(), b.value(), a_batch, b_batch, a_summed, b_summed));
 }
 
@@ -331,18 +314,17 @@ Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region comb
                       const Windows& windows) {
   Dims dims = inputs.at(0).dims();
   const size_t leading = dims.size() - windows.sizes.size();
-  for (size_t i = 0; i < windows.sizes.size(); ++i) {
-    const int64_t span = (windows.sizes[i] - 1) * windows.dilations[i] + 1;
-    dims[leading + i] =
-        (dims[leading + i] + windows.low[i] + windows.high[i] - span) / windows.strides[i] + 1;
-  }
+  const Dims counts =
+      ir::window_counts({dims.begin() + leading, dims.end()},
+                        {windows.sizes, windows.strides, windows.dilations, windows.low, windows.high});
+  std::ranges::copy(counts, dims.begin() + leading);
   ir::Op op{Opcode::ReduceWindow};
-  op.attributes = {{"window_dimensions", join(Dims(leading, 1), windows.sizes)},
-                   {"window_strides", join(Dims(leading, 1), windows.strides)},
-                   {"window_dilations", join(Dims(leading, 1), windows.dilations)},
-                   {"base_dilations", Dims(dims.size(), 1)},
-                   {"low", join(Dims(leading), windows.low)},
-                   {"high", join(Dims(leading), windows.high)}};
+  op.attributes = {{attr::window_dimensions, join(Dims(leading, 1), windows.sizes)},
+                   {attr::window_strides, join(Dims(leading, 1), windows.strides)},
+                   {attr::window_dilations, join(Dims(leading, 1), windows.dilations)},
+                   {attr::base_dilations, Dims(dims.size(), 1)},
+                   {attr::low, join(Dims(leading), windows.low)},
+                   {attr::high, join(Dims(leading), windows.high)}};
   op.regions.push_back(std::move(combiner));
   std::vector<Type> types;
   for (const Array input : inputs) types.push_back({input.element(), dims});

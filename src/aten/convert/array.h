@@ -12,6 +12,7 @@
 
 #include "aten/convert.h"
 #include "ir/builder.h"
+#include "ir/shapes.h"
 
 namespace ferrule::aten::converters {
 
@@ -182,7 +183,7 @@ Array full_like(Array x, double value);
 
 // Movement. Axes are not negative.
 
-Dims broadcast_dims(const Dims& a, const Dims& b);
+using ir::broadcast_dims;
 Array expand(Array x, const Dims& dims);
 /// Axis i of `x` becomes axis `axes[i]`.
 Array broadcast(Array x, const Dims& dims, const Dims& axes);

@@ -48,6 +48,7 @@ class SegmentConverter {
     }
     conversion_.numbers_read.assign(ledger_.numbers_read.begin(), ledger_.numbers_read.end());
     conversion_.module.name = "segment";
+    conversion_.module.is_eager = true;
     conversion_.module.functions.push_back({"main", scope_.finish(outputs_)});
     ir::verify(conversion_.module);
     return std::move(conversion_);

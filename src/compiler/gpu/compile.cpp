@@ -1,13 +1,14 @@
-// From a module to kernels on a GPU.
-#include <algorithm>
+#include "compiler/gpu/compile.h"
 
+#include "base/calls/simple.h"
 #include "codegen/ptx.h"
 #include "codegen/symbols.h"
-#include "compiler/gpu/stretch.h"
+#include "codegen/targets.h"
+#include "compiler/compile.h"
+#include "compiler/gpu/placement.h"
 #include "ir/text.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
-#include "plan/simulate.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::compiler::gpu {
@@ -15,7 +16,6 @@ namespace {
 
 /// Modules of about this many instructions are compiled in parallel.
 constexpr double kModuleSize = 3000;
-constexpr size_t kLeastRecordedSteps = 3;
 
 double size_of(const plan::Plan& plan, const plan::Steps& steps) {
   double size = 20;
@@ -26,98 +26,64 @@ double size_of(const plan::Plan& plan, const plan::Steps& steps) {
   return size;
 }
 
-}  // namespace
-
-Executable::Executable(ir::Module module, std::shared_ptr<runtime::gpu::Gpu> gpu, const Options& options,
-                       const partition::PartitionOptions& placement)
-    : gpu_(std::move(gpu)), name_(module.name) {
-  Dump dump(options, name_);
-  dump.stage("input", [&] { return ir::print(module); });
-  ir::Region main = passes::remove_dead_code(passes::inline_calls(module));
-  if (options.enabled(Optimisation::UnrollAxes)) main = passes::unroll_small_lu(std::move(main));
-  Placed placed = place(main, name_, placement);
-  report_ = std::move(placed.report);
-  dump.stage("placement", [&] { return to_string(report_); });
-
-  main = passes::lower_for_gpu(std::move(placed.main), options, dump);
-  plan::Plan plan = plan::make_plan(std::move(main), module.donations, codegen::kGpuTarget, options);
-  dump.stage("plan", [&] { return to_string(plan); });
-  plan_ = plan::plan_for_gpu(std::move(plan), options);
-  dump.stage("gpu-plan", [&] { return to_string(plan_); });
-
-  // Unrolling a loop repeats its calls.
-  std::vector<std::shared_ptr<const compiler::Executable>> compiled(placed.fallbacks.size());
-  for (const CallSpec& spec : plan_.plan.calls) {
-    const bool falls_back = spec.target == kFallbackTarget;
-    library_calls_.push_back(falls_back ? nullptr : gpu_->make_library_call(spec));
-    fallbacks_.emplace_back();
-    if (!falls_back) continue;
-    const int64_t index = spec.config.integer("index");
-    if (!compiled[index]) {
-      ir::Module part{.name = cat(name_, "_on_cpu", index),
-                      .functions = {{"main", std::move(placed.fallbacks[index])}}};
-      compiled[index] = std::make_shared<compiler::Executable>(compile(std::move(part), options), options);
-    }
-    fallbacks_.back() = compiled[index];
-    calls_host_ |= compiled[index]->calls_host();
-  }
-  load_kernels(dump);
-  load_constants();
-  stretches_ = divide(plan_.plan.steps);
-}
-
-Executable::~Executable() = default;
-
-void Executable::load_kernels(Dump& dump) {
+void write_ptx(exec::GpuCode& code, Dump& dump) {
   std::vector<std::vector<int>> modules;
   double size = kModuleSize;
-  for (int i = 0; i < plan_.kernels.size(); ++i) {
+  for (int i = 0; i < code.plan.kernels.size(); ++i) {
     if (size >= kModuleSize) {
       modules.emplace_back();
       size = 0;
     }
     modules.back().push_back(i);
-    size += size_of(plan_.plan, plan_.kernels[i].steps);
+    size += size_of(code.plan.plan, code.plan.kernels[i].steps);
   }
   std::vector<std::shared_ptr<const std::string>> texts(modules.size());
   runtime::parallel_for(std::ssize(modules), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
-      texts[i] = std::make_shared<std::string>(codegen::emit_ptx(plan_, modules[i], gpu_->capability()));
+      texts[i] = std::make_shared<std::string>(codegen::emit_ptx(code.plan, modules[i]));
   });
   for (size_t i = 0; i < modules.size(); ++i) {
     dump.stage("ptx", [&] { return *texts[i]; });
-    for (const int index : modules[i]) {
-      const plan::DeviceKernel& kernel = plan_.kernels[index];
-      const auto simulate = [this, index](std::span<void* const> parameters, bool backwards) {
-        plan::simulate(plan_, index, parameters, backwards);
-      };
-      kernels_.push_back(gpu_->make_kernel({texts[i], codegen::kernel_symbol(index), kernel.parameter_count,
-                                            kernel.blocks, kernel.threads, simulate}));
-    }
+    for (const int index : modules[i]) code.ptx.emplace_back(texts[i], codegen::kernel_symbol(index));
   }
 }
 
-void Executable::load_constants() {
-  for (const Tensor& constant : std::exchange(plan_.plan.constants, {})) {
-    const int64_t bytes = constant.type().bytes();
-    gpu_->upload(constants_.emplace_back(gpu_->allocate(bytes))->data(), constant.data(), bytes);
+/// Only those that the plan still calls.
+void compile_parts(exec::GpuCode& code, std::vector<ir::Region> parts, const Options& options) {
+  code.parts.resize(parts.size());
+  for (const CallSpec& spec : code.plan.plan.calls) {
+    if (spec.target != OnCpuSpec::kTarget) continue;
+    const int64_t index = OnCpuSpec::read(spec).part;
+    // Unrolling a loop repeats its calls.
+    if (code.parts.at(index)) continue;
+    ir::Module part{.name = cat(code.name, "_on_cpu", index),
+                    .functions = {{"main", std::move(parts[index])}}};
+    code.parts[index] = load(compile(std::move(part), options), options);
   }
 }
 
-Executable::Stretches Executable::divide(const plan::Steps& steps) const {
-  const auto needs_host = [&](const plan::Step& step) {
-    return !step.bodies.empty() || (step.kind == plan::Step::Call && fallbacks_[step.index]);
-  };
-  Stretches stretches;
-  for (auto begin = steps.begin(); begin != steps.end();) {
-    const auto end = needs_host(*begin) ? begin + 1 : std::find_if(begin, steps.end(), needs_host);
-    Stretch& stretch = stretches.emplace_back(Stretch{{begin, end}});
-    for (const plan::Steps& body : begin->bodies) stretch.bodies.push_back(divide(body));
-    if (stretch.steps.size() >= kLeastRecordedSteps)
-      stretch.recordings = std::make_unique<Stretch::Recordings>();
-    begin = end;
-  }
-  return stretches;
+}  // namespace
+
+OnGpu compile_for(std::shared_ptr<runtime::gpu::Gpu> gpu, const ir::Module& module, const Options& given,
+                  const partition::PartitionOptions& placement) {
+  const Options options = options_for(module, given);
+  const Target target = codegen::gpu_target(gpu->capability(), options);
+  Dump dump(options, module.name);
+  dump.stage("input", [&] { return ir::print(module); });
+  ir::Region main = passes::remove_dead_code(passes::inline_calls(module));
+  if (options.enabled(Optimisation::UnrollAxes))
+    main = passes::run_pass("unroll-small-lu", std::move(main), target, options, dump);
+  Placed placed = place(main, module.name, placement);
+  dump.stage("placement", [&] { return to_string(placed.report); });
+
+  main = passes::lower(std::move(placed.main), target, options, dump);
+  plan::Plan plan = plan::make_plan(std::move(main), module.donations, target, options);
+  dump.stage("plan", [&] { return to_string(plan); });
+  exec::GpuCode code{module.name, plan::plan_for_gpu(std::move(plan), options)};
+  dump.stage("gpu-plan", [&] { return to_string(code.plan); });
+  compile_parts(code, std::move(placed.fallbacks), options);
+  write_ptx(code, dump);
+  return {std::make_unique<exec::GpuExecutable>(std::move(code), std::move(gpu)), std::move(placed.report)};
 }
 
 }  // namespace ferrule::compiler::gpu

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/calls/simple.h"
 #include "partition/partition.h"
 #include "passes/query.h"
 #include "stablehlo/write/spelling.h"
@@ -21,7 +22,7 @@ using partition::PartitionOptions;
 using RegionCopy = partition::RegionCopy<ir::TensorDialect>;
 
 std::string name_of(const Op& op) {
-  return op.opcode == Opcode::CustomCall ? op.attributes.text("target")
+  return op.opcode == Opcode::CustomCall ? op.attributes[attr::target]
                                          : std::string(stablehlo::name_of(op.opcode));
 }
 
@@ -91,9 +92,9 @@ class GpuPolicy final : public partition::Policy<ir::TensorDialect> {
   }
 
   Op call_segment(int64_t index) const override {
-    return {
-        .opcode = Opcode::CustomCall,
-        .attributes = {{"target", std::string(kFallbackTarget)}, {"config", Attributes{{"index", index}}}}};
+    return {.opcode = Opcode::CustomCall,
+            .attributes = {{attr::target, std::string(OnCpuSpec::kTarget)},
+                           {attr::config, OnCpuSpec{index}.config()}}};
   }
 
  private:
@@ -188,7 +189,7 @@ class Outliner {
       known.insert(op.results.begin(), op.results.end());
       std::ranges::copy_if(op.results, std::back_inserter(call.results),
                            [&](Value result) { return needed.contains(result); });
-      if (ir::has_effects(op) || op.opcode == Opcode::Rng) call.attributes.set("has_side_effect", int64_t{1});
+      if (ir::has_effects(op) || op.opcode == Opcode::Rng) call.attributes.set(attr::has_side_effect, true);
       if (!call.location) call.location = op.location;
     }
     Values scratch(region.value_count(), -1);

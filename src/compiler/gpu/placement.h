@@ -10,11 +10,9 @@
 
 namespace ferrule::compiler::gpu {
 
-/// The target of the custom calls that stand for `Placed::fallbacks`, by their setting `index`.
-inline constexpr std::string_view kFallbackTarget = "ferrule.on_cpu";
-
 struct Placed {
   ir::Region main;
+  /// The parts that `main` names in calls of OnCpuSpec.
   std::vector<ir::Region> fallbacks;
   partition::Report report;
 };

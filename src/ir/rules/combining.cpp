@@ -42,18 +42,12 @@ void check_reduction(const Subject& op, const Dims& result_dims) {
   check_combiner(op, 0);
 }
 
-Dims window_counts(const Subject& op, const Dims& base_dilations, const Dims& window_dilations) {
-  Dims dims = op.operand(0).dims;
-  const int64_t rank = std::ssize(dims);
-  const Dims& window = op.sizes("window_dimensions", rank, 1);
-  const Dims& strides = op.sizes("window_strides", rank, 1);
-  const Dims& low = op.paddings("low", rank);
-  const Dims& high = op.paddings("high", rank);
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const int64_t size = padded_size(dims[axis], base_dilations[axis], low[axis], high[axis]);
-    dims[axis] = window_count(size, window[axis], strides[axis], window_dilations[axis]);
-  }
-  return dims;
+Dims count_windows(const Subject& op, const Dims& base_dilations, const Dims& window_dilations) {
+  const int64_t rank = op.operand(0).rank();
+  return window_counts(
+      op.operand(0).dims,
+      {op.sizes(attr::window_dimensions, rank, 1), op.sizes(attr::window_strides, rank, 1), window_dilations,
+       op.paddings(attr::low, rank), op.paddings(attr::high, rank), base_dilations});
 }
 
 void check_scatter(const Subject& op) {
@@ -65,12 +59,12 @@ void check_scatter(const Subject& op) {
   check_inputs(op, count + 1, update.dims);
   check_result_shapes(op, input.dims);
   check_combiner(op, 0);
-  op.flag("unique_indices");
+  op.flag(attr::unique_indices);
 
-  const Indexing indexing =
+  const IndexedShapes indexing =
       check_indexing(op, input, op.operand(count),
-                     {"update_window_dims", "inserted_window_dims", "input_batching_dims",
-                      "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"});
+                     {attr::update_window_dims, attr::inserted_window_dims, attr::input_batching_dims,
+                      attr::scatter_indices_batching_dims, attr::scatter_dims_to_operand_dims});
   require_equal("the rank of the updates", update.dims.size(),
                 indexing.window_dims.size() + indexing.batch_sizes.size());
   require_equal("the sizes of the updates outside the window",
@@ -86,7 +80,7 @@ void check_select_and_scatter(const Subject& op) {
   const Type& operand = op.operand(0);
   const Dims ones(operand.rank(), 1);
   check_inputs(op, 0, op.result().dims);
-  check_inputs(op, 1, window_counts(op, ones, ones));
+  check_inputs(op, 1, count_windows(op, ones, ones));
   check_inputs(op, 2, {});
   op.require_region(0, {2, operand.with_dims({})}, {kPredicate});
   check_combiner(op, 1);
@@ -94,7 +88,7 @@ void check_select_and_scatter(const Subject& op) {
 
 void check_sort(const Subject& op) {
   op.require_counts(op.operand_count(), op.operand_count(), 1);
-  op.axis("dimension", op.operand(0).rank());
+  op.axis(attr::dimension, op.operand(0).rank());
   check_result_shapes(op, op.operand(0).dims);
   std::vector<Type> parameters;
   for (int64_t i = 0; i < op.operand_count(); ++i) {
@@ -112,13 +106,13 @@ void check_combining(const Subject& op) {
   require(op.result_count() > 0, "expected at least one result");
   switch (op.opcode()) {
     case Opcode::Reduce:
-      return check_reduction(op, pick(input.dims, other_axes(rank, op.ascending_axes("dimensions", rank))));
+      return check_reduction(op, reduced_dims(input.dims, op.ascending_axes(attr::dimensions, rank)));
     case Opcode::ReduceWindow:
-      return check_reduction(
-          op, window_counts(op, op.sizes("base_dilations", rank, 1), op.sizes("window_dilations", rank, 1)));
+      return check_reduction(op, count_windows(op, op.sizes(attr::base_dilations, rank, 1),
+                                               op.sizes(attr::window_dilations, rank, 1)));
     case Opcode::Scan:
-      op.axis("dimension", rank);
-      op.flag("reverse");
+      op.axis(attr::dimension, rank);
+      op.flag(attr::reverse);
       return check_reduction(op, input.dims);
     case Opcode::Scatter: return check_scatter(op);
     case Opcode::SelectAndScatter: return check_select_and_scatter(op);

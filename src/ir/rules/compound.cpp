@@ -17,7 +17,7 @@ void require_square_matrices(const Type& type) {
 void check_cholesky(const Subject& op) {
   op.require_counts(1, 1);
   require_square_matrices(op.operand(0));
-  op.flag("lower");
+  op.flag(attr::lower);
   op.require_result(op.operand(0));
 }
 
@@ -26,12 +26,12 @@ void check_triangular_solve(const Subject& op) {
   const Type& a = op.operand(0);
   const Type& b = op.operand(1);
   require_square_matrices(a);
-  op.flag("lower");
-  op.flag("unit_diagonal");
-  op.choice("transpose_a", {"NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"});
+  op.flag(attr::lower);
+  op.flag(attr::unit_diagonal);
+  op.choice(attr::transpose_a, {"NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"});
   require_equal("the rank of the right-hand side", b.rank(), a.rank());
   Type expected = a;
-  const int64_t free_axis = a.rank() - (op.flag("left_side") ? 1 : 2);
+  const int64_t free_axis = a.rank() - (op.flag(attr::left_side) ? 1 : 2);
   expected.dims[free_axis] = b.dims[free_axis];
   require_equal("the right-hand side", b, expected);
   op.require_result(b);
@@ -42,74 +42,49 @@ void check_convolution(const Subject& op) {
   const int64_t rank = op.operand(0).rank();
   require(rank >= 2, "expected an input with batch and feature axes, found ", op.operand(0));
   require_equal("the kernel's rank", op.operand(1).rank(), rank);
-  const Dims input = pick(op.operand(0).dims, op.permutation("input_layout", rank));
-  const Dims kernel = pick(op.operand(1).dims, op.permutation("kernel_layout", rank));
-  const Dims& output_layout = op.permutation("output_layout", rank);
-  const Dims& strides = op.sizes("window_strides", rank - 2, 1);
-  const Dims& lhs_dilation = op.sizes("lhs_dilation", rank - 2, 1);
-  const Dims& rhs_dilation = op.sizes("rhs_dilation", rank - 2, 1);
-  const Dims& low = op.paddings("low", rank - 2);
-  const Dims& high = op.paddings("high", rank - 2);
-  const int64_t feature_groups = op.integer("feature_group_count", 1, kMaxExtent);
-  const int64_t batch_groups = op.integer("batch_group_count", 1, kMaxExtent);
+  const Dims input = pick(op.operand(0).dims, op.permutation(attr::input_layout, rank));
+  const Dims kernel = pick(op.operand(1).dims, op.permutation(attr::kernel_layout, rank));
+  const Dims& output_layout = op.permutation(attr::output_layout, rank);
+  const Dims& strides = op.sizes(attr::window_strides, rank - 2, 1);
+  const Dims& lhs_dilation = op.sizes(attr::lhs_dilation, rank - 2, 1);
+  const Dims& rhs_dilation = op.sizes(attr::rhs_dilation, rank - 2, 1);
+  const Dims& low = op.paddings(attr::low, rank - 2);
+  const Dims& high = op.paddings(attr::high, rank - 2);
+  const int64_t feature_groups = op.integer(attr::feature_group_count, 1, kMaxExtent);
+  const int64_t batch_groups = op.integer(attr::batch_group_count, 1, kMaxExtent);
 
   require(feature_groups == 1 || batch_groups == 1, "cannot group both features and batches");
-  require(input[0] % batch_groups == 0, "cannot split a batch of ", input[0], " into ", batch_groups,
-          " groups");
   require(kernel[0] % (feature_groups * batch_groups) == 0, "cannot split ", kernel[0],
           " output features into ", feature_groups * batch_groups, " groups");
   require_equal("the number of input features", input[1], bounded(__int128_t{kernel[1]} * feature_groups));
 
-  Dims expected(rank);
-  expected[output_layout[0]] = input[0] / batch_groups;
-  expected[output_layout[1]] = kernel[0];
-  for (int64_t i = 0; i < rank - 2; ++i) {
-    const int64_t size = padded_size(input[i + 2], lhs_dilation[i], low[i], high[i]);
-    expected[output_layout[i + 2]] = window_count(size, kernel[i + 2], strides[i], rhs_dilation[i]);
-  }
-  op.require_result(op.result().with_dims(expected));
-}
-
-/// The sizes of one operand of a dot.
-struct DotSide {
-  Dims batch, contracting, free;
-};
-
-DotSide dot_side(const Subject& op, const Type& type, std::string_view batch_name,
-                 std::string_view contracting_name) {
-  const Dims& batch = op.axes(batch_name, type.rank());
-  const Dims& contracting = op.axes(contracting_name, type.rank());
-  const Dims paired = join(batch, contracting);
-  require_axes("the batch and contracting axes", paired, type.rank());
-  return {pick(type.dims, batch), pick(type.dims, contracting),
-          pick(type.dims, other_axes(type.rank(), paired))};
+  const WindowGeometry geometry{{}, strides, rhs_dilation, low, high, lhs_dilation};
+  op.require_result(
+      op.result().with_dims(convolved_dims(input, kernel, output_layout, batch_groups, geometry)));
 }
 
 void check_dot(const Subject& op) {
   op.require_counts(2, 1);
-  const DotSide lhs = dot_side(op, op.operand(0), "lhs_batch", "lhs_contracting");
-  const DotSide rhs = dot_side(op, op.operand(1), "rhs_batch", "rhs_contracting");
-  require_equal("the batch sizes on the right", rhs.batch, lhs.batch);
-  require_equal("the contracting sizes on the right", rhs.contracting, lhs.contracting);
-  op.require_result(op.result().with_dims(join(join(lhs.batch, lhs.free), rhs.free)));
+  const Attributes& axes = op.attributes();
+  op.require_result(op.result().with_dims(
+      dot_dims(op.operand(0).dims, op.operand(1).dims, axes[attr::lhs_batch], axes[attr::rhs_batch],
+               axes[attr::lhs_contracting], axes[attr::rhs_contracting])));
 }
 
 void check_fft(const Subject& op) {
   op.require_counts(1, 1);
-  const std::string& transform = op.choice("kind", {"FFT", "IFFT", "RFFT", "IRFFT"});
+  const std::string& transform = op.choice(attr::kind, {"FFT", "IFFT", "RFFT", "IRFFT"});
   const Type& signal = transform == "IRFFT" ? op.result() : op.operand(0);
   const Type& spectrum = transform == "IRFFT" ? op.operand(0) : op.result();
   require_kind("a spectrum", spectrum, kComplex);
-  const Dims& lengths = op.attributes().dims("lengths");
+  const Dims& lengths = op.attributes()[attr::lengths];
   require(!lengths.empty() && std::ssize(lengths) <= std::min<int64_t>(3, signal.rank()),
           "expected one to three lengths, and no more than the axes of ", signal, ", found ", lengths);
   require_equal("lengths", lengths, Dims(signal.dims.end() - std::ssize(lengths), signal.dims.end()));
   const bool real = transform == "RFFT" || transform == "IRFFT";
   require_equal("the signal's element type", signal.element,
                 real ? part_type(spectrum.element) : spectrum.element);
-  Dims dims = signal.dims;
-  if (real && dims.back() > 0) dims.back() = dims.back() / 2 + 1;
-  require_equal("the spectrum's shape", spectrum.dims, dims);
+  require_equal("the spectrum's shape", spectrum.dims, real ? half_spectrum_dims(signal.dims) : signal.dims);
 }
 
 void check_repack(const Subject& op) {
@@ -119,13 +94,13 @@ void check_repack(const Subject& op) {
   const Type& narrow = splits ? op.result() : op.operand(0);
   const int ratio = bit_width(wide.element) / bit_width(narrow.element);
   require(ratio * bit_width(narrow.element) == bit_width(wide.element) &&
-              narrow.dims == (ratio > 1 ? join(wide.dims, {ratio}) : wide.dims),
+              narrow.dims == bitcast_dims(wide.dims, bit_width(wide.element), bit_width(narrow.element)),
           "cannot read the bits of ", op.operand(0), " as ", op.result());
 }
 
 void check_rng(const Subject& op) {
   op.require_counts(2, 1);
-  const bool normal = op.choice("distribution", {"UNIFORM", "NORMAL"}) == "NORMAL";
+  const bool normal = op.choice(attr::distribution, {"UNIFORM", "NORMAL"}) == "NORMAL";
   require_kind("a result", op.result(), normal ? kFloats : kData & ~kComplex);
   for (const Type& operand : op.operands()) require_equal("each operand", operand, op.result().with_dims({}));
 }
@@ -133,7 +108,7 @@ void check_rng(const Subject& op) {
 void check_rng_bit_generator(const Subject& op) {
   op.require_counts(1, 2);
   const Type& state = op.operand(0);
-  const bool may_be_long = op.choice("algorithm", {"DEFAULT", "THREE_FRY", "PHILOX"}) != "THREE_FRY";
+  const bool may_be_long = op.choice(attr::algorithm, {"DEFAULT", "THREE_FRY", "PHILOX"}) != "THREE_FRY";
   require_equal("the state", state, Type{ElementType::U64, {may_be_long && state.dims == Dims{3} ? 3 : 2}});
   op.require_result(state);
   require_kind("random bits", op.result(1), kIntegers | kFloats);

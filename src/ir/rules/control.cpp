@@ -27,7 +27,7 @@ void check_while(const Subject& op) {
 
 void check_strips(const Subject& op) {
   op.require_counts(op.operand_count(), op.result_count(), 1);
-  const Dims& axes = op.sizes("axes", op.result_count(), 0);
+  const Dims& axes = op.sizes(attr::axes, op.result_count(), 0);
   const Region& region = op.region(0);
   require(!axes.empty() && region.results().size() == axes.size(), "expected a strip of each result");
   std::vector<Type> strips = op.results();
@@ -47,9 +47,9 @@ void check_strips(const Subject& op) {
   op.require_region(0, parameters, strips);
 }
 
-void check_layouts(const Subject& op, std::string_view name, const std::vector<Type>& types) {
+void check_layouts(const Subject& op, Key<Attributes> name, const std::vector<Type>& types) {
   if (!op.attributes().has(name)) return;
-  for (const auto& [key, value] : op.attributes().nested(name).entries()) {
+  for (const auto& [key, value] : op.attributes()[name].entries()) {
     size_t position = types.size();
     std::from_chars(key.data(), key.data() + key.size(), position);
     require(position < types.size() && cat(position) == key, "expected the keys of ", name,
@@ -57,20 +57,20 @@ void check_layouts(const Subject& op, std::string_view name, const std::vector<T
     const auto* order = std::get_if<Dims>(&value);
     require(order && order->size() == types[position].dims.size(), "expected ", name,
             " to order the axes of ", types[position]);
-    require_axes(name, *order, types[position].rank());
+    require_axes(name.name, *order, types[position].rank());
   }
 }
 
 void check_custom_call(const Subject& op) {
   const Attributes& attributes = op.attributes();
-  attributes.text("target");
-  op.flag("has_side_effect");
-  if (attributes.has("config")) attributes.nested("config");
-  if (attributes.has("opaque")) attributes.text("opaque");
-  check_layouts(op, "operand_layouts", op.operands());
-  check_layouts(op, "result_layouts", op.results());
-  if (!attributes.has("aliases")) return;
-  const Dims& aliases = op.sizes("aliases", op.result_count(), -1);
+  attributes[attr::target];
+  op.flag(attr::has_side_effect);
+  if (attributes.has(attr::config)) attributes[attr::config];
+  if (attributes.has(attr::opaque)) attributes[attr::opaque];
+  check_layouts(op, attr::operand_layouts, op.operands());
+  check_layouts(op, attr::result_layouts, op.results());
+  if (!attributes.has(attr::aliases)) return;
+  const Dims& aliases = op.sizes(attr::aliases, op.result_count(), -1);
   std::vector<bool> taken(op.operand_count());
   for (int64_t i = 0; i < op.result_count(); ++i) {
     const int64_t alias = aliases[i];
@@ -94,8 +94,8 @@ void check_control(const Subject& op) {
       op.require_counts(op.operand_count(), op.operand_count());
       return require_equal("the results", op.results(), op.operands());
     case Opcode::Call:
-      op.attributes().text("callee");
-      if (op.attributes().has("composite")) op.attributes().text("composite");
+      op.attributes()[attr::callee];
+      if (op.attributes().has(attr::composite)) op.attributes()[attr::composite];
       return op.require_counts(op.operand_count(), op.result_count());
     case Opcode::Case: return check_case(op);
     case Opcode::Strips: return check_strips(op);
@@ -106,7 +106,7 @@ void check_control(const Subject& op) {
 
 void check_external(const Subject& op) {
   if (op.opcode() == Opcode::CustomCall) return check_custom_call(op);
-  op.attributes().integer("channel");
+  op.attributes()[attr::channel];
   const bool sends = op.opcode() == Opcode::Send;
   op.require_counts(sends ? op.operand_count() : 1, sends ? 1 : op.result_count());
   require_equal("the last operand", op.operand(op.operand_count() - 1), kToken);

@@ -33,21 +33,21 @@ void check_combiner(const Subject& op) {
   op.require_region(0, {scalar, scalar}, {scalar});
 }
 
-void divide_axis(const Subject& op, Type& type, std::string_view name, int64_t parts) {
+void divide_axis(const Subject& op, Type& type, Key<int64_t> name, int64_t parts) {
   int64_t& size = type.dims[op.axis(name, type.rank())];
   require(size % parts == 0, "cannot split an axis of ", size, " among ", parts, " devices");
   size /= parts;
 }
 
-void multiply_axis(const Subject& op, Type& type, std::string_view name, int64_t parts) {
+void multiply_axis(const Subject& op, Type& type, Key<int64_t> name, int64_t parts) {
   int64_t& size = type.dims[op.axis(name, type.rank())];
   size = bounded(__int128_t{size} * parts);
 }
 
-void check_boundary(const Subject& op, std::string_view side, const std::vector<Type>& outer,
+void check_boundary(const Subject& op, Key<Attributes> side, const std::vector<Type>& outer,
                     const std::vector<Type>& inner, int64_t devices) {
   require_equal(cat("the number of ", side), inner.size(), outer.size());
-  const Split manual = to_split(op.attributes().dims("split"), devices);
+  const Split manual = to_split(op.attributes()[attr::split], devices);
   for (size_t i = 0; i < outer.size(); ++i) {
     const Sharding sharding = boundary_of(op.attributes(), side, i, outer[i].rank(), devices).sharding;
     bool fits = inner[i].element == outer[i].element && inner[i].rank() == outer[i].rank() &&
@@ -67,16 +67,17 @@ void check_boundary(const Subject& op, std::string_view side, const std::vector<
 void check_manual(const Subject& op, int64_t devices) {
   op.require_counts(op.operand_count(), op.result_count(), 1);
   const Region& body = op.region(0);
-  check_boundary(op, "inputs", op.operands(), body.types(body.parameters()), devices);
-  check_boundary(op, "outputs", op.results(), body.types(body.results()), devices);
+  check_boundary(op, attr::inputs, op.operands(), body.types(body.parameters()), devices);
+  check_boundary(op, attr::outputs, op.results(), body.types(body.results()), devices);
 }
 
 void check_shard(const Subject& op, int64_t devices) {
   op.require_counts(1, 1);
   op.require_result(op.operand(0));
   const Attributes& attributes = op.attributes();
-  if (attributes.has("group")) attributes.integer("group");
-  if (attributes.has("sharding")) to_constraint(attributes.nested("sharding"), op.operand(0).rank(), devices);
+  if (attributes.has(attr::group)) attributes[attr::group];
+  if (attributes.has(attr::sharding))
+    to_constraint(attributes[attr::sharding], op.operand(0).rank(), devices);
 }
 
 /// Returns the type of the result.
@@ -85,20 +86,20 @@ Type check_exchange(const Subject& op, int64_t devices) {
   op.require_counts(1 + has_root, 1, op.opcode() == Opcode::ReduceScatter);
   Type type = op.operand(0);
   if (op.opcode() == Opcode::CollectivePermute) {
-    const Dims& sources = op.sizes("sources", devices, -1);
+    const Dims& sources = op.sizes(attr::sources, devices, -1);
     require(std::ranges::max(sources) < devices, "expected sources below ", devices, ", found ", sources);
     return type;
   }
   const int64_t size = check_groups(op, devices);
   if (has_root) require_equal("the root", op.operand(1), Type{ElementType::I32, {}});
-  if (op.opcode() == Opcode::AllGather) multiply_axis(op, type, "dimension", size);
+  if (op.opcode() == Opcode::AllGather) multiply_axis(op, type, attr::dimension, size);
   if (op.opcode() == Opcode::ReduceScatter) {
     check_combiner(op);
-    divide_axis(op, type, "dimension", size);
+    divide_axis(op, type, attr::dimension, size);
   }
   if (op.opcode() == Opcode::AllToAll) {
-    divide_axis(op, type, "split_dimension", size);
-    multiply_axis(op, type, "concat_dimension", size);
+    divide_axis(op, type, attr::split_dimension, size);
+    multiply_axis(op, type, attr::concat_dimension, size);
   }
   return type;
 }

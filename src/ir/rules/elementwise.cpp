@@ -80,8 +80,8 @@ ElementType result_element(Opcode opcode, ElementType first, ElementType last) {
 
 void check_source(const Subject& op) {
   op.require_counts(0, 1);
-  if (op.opcode() == Opcode::Constant) return op.require_result(op.attributes().tensor("value").type());
-  op.axis("dimension", op.result().rank());
+  if (op.opcode() == Opcode::Constant) return op.require_result(op.attributes()[attr::value].type());
+  op.axis(attr::dimension, op.result().rank());
 }
 
 void check_elementwise(const Subject& op) {
@@ -103,13 +103,13 @@ void check_elementwise(const Subject& op) {
       [[fallthrough]];
     case Opcode::Convert: element = result.element; break;
     case Opcode::Compare:
-      op.choice("direction", {"EQ", "NE", "LT", "LE", "GT", "GE"});
-      op.flag("total_order");
+      op.choice(attr::direction, {"EQ", "NE", "LT", "LE", "GT", "GE"});
+      op.flag(attr::total_order);
       break;
     case Opcode::Complex: require_equal("the parts", data.element, part_type(element)); break;
     case Opcode::ReducePrecision:
-      op.integer("exponent_bits", 1, std::numeric_limits<int32_t>::max());
-      op.integer("mantissa_bits", 0, std::numeric_limits<int32_t>::max());
+      op.integer(attr::exponent_bits, 1, std::numeric_limits<int32_t>::max());
+      op.integer(attr::mantissa_bits, 0, std::numeric_limits<int32_t>::max());
       break;
     default: break;
   }

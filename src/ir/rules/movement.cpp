@@ -6,8 +6,8 @@ namespace {
 
 void check_broadcast(const Subject& op) {
   const Type& operand = op.operand(0);
-  op.sizes("dimensions", operand.rank(), 0);
-  const Dims& dimensions = op.axes("dimensions", op.result().rank());
+  op.sizes(attr::dimensions, operand.rank(), 0);
+  const Dims& dimensions = op.axes(attr::dimensions, op.result().rank());
   for (int64_t axis = 0; axis < operand.rank(); ++axis) {
     require(operand.dims[axis] == 1 || operand.dims[axis] == op.result().dims[dimensions[axis]],
             "cannot broadcast ", operand, " to ", op.result(), " along ", dimensions);
@@ -15,17 +15,13 @@ void check_broadcast(const Subject& op) {
 }
 
 void check_concatenate(const Subject& op) {
-  Type expected = op.operand(0);
-  const int64_t axis = op.axis("dimension", expected.rank());
-  int64_t total = 0;
-  for (int64_t i = 0; i < op.operand_count(); ++i) {
-    const Type& operand = op.operand(i);
-    if (operand.rank() == expected.rank()) expected.dims[axis] = operand.dims[axis];
-    require_equal("an operand", operand, expected);
-    total = bounded(total + operand.dims[axis]);
+  std::vector<Dims> pieces;
+  for (const Type& operand : op.operands()) {
+    require_equal("an operand's element type", operand.element, op.result().element);
+    pieces.push_back(operand.dims);
   }
-  expected.dims[axis] = total;
-  op.require_result(expected);
+  op.require_result(
+      op.result().with_dims(concatenated_dims(pieces, op.axis(attr::dimension, op.operand(0).rank()))));
 }
 
 /// `part` fits within the first operand, at the start indices that follow the arrays.
@@ -43,10 +39,11 @@ void check_dynamic_window(const Subject& op, const Type& part, int64_t array_cou
 
 void check_gather(const Subject& op) {
   const Type& operand = op.operand(0);
-  const Indexing indexing = check_indexing(op, operand, op.operand(1),
-                                           {"offset_dims", "collapsed_slice_dims", "operand_batching_dims",
-                                            "start_indices_batching_dims", "start_index_map"});
-  const Dims& slice_sizes = op.sizes("slice_sizes", operand.rank(), 0);
+  const IndexedShapes indexing =
+      check_indexing(op, operand, op.operand(1),
+                     {attr::offset_dims, attr::collapsed_slice_dims, attr::operand_batching_dims,
+                      attr::start_indices_batching_dims, attr::start_index_map});
+  const Dims& slice_sizes = op.sizes(attr::slice_sizes, operand.rank(), 0);
   // A slice of size zero along a dropped axis would yield elements that it does not hold. An empty operand is
   // the exception: it gives zeros.
   const bool reads = operand.size() > 0 && op.result().size() > 0;
@@ -56,30 +53,27 @@ void check_gather(const Subject& op) {
     require(contains(indexing.operand_window_dims, axis) || size == 1 || (size == 0 && !reads),
             "expected slice_sizes to be 1 along collapsed and batching axes, found ", slice_sizes);
   }
-  Dims dims = indexing.batch_sizes;
-  for (size_t i = 0; i < indexing.window_dims.size(); ++i) {
-    dims.insert(dims.begin() + indexing.window_dims[i], slice_sizes[indexing.operand_window_dims[i]]);
-  }
-  op.require_result(operand.with_dims(dims));
+  const Attributes& axes = op.attributes();
+  const Dims dropped = join(axes[attr::collapsed_slice_dims], axes[attr::operand_batching_dims]);
+  op.require_result(operand.with_dims(gathered_dims(op.operand(1).dims, axes[attr::index_vector_dim],
+                                                    slice_sizes, dropped, indexing.window_dims)));
 }
 
 void check_pad(const Subject& op) {
   Type expected = op.operand(0);
   require_equal("the padding value", op.operand(1), expected.with_dims({}));
-  const Dims& low = op.paddings("low", expected.rank());
-  const Dims& high = op.paddings("high", expected.rank());
-  const Dims& interior = op.sizes("interior", expected.rank(), 0);
-  for (int64_t axis = 0; axis < expected.rank(); ++axis) {
-    expected.dims[axis] = padded_size(expected.dims[axis], interior[axis] + 1, low[axis], high[axis]);
-  }
+  const Dims& low = op.paddings(attr::low, expected.rank());
+  const Dims& high = op.paddings(attr::high, expected.rank());
+  const Dims& interior = op.sizes(attr::interior, expected.rank(), 0);
+  expected.dims = padded_dims(expected.dims, low, high, interior);
   op.require_result(expected);
 }
 
 void check_slice(const Subject& op) {
   const Type& operand = op.operand(0);
   require_equal("the result's rank", op.result().rank(), operand.rank());
-  const Dims& starts = op.sizes("starts", operand.rank(), 0);
-  const Dims& strides = op.sizes("strides", operand.rank(), 1);
+  const Dims& starts = op.sizes(attr::starts, operand.rank(), 0);
+  const Dims& strides = op.sizes(attr::strides, operand.rank(), 1);
   for (int64_t axis = 0; axis < operand.rank(); ++axis) {
     require(padded_size(op.result().dims[axis], strides[axis], starts[axis], 0) <= operand.dims[axis],
             "the slice ", op.result(), " from ", starts, " with strides ", strides, " does not fit in ",
@@ -92,23 +86,23 @@ void check_window(const Subject& op) {
   const Type& result = op.result();
   const int64_t rank = operand.rank();
   require_equal("the result's rank", result.rank(), 2 * rank);
-  const Dims& strides = op.sizes("strides", rank, 1);
-  const Dims& dilations = op.sizes("dilations", rank, 1);
+  const Dims& strides = op.sizes(attr::strides, rank, 1);
+  const Dims& dilations = op.sizes(attr::dilations, rank, 1);
   if (result.size() == 0) return;
+  const Dims most =
+      window_counts(operand.dims, {{result.dims.begin() + rank, result.dims.end()}, strides, dilations});
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const int64_t most =
-        window_count(operand.dims[axis], result.dims[rank + axis], strides[axis], dilations[axis]);
-    require(result.dims[axis] <= most, "the windows ", result, " with strides ", strides, " and dilations ",
-            dilations, " do not fit in ", operand);
+    require(result.dims[axis] <= most[axis], "the windows ", result, " with strides ", strides,
+            " and dilations ", dilations, " do not fit in ", operand);
   }
 }
 
 }  // namespace
 
-Indexing check_indexing(const Subject& op, const Type& operand, const Type& indices,
-                        const IndexingNames& names) {
+IndexedShapes check_indexing(const Subject& op, const Type& operand, const Type& indices,
+                             const IndexingNames& names) {
   require_kind("indices", indices, kIntegers);
-  const int64_t vector_axis = op.integer("index_vector_dim", 0, indices.rank());
+  const int64_t vector_axis = op.integer(attr::index_vector_dim, 0, indices.rank());
   const Dims& collapsed = op.ascending_axes(names.collapsed, operand.rank());
   const Dims& batching = op.ascending_axes(names.operand_batching, operand.rank());
   const Dims& indices_batching = op.axes(names.indices_batching, indices.rank());
@@ -123,7 +117,7 @@ Indexing check_indexing(const Subject& op, const Type& operand, const Type& indi
   require_equal("the batch sizes of the indices", pick(indices.dims, indices_batching),
                 pick(operand.dims, batching));
 
-  Indexing indexing;
+  IndexedShapes indexing;
   indexing.operand_window_dims = other_axes(operand.rank(), join(collapsed, batching));
   indexing.batch_sizes = pick(indices.dims, other_axes(indices.rank(), {vector_axis}));
   const int64_t window_rank = std::ssize(indexing.operand_window_dims);
@@ -150,11 +144,11 @@ void check_movement(const Subject& op) {
     case Pad: return check_pad(op);
     case Reshape:
       return require(op.result().size() == operand.size(), "cannot reshape ", operand, " to ", op.result());
-    case Reverse: op.axes("dimensions", operand.rank()); return op.require_result(operand);
+    case Reverse: op.axes(attr::dimensions, operand.rank()); return op.require_result(operand);
     case Slice: return check_slice(op);
     case Transpose:
-      return op.require_result(
-          operand.with_dims(pick(operand.dims, op.permutation("permutation", operand.rank()))));
+      return op.require_result(operand.with_dims(
+          transposed_dims(operand.dims, op.permutation(attr::permutation, operand.rank()))));
     case Window: return check_window(op);
     default: fail(Code::Internal, "internal error: no type rule");
   }

@@ -1,7 +1,6 @@
 #include "ir/rules/rules.h"
 
 #include <algorithm>
-#include <bitset>
 
 #include "ir/verify.h"
 
@@ -67,32 +66,6 @@ void require_kind(std::string_view what, const Type& type, int kinds) {
   fail(Code::InvalidArgument, "expected ", what, " of ", describe_kinds(kinds), " type, found ", type);
 }
 
-void require_axes(std::string_view what, const Dims& axes, int64_t rank) {
-  require(rank <= kMaxRank, what, " implies a rank of ", rank, ", above the limit of ", kMaxRank);
-  std::bitset<kMaxRank> seen;
-  for (int64_t axis : axes) {
-    require(axis >= 0 && axis < rank && !seen[axis], "expected ", what, " to be distinct axes below ", rank,
-            ", found ", axes);
-    seen[axis] = true;
-  }
-}
-
-int64_t bounded(__int128_t size) {
-  if (size > kMaxExtent || size < -kMaxExtent) {
-    fail(Code::ResourceExhausted, "an axis would be longer than the limit of ", kMaxExtent);
-  }
-  return static_cast<int64_t>(size);
-}
-
-int64_t padded_size(int64_t size, int64_t dilation, int64_t low, int64_t high) {
-  return bounded(low + high + (size == 0 ? 0 : bounded(__int128_t{size - 1} * dilation + 1)));
-}
-
-int64_t window_count(int64_t size, int64_t window, int64_t stride, int64_t dilation) {
-  const int64_t span = padded_size(window, dilation, 0, 0);
-  return size <= 0 || size < span ? 0 : (size - span) / stride + 1;
-}
-
 void Subject::require_counts(int64_t operands, int64_t results, int64_t regions) const {
   require_equal("the number of operands", operand_count(), operands);
   require_equal("the number of results", result_count(), results);
@@ -120,32 +93,32 @@ void Subject::require_region(int64_t position, const std::vector<Type>& paramete
   require_equal(cat("the results of region ", position), body.types(body.results()), results);
 }
 
-int64_t Subject::integer(std::string_view name, int64_t lowest, int64_t highest) const {
-  const int64_t value = attributes().integer(name);
+int64_t Subject::integer(Key<int64_t> name, int64_t lowest, int64_t highest) const {
+  const int64_t value = attributes()[name];
   require(value >= lowest && value <= highest, "expected ", name, " to be from ", lowest, " to ", highest,
           ", found ", value);
   return value;
 }
 
-const Dims& Subject::axes(std::string_view name, int64_t rank) const {
-  const Dims& values = attributes().dims(name);
-  require_axes(name, values, rank);
+const Dims& Subject::axes(Key<Dims> name, int64_t rank) const {
+  const Dims& values = attributes()[name];
+  require_axes(name.name, values, rank);
   return values;
 }
 
-const Dims& Subject::ascending_axes(std::string_view name, int64_t rank) const {
+const Dims& Subject::ascending_axes(Key<Dims> name, int64_t rank) const {
   const Dims& values = axes(name, rank);
   require(std::ranges::is_sorted(values), "expected ", name, " to ascend, found ", values);
   return values;
 }
 
-const Dims& Subject::permutation(std::string_view name, int64_t rank) const {
+const Dims& Subject::permutation(Key<Dims> name, int64_t rank) const {
   sizes(name, rank, 0);
   return axes(name, rank);
 }
 
-const Dims& Subject::sizes(std::string_view name, int64_t count, int64_t lowest) const {
-  const Dims& values = attributes().dims(name);
+const Dims& Subject::sizes(Key<Dims> name, int64_t count, int64_t lowest) const {
+  const Dims& values = attributes()[name];
   require(values.size() == count, "expected ", name, " to have ", count, " entries, found ", values);
   for (int64_t value : values) {
     require(value >= lowest && value <= kMaxExtent, "expected ", name, " to be from ", lowest, " to ",
@@ -154,13 +127,11 @@ const Dims& Subject::sizes(std::string_view name, int64_t count, int64_t lowest)
   return values;
 }
 
-const Dims& Subject::paddings(std::string_view name, int64_t count) const {
-  return sizes(name, count, -kMaxExtent);
-}
+const Dims& Subject::paddings(Key<Dims> name, int64_t count) const { return sizes(name, count, -kMaxExtent); }
 
-const std::string& Subject::choice(std::string_view name,
+const std::string& Subject::choice(Key<std::string> name,
                                    std::initializer_list<std::string_view> allowed) const {
-  const std::string& value = attributes().text(name);
+  const std::string& value = attributes()[name];
   require(std::ranges::count(allowed, value) > 0, "expected ", name, " to be one of ", allowed, ", found '",
           value, "'");
   return value;

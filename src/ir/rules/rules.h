@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "ir/graph.h"
+#include "ir/shapes.h"
 
 namespace ferrule::ir::rules {
 
@@ -12,11 +13,6 @@ void check_type(const Type& type);
 void check_op(const Region& region, const Op& op, int64_t devices = 1);
 /// The element type that an elementwise op gives, where that follows from its first and last operands.
 ElementType result_element(Opcode opcode, ElementType first, ElementType last);
-
-template <typename... Parts>
-void require(bool holds, const Parts&... message) {
-  if (!holds) fail(Code::InvalidArgument, message...);
-}
 
 template <typename T>
 void require_equal(std::string_view what, const T& found, const T& expected) {
@@ -36,14 +32,6 @@ enum Kinds : uint8_t {
 };
 
 void require_kind(std::string_view what, const Type& type, int kinds);
-/// The axes are distinct and below `rank`.
-void require_axes(std::string_view what, const Dims& axes, int64_t rank);
-/// An exact size, which must lie within kMaxExtent of zero.
-int64_t bounded(__int128_t size);
-/// The length of an axis once `dilation - 1` holes lie between its elements and its ends are padded.
-int64_t padded_size(int64_t size, int64_t dilation, int64_t low, int64_t high);
-/// How many windows fit along an axis.
-int64_t window_count(int64_t size, int64_t window, int64_t stride, int64_t dilation);
 
 /// An op under test. Each accessor checks what it returns.
 class Subject {
@@ -66,17 +54,17 @@ class Subject {
   void require_region(int64_t position, const std::vector<Type>& parameters,
                       const std::vector<Type>& results) const;
 
-  int64_t integer(std::string_view name, int64_t lowest, int64_t highest) const;
-  int64_t axis(std::string_view name, int64_t rank) const { return integer(name, 0, rank - 1); }
-  const Dims& axes(std::string_view name, int64_t rank) const;
-  const Dims& ascending_axes(std::string_view name, int64_t rank) const;
-  const Dims& permutation(std::string_view name, int64_t rank) const;
+  int64_t integer(Key<int64_t> name, int64_t lowest, int64_t highest) const;
+  int64_t axis(Key<int64_t> name, int64_t rank) const { return integer(name, 0, rank - 1); }
+  const Dims& axes(Key<Dims> name, int64_t rank) const;
+  const Dims& ascending_axes(Key<Dims> name, int64_t rank) const;
+  const Dims& permutation(Key<Dims> name, int64_t rank) const;
   /// `count` integers from `lowest` up to kMaxExtent.
-  const Dims& sizes(std::string_view name, int64_t count, int64_t lowest) const;
+  const Dims& sizes(Key<Dims> name, int64_t count, int64_t lowest) const;
   /// The same, of either sign.
-  const Dims& paddings(std::string_view name, int64_t count) const;
-  const std::string& choice(std::string_view name, std::initializer_list<std::string_view> allowed) const;
-  bool flag(std::string_view name) const { return op_.attributes.flag(name); }
+  const Dims& paddings(Key<Dims> name, int64_t count) const;
+  const std::string& choice(Key<std::string> name, std::initializer_list<std::string_view> allowed) const;
+  bool flag(Key<bool> name) const { return op_.attributes[name]; }
 
  private:
   const Region& region_;
@@ -94,7 +82,7 @@ void check_external(const Subject& op);
 void check_distributed(const Subject& op, int64_t devices);
 
 /// What gather and scatter share: how an array of indices selects windows of an operand.
-struct Indexing {
+struct IndexedShapes {
   /// The axes of the gathered result, or of the updates, that lie within a window.
   Dims window_dims;
   /// The operand's axes that correspond to them.
@@ -104,10 +92,10 @@ struct Indexing {
 };
 
 struct IndexingNames {
-  std::string_view window, collapsed, operand_batching, indices_batching, index_map;
+  Key<Dims> window, collapsed, operand_batching, indices_batching, index_map;
 };
 
-Indexing check_indexing(const Subject& op, const Type& operand, const Type& indices,
-                        const IndexingNames& names);
+IndexedShapes check_indexing(const Subject& op, const Type& operand, const Type& indices,
+                             const IndexingNames& names);
 
 }  // namespace ferrule::ir::rules

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "kernel/math/real.h"
@@ -16,6 +17,22 @@ struct Exponential {
   Expr exponent_field;
 
   Expr value() const { return ((1 + excess).bits() + exponent_field).as(excess.type()); }
+
+  /// For a result below the normal numbers, by less than 2^lift(). Adding a lifted smallest normal number
+  /// rounds the lifted result as a denormal is rounded. No denormal is computed with, which some processors
+  /// do slowly.
+  Expr denormal_value() const {
+    const int64_t lift = int64_t{excess.lift()} << excess.mantissa_bits();
+    const Expr lifted = (value().bits() + lift).as(excess.type());
+    const Expr base = excess.constant(std::ldexp(excess.min_normal(), excess.lift()));
+    return ((lifted + base).bits() - base.bits()).as(excess.type());
+  }
+
+  /// `is_small` says that the result is not normal, and `vanishes` that it rounds to zero.
+  Expr value(Expr is_small, Expr vanishes) const {
+    if (!excess.keeps_denormals()) return select(is_small, 0, value());
+    return select(vanishes, 0, select(is_small, denormal_value(), value()));
+  }
 };
 
 Exponential exponential(Expr x) {
@@ -52,14 +69,15 @@ Expr exp(Expr x) {
   // The range is checked beside the main chain, which clamping `x` would lengthen.
   const Expr underflows = x < x.pick(-87.33654, -708.3964185322641);
   const Expr fits = x <= x.pick(88.72283, 709.782712893384);
-  return select(fits, select(underflows, 0, exponential(x).value()), x + kInfinity);
+  return select(fits, exponential(x).value(underflows, x < x.pick(-104.0, -745.2)), x + kInfinity);
 }
 
 Expr exp2(Expr x) {
   const Whole n = round_product(x, 1);
   const Expr r = (x - n.value) * ln2;
   const Exponential e{mul_add(r * r, expm1_tail(r), r), n.bits << x.mantissa_bits()};
-  return select(x < x.exponent_bias() + 1, select(x < 1 - x.exponent_bias(), 0, e.value()), x + kInfinity);
+  const Expr finite = e.value(x < 1 - x.exponent_bias(), x < -x.exponent_bias() - x.mantissa_bits());
+  return select(x < x.exponent_bias() + 1, finite, x + kInfinity);
 }
 
 Expr expm1(Expr x) {

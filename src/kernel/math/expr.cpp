@@ -39,7 +39,7 @@ Expr select(Expr condition, Operand on_true, Operand on_false) {
 Expr mul_add(Operand a, Operand b, Operand c) {
   const Expr first = a.beside(b);
   const Expr second = b.beside(first);
-  return {first.dag(), first.dag().apply(Op::MulAdd, first.id(), second.id(), c.beside(first).id())};
+  return first.dag().target().has_fma ? fma(first, second, c.beside(first)) : first * second + c;
 }
 
 Expr fma(Expr a, Expr b, Expr c) { return {a.dag(), a.dag().apply(Op::Fma, a.id(), b.id(), c.id())}; }

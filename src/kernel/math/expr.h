@@ -36,6 +36,11 @@ class Expr {
   int mantissa_bits() const { return pick(23, 52); }
   int exponent_bias() const { return pick(127, 1023); }
   double min_normal() const { return pick(0x1p-126, 0x1p-1022); }
+  bool keeps_denormals() const { return dag_->target().keeps_denormals; }
+  /// Anything smaller counts as zero.
+  double least_positive() const { return keeps_denormals() ? pick(0x1p-149, 0x1p-1074) : min_normal(); }
+  /// A multiple of 3 that is large enough for 2^lift() to make every denormal normal.
+  int lift() const { return pick(27, 57); }
 
  private:
   Dag* dag_;
@@ -61,7 +66,7 @@ class Operand {
 Expr apply(Op op, Expr a);
 Expr apply(Op op, Operand a, Operand b);
 Expr select(Expr condition, Operand on_true, Operand on_false);
-/// a * b + c, with one rounding or two.
+/// a * b + c, with one rounding where the target has that, and otherwise two.
 Expr mul_add(Operand a, Operand b, Operand c);
 /// The same with one rounding, even where that is slow.
 Expr fma(Expr a, Expr b, Expr c);

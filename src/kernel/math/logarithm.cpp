@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "kernel/bits.h"
@@ -24,9 +25,7 @@ Expr log_mantissa(Expr f) {
   return mul_add(s, mul_add(z + z, polynomial(z, tail), -f), f);
 }
 
-}  // namespace
-
-Decomposed decompose(Expr x) {
+Decomposed decompose_normal(Expr x) {
   const Expr lowest = x.constant(std::numbers::sqrt2 / 2).bits();
   const Expr offset = x.bits() - lowest;
   const Expr field = offset & ~low_bits(x.mantissa_bits());
@@ -37,9 +36,18 @@ Decomposed decompose(Expr x) {
   return {(x.bits() - field).as(x.type()), exponent.cast(Op::SignedToFloat, x.type()), field};
 }
 
+}  // namespace
+
+Decomposed decompose(Expr x) {
+  if (!x.keeps_denormals()) return decompose_normal(x);
+  const Expr is_small = x < x.min_normal();
+  const Decomposed parts = decompose_normal(select(is_small, x * std::ldexp(1, x.lift()), x));
+  return {parts.mantissa, select(is_small, parts.exponent - x.lift(), parts.exponent), parts.exponent_field};
+}
+
 Expr with_log_limits(Expr x, Expr ordinary) {
   const Expr below = select(x < 0, kNan, x.constant(-kInfinity));
-  return select(x < x.min_normal(), below, select(x < kInfinity, ordinary, x));
+  return select(x < x.least_positive(), below, select(x < kInfinity, ordinary, x));
 }
 
 Expr log(Expr x) {
@@ -56,7 +64,7 @@ Expr log2(Expr x) {
 Expr log1p(Expr x) {
   // With 1 + x = 2^k (1 + f), f = x 2^-k + (2^-k - 1) keeps the bits of x that 1 + x drops.
   const Expr sum = 1 + x;
-  const Decomposed parts = decompose(sum);
+  const Decomposed parts = decompose_normal(sum);
   const Expr scale = at_least(x.constant(1).bits() - parts.exponent_field, 0).as(x.type());
   const Expr f = (x.bits() - parts.exponent_field).as(x.type()) + (scale - 1);
   return copy_sign(mul_add(with_log_limits(sum, parts.exponent), std::numbers::ln2, log_mantissa(f)), x);

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "kernel/math/real.h"
@@ -85,8 +86,10 @@ Expr pow(Expr x, Expr y) {
 }
 
 Expr rsqrt(Expr x) {
-  // Dividers are narrower than the widest vectors, for which multiplying is several times as fast.
-  if (x.type() != Scalar::F32 || x.dag().target().vector_bytes < 64) return 1 / sqrt(x);
+  // Dividers are narrower than the widest vectors, for which multiplying is several times as fast. That
+  // takes a normal number.
+  if (x.type() != Scalar::F32 || x.dag().target().vector_bytes < 64 || x.keeps_denormals())
+    return 1 / sqrt(x);
   // Halving the bits halves the exponent. The two constants together give 10 bits, and a cubic step 30.
   const Expr guess = (0x5f0b3800 - (x.bits() >> 1)).as(x.type());
   const Expr y = guess * mul_add(-(x * guess), guess, 1.891);
@@ -98,7 +101,11 @@ Expr rsqrt(Expr x) {
 
 Expr cbrt(Expr x) {
   // A third of the bits has a third of the exponent, and is within 4% of the root.
-  const Expr a = abs(x);
+  const Expr is_small = abs(x) < x.min_normal();
+  const auto scaled = [&](Expr value, int power) {
+    return x.keeps_denormals() ? select(is_small, value * std::ldexp(1, power), value) : value;
+  };
+  const Expr a = scaled(abs(x), x.lift());
   const int dropped = bit_width(x.type()) - 32;
   const Expr upper = (a.bits() >> dropped).cast(Op::Truncate, Scalar::I32);
   const int one = 1 << (x.mantissa_bits() - dropped);
@@ -106,7 +113,7 @@ Expr cbrt(Expr x) {
   const Expr guess = (apply(Op::UDiv, upper, 3) + offset).cast(Op::ZeroExtend, a.bits().type()) << dropped;
   Expr root = guess.as(x.type());
   for (int step = 0; step < x.pick(3, 4); ++step) root = mul_add(a / (root * root) - root, 1.0 / 3, root);
-  return copy_sign(select(a < x.min_normal(), 0, select(a < kInfinity, root, a)), x);
+  return copy_sign(select(a < x.min_normal(), 0, select(a < kInfinity, scaled(root, -x.lift() / 3), a)), x);
 }
 
 }  // namespace ferrule::kernel::math

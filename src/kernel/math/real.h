@@ -1,5 +1,5 @@
 // Elementary functions of F32 and F64, inline and without branches. Special values follow C; a denormal
-// argument or result may count as zero. docs/numerics.md lists the error bounds.
+// argument or result counts as zero unless the target keeps them. docs/numerics.md lists the error bounds.
 #pragma once
 
 #include "kernel/math/expr.h"

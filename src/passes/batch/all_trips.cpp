@@ -67,7 +67,7 @@ bool AllTrips::has_rule(const Op& op, const std::vector<bool>& varies) const {
     case Opcode::Reduce: return none_vary_from(op.results.size()) && is_scalar_region(op.regions[0]);
     case Opcode::DynamicSlice: return !varies[op.operands[0]] && walked_axis(op) >= 0;
     case Opcode::Dot:
-      return op.attributes.dims("lhs_batch").empty() && varies[op.operands[0]] != varies[op.operands[1]];
+      return op.attributes[attr::lhs_batch].empty() && varies[op.operands[0]] != varies[op.operands[1]];
     default: return is_elementwise(op.opcode) || class_of(op.opcode) == OpClass::Source;
   }
 }
@@ -79,18 +79,11 @@ int AllTrips::cost_of(const Op& op) const {
   return is_elementary(op.opcode) ? 1 : kWorthStoring;
 }
 
-int64_t AllTrips::product_bytes(const Known& known, const Values& values) const {
-  std::vector<bool> is_needed(body_.value_count());
-  for (Value value : values) is_needed[value] = true;
+int64_t AllTrips::product_bytes(const Op& op, const std::vector<bool>& varies) const {
+  if (op.opcode != Opcode::Dot) return 0;
   int64_t bytes = 0;
-  for (auto op = body_.ops().rbegin(); op != body_.ops().rend(); ++op) {
-    if (std::ranges::none_of(op->results, [&](Value v) { return is_needed[v] && known.is_known[v]; }))
-      continue;
-    for (Value value : join(op->operands, op->results)) {
-      is_needed[value] = true;
-      if (op->opcode == Opcode::Dot && known.varies[value]) bytes += body_.type(value).bytes();
-    }
-  }
+  for (const Value value : join(op.operands, op.results))
+    bytes += varies[value] ? body_.type(value).bytes() : 0;
   return bytes;
 }
 
@@ -101,9 +94,10 @@ bool AllTrips::suits(const Op& op, const std::vector<bool>& varies) const {
          std::ranges::none_of(op.operands, [&](Value v) -> bool { return varies[v]; });
 }
 
-Known AllTrips::find_known(const std::vector<size_t>& given) const {
+Known AllTrips::find_known(const std::vector<size_t>& given, bool takes_delicate) const {
   const int count = body_.value_count();
-  Known known{std::vector<bool>(count), std::vector<bool>(count, true), std::vector<int>(count)};
+  Known known{std::vector<bool>(count), std::vector<bool>(count, true), std::vector<int>(count),
+              std::vector<bool>(count)};
   for (size_t i = 0; i < body_.parameters().size(); ++i) {
     const Value parameter = body_.parameters()[i];
     known.varies[parameter] = i < body_.results().size();
@@ -115,11 +109,16 @@ Known AllTrips::find_known(const std::vector<size_t>& given) const {
         !suits(op, known.varies))
       continue;
     const bool varies = std::ranges::any_of(op.operands, [&](Value v) -> bool { return known.varies[v]; });
+    const bool is_delicate =
+        depends_on_order(body_, op) ||
+        std::ranges::any_of(op.operands, [&](Value v) -> bool { return known.is_delicate[v]; });
+    if (is_delicate && !takes_delicate) continue;
     int cost = cost_of(op);
     for (Value operand : op.operands) cost = std::min(cost + known.costs[operand], kWorthStoring);
     for (Value result : op.results) {
       known.is_known[result] = true;
       known.varies[result] = varies;
+      known.is_delicate[result] = is_delicate;
       known.costs[result] = varies ? cost : 0;
     }
   }
@@ -153,10 +152,10 @@ Value AllTrips::product_of(const Op& op) {
   Op dot = op;
   dot.operands[side] = stack_of(op.operands[side]);
   dot.operands[1 - side] = invariants_.at(op.operands[1 - side]);
-  const char* const contracting = side == 0 ? "lhs_contracting" : "rhs_contracting";
-  dot.attributes.set(contracting, shifted(op.attributes.dims(contracting)));
+  const Key<Dims> contracting = side == 0 ? attr::lhs_contracting : attr::rhs_contracting;
+  dot.attributes.set(contracting, shifted(op.attributes[contracting]));
   const int64_t axis =
-      side == 0 ? 0 : body_.type(op.operands[0]).rank() - std::ssize(op.attributes.dims(contracting));
+      side == 0 ? 0 : body_.type(op.operands[0]).rank() - std::ssize(op.attributes[contracting]);
   Type type = body_.type(op.result());
   type.dims.insert(type.dims.begin() + axis, trips_);
   return b_.transpose(b_.append(std::move(dot), {type})[0], join({axis}, other_axes(type.rank(), {axis})));
@@ -177,15 +176,13 @@ void AllTrips::add(const Op& op, bool varies) {
   if (varies) {
     for (Type& type : types) type.dims = join({trips_}, type.dims);
     Attributes& attributes = built.attributes;
-    for (const std::string_view name : {"starts", "strides", "low", "high", "interior"}) {
-      if (attributes.has(name))
-        attributes.set(name, join({name == "strides" ? 1 : 0}, attributes.dims(name)));
+    for (const Key<Dims> name : {attr::starts, attr::strides, attr::low, attr::high, attr::interior}) {
+      if (attributes.has(name)) attributes.set(name, join({name == attr::strides ? 1 : 0}, attributes[name]));
     }
-    if (attributes.has("dimension")) attributes.set("dimension", attributes.integer("dimension") + 1);
-    for (const std::string_view name : {"dimensions", "permutation"}) {
+    if (attributes.has(attr::dimension)) attributes.set(attr::dimension, attributes[attr::dimension] + 1);
+    for (const Key<Dims> name : {attr::dimensions, attr::permutation}) {
       const bool lists_kept_axes = op.opcode == Opcode::Broadcast || op.opcode == Opcode::Transpose;
-      if (attributes.has(name))
-        attributes.set(name, join(Dims(lists_kept_axes), shifted(attributes.dims(name))));
+      if (attributes.has(name)) attributes.set(name, join(Dims(lists_kept_axes), shifted(attributes[name])));
     }
   }
   const Values results = b_.append(std::move(built), std::move(types));

@@ -5,13 +5,12 @@
 
 #include "ir/builder.h"
 #include "passes/induction.h"
+#include "passes/query.h"
 #include "passes/rewrite.h"
 
 namespace ferrule::passes::batch {
 
 inline constexpr int64_t kMaxStoredBytes = 32 << 20;
-/// Arithmetic on this many elements fills a vector as it is.
-inline constexpr int64_t kLanes = 16;
 /// In additions: what a value must cost for storing it to be cheaper.
 inline constexpr int kWorthStoring = 16;
 
@@ -28,6 +27,8 @@ struct Known {
   std::vector<bool> varies;
   /// What computing a known one costs in each trip, up to kWorthStoring.
   std::vector<int> costs;
+  /// Whether a second computation of a known one could round differently.
+  std::vector<bool> is_delicate;
 };
 
 /// The trips are the first axis of what this builds.
@@ -35,13 +36,14 @@ class AllTrips {
  public:
   AllTrips(ir::Builder& outside, const ir::Op& loop, int64_t trips, const Lines& lines);
 
-  /// `given` are the positions of the carried values that are known, besides the counters.
-  Known find_known(const std::vector<size_t>& given) const;
+  /// `given` are the positions of the carried values that are known, besides the counters. Delicate values
+  /// count as unknown, unless `takes_delicate`.
+  Known find_known(const std::vector<size_t>& given, bool takes_delicate) const;
   /// Whether `add` takes the op, and it is no better left in the loop.
   bool suits(const ir::Op& op, const std::vector<bool>& varies) const;
   int cost_of(const ir::Op& op) const;
-  /// The bytes for each trip of the products that these values are made from, which cannot fuse.
-  int64_t product_bytes(const Known& known, const ir::Values& values) const;
+  /// The bytes for each trip that the op needs in memory because it is a product, which cannot fuse.
+  int64_t product_bytes(const ir::Op& op, const std::vector<bool>& varies) const;
 
   /// The op's operands must be invariants, counters, or have been added or set.
   void add(const ir::Op& op, bool varies);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "passes/batch/choose_batch.h"
+#include "passes/batch/strips_builder.h"
 #include "passes/passes.h"
 #include "passes/query.h"
 #include "passes/rewrite.h"
@@ -59,11 +60,13 @@ class Arranger {
     const auto reads = [&](State state) {
       return std::ranges::any_of(op.operands, [&](Value value) { return state_of(value) == state; });
     };
-    if (reads(Inside) && !reads(Waiting) && suits_strips(classes_, source_, position, batch_))
+    if (reads(Inside) && !reads(Waiting) && suits_strips(classes_, source_, position, batch_) &&
+        copies_exactly(op, batch_))
       return defer(position, Inside);
     const std::optional<Batch> batch = choose_batch(classes_, source_, position, options_);
     // Where loops may be split, one that cannot be is left for the sake of those inside it.
-    if (batch && batch->is_split() == options_.enabled(Optimisation::SplitBatches)) {
+    if (batch && batch->is_split() == options_.enabled(Optimisation::SplitBatches) &&
+        (!batch->is_split() || copies_exactly(op, *batch))) {
       close_strips();
       batch_ = *batch;
       return batch->is_split() ? defer(position, Inside) : move_batch(op);
@@ -78,7 +81,28 @@ class Arranger {
     deferred_.push_back(position);
   }
 
-  int64_t batch_axis(Value value) const { return classes_.axis_in(batch_.axis_class, source_, value); }
+  bool has_batch(Value value, const Batch& batch) const {
+    return classes_.axis_in(batch.axis_class, source_, value) >= 0;
+  }
+
+  /// Whether the copy of a loop that gives its results without the batch rounds as the strips do.
+  bool copies_exactly(const Op& loop, const Batch& batch) const {
+    if (loop.opcode != Opcode::While) return true;
+    Dims shared;
+    for (int64_t i = 0; i < std::ssize(loop.results); ++i) {
+      if (uses_[loop.results[i]] > 0 && !has_batch(loop.results[i], batch)) shared.push_back(i);
+    }
+    if (shared.empty()) return true;
+    Region copy;
+    Op lone = loop;
+    lone.operands = add_parameters(copy, source_.types(loop.operands));
+    const Values results = copy.append(std::move(lone), source_.types(loop.results)).results;
+    Values wanted;
+    for (const int64_t i : shared) wanted.push_back(results[i]);
+    copy.set_results(std::move(wanted));
+    copy = remove_dead_code(std::move(copy));
+    return std::ranges::none_of(copy.ops(), [&](const Op& op) { return depends_on_order(copy, op); });
+  }
 
   void keep(Op op) {
     if (class_of(op.opcode) == OpClass::Control) {
@@ -130,52 +154,23 @@ class Arranger {
   void close_strips() {
     if (deferred_.empty()) return;
     Members members = choose_members();
-    Op strips{Opcode::Strips, {}, {}, {}, {Region()}, ops_[deferred_[0]].location};
-    Region& region = strips.regions[0];
-    Builder inside(region);
-    Rebatcher rebatcher(classes_, batch_, source_, inside, region.add_parameter({ElementType::I32, {}}));
-    std::set<Value> captures;
-    Values outputs;
+    StripsBuilder strips(classes_, batch_, source_, next_, ops_[deferred_[0]].location);
     for (int position : members.positions) {
       const Op& op = ops_[position];
-      for (Value operand : op.operands) {
-        if (members.positions.contains(source_.position(operand)) || !captures.insert(operand).second)
-          continue;
-        strips.operands.push_back(next_[operand]);
-        rebatcher.import(operand, region.add_parameter(source_.type(operand)));
-      }
-      rebatcher.rebuild(op);
+      strips.add(op);
+      if (states_[position] != Inside) continue;
       for (Value result : op.results) {
-        if (states_[position] == Inside && uses_[result] > members.uses[result] && batch_axis(result) >= 0)
-          outputs.push_back(result);
+        // A later loop is likely to want the batch last as well.
+        if (uses_[result] > members.uses[result] && has_batch(result, batch_))
+          strips.add_output(result, feeds_loop_[result]);
       }
       // Results without the batch, such as a clock or a key, come from a copy in which all else is dead.
-      if (states_[position] == Inside) next_.append(op);
+      next_.append(op);
     }
-    if (!outputs.empty()) append_strips(std::move(strips), rebatcher, outputs);
+    std::move(strips).finish();
     for (int position : std::exchange(deferred_, {})) {
       if (std::exchange(states_[position], Closed) == Waiting) keep(ops_[position]);
     }
-  }
-
-  void append_strips(Op strips, Rebatcher& rebatcher, const Values& outputs) {
-    Values pieces;
-    Types types;
-    Dims axes;
-    std::vector<Dims> orders;
-    for (Value output : outputs) {
-      // A later loop is likely to want the batch last as well.
-      const bool moved = feeds_loop_[output] && rebatcher.prefers_moved(output);
-      const Dims& order = orders.emplace_back(rebatcher.order_of(output, moved));
-      pieces.push_back(rebatcher.get(output, moved));
-      types.push_back(source_.type(output).with_dims(pick(source_.type(output).dims, order)));
-      axes.push_back(index_of(order, batch_axis(output)));
-    }
-    strips.regions[0].set_results(std::move(pieces));
-    strips.attributes.set("axes", std::move(axes));
-    const Values results = next_.builder().append(std::move(strips), std::move(types));
-    for (size_t i = 0; i < outputs.size(); ++i)
-      next_[outputs[i]] = next_.builder().transpose(results[i], inverse(orders[i]));
   }
 
   const Region& source_;
@@ -194,16 +189,8 @@ class Arranger {
 Region arrange(Region region, const Options& options) {
   if (std::ranges::any_of(region.ops(), [&](const Op& op) { return may_have_batch(region, op); }))
     return Arranger(region, options).run();
-  Region result;
-  Builder b(result);
-  const Values parameters = add_parameters(result, region.types(region.parameters()));
-  result.set_results(replay(std::move(region), b, parameters, [&](Op op, Types types) {
-    if (class_of(op.opcode) == OpClass::Control) {
-      for (Region& inner : op.regions) inner = arrange(std::move(inner), options);
-    }
-    return b.append(std::move(op), std::move(types));
-  }));
-  return result;
+  return rewrite_bodies(std::move(region),
+                        [&](Opcode, Region body) { return arrange(std::move(body), options); });
 }
 
 }  // namespace

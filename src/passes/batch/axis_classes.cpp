@@ -13,7 +13,7 @@ using namespace ir;
 
 /// Whether strips may each run the op, on any thread.
 bool is_repeatable(const Op& op) {
-  if (op.opcode == Opcode::CustomCall) return op.attributes.text("target").starts_with("lapack_");
+  if (op.opcode == Opcode::CustomCall) return op.attributes[attr::target].starts_with("lapack_");
   return class_of(op.opcode) != OpClass::External && op.opcode != Opcode::AfterAll &&
          op.opcode != Opcode::Strips;
 }
@@ -109,7 +109,7 @@ void AxisClasses::visit_factors(const Region& region, const Op& op) {
   for (size_t array = 0; array < values.size(); ++array) {
     for (int64_t axis = 0; const Dims& factors : factoring.arrays[array]) {
       const bool is_addressed = op.opcode == Opcode::Scatter && array == 0 &&
-                                contains(op.attributes.dims("scatter_dims_to_operand_dims"), axis);
+                                contains(op.attributes[attr::scatter_dims_to_operand_dims], axis);
       const int64_t size = region.type(values[array]).dims[axis++];
       for (int64_t factor : factors) {
         if (is_addressed || factors.size() > 1 || factoring.factors[factor].size != size)

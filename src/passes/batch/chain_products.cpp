@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/batch/rebatch.h"
+#include "passes/batch/strips_builder.h"
 #include "passes/query.h"
 #include "passes/rewrite.h"
 
@@ -16,9 +16,6 @@ namespace {
 using namespace ir;
 using namespace batch;
 
-/// A smaller array stays in the caches anyway.
-constexpr int64_t kLeastBytes = 8 << 20;
-constexpr int64_t kStripBytes = 256 << 10;
 /// Each strip runs on one thread.
 constexpr int64_t kLeastStrips = 16;
 /// An operand that all strips share is packed by each, which only so many rows repay.
@@ -32,8 +29,9 @@ int64_t large_size(const Region& region, const Op& dot) {
   return 2 * std::max(region.type(dot.operands[0]).size(), region.type(dot.operands[1]).size());
 }
 
-bool expands(const Region& region, const Op& op) {
-  return op.opcode == Opcode::Dot && region.type(op.result()).bytes() >= kLeastBytes &&
+/// An array that fits the shared cache stays there anyway.
+bool expands(const Region& region, const Op& op, const Caches& caches) {
+  return op.opcode == Opcode::Dot && region.type(op.result()).bytes() >= caches.shared &&
          region.type(op.result()).size() >= large_size(region, op);
 }
 
@@ -50,8 +48,9 @@ struct Chain {
 
 class Chainer {
  public:
-  explicit Chainer(const Region& source)
-      : source_(source),
+  Chainer(const Region& source, const Caches& caches)
+      : caches_(caches),
+        source_(source),
         ops_(source.ops()),
         classes_(source),
         users_(source.value_count()),
@@ -66,7 +65,7 @@ class Chainer {
   Region run() && {
     for (int position = 0; position < ops_.size(); ++position) {
       const std::optional<Chain> chain =
-          expands(source_, ops_[position]) ? find_chain(position) : std::nullopt;
+          expands(source_, ops_[position], caches_) ? find_chain(position) : std::nullopt;
       if (!chain) {
         next_.append(ops_[position]);
         continue;
@@ -149,7 +148,8 @@ class Chainer {
                  return classes_.axis_in(axis_class, source_, operand) < 0;
                });
       });
-      const int64_t wanted = std::max(kStripBytes / (type.bytes() / size), shares ? kAmpleSharingRows : 1);
+      const int64_t wanted =
+          std::max(caches_.level2 / 2 / (type.bytes() / size), shares ? kAmpleSharingRows : 1);
       const int64_t width = std::min(wanted, size / kLeastStrips);
       if (shares && width < kLeastSharingRows) continue;
       // The last strip overlaps the one before, by as little as can be.
@@ -179,37 +179,19 @@ class Chainer {
   }
 
   void append_strips(const Chain& chain) {
-    Op strips{Opcode::Strips, {}, {}, {}, {Region()}, ops_[*chain.members.begin()].location};
-    Region& region = strips.regions[0];
-    Builder inside(region);
-    Rebatcher rebatcher(classes_, chain.batch, source_, inside, region.add_parameter({ElementType::I32, {}}));
+    StripsBuilder strips(classes_, chain.batch, source_, next_, ops_[*chain.members.begin()].location);
     const auto is_member = [&](int position) { return chain.members.contains(position); };
-    std::set<Value> captures;
-    Values outputs;
-    Values pieces;
-    Dims axes;
     for (const int position : chain.computed) {
-      for (const Value operand : ops_[position].operands) {
-        if (chain.computed.contains(source_.position(operand)) || !captures.insert(operand).second) continue;
-        ensure(next_[operand] >= 0, "what a chain of products reads is made before it");
-        strips.operands.push_back(next_[operand]);
-        rebatcher.import(operand, region.add_parameter(source_.type(operand)));
-      }
-      rebatcher.rebuild(ops_[position]);
+      strips.add(ops_[position]);
       for (const Value result : ops_[position].results) {
-        if (!is_member(position) || std::ranges::all_of(users_[result], is_member)) continue;
-        outputs.push_back(result);
-        pieces.push_back(rebatcher.get(result, false));
-        axes.push_back(classes_.axis_in(chain.batch.axis_class, source_, result));
+        if (is_member(position) && !std::ranges::all_of(users_[result], is_member))
+          strips.add_output(result, false);
       }
     }
-    if (outputs.empty()) return;
-    region.set_results(std::move(pieces));
-    strips.attributes.set("axes", std::move(axes));
-    const Values results = next_.builder().append(std::move(strips), source_.types(outputs));
-    for (size_t i = 0; i < outputs.size(); ++i) next_[outputs[i]] = results[i];
+    std::move(strips).finish();
   }
 
+  const Caches& caches_;
   const Region& source_;
   const std::vector<Op>& ops_;
   const AxisClasses classes_;
@@ -222,24 +204,21 @@ class Chainer {
 
 }  // namespace
 
-bool may_have_chains(const Region& region) {
+bool may_have_chains(const Region& region, const Caches& caches) {
   return std::ranges::any_of(region.ops(), [&](const Op& op) {
-    return expands(region, op) || std::ranges::any_of(op.regions, may_have_chains);
+    return expands(region, op, caches) || std::ranges::any_of(op.regions, [&](const Region& inner) {
+             return may_have_chains(inner, caches);
+           });
   });
 }
 
-Region chain_products(Region region) {
-  Region result;
-  Builder b(result);
-  const Values parameters = add_parameters(result, region.types(region.parameters()));
-  result.set_results(replay(std::move(region), b, parameters, [&](Op op, Types types) {
-    if (op.opcode == Opcode::While || op.opcode == Opcode::Case) {
-      for (Region& inner : op.regions) inner = chain_products(std::move(inner));
-    }
-    return b.append(std::move(op), std::move(types));
-  }));
-  const bool has_start = std::ranges::any_of(result.ops(), [&](const Op& op) { return expands(result, op); });
-  return has_start ? Chainer(result).run() : std::move(result);
+Region chain_products(Region region, const Caches& caches) {
+  region = rewrite_bodies(std::move(region), [&](Opcode owner, Region body) {
+    return owner == Opcode::Strips ? std::move(body) : chain_products(std::move(body), caches);
+  });
+  const bool has_start =
+      std::ranges::any_of(region.ops(), [&](const Op& op) { return expands(region, op, caches); });
+  return has_start ? Chainer(region, caches).run() : std::move(region);
 }
 
 }  // namespace ferrule::passes

@@ -14,7 +14,6 @@ namespace {
 using namespace ir;
 
 constexpr int64_t kMinBatch = 8;
-constexpr int64_t kLanes = 16;
 constexpr int kMaxCandidates = 3;
 /// What a loop is taken to run where its trips are not known.
 constexpr double kUsualTrips = 16;
@@ -85,7 +84,7 @@ class Meter {
     auto work = static_cast<double>(type.size());
     if (op.opcode == Opcode::Dot) {
       const Dims& dims = region.type(op.operands[0]).dims;
-      work *= std::max(product(pick(dims, op.attributes.dims("lhs_contracting"))) / 8.0, 1.0);
+      work *= std::max(product(pick(dims, op.attributes[attr::lhs_contracting])) / 8.0, 1.0);
     }
     const int64_t axis = classes_.axis_in(axis_class_, region, visited(op));
     if (axis < 0) {
@@ -97,7 +96,7 @@ class Meter {
     if (axis + 1 == type.rank() || type.dims.back() < kLanes) work_.in_short_rows += trips * work / members;
     work_.largest_op = std::max(work_.largest_op, work / members);
     work_.largest_array = std::max(work_.largest_array, type.size() / members);
-    work_.shares_matrix |= op.opcode == Opcode::Dot && op.attributes.dims("lhs_batch").empty();
+    work_.shares_matrix |= op.opcode == Opcode::Dot && op.attributes[attr::lhs_batch].empty();
   }
 
   const AxisClasses& classes_;

@@ -1,5 +1,6 @@
 // What a scan computes only to stack it, such as a log-likelihood or all that a gradient saves, is computed
-// after the loop, for all trips at once. The loop stacks what that is made from.
+// after the loop, for all trips at once. The loop stacks what that is made from, but for the inputs and
+// counters and what elementwise ops make of them, which can be computed again with the same bits.
 #include <algorithm>
 
 #include "passes/batch/all_trips.h"
@@ -23,7 +24,7 @@ class Postponer {
         trips_(*found.trip_count),
         lines_(find_lines(b.region(), loop, found)),
         all_(b, loop, trips_, lines_),
-        known_(all_.find_known({})),
+        known_(all_.find_known({}, false)),
         is_postponed_(body_.value_count()) {}
 
   Replacement run() {
@@ -65,6 +66,7 @@ class Postponer {
     };
     int64_t saving = 0;
     int64_t remaining = 0;
+    int64_t bytes = 0;
     for (auto op = body_.ops().rbegin(); op != body_.ops().rend(); ++op) {
       const auto marks = [&](const std::vector<bool>& flags) {
         return std::ranges::any_of(op->results, [&](Value value) -> bool { return flags[value]; });
@@ -74,14 +76,12 @@ class Postponer {
           !marks(is_needed) && all_.suits(*op, known_.varies) && std::ranges::all_of(op->operands, is_small);
       for (Value operand : op->operands) (postpones ? is_wanted : is_needed)[operand] = true;
       for (Value result : op->results) is_postponed_[result] = postpones;
+      if (postpones) bytes += all_.product_bytes(*op, known_.varies);
       if (op->results.empty()) continue;
       const int64_t vectors = ceil_div(body_.type(op->result()).size(), kLanes);
       (postpones ? saving : remaining) += all_.cost_of(*op) * vectors;
     }
-    int64_t bytes = 0;
-    Values recomputed;
     for (Value value = 0; value < body_.value_count(); ++value) {
-      if (is_wanted[value] && known_.is_known[value]) recomputed.push_back(value);
       if (!is_wanted[value] || known_.is_known[value] || is_postponed_[value]) continue;
       inputs_.push_back(value);
       bytes += body_.type(value).bytes();
@@ -90,8 +90,7 @@ class Postponer {
     constexpr int64_t kStackCost = 4;
     saving += kStackCost * (std::ssize(outputs_) - std::ssize(inputs_));
     // A little work fits in the gaps of a long trip.
-    return saving >= std::max<int64_t>(kWorthStoring, remaining / 3) &&
-           bytes + all_.product_bytes(known_, recomputed) <= kMaxStoredBytes / trips_;
+    return saving >= std::max<int64_t>(kWorthStoring, remaining / 3) && bytes <= kMaxStoredBytes / trips_;
   }
 
   Builder& b_;

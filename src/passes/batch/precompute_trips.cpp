@@ -27,8 +27,7 @@ class Precomputer {
 
   Replacement run() {
     find_keys();
-    find_stored();
-    int64_t bytes = all_.product_bytes(known_, stored_);
+    int64_t bytes = find_stored();
     for (Value value : stored_) bytes += body_.type(value).bytes();
     for (size_t key : keys_) bytes += body_.type(body_.parameters()[key]).bytes();
     if (stored_.empty() || bytes > kMaxStoredBytes / trips_) return std::nullopt;
@@ -57,32 +56,47 @@ class Precomputer {
         keys_.push_back(i);
     }
     for (int round = 1;; ++round) {
-      known_ = all_.find_known(keys_);
-      if (std::erase_if(keys_,
-                        [&](size_t key) { return known_.costs[body_.results()[key]] < kWorthStoring; }) == 0)
-        return;
+      known_ = all_.find_known(keys_, true);
+      const auto is_no_key = [&](size_t key) {
+        const Value next = body_.results()[key];
+        return known_.costs[next] < kWorthStoring || known_.is_delicate[next];
+      };
+      if (std::erase_if(keys_, is_no_key) == 0) return;
       if (round == kMaxRounds) keys_.clear();
     }
   }
 
-  /// The last known values that the rest of the body needs, where they are costly or come from a key.
-  void find_stored() {
+  /// The last known values that the rest of the body needs, where they are costly or come from a key, and
+  /// those that would otherwise be rounded in one way inside the loop and in another outside. Returns the
+  /// bytes for each trip of the products outside.
+  int64_t find_stored() {
+    int64_t bytes = 0;
+    std::vector<bool> is_outside(body_.value_count());
     std::vector<bool> is_needed(body_.value_count());
     for (size_t i = 0; i < body_.results().size(); ++i) {
       if (!std::ranges::binary_search(keys_, i)) is_needed[body_.results()[i]] = true;
     }
     for (auto op = body_.ops().rbegin(); op != body_.ops().rend(); ++op) {
       bool is_computed = has_effects(*op);
+      const bool is_costly = !op->results.empty() && known_.costs[op->result()] >= kWorthStoring &&
+                             op->opcode != Opcode::Broadcast;
+      const bool goes_outside = std::ranges::any_of(
+          op->results, [&](Value v) { return is_outside[v] || (is_needed[v] && is_costly); });
+      const bool is_stored = is_costly || (goes_outside && depends_on_order(body_, *op));
       for (Value result : op->results) {
-        const bool is_stored = known_.costs[result] >= kWorthStoring && op->opcode != Opcode::Broadcast;
         if (is_needed[result] && is_stored) stored_.push_back(result);
         is_computed |= is_needed[result] && !is_stored;
       }
-      for (Value operand : op->operands) is_needed[operand] = is_needed[operand] || is_computed;
+      for (Value operand : op->operands) {
+        is_needed[operand] = is_needed[operand] || is_computed;
+        is_outside[operand] = is_outside[operand] || goes_outside;
+      }
+      if (goes_outside) bytes += all_.product_bytes(*op, known_.varies);
     }
     for (size_t key : keys_) {
       if (is_needed[body_.parameters()[key]] && !stored_.empty()) stored_.push_back(body_.parameters()[key]);
     }
+    return bytes;
   }
 
   /// Returns the keys as the loop leaves them. All else in this copy of the loop is dead.

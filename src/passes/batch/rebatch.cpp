@@ -56,7 +56,7 @@ void Rebatcher::rebuild(const Op& op) {
   if (op.location) b_.set_location(op.location);
   if (is_elementwise(op.opcode)) return append(op, prefers_moved(op.result()));
   switch (op.opcode) {
-    case Opcode::Constant: return import(op.result(), b_.constant(op.attributes.tensor("value")));
+    case Opcode::Constant: return import(op.result(), b_.constant(op.attributes[attr::value]));
     case Opcode::Iota: return iota(op);
     case Opcode::Broadcast:
     case Opcode::Transpose: return broadcast_or_transpose(op);
@@ -77,9 +77,9 @@ void Rebatcher::rebuild(const Op& op) {
   }
   Op copy = op;
   if (const int64_t axis = op.opcode == Opcode::Gather ? axis_of(op.operands[0]) : -1; axis >= 0) {
-    Dims sizes = op.attributes.dims("slice_sizes");
+    Dims sizes = op.attributes[attr::slice_sizes];
     sizes[axis] = std::min(sizes[axis], batch_.width);
-    copy.attributes.set("slice_sizes", std::move(sizes));
+    copy.attributes.set(attr::slice_sizes, std::move(sizes));
   }
   append(std::move(copy), false);
 }
@@ -96,7 +96,7 @@ void Rebatcher::append(Op op, bool moved) {
 void Rebatcher::iota(const Op& op) {
   const bool moved = prefers_moved(op.result());
   const Type type = type_of(op.result(), moved);
-  const int64_t axis = op.attributes.integer("dimension");
+  const int64_t axis = op.attributes[attr::dimension];
   const int64_t position = index_of(order_of(op.result(), moved), axis);
   if (axis != axis_of(op.result()) || !batch_.is_split())
     return set(op.result(), moved, b_.iota(type, position));
@@ -113,9 +113,9 @@ void Rebatcher::broadcast_or_transpose(const Op& op) {
   const Value operand = get(x, prefers_moved(x));
   set(result, prefers_moved(result),
       op.opcode == Opcode::Transpose
-          ? b_.transpose(operand, pick(inverse(from), pick(op.attributes.dims("permutation"), to)))
+          ? b_.transpose(operand, pick(inverse(from), pick(op.attributes[attr::permutation], to)))
           : b_.broadcast(operand, type_of(result, prefers_moved(result)).dims,
-                         pick(inverse(to), pick(op.attributes.dims("dimensions"), from))));
+                         pick(inverse(to), pick(op.attributes[attr::dimensions], from))));
 }
 
 /// For ops whose attributes and start indices go by the axes of their first operand.
@@ -125,14 +125,15 @@ void Rebatcher::axis_by_axis(Op op) {
   const Dims order = order_of(op.operands[0], moved);
   const Dims positions = inverse(order);
   Attributes& attributes = op.attributes;
-  for (const char* name : {"starts", "strides", "low", "high", "interior"}) {
-    if (attributes.has(name)) attributes.set(name, pick(attributes.dims(name), order));
+  for (const Key<Dims> name : {attr::starts, attr::strides, attr::low, attr::high, attr::interior}) {
+    if (attributes.has(name)) attributes.set(name, pick(attributes[name], order));
   }
-  if (attributes.has("dimension")) attributes.set("dimension", positions[attributes.integer("dimension")]);
-  if (attributes.has("dimensions")) {
-    Dims axes = pick(positions, attributes.dims("dimensions"));
+  if (attributes.has(attr::dimension))
+    attributes.set(attr::dimension, positions[attributes[attr::dimension]]);
+  if (attributes.has(attr::dimensions)) {
+    Dims axes = pick(positions, attributes[attr::dimensions]);
     std::ranges::sort(axes);
-    attributes.set("dimensions", std::move(axes));
+    attributes.set(attr::dimensions, std::move(axes));
   }
   if (op.opcode == Opcode::DynamicSlice || op.opcode == Opcode::DynamicUpdateSlice) {
     const size_t first = op.operands.size() - order.size();
@@ -149,25 +150,25 @@ void Rebatcher::scatter(Op op) {
   const size_t count = op.results.size();
   const Value indices = op.operands[count];
   // The batch is last in the updates too: as the last axis of the window, or of the index vectors.
-  const auto renumber = [&](const char* name, Value array) {
-    return pick(inverse(order_of(array, true)), op.attributes.dims(name));
+  const auto renumber = [&](Key<Dims> name, Value array) {
+    return pick(inverse(order_of(array, true)), op.attributes[name]);
   };
   const auto sorted = [](Dims axes) {
     std::ranges::sort(axes);
     return axes;
   };
-  const Dims batching = renumber("input_batching_dims", target);
-  const Dims following = renumber("scatter_indices_batching_dims", indices);
+  const Dims batching = renumber(attr::input_batching_dims, target);
+  const Dims following = renumber(attr::scatter_indices_batching_dims, indices);
   Dims followers;
   for (int64_t axis : sorted(batching)) followers.push_back(following[index_of(batching, axis)]);
-  const int64_t vector_axis = op.attributes.integer("index_vector_dim");
+  const int64_t vector_axis = op.attributes[attr::index_vector_dim];
   if (vector_axis < source_.type(indices).rank())
-    op.attributes.set("index_vector_dim", index_of(order_of(indices, true), vector_axis));
-  op.attributes.set("input_batching_dims", sorted(batching));
-  op.attributes.set("scatter_indices_batching_dims", std::move(followers));
-  op.attributes.set("update_window_dims", sorted(renumber("update_window_dims", op.operands.back())));
-  op.attributes.set("inserted_window_dims", sorted(renumber("inserted_window_dims", target)));
-  op.attributes.set("scatter_dims_to_operand_dims", renumber("scatter_dims_to_operand_dims", target));
+    op.attributes.set(attr::index_vector_dim, index_of(order_of(indices, true), vector_axis));
+  op.attributes.set(attr::input_batching_dims, sorted(batching));
+  op.attributes.set(attr::scatter_indices_batching_dims, std::move(followers));
+  op.attributes.set(attr::update_window_dims, sorted(renumber(attr::update_window_dims, op.operands.back())));
+  op.attributes.set(attr::inserted_window_dims, sorted(renumber(attr::inserted_window_dims, target)));
+  op.attributes.set(attr::scatter_dims_to_operand_dims, renumber(attr::scatter_dims_to_operand_dims, target));
   append(std::move(op), true);
 }
 

@@ -1,5 +1,6 @@
 #include "passes/decompose/decompose.h"
 
+#include "base/calls/simple.h"
 #include "passes/passes.h"
 #include "passes/query.h"
 
@@ -8,37 +9,29 @@ namespace {
 
 using namespace ir;
 
-/// The axes of an operand or result of a custom call, from major to minor.
-Dims physical_order(const Op& op, const char* layouts, size_t position, int64_t rank) {
-  const std::string name = cat(position);
-  if (!op.attributes.has(layouts) || !op.attributes.nested(layouts).has(name)) return sequence(0, rank);
-  const Dims& minor_to_major = op.attributes.nested(layouts).dims(name);
-  return {minor_to_major.rbegin(), minor_to_major.rend()};
-}
-
 /// The callee still sees the logical shapes, over bytes in the order that it asked for.
 Values apply_layouts(Builder& b, const Op& op, const Types& types) {
   if (!op.regions.empty()) fail(Code::Unimplemented, describe(op), " has called computations");
   Op call = op;
-  call.attributes.erase("operand_layouts");
-  call.attributes.erase("result_layouts");
+  call.attributes.erase(attr::operand_layouts);
+  call.attributes.erase(attr::result_layouts);
   for (size_t i = 0; i < call.operands.size(); ++i) {
     const Type type = b.type(call.operands[i]);
-    const Dims order = physical_order(op, "operand_layouts", i, type.rank());
+    const Dims order = physical_order(op, attr::operand_layouts, i, type.rank());
     call.operands[i] = b.reshape(b.transpose(call.operands[i], order), type.dims);
   }
   Values results = b.append(std::move(call), types);
   for (size_t i = 0; i < results.size(); ++i) {
-    const Dims order = physical_order(op, "result_layouts", i, types[i].rank());
+    const Dims order = physical_order(op, attr::result_layouts, i, types[i].rank());
     results[i] = b.transpose(b.reshape(results[i], pick(types[i].dims, order)), inverse(order));
   }
   return results;
 }
 
 Values call_host(Builder& b, const Op& op, const Types& types) {
-  Attributes attributes{{"target", cat("ferrule.", op.opcode)},
-                        {"has_side_effect", int64_t{1}},
-                        {"config", Attributes{{"channel", op.attributes.integer("channel")}}}};
+  Attributes attributes{{attr::target, std::string(HostTransferSpec::kTarget)},
+                        {attr::has_side_effect, true},
+                        {attr::config, HostTransferSpec{op.attributes[attr::channel]}.config()}};
   return b.append({Opcode::CustomCall, op.operands, {}, std::move(attributes), {}, op.location}, types);
 }
 

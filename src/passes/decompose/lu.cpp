@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/passes.h"
+#include "passes/query.h"
 #include "passes/rewrite.h"
 
 namespace ferrule::passes {
@@ -15,19 +16,11 @@ constexpr int64_t kMaxOrder = 4;
 constexpr int64_t kMaxBatchedOrder = 8;
 constexpr int64_t kLargeBatch = 256;
 
-bool has_layout(const Op& op, const char* layouts, const char* position, Dims major_to_minor) {
-  if (!op.attributes.has(layouts) || !op.attributes.nested(layouts).has(position)) {
-    return std::ranges::is_sorted(major_to_minor);
-  }
-  std::ranges::reverse(major_to_minor);
-  return op.attributes.nested(layouts).dims(position) == major_to_minor;
-}
-
 /// Whether the op calls getrf, as JAX does, on small, real, square matrices.
 bool is_small_getrf(const Region& region, const Op& op, const Types& types) {
   if (op.opcode != Opcode::CustomCall || op.operands.size() != 1) return false;
   const Type& type = region.type(op.operands[0]);
-  const std::string& target = op.attributes.text("target");
+  const std::string& target = op.attributes[attr::target];
   const bool real = (target == "lapack_sgetrf_ffi" && type.element == ElementType::F32) ||
                     (target == "lapack_dgetrf_ffi" && type.element == ElementType::F64);
   if (!real || type.rank() < 2 || type.size() == 0) return false;
@@ -37,10 +30,10 @@ bool is_small_getrf(const Region& region, const Op& op, const Types& types) {
   const Dims column_major = join(sequence(0, rows), {rows + 1, rows});
   return type.dims[rows] == n && n <= (product(batch) >= kLargeBatch ? kMaxBatchedOrder : kMaxOrder) &&
          types == Types{type, {ElementType::I32, join(batch, {n})}, {ElementType::I32, batch}} &&
-         has_layout(op, "operand_layouts", "0", column_major) &&
-         has_layout(op, "result_layouts", "0", column_major) &&
-         has_layout(op, "result_layouts", "1", sequence(0, rows + 1)) &&
-         has_layout(op, "result_layouts", "2", sequence(0, rows));
+         physical_order(op, attr::operand_layouts, 0, rows + 2) == column_major &&
+         physical_order(op, attr::result_layouts, 0, rows + 2) == column_major &&
+         physical_order(op, attr::result_layouts, 1, rows + 1) == sequence(0, rows + 1) &&
+         physical_order(op, attr::result_layouts, 2, rows) == sequence(0, rows);
 }
 
 /// Joins arrays along a new axis.
@@ -95,7 +88,7 @@ Replacement unroll(Builder& b, Op& op, const Types& types) {
     for (int64_t i = k + 1; i < n; ++i) {
       a[i][k] = b.apply(Opcode::Divide, {a[i][k], divisor});
       for (int64_t j = k + 1; j < n; ++j) {
-        a[i][j] = b.apply(Opcode::Subtract, {a[i][j], b.apply(Opcode::Multiply, {a[i][k], a[k][j]})});
+        a[i][j] = b.apply(Opcode::Subtract, {a[i][j], b.product_term(a[i][k], a[k][j])});
       }
     }
   }

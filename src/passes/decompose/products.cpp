@@ -36,29 +36,29 @@ Value patches_of(Builder& b, const Op& op, const Dims& kernel_dims) {
     return join(join({outer}, spatial), {outer});
   };
   const Attributes& attributes = op.attributes;
-  Value input = b.transpose(op.operands[0], features_last(attributes.dims("input_layout")));
+  Value input = b.transpose(op.operands[0], features_last(attributes[attr::input_layout]));
   const Type type = b.type(input);
-  Dims interior = attributes.dims("lhs_dilation");
+  Dims interior = attributes[attr::lhs_dilation];
   for (int64_t& holes : interior) --holes;
-  input = b.pad(input, b.full(type.with_dims({}), 0), around(0, attributes.dims("low")),
-                around(0, attributes.dims("high")), around(0, interior));
+  input = b.pad(input, b.full(type.with_dims({}), 0), around(0, attributes[attr::low]),
+                around(0, attributes[attr::high]), around(0, interior));
   Dims window = around(1, kernel_dims);
   window.back() = type.dims.back();
-  return b.window(input, window, around(1, attributes.dims("window_strides")),
-                  around(1, attributes.dims("rhs_dilation")));
+  return b.window(input, window, around(1, attributes[attr::window_strides]),
+                  around(1, attributes[attr::rhs_dilation]));
 }
 
 Replacement expand_convolution(Builder& b, Op& op, const Types& types) {
   if (op.opcode != Opcode::Convolution) return std::nullopt;
-  const int64_t batch_groups = op.attributes.integer("batch_group_count");
-  const int64_t groups = batch_groups * op.attributes.integer("feature_group_count");
-  const Dims output_layout = features_last(op.attributes.dims("output_layout"));
+  const int64_t batch_groups = op.attributes[attr::batch_group_count];
+  const int64_t groups = batch_groups * op.attributes[attr::feature_group_count];
+  const Dims output_layout = features_last(op.attributes[attr::output_layout]);
   const Dims output_dims = pick(types[0].dims, output_layout);
   const Dims rows(output_dims.begin(), output_dims.end() - 1);
   const int64_t columns = output_dims.back() / groups;
 
   // The kernel becomes [positions..., input features, group, output features].
-  const Dims& kernel_layout = op.attributes.dims("kernel_layout");
+  const Dims& kernel_layout = op.attributes[attr::kernel_layout];
   const Dims spatial_axes(kernel_layout.begin() + 2, kernel_layout.end());
   const Dims kernel_dims = b.type(op.operands[1]).dims;
   const Dims positions = pick(kernel_dims, spatial_axes);
@@ -78,10 +78,10 @@ Replacement expand_convolution(Builder& b, Op& op, const Types& types) {
   const int64_t summed_rank = summed.size();
   Value result =
       b.add(Opcode::Dot, {patches, kernel}, types[0].with_dims(join(join({groups}, rows), {columns})),
-            {{"lhs_batch", Dims{group_axis}},
-             {"rhs_batch", Dims{summed_rank}},
-             {"lhs_contracting", Dims(ungrouped.begin() + row_rank, ungrouped.end())},
-             {"rhs_contracting", sequence(0, summed_rank)}});
+            {{attr::lhs_batch, Dims{group_axis}},
+             {attr::rhs_batch, Dims{summed_rank}},
+             {attr::lhs_contracting, Dims(ungrouped.begin() + row_rank, ungrouped.end())},
+             {attr::rhs_contracting, sequence(0, summed_rank)}});
   result = b.reshape(b.transpose(result, join(sequence(1, row_rank + 1), {0, row_rank + 1})), output_dims);
   return Values{b.transpose(result, inverse(output_layout))};
 }
@@ -91,9 +91,9 @@ Replacement expand_convolution(Builder& b, Op& op, const Types& types) {
 Value decompose_dot(Builder& b, const Op& op, const Type& type) {
   const Type lhs = b.type(op.operands[0]);
   const ElementType element = accumulator(lhs.element, b.type(op.operands[1]).element, type.element);
-  const Dims dims = join(type.dims, pick(lhs.dims, op.attributes.dims("lhs_contracting")));
+  const Dims dims = join(type.dims, pick(lhs.dims, op.attributes[attr::lhs_contracting]));
   const Dims summed = sequence(type.rank(), dims.size());
-  int64_t next_free = op.attributes.dims("lhs_batch").size();
+  int64_t next_free = op.attributes[attr::lhs_batch].size();
   const auto spread = [&](Value value, const Dims& batch, const Dims& contracting) {
     Dims axes(b.type(value).rank());
     for (size_t i = 0; i < batch.size(); ++i) axes[batch[i]] = i;
@@ -102,11 +102,14 @@ Value decompose_dot(Builder& b, const Op& op, const Type& type) {
     return b.broadcast(b.convert(value, element), dims, std::move(axes));
   };
   const Value left =
-      spread(op.operands[0], op.attributes.dims("lhs_batch"), op.attributes.dims("lhs_contracting"));
+      spread(op.operands[0], op.attributes[attr::lhs_batch], op.attributes[attr::lhs_contracting]);
   const Value right =
-      spread(op.operands[1], op.attributes.dims("rhs_batch"), op.attributes.dims("rhs_contracting"));
+      spread(op.operands[1], op.attributes[attr::rhs_batch], op.attributes[attr::rhs_contracting]);
   const bool logical = element == ElementType::Bool;
-  Value result = b.apply(logical ? Opcode::And : Opcode::Multiply, {left, right});
+  // A lone product would be a term of whatever sum comes after the dot.
+  const bool has_terms = !logical && product(dims) > type.size();
+  Value result = has_terms ? b.product_term(left, right)
+                           : b.apply(logical ? Opcode::And : Opcode::Multiply, {left, right});
   if (!summed.empty())
     result = b.reduce(logical ? Opcode::Or : Opcode::Add, result, b.full({element, {}}, 0), summed);
   return b.convert(result, type.element);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/calls/simple.h"
 #include "base/float_format.h"
 #include "passes/decompose/decompose.h"
 #include "passes/passes.h"
@@ -129,7 +130,7 @@ Value uniform_integers(Builder& b, Value bits, Value low, Value high) {
 Replacement expand(Builder& b, Op& op, const Types& types) {
   if (op.opcode != Opcode::Rng) return std::nullopt;
   const Type& type = types[0];
-  const Attributes seed{{"target", std::string("ferrule.rng_seed")}, {"has_side_effect", int64_t{1}}};
+  const Attributes seed{{attr::target, std::string(kRngSeedTarget)}, {attr::has_side_effect, true}};
   Values state{b.add(Opcode::CustomCall, {}, {kU64, {}}, seed), b.full_integer({kU64, {}}, 0)};
   const Value bits = threefry_bits(b, state, type.dims, true);
   if (!is_float(type.element)) return Values{uniform_integers(b, bits, op.operands[0], op.operands[1])};
@@ -141,7 +142,7 @@ Replacement expand(Builder& b, Op& op, const Types& types) {
   const Value first = b.convert(op.operands[0], working);
   const Value second = b.convert(op.operands[1], working);
   const Value unit = unit_interval(b, bits, working, precision);
-  if (op.attributes.text("distribution") == "UNIFORM") {
+  if (op.attributes[attr::distribution] == "UNIFORM") {
     const Value scaled = times(unit, b.apply(Opcode::Subtract, {second, first}));
     const Value sample = b.convert(b.apply(Opcode::Add, {scaled, first}), type.element);
     // Rounding may reach the upper bound, which is excluded.
@@ -171,7 +172,7 @@ Values decompose_rng_bit_generator(Builder& b, const Op& op, const Types& types)
   Values state;
   for (int64_t i = 0; i < count; ++i) state.push_back(b.reshape(b.slice_axis(packed, 0, i, 1), {}));
 
-  const auto generate = op.attributes.text("algorithm") == "THREE_FRY" ? threefry_bits : philox_bits;
+  const auto generate = op.attributes[attr::algorithm] == "THREE_FRY" ? threefry_bits : philox_bits;
   const Value bits = generate(b, state, types[1].dims, bit_width(element) == 64);
   for (Value& value : state) value = b.reshape(value, {1});
   const Value next = repack(b, b.concatenate(state, 0), types[0].with_dims(grouped));

@@ -47,7 +47,7 @@ Value positions_in(Builder& b, const Dims& dims) {
 Value reduce_targets(Builder& b, const Op& op, const Type& result) {
   const Type input = b.type(op.operands[0]);
   return b.broadcast(positions_in(b, result.dims), input.dims,
-                     other_axes(input.rank(), op.attributes.dims("dimensions")));
+                     other_axes(input.rank(), op.attributes[attr::dimensions]));
 }
 
 /// Gathering positions with a scatter's indices shows where its updates go.
@@ -56,13 +56,13 @@ Value scatter_targets(Builder& b, const Op& op, const Type& result) {
   const Type type{ElementType::I64, indexing.data_dims};
   const Value targets =
       b.add(Opcode::Gather, {positions_in(b, result.dims), indexing.indices}, type,
-            {{"offset_dims", indexing.data_window_axes},
-             {"collapsed_slice_dims", indexing.dropped_axes},
-             {"slice_sizes", indexing.window},
-             {"operand_batching_dims", indexing.batching_axes},
-             {"start_indices_batching_dims", op.attributes.dims("scatter_indices_batching_dims")},
-             {"start_index_map", indexing.indexed_axes},
-             {"index_vector_dim", indexing.vector_axis}});
+            {{attr::offset_dims, indexing.data_window_axes},
+             {attr::collapsed_slice_dims, indexing.dropped_axes},
+             {attr::slice_sizes, indexing.window},
+             {attr::operand_batching_dims, indexing.batching_axes},
+             {attr::start_indices_batching_dims, op.attributes[attr::scatter_indices_batching_dims]},
+             {attr::start_index_map, indexing.indexed_axes},
+             {attr::index_vector_dim, indexing.vector_axis}});
   const Value valid = b.broadcast(indexing.in_bounds(b), type.dims, indexing.data_batch_axes());
   return b.select(valid, targets, b.full_integer(type, -1));
 }

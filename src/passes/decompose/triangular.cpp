@@ -37,7 +37,7 @@ class Matrices {
 
   /// x - p * q.
   Value eliminate(Value x, Value p, Value q) {
-    return b_.apply(Opcode::Subtract, {x, b_.apply(Opcode::Multiply, {like(p, x), like(q, x)})});
+    return b_.apply(Opcode::Subtract, {x, b_.product_term(like(p, x), like(q, x))});
   }
 
   Value divide(Value x, Value divisor) { return b_.apply(Opcode::Divide, {x, like(divisor, x)}); }
@@ -166,7 +166,7 @@ Value decompose_cholesky(Builder& b, const Op& op, const Type& type) {
   // The upper factor of a matrix is the transposed lower factor of its transpose.
   const Type working = type.with_element(working_type(type.element));
   Matrices m(b, working);
-  const auto orient = [&](Value x) { return op.attributes.flag("lower") ? x : m.transpose(x); };
+  const auto orient = [&](Value x) { return op.attributes[attr::lower] ? x : m.transpose(x); };
   const Value a = orient(b.convert(op.operands[0], working.element));
   const Value factor = type.dims.back() <= kMaxUnrolledCholesky ? unrolled_cholesky(b, a, working)
                                                                 : looped_cholesky(b, a, working);
@@ -176,9 +176,9 @@ Value decompose_cholesky(Builder& b, const Op& op, const Type& type) {
 Value decompose_triangular_solve(Builder& b, const Op& op, const Type& type) {
   // x a = rhs is transpose(a) transpose(x) = transpose(rhs).
   Matrices m(b, type);
-  const bool left = op.attributes.flag("left_side");
+  const bool left = op.attributes[attr::left_side];
   const auto orient = [&](Value x) { return left ? x : m.transpose(x); };
-  const std::string& transpose_a = op.attributes.text("transpose_a");
+  const std::string& transpose_a = op.attributes[attr::transpose_a];
   const bool transposed = (transpose_a != "NO_TRANSPOSE") == left;
   Value a = b.convert(op.operands[0], working_type(type.element));
   if (transpose_a == "ADJOINT") a = m.conjugate(a);
@@ -186,7 +186,7 @@ Value decompose_triangular_solve(Builder& b, const Op& op, const Type& type) {
   const Value rhs = orient(b.convert(op.operands[1], working_type(type.element)));
   const auto solve = b.type(a).dims.back() <= kMaxUnrolledSolve ? unrolled_solve : looped_solve;
   const Value x =
-      solve(b, a, rhs, op.attributes.flag("lower") != transposed, op.attributes.flag("unit_diagonal"));
+      solve(b, a, rhs, op.attributes[attr::lower] != transposed, op.attributes[attr::unit_diagonal]);
   return b.convert(orient(x), type.element);
 }
 

@@ -14,23 +14,23 @@ bool all_equal(const Dims& values, int64_t expected) {
 }
 
 bool is_dense(const Attributes& window) {
-  return all_equal(window.dims("window_strides"), 1) && all_equal(window.dims("base_dilations"), 1) &&
-         all_equal(window.dims("window_dilations"), 1);
+  return all_equal(window[attr::window_strides], 1) && all_equal(window[attr::base_dilations], 1) &&
+         all_equal(window[attr::window_dilations], 1);
 }
 
 /// The attributes of the scan that a reduce_window amounts to.
 std::optional<Attributes> as_scan(const Op& op, const Dims& dims) {
-  const Dims& window = op.attributes.dims("window_dimensions");
+  const Dims& window = op.attributes[attr::window_dimensions];
   if (dims.empty() || !is_dense(op.attributes) || !is_scalar_region(op.regions[0])) return std::nullopt;
   const int64_t axis = std::ranges::max_element(window) - window.begin();
   if (window[axis] == 1 || window[axis] < dims[axis] || product(window) != window[axis]) return std::nullopt;
   const Dims none(dims.size());
   Dims padding = none;
   padding[axis] = window[axis] - 1;
-  const Dims& low = op.attributes.dims("low");
-  const Dims& high = op.attributes.dims("high");
-  if (low == padding && high == none) return Attributes{{"dimension", axis}};
-  if (low == none && high == padding) return Attributes{{"dimension", axis}, {"reverse", int64_t{1}}};
+  const Dims& low = op.attributes[attr::low];
+  const Dims& high = op.attributes[attr::high];
+  if (low == padding && high == none) return Attributes{{attr::dimension, axis}};
+  if (low == none && high == padding) return Attributes{{attr::dimension, axis}, {attr::reverse, true}};
   return std::nullopt;
 }
 
@@ -60,14 +60,14 @@ std::optional<Value> as_repetition(Builder& b, const Op& op, const Type& type) {
   const Op* pad = b.region().producer(op.operands[0], Opcode::Pad);
   if (!pad || binary_combiner(op.regions[0]) != Opcode::Add || !is_dense(op.attributes) ||
       number_of(b.region(), op.operands[1]) != 0 || number_of(b.region(), pad->operands[1]) != 0 ||
-      !all_equal(op.attributes.dims("low"), 0) || !all_equal(op.attributes.dims("high"), 0)) {
+      !all_equal(op.attributes[attr::low], 0) || !all_equal(op.attributes[attr::high], 0)) {
     return std::nullopt;
   }
-  const Dims& window = op.attributes.dims("window_dimensions");
+  const Dims& window = op.attributes[attr::window_dimensions];
   for (size_t axis = 0; axis < window.size(); ++axis) {
     const int64_t gap = window[axis] - 1;
-    if (pad->attributes.dims("low")[axis] != gap || pad->attributes.dims("interior")[axis] != gap ||
-        pad->attributes.dims("high")[axis] < gap) {
+    if (pad->attributes[attr::low][axis] != gap || pad->attributes[attr::interior][axis] != gap ||
+        pad->attributes[attr::high][axis] < gap) {
       return std::nullopt;
     }
   }
@@ -117,10 +117,10 @@ Values decompose_reduce_window(Builder& b, const Op& op, const Types& types) {
   }
   if (const std::optional<Value> repeated = as_repetition(b, op, types[0])) return {*repeated};
   const Attributes& attributes = op.attributes;
-  Dims interior = attributes.dims("base_dilations");
+  Dims interior = attributes[attr::base_dilations];
   for (int64_t& holes : interior) --holes;
-  const Dims& low = attributes.dims("low");
-  const Dims& high = attributes.dims("high");
+  const Dims& low = attributes[attr::low];
+  const Dims& high = attributes[attr::high];
   Values inputs = subrange(op.operands, 0, count);
   Values inits = subrange(op.operands, count, count);
   Region combiner = op.regions[0];
@@ -137,22 +137,29 @@ Values decompose_reduce_window(Builder& b, const Op& op, const Types& types) {
   Values windows;
   for (size_t i = 0; i < inputs.size(); ++i) {
     windows.push_back(b.window(b.pad(inputs[i], padding[i], low, high, interior),
-                               attributes.dims("window_dimensions"), attributes.dims("window_strides"),
-                               attributes.dims("window_dilations")));
+                               attributes[attr::window_dimensions], attributes[attr::window_strides],
+                               attributes[attr::window_dilations]));
   }
-  return subrange(
-      b.reduce(windows, inits, sequence(types[0].rank(), 2 * types[0].rank()), std::move(combiner)), 0,
-      count);
+  Op reduction{Opcode::Reduce,
+               join(windows, inits),
+               {},
+               {{attr::dimensions, sequence(types[0].rank(), 2 * types[0].rank())}}};
+  // Such a combiner may pick among equal elements by their order, as the derivative of max pooling does.
+  if (!binary_combiner(op.regions[0])) reduction.attributes.set(attr::in_order, true);
+  Types results = combiner.types(combiner.results());
+  for (Type& result : results) result.dims = types[0].dims;
+  reduction.regions.push_back(std::move(combiner));
+  return subrange(b.append(std::move(reduction), std::move(results)), 0, count);
 }
 
 Value decompose_select_and_scatter(Builder& b, const Op& op, const Type& type) {
   const Value operand = op.operands[0];
   const Value source = op.operands[1];
   const Value init = op.operands[2];
-  const Dims& window = op.attributes.dims("window_dimensions");
-  const Dims& strides = op.attributes.dims("window_strides");
-  const Dims& low = op.attributes.dims("low");
-  const Dims& high = op.attributes.dims("high");
+  const Dims& window = op.attributes[attr::window_dimensions];
+  const Dims& strides = op.attributes[attr::window_strides];
+  const Dims& low = op.attributes[attr::low];
+  const Dims& high = op.attributes[attr::high];
   const Type value_type = b.type(operand).with_dims({});
   const Type position_type{type.size() <= INT32_MAX ? ElementType::I32 : ElementType::I64, {}};
 
@@ -174,12 +181,12 @@ Value decompose_select_and_scatter(Builder& b, const Op& op, const Type& type) {
   Op add_up{Opcode::Scatter,
             {b.broadcast(init, {type.size()}), chosen, source},
             {},
-            {{"update_window_dims", Dims{}},
-             {"inserted_window_dims", Dims{0}},
-             {"input_batching_dims", Dims{}},
-             {"scatter_indices_batching_dims", Dims{}},
-             {"scatter_dims_to_operand_dims", Dims{0}},
-             {"index_vector_dim", type.rank()}},
+            {{attr::update_window_dims, Dims{}},
+             {attr::inserted_window_dims, Dims{0}},
+             {attr::input_batching_dims, Dims{}},
+             {attr::scatter_indices_batching_dims, Dims{}},
+             {attr::scatter_dims_to_operand_dims, Dims{0}},
+             {attr::index_vector_dim, type.rank()}},
             {scatter},
             op.location};
   return b.reshape(b.append(std::move(add_up), {type.with_dims({type.size()})})[0], type.dims);

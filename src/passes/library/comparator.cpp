@@ -68,17 +68,17 @@ class Matcher {
   std::optional<SortKey> ordering(Value value, bool strict) const {
     const Op* op = key_comparison(value);
     if (!op) return std::nullopt;
-    const std::string& direction = op->attributes.text("direction");
+    const std::string& direction = op->attributes[attr::direction];
     if (direction == "EQ" || direction == "NE" || (strict && direction[1] == 'E')) return std::nullopt;
     const bool descending = (direction[0] == 'G') == (sides_[op->operands[0]] == kFirst);
-    return SortKey{op->operands[0], descending, op->attributes.flag("total_order")};
+    return SortKey{op->operands[0], descending, op->attributes[attr::total_order]};
   }
 
   bool tests(Value value, std::string_view direction, const SortKey& key) const {
     const Op* op = key_comparison(value);
-    return op && op->attributes.text("direction") == direction &&
+    return op && op->attributes[attr::direction] == direction &&
            forms_[op->operands[0]] == forms_[key.value] &&
-           op->attributes.flag("total_order") == key.total_order;
+           op->attributes[attr::total_order] == key.total_order;
   }
 
   /// Matches `before or (tied and rest)` and `tied ? rest : before`. Adds the key and returns `rest`.

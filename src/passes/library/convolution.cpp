@@ -3,6 +3,7 @@
 // an image. Run as such they are slow, so they are turned back into what they are.
 #include <algorithm>
 
+#include "base/calls/convolution.h"
 #include "passes/library/lowerings.h"
 
 namespace ferrule::passes::library {
@@ -27,25 +28,19 @@ Dims spatial(const Dims& layout) { return {layout.begin() + 2, layout.end()}; }
 /// From spatial settings to those of [batch, spatial..., feature].
 Dims around(const Dims& settings) { return join(join({0}, settings), {0}); }
 
-/// The settings of a forward convolution.
-struct Geometry {
-  Dims strides;
-  Dims dilations;
-  Dims low;
-  Dims high;
-};
+using Direction = ConvolutionSpec::Kind;
 
 class Lowering {
  public:
-  Lowering(Builder& builder, const Op& op, const Type& type, ElementType element, Device device)
+  Lowering(Builder& builder, const Op& op, const Type& type, ElementType element, const Target& target)
       : builder_(builder),
         element_(element),
-        is_gpu_(device == Device::Gpu),
+        is_gpu_(target.is_gpu),
         attributes_(op.attributes),
         type_(type),
-        lhs_layout_(attributes_.dims("input_layout")),
-        rhs_layout_(attributes_.dims("kernel_layout")),
-        result_layout_(attributes_.dims("output_layout")),
+        lhs_layout_(attributes_[attr::input_layout]),
+        rhs_layout_(attributes_[attr::kernel_layout]),
+        result_layout_(attributes_[attr::output_layout]),
         lhs_(builder.convert(op.operands[0], element)),
         rhs_(builder.convert(op.operands[1], element)),
         rank_(type.rank() - 2),
@@ -53,10 +48,10 @@ class Lowering {
         result_sizes_(pick(type.dims, spatial(result_layout_))) {}
 
   Value run() {
-    const bool dilated = !all_ones(attributes_.dims("lhs_dilation"));
-    if (attributes_.integer("batch_group_count") > 1) return backward_weights();
-    const bool grouped = attributes_.integer("feature_group_count") > 1;
-    const bool has_plain_kernel = all_ones(attributes_.dims("rhs_dilation"));
+    const bool dilated = !all_ones(attributes_[attr::lhs_dilation]);
+    if (attributes_[attr::batch_group_count] > 1) return backward_weights();
+    const bool grouped = attributes_[attr::feature_group_count] > 1;
+    const bool has_plain_kernel = all_ones(attributes_[attr::rhs_dilation]);
     const bool sums_over_image =
         product(kernel_sizes_) > product(result_sizes_) && lhs_layout_[0] > lhs_layout_[1];
     if (sums_over_image && !grouped) {
@@ -65,7 +60,7 @@ class Lowering {
       return !is_gpu_ && has_plain_kernel && (dilated || is_narrow) ? swapped_backward_weights()
                                                                     : backward_weights();
     }
-    if (dilated && all_ones(attributes_.dims("window_strides")) &&
+    if (dilated && all_ones(attributes_[attr::window_strides]) &&
         (!is_gpu_ || (!grouped && has_plain_kernel)))
       return backward_data();
     return forward();
@@ -73,43 +68,48 @@ class Lowering {
 
  private:
   Value forward() {
-    Geometry geometry{attributes_.dims("window_strides"), attributes_.dims("rhs_dilation")};
+    ConvolutionSpec geometry{.strides = attributes_[attr::window_strides],
+                             .dilations = attributes_[attr::rhs_dilation]};
     const Value source = fit_lhs(0, kernel_sizes_, result_sizes_, geometry);
     const Dims order = features_last_order(result_layout_, 0);
-    return finish(call("FORWARD", source, weights(), pick(type_.dims, order), geometry), order);
+    return finish(call(Direction::Forward, source, weights(), pick(type_.dims, order), geometry), order);
   }
 
   Value backward_weights() {
-    Geometry geometry{attributes_.dims("rhs_dilation"), attributes_.dims("window_strides")};
+    ConvolutionSpec geometry{.strides = attributes_[attr::rhs_dilation],
+                             .dilations = attributes_[attr::window_strides]};
     const Value source = fit_lhs(1, result_sizes_, kernel_sizes_, geometry);
     const Value destination = features_last(rhs_, rhs_layout_, 1);
     const Dims order = join(spatial(result_layout_), {result_layout_[0], result_layout_[1]});
-    return finish(call("BACKWARD_WEIGHTS", source, destination, pick(type_.dims, order), geometry), order);
+    return finish(call(Direction::BackwardWeights, source, destination, pick(type_.dims, order), geometry),
+                  order);
   }
 
   /// The same sums, with the window sliding over the right operand instead, and so over the taps backwards.
   /// The dilation of the left operand becomes a stride, and its features fill the vectors.
   Value swapped_backward_weights() {
-    Geometry geometry{attributes_.dims("lhs_dilation"), attributes_.dims("window_strides")};
-    Dims low = attributes_.dims("low");
+    ConvolutionSpec geometry{.strides = attributes_[attr::lhs_dilation],
+                             .dilations = attributes_[attr::window_strides]};
+    Dims low = attributes_[attr::low];
     for (int64_t axis = 0; axis < rank_; ++axis)
       low[axis] = (result_sizes_[axis] - 1) * geometry.dilations[axis] - low[axis];
     const Dims windows = pick(builder_.type(lhs_).dims, spatial(lhs_layout_));
     const Value source = fit_source(features_last(rhs_, rhs_layout_, 1), low, Dims(rank_, 1), result_sizes_,
                                     windows, geometry);
     const Dims order = join(spatial(result_layout_), {result_layout_[1], result_layout_[0]});
-    const Value sums = call("BACKWARD_WEIGHTS", source, features_last(lhs_, lhs_layout_, 1),
+    const Value sums = call(Direction::BackwardWeights, source, features_last(lhs_, lhs_layout_, 1),
                             pick(type_.dims, order), geometry);
     return finish(builder_.reverse(sums, sequence(0, rank_)), order);
   }
 
   Value backward_data() {
-    Geometry geometry{attributes_.dims("lhs_dilation"), attributes_.dims("rhs_dilation")};
+    ConvolutionSpec geometry{.strides = attributes_[attr::lhs_dilation],
+                             .dilations = attributes_[attr::rhs_dilation]};
     const Dims order = features_last_order(result_layout_, 0);
     Dims dims = pick(type_.dims, order);
     // What the forward convolution's padding cannot express is cut from the result or added to it as zeros.
-    Dims extra_low = attributes_.dims("low");
-    Dims extra_high = attributes_.dims("high");
+    Dims extra_low = attributes_[attr::low];
+    Dims extra_high = attributes_[attr::high];
     for (int64_t axis = 0; axis < rank_; ++axis) {
       const int64_t reach = (kernel_sizes_[axis] - 1) * geometry.dilations[axis];
       const int64_t input = builder_.type(lhs_).dims[lhs_layout_[axis + 2]];
@@ -124,13 +124,14 @@ class Lowering {
       geometry.high.push_back(std::max<int64_t>(reach - high, 0));
     }
     const Value kernel = swap_features(builder_.reverse(weights(), sequence(0, rank_)));
-    const Value source = call("BACKWARD_DATA", features_last(lhs_, lhs_layout_, 0), kernel, dims, geometry);
+    const Value source =
+        call(Direction::BackwardData, features_last(lhs_, lhs_layout_, 0), kernel, dims, geometry);
     return finish(pad(source, extra_low, extra_high, Dims(rank_)), order);
   }
 
   /// The weights of the convolution in the other direction.
   Value swap_features(Value weights) {
-    const int64_t groups = attributes_.integer("feature_group_count");
+    const int64_t groups = attributes_[attr::feature_group_count];
     if (groups == 1) return builder_.transpose(weights, join(sequence(0, rank_), {rank_ + 1, rank_}));
     const int64_t inputs = builder_.type(weights).dims[rank_];
     const int64_t outputs = builder_.type(weights).dims.back() / groups;
@@ -139,15 +140,15 @@ class Lowering {
     return builder_.reshape(weights, join(kernel_sizes_, {outputs, groups * inputs}));
   }
 
-  Value fit_lhs(int batch, const Dims& taps, const Dims& windows, Geometry& geometry) {
-    return fit_source(features_last(lhs_, lhs_layout_, batch), attributes_.dims("low"),
-                      attributes_.dims("lhs_dilation"), taps, windows, geometry);
+  Value fit_lhs(int batch, const Dims& taps, const Dims& windows, ConvolutionSpec& geometry) {
+    return fit_source(features_last(lhs_, lhs_layout_, batch), attributes_[attr::low],
+                      attributes_[attr::lhs_dilation], taps, windows, geometry);
   }
 
   /// Sets the padding with which `windows` of `taps` just cover the source. Dilation, and padding that is
   /// negative or fills a whole window, are applied here instead.
   Value fit_source(Value source, Dims extra_low, Dims interior, const Dims& taps, const Dims& windows,
-                   Geometry& geometry) {
+                   ConvolutionSpec& geometry) {
     Dims extra_high(rank_);
     for (int64_t axis = 0; axis < rank_; ++axis) {
       const int64_t size = (builder_.type(source).dims[axis + 1] - 1) * interior[axis] + 1;
@@ -184,30 +185,25 @@ class Lowering {
     return builder_.transpose(rhs_, join(spatial(rhs_layout_), {rhs_layout_[1], rhs_layout_[0]}));
   }
 
-  Value call(const std::string& kind, Value first, Value second, const Dims& dims, const Geometry& geometry) {
-    const Attributes config{{"kind", kind},
-                            {"strides", geometry.strides},
-                            {"dilations", geometry.dilations},
-                            {"low", geometry.low},
-                            {"high", geometry.high}};
-    if (!is_gpu_) return call_on_cpu(first, second, dims, config);
+  Value call(Direction kind, Value first, Value second, const Dims& dims, ConvolutionSpec geometry) {
+    geometry.kind = kind;
+    if (!is_gpu_) return call_on_cpu(first, second, dims, geometry);
     const Dims order = join({rank_ + 1}, sequence(0, rank_ + 1));
-    const bool makes_weights = kind == "BACKWARD_WEIGHTS";
+    const bool makes_weights = kind == Direction::BackwardWeights;
     const Value result = builder_.custom_call(
-        "ferrule.gpu_convolution", {first, makes_weights ? second : builder_.transpose(second, order)},
-        {{ElementType::F32, makes_weights ? pick(dims, order) : dims}}, config)[0];
+        ConvolutionSpec::kGpuTarget, {first, makes_weights ? second : builder_.transpose(second, order)},
+        {{ElementType::F32, makes_weights ? pick(dims, order) : dims}}, geometry.config())[0];
     return makes_weights ? builder_.transpose(result, join(sequence(1, rank_ + 2), {0})) : result;
   }
 
   /// Where each of many groups has one input and a few outputs, or the reverse, the one is repeated for each
   /// of the few. That makes a depthwise convolution, whose vectors run across the groups.
-  Value call_on_cpu(Value first, Value second, const Dims& dims, const Attributes& config) {
+  Value call_on_cpu(Value first, Value second, const Dims& dims, const ConvolutionSpec& spec) {
     const auto call = [&](Value a, Value b, const Dims& result) {
-      return builder_.custom_call("ferrule.convolution", {a, b}, {{element_, result}}, config)[0];
+      return builder_.custom_call(ConvolutionSpec::kTarget, {a, b}, {{element_, result}}, spec.config())[0];
     };
-    const bool makes_weights = config.text("kind") == "BACKWARD_WEIGHTS";
-    const int64_t groups =
-        attributes_.integer("feature_group_count") * attributes_.integer("batch_group_count");
+    const bool makes_weights = spec.kind == Direction::BackwardWeights;
+    const int64_t groups = attributes_[attr::feature_group_count] * attributes_[attr::batch_group_count];
     const Dims weights = makes_weights ? dims : builder_.type(second).dims;
     const int64_t inputs = weights[rank_];
     const int64_t count = inputs * weights.back() / groups;
@@ -264,7 +260,7 @@ class Lowering {
 
 }  // namespace
 
-Replacement lower_convolution(Builder& builder, const Op& op, const Type& type, Device device) {
+Replacement lower_convolution(Builder& builder, const Op& op, const Type& type, const Target& target) {
   ElementType element = computed_as(type.element);
   if (!is_float(element) || type.rank() < 3 || type.rank() > 5) return std::nullopt;
   const Types operands = builder.region().types(op.operands);
@@ -272,15 +268,15 @@ Replacement lower_convolution(Builder& builder, const Op& op, const Type& type, 
     if (is_complex(operand.element) || operand.size() == 0) return std::nullopt;
     if (operand.element == ElementType::F64) element = ElementType::F64;
   }
-  if (device == Device::Gpu && element != ElementType::F32) return std::nullopt;
-  const int64_t features = type.dims[op.attributes.dims("output_layout")[1]];
-  const int64_t input_features = operands[1].dims[op.attributes.dims("kernel_layout")[1]];
+  if (target.is_gpu && element != ElementType::F32) return std::nullopt;
+  const int64_t features = type.dims[op.attributes[attr::output_layout][1]];
+  const int64_t input_features = operands[1].dims[op.attributes[attr::kernel_layout][1]];
   if (type.size() == 0 || std::max(features, input_features) < kLeastFeatures ||
       static_cast<double>(type.size()) / features * operands[1].size() <
-          (device == Device::Gpu ? kLeastGpuProducts : kLeastProducts)) {
+          (target.is_gpu ? kLeastGpuProducts : kLeastProducts)) {
     return std::nullopt;
   }
-  return Values{Lowering(builder, op, type, element, device).run()};
+  return Values{Lowering(builder, op, type, element, target).run()};
 }
 
 }  // namespace ferrule::passes::library

@@ -1,6 +1,7 @@
 // Dots become strided matrix products, which read through transposes and slices without a copy.
 #include <algorithm>
 
+#include "base/calls/matmul.h"
 #include "passes/library/lowerings.h"
 
 namespace ferrule::passes::library {
@@ -50,20 +51,20 @@ View deep_view(const Region& region, Value value, int depth = 6) {
   const Op* source = region.producer(view.base);
   std::optional<Dims> strides;
   if (op->opcode == Opcode::Transpose) {
-    strides = pick(view.strides, op->attributes.dims("permutation"));
+    strides = pick(view.strides, op->attributes[attr::permutation]);
   } else if (op->opcode == Opcode::Reshape) {
     strides = reshaped_strides(from, view.strides, dims);
   } else if (op->opcode == Opcode::Broadcast) {
     strides.emplace(dims.size());
     for (size_t axis = 0; axis < from.size(); ++axis) {
-      if (from[axis] > 1) (*strides)[op->attributes.dims("dimensions")[axis]] = view.strides[axis];
+      if (from[axis] > 1) (*strides)[op->attributes[attr::dimensions][axis]] = view.strides[axis];
     }
   } else if (op->opcode == Opcode::Slice && (!source || source->opcode == Opcode::CustomCall)) {
     // Any other source might never be stored whole, were it not for this view.
     strides = view.strides;
     for (size_t axis = 0; axis < dims.size(); ++axis) {
-      view.offset += op->attributes.dims("starts")[axis] * view.strides[axis];
-      if (dims[axis] > 1) (*strides)[axis] *= op->attributes.dims("strides")[axis];
+      view.offset += op->attributes[attr::starts][axis] * view.strides[axis];
+      if (dims[axis] > 1) (*strides)[axis] *= op->attributes[attr::strides][axis];
     }
   }
   return strides ? View{view.base, view.offset, *strides} : dense_view(region, value);
@@ -99,8 +100,8 @@ struct Side {
   Side(const Region& region, const Op& op, int operand, int64_t first_result_axis)
       : value(op.operands[operand]),
         dims(region.type(value).dims),
-        batch(op.attributes.dims(operand == 0 ? "lhs_batch" : "rhs_batch")),
-        contracting(op.attributes.dims(operand == 0 ? "lhs_contracting" : "rhs_contracting")) {
+        batch(op.attributes[operand == 0 ? attr::lhs_batch : attr::rhs_batch]),
+        contracting(op.attributes[operand == 0 ? attr::lhs_contracting : attr::rhs_contracting]) {
     for (const int64_t axis : other_axes(dims.size(), join(batch, contracting))) {
       if (dims[axis] > 1) {
         free.push_back(axis);
@@ -153,8 +154,7 @@ bool worth_a_call(int64_t m, int64_t n, int64_t k, double least) {
 
 /// Whether a vector's product with this matrix adds up long rows from beyond the level-2 cache. The library
 /// fetches those ahead.
-bool streams_rows(const Region& region, const Side& matrix) {
-  constexpr int64_t kLeastBytes = 2 << 20;
+bool streams_rows(const Region& region, const Side& matrix, const Caches& caches) {
   constexpr int64_t kLeastRow = 128;
   if (matrix.free.empty() || matrix.contracting.empty()) return false;
   const int64_t row = product(matrix.free_sizes());
@@ -164,7 +164,7 @@ bool streams_rows(const Region& region, const Side& matrix) {
   // Generated code may never have to store a matrix that it computes.
   return (!source || source->opcode == Opcode::Constant) && view.strides[matrix.free.back()] == 1 &&
          row >= kLeastRow && rows > 8 &&
-         rows * row * byte_width(region.type(matrix.value).element) >= kLeastBytes;
+         rows * row * byte_width(region.type(matrix.value).element) >= 4 * caches.level2;
 }
 
 /// Whether a product of integers of up to 8 bits, with an integer result, is exact in f64.
@@ -203,7 +203,7 @@ int64_t slice_count(const Type& result, int64_t k) {
 }
 
 /// The slices of the sum are the first batch axis, and their results lie `size` apart.
-Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result_strides, int64_t slices,
+MatmulSpec describe_product(const Side& lhs, const Side& rhs, const Dims& result_strides, int64_t slices,
                             int64_t size) {
   Dims sizes;
   Dims a;
@@ -233,24 +233,25 @@ Attributes describe_product(const Side& lhs, const Side& rhs, const Dims& result
       add_batch_axis(free[i], side == &lhs ? own[i] : 0, side == &rhs ? own[i] : 0, written[i]);
     matrix_sizes.push_back(product({free.begin() + outer, free.end()}));
   }
-  matrix_sizes.push_back(terms);
-  return {{"sizes", join(sizes, matrix_sizes)},
-          {"a_offset", lhs.view.offset},
-          {"a_strides", join(a, pick(lhs.view.strides, {lhs.free.back(), lhs.contracting.back()}))},
-          {"b_offset", rhs.view.offset},
-          {"b_strides", join(b, pick(rhs.view.strides, {rhs.contracting.back(), rhs.free.back()}))},
-          {"c_strides", join(c, pick(result_strides, {lhs.result_axes.back(), rhs.result_axes.back()}))}};
+  return {.batch = sizes,
+          .m = matrix_sizes[0],
+          .n = matrix_sizes[1],
+          .k = terms,
+          .operands = {
+              {{lhs.view.offset, join(a, pick(lhs.view.strides, {lhs.free.back(), lhs.contracting.back()}))},
+               {rhs.view.offset, join(b, pick(rhs.view.strides, {rhs.contracting.back(), rhs.free.back()}))},
+               {0, join(c, pick(result_strides, {lhs.result_axes.back(), rhs.result_axes.back()}))}}}};
 }
 
 }  // namespace
 
-std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order,
-                                 Device device) {
-  Side lhs(builder.region(), op, 0, op.attributes.dims("lhs_batch").size());
-  Side rhs(builder.region(), op, 1, lhs.dims.size() - op.attributes.dims("lhs_contracting").size());
+std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order,
+                                    const Target& target) {
+  Side lhs(builder.region(), op, 0, op.attributes[attr::lhs_batch].size());
+  Side rhs(builder.region(), op, 1, lhs.dims.size() - op.attributes[attr::lhs_contracting].size());
   const Types operands = builder.region().types(op.operands);
   const int64_t terms = product(pick(lhs.dims, lhs.contracting));
-  const bool is_integral = device == Device::Cpu && sums_bytes(operands, type, terms);
+  const bool is_integral = !target.is_gpu && sums_bytes(operands, type, terms);
   ElementType element = !is_integral                  ? computed_as(type.element)
                         : holds_sums(operands, terms) ? ElementType::F32
                                                       : ElementType::F64;
@@ -258,14 +259,14 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
   // Generated code takes a batch along its vectors, but a single row of wide elements fills several.
   const bool is_wide = byte_width(element) > 4 && product(pick(lhs.dims, lhs.batch)) == 1;
   const Side& matrix = lhs.free.empty() ? rhs : lhs;
-  const bool streams = device == Device::Cpu && (lhs.free.empty() || rhs.free.empty()) &&
-                       !is_complex(element) && builder.type(matrix.value).element == element &&
-                       streams_rows(builder.region(), matrix);
+  const bool streams = !target.is_gpu && (lhs.free.empty() || rhs.free.empty()) && !is_complex(element) &&
+                       builder.type(matrix.value).element == element &&
+                       streams_rows(builder.region(), matrix, target.caches);
   if (!streams &&
       !worth_a_call(product(lhs.free_sizes()), product(rhs.free_sizes()), terms, is_wide ? 1024 : 4096)) {
     return std::nullopt;
   }
-  if (device == Device::Gpu) {
+  if (target.is_gpu) {
     // A smaller one may stay in the one kernel that runs a whole loop.
     constexpr double kLeastProducts = 1 << 18;
     if (static_cast<double>(type.size()) * terms < kLeastProducts) return std::nullopt;
@@ -295,19 +296,20 @@ std::optional<Product> lower_dot(Builder& builder, const Op& op, const Type& typ
   lhs.choose_view(builder, element, result_strides, join(lhs.free, lhs.contracting));
   rhs.choose_view(builder, element, result_strides, join(rhs.contracting, rhs.free));
   const Type stored{element, reorders ? pick(type.dims, order) : type.dims};
-  const int64_t slices = device == Device::Cpu ? slice_count(stored, terms) : 1;
-  Value call = builder.custom_call("ferrule.matmul", {lhs.view.base, rhs.view.base},
-                                   {slices > 1 ? stored.with_dims(join({slices}, stored.dims)) : stored},
-                                   describe_product(lhs, rhs, result_strides, slices, stored.size()))[0];
+  const int64_t slices = !target.is_gpu ? slice_count(stored, terms) : 1;
+  Value call =
+      builder.custom_call(MatmulSpec::kTarget, {lhs.view.base, rhs.view.base},
+                          {slices > 1 ? stored.with_dims(join({slices}, stored.dims)) : stored},
+                          describe_product(lhs, rhs, result_strides, slices, stored.size()).config())[0];
   if (slices > 1) call = builder.reduce(Opcode::Add, call, builder.full({element, {}}, 0), {0});
   // Integers wrap around, where a float would saturate.
   if (is_integral)
     call = builder.convert(call, element == ElementType::F32 ? ElementType::I32 : ElementType::I64);
   const Value converted = builder.convert(call, type.element);
-  if (!reorders) return Product{converted};
+  if (!reorders) return LoweredDot{converted};
   Dims back = sequence(0, order.size());
   std::ranges::sort(back, {}, [&](int64_t axis) { return order[axis]; });
-  return Product{builder.reshape(builder.transpose(converted, back), type.dims), converted};
+  return LoweredDot{builder.reshape(builder.transpose(converted, back), type.dims), converted};
 }
 
 }  // namespace ferrule::passes::library

@@ -12,6 +12,12 @@ using namespace ir;
 /// Up to this order, generated code is faster.
 constexpr int64_t kInlineOrder = 8;
 
+/// Settings of jaxlib's targets, each the code of one of LAPACK's letters.
+constexpr Key<int64_t> kSide{"side"};
+constexpr Key<int64_t> kTriangle{"uplo"};
+constexpr Key<int64_t> kTranspose{"trans_x"};
+constexpr Key<int64_t> kDiagonal{"diag"};
+
 /// `routine` has its name for real types.
 std::string lapack_target(std::string routine, ElementType element) {
   if (is_complex(element) && routine.starts_with("or")) routine.replace(0, 2, "un");
@@ -65,13 +71,13 @@ void check_reflectors(const Op& op, const Types& operands, const Types& results,
 
 Replacement lower_cholesky(Builder& builder, const Op& op, const Type& type) {
   if (type.dims.back() <= kInlineOrder || type.size() == 0) return std::nullopt;
-  const bool lower = op.attributes.flag("lower");
+  const bool lower = op.attributes[attr::lower];
   const Type wide = type.with_element(computed_as(type.element));
   const int64_t rank = type.rank();
   const Type info{ElementType::I32, {type.dims.begin(), type.dims.end() - 2}};
   const Values call =
       builder.custom_call(lapack_target("potrf", wide.element), {widened(builder, op.operands[0])},
-                          {wide, info}, {{"uplo", int64_t{lower ? 'U' : 'L'}}}, {0, -1});
+                          {wide, info}, {{kTriangle, lower ? 'U' : 'L'}}, {0, -1});
   const Type indices = type.with_element(ElementType::I32);
   const Value row = builder.iota(indices, rank - 2);
   const Value in_triangle = builder.compare(lower ? "GE" : "LE", row, builder.iota(indices, rank - 1));
@@ -87,11 +93,11 @@ Replacement lower_cholesky(Builder& builder, const Op& op, const Type& type) {
 Replacement lower_triangular_solve(Builder& builder, const Op& op, const Type& type) {
   if (builder.type(op.operands[0]).dims.back() <= kInlineOrder || type.size() == 0) return std::nullopt;
   const Attributes& attributes = op.attributes;
-  const std::string& transpose = attributes.text("transpose_a");
-  const Attributes config{{"side", int64_t{attributes.flag("left_side") ? 'R' : 'L'}},
-                          {"uplo", int64_t{attributes.flag("lower") ? 'U' : 'L'}},
-                          {"trans_x", int64_t{transpose == "ADJOINT" ? 'C' : transpose[0]}},
-                          {"diag", int64_t{attributes.flag("unit_diagonal") ? 'U' : 'N'}}};
+  const std::string& transpose = attributes[attr::transpose_a];
+  const Attributes config{{kSide, attributes[attr::left_side] ? 'R' : 'L'},
+                          {kTriangle, attributes[attr::lower] ? 'U' : 'L'},
+                          {kTranspose, transpose == "ADJOINT" ? 'C' : transpose[0]},
+                          {kDiagonal, attributes[attr::unit_diagonal] ? 'U' : 'N'}};
   const Value a = widened(builder, op.operands[0]);
   const Value b = reread(builder, widened(builder, op.operands[1]));
   const Type wide = builder.type(b);

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "base/calls/matmul.h"
+#include "base/calls/simple.h"
 #include "passes/library/lowerings.h"
 
 namespace ferrule::passes {
@@ -54,7 +56,7 @@ std::map<int, Reordering> find_reorderings(const Region& region, const std::vect
       if (next.opcode == Opcode::Transpose) {
         Dims origins(dims.size(), -1);
         for (size_t i = 0; i < axes.size(); ++i) origins[axes[i]] = reordering.order[i];
-        reordering = {pick(origins, next.attributes.dims("permutation")), user[value]};
+        reordering = {pick(origins, next.attributes[attr::permutation]), user[value]};
         std::erase(reordering.order, -1);
         continue;
       }
@@ -84,28 +86,31 @@ std::map<int, int> find_accumulations(const Region& region, const std::vector<in
 /// Has the call that makes `term` add it to `total` as it goes. The first call is left dead.
 Replacement accumulate(Builder& builder, Value total, Value term) {
   const Op* call = builder.region().producer(term, Opcode::CustomCall);
-  if (!call || call->attributes.text("target") != "ferrule.matmul" || call->operands.size() != 2)
+  if (!call || call->attributes[attr::target] != MatmulSpec::kTarget || call->operands.size() != 2)
     return std::nullopt;
-  return builder.custom_call("ferrule.matmul", {call->operands[0], call->operands[1], total},
-                             {builder.type(term)}, call->attributes.nested("config"), {2});
+  return builder.custom_call(MatmulSpec::kTarget, {call->operands[0], call->operands[1], total},
+                             {builder.type(term)}, call->attributes[attr::config], {2});
 }
 
-Replacement lower_always(Builder& builder, const Op& op, const Types& types, Device device) {
-  if (op.opcode == Opcode::Sort) return lower_sort(builder, op, device);
-  if (op.opcode == Opcode::TopK) return lower_top_k(builder, op, types, device);
-  if (op.opcode == Opcode::Fft) return builder.custom_call("ferrule.fft", op.operands, types, op.attributes);
+Replacement lower_always(Builder& builder, const Op& op, const Types& types, const Target& target) {
+  if (op.opcode == Opcode::Sort) return lower_sort(builder, op, target);
+  if (op.opcode == Opcode::TopK) return lower_top_k(builder, op, types, target);
+  if (op.opcode == Opcode::Fft) {
+    return builder.custom_call(FftSpec::kTarget, op.operands, types,
+                               FftSpec{op.attributes[attr::kind], op.attributes[attr::lengths]}.config());
+  }
   if (op.opcode != Opcode::CustomCall) return std::nullopt;
-  const std::string& target = op.attributes.text("target");
-  if (target == "ApproxTopK") return lower_approximate_top_k(builder, op, types, device);
-  if (target == "Qr") return lower_qr(builder, op, types);
-  if (target == "ProductOfElementaryHouseholderReflectors")
+  const std::string& callee = op.attributes[attr::target];
+  if (callee == "ApproxTopK") return lower_approximate_top_k(builder, op, types, target);
+  if (callee == "Qr") return lower_qr(builder, op, types);
+  if (callee == "ProductOfElementaryHouseholderReflectors")
     return lower_householder_product(builder, op, types);
   return std::nullopt;
 }
 
-Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types, Device device) {
-  if (op.opcode == Opcode::Convolution) return lower_convolution(builder, op, types[0], device);
-  if (device == Device::Gpu) return std::nullopt;
+Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types, const Target& target) {
+  if (op.opcode == Opcode::Convolution) return lower_convolution(builder, op, types[0], target);
+  if (target.is_gpu) return std::nullopt;
   if (op.opcode == Opcode::Cholesky) return lower_cholesky(builder, op, types[0]);
   if (op.opcode == Opcode::TriangularSolve) return lower_triangular_solve(builder, op, types[0]);
   return std::nullopt;
@@ -113,7 +118,7 @@ Replacement lower_if_faster(Builder& builder, const Op& op, const Types& types, 
 
 }  // namespace
 
-Region lower_to_library(Region region, const Options& options, Device device) {
+Region lower_to_library(Region region, const Options& options, const Target& target) {
   const bool libraries = options.enabled(Optimisation::Libraries);
   const std::vector<int> user = find_users(region);
   const std::map<int, Reordering> reorderings = find_reorderings(region, user);
@@ -129,22 +134,23 @@ Region lower_to_library(Region region, const Options& options, Device device) {
       return {builder.reshape(found->second, types[0].dims)};
     }
     if (class_of(op.opcode) == OpClass::Control) {
-      for (Region& inner : op.regions) inner = lower_to_library(std::move(inner), options, device);
+      for (Region& inner : op.regions) inner = lower_to_library(std::move(inner), options, target);
     }
     if (libraries && op.opcode == Opcode::Dot) {
       const Reordering& reordering = reorderings.at(position);
-      if (const std::optional<Product> product = lower_dot(builder, op, types[0], reordering.order, device)) {
+      if (const std::optional<LoweredDot> product =
+              lower_dot(builder, op, types[0], reordering.order, target)) {
         if (product->reordered) reordered_products[reordering.last] = *product->reordered;
         return {product->result};
       }
     }
     if (const auto found = accumulations.find(position);
-        found != accumulations.end() && device == Device::Cpu) {
+        found != accumulations.end() && !target.is_gpu && !options.numerics.rounds_each_op) {
       if (Replacement sum = accumulate(builder, op.operands[1 - found->second], op.operands[found->second]))
         return *sum;
     }
-    Replacement replacement = lower_always(builder, op, types, device);
-    if (!replacement && libraries) replacement = lower_if_faster(builder, op, types, device);
+    Replacement replacement = lower_always(builder, op, types, target);
+    if (!replacement && libraries) replacement = lower_if_faster(builder, op, types, target);
     return replacement ? *replacement : builder.append(std::move(op), std::move(types));
   }));
   return result;

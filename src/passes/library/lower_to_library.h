@@ -1,11 +1,10 @@
 #pragma once
 
 #include "base/options.h"
+#include "base/target.h"
 #include "ir/graph.h"
 
 namespace ferrule::passes {
-
-enum class Device : uint8_t { Cpu, Gpu };
 
 /// Replaces with custom calls into the runtime, in nested regions too:
 ///  - every sort, top_k and fft, and the custom calls ApproxTopK, Qr and
@@ -14,6 +13,6 @@ enum class Device : uint8_t { Cpu, Gpu };
 ///    solves that a library runs faster than generated loops would.
 /// For a GPU only dots and convolutions become calls, and sorts become networks; the region holds no other op
 /// that needs a call. Takes a region without calls. Running it again changes nothing.
-ir::Region lower_to_library(ir::Region region, const Options& options, Device device = Device::Cpu);
+ir::Region lower_to_library(ir::Region region, const Options& options, const Target& target = {});
 
 }  // namespace ferrule::passes

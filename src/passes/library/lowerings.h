@@ -1,5 +1,5 @@
 // The parts of `lower_to_library`. Each takes an op whose operands are values of the builder's region.
-// src/runtime/cpu/calls.h describes the calls that they make.
+// base/calls/ describes the calls that they make.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ constexpr ElementType computed_as(ElementType element) {
   return is_float(element) && bit_width(element) < 32 ? ElementType::F32 : element;
 }
 
-struct Product {
+struct LoweredDot {
   ir::Value result;
   /// The same with its axes in the order that was asked for, and without those of size 1.
   std::optional<ir::Value> reordered;
@@ -22,17 +22,18 @@ struct Product {
 
 /// `order` lists the result's axes that are longer than 1, in the order in which its user wants them. Gives
 /// nothing where generated loops are better, as do the next three.
-std::optional<Product> lower_dot(ir::Builder& builder, const ir::Op& op, const Type& type, const Dims& order,
-                                 Device device);
-Replacement lower_convolution(ir::Builder& builder, const ir::Op& op, const Type& type, Device device);
+std::optional<LoweredDot> lower_dot(ir::Builder& builder, const ir::Op& op, const Type& type,
+                                    const Dims& order, const Target& target);
+Replacement lower_convolution(ir::Builder& builder, const ir::Op& op, const Type& type, const Target& target);
 Replacement lower_cholesky(ir::Builder& builder, const ir::Op& op, const Type& type);
 Replacement lower_triangular_solve(ir::Builder& builder, const ir::Op& op, const Type& type);
 
 ir::Values lower_qr(ir::Builder& builder, const ir::Op& op, const Types& types);
 ir::Values lower_householder_product(ir::Builder& builder, const ir::Op& op, const Types& types);
 
-ir::Values lower_sort(ir::Builder& builder, const ir::Op& op, Device device);
-ir::Values lower_top_k(ir::Builder& builder, const ir::Op& op, const Types& types, Device device);
-ir::Values lower_approximate_top_k(ir::Builder& builder, const ir::Op& op, const Types& types, Device device);
+ir::Values lower_sort(ir::Builder& builder, const ir::Op& op, const Target& target);
+ir::Values lower_top_k(ir::Builder& builder, const ir::Op& op, const Types& types, const Target& target);
+ir::Values lower_approximate_top_k(ir::Builder& builder, const ir::Op& op, const Types& types,
+                                   const Target& target);
 
 }  // namespace ferrule::passes::library

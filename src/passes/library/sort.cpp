@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/calls/simple.h"
 #include "passes/library/comparator.h"
 #include "passes/library/lowerings.h"
 #include "passes/query.h"
@@ -44,13 +45,13 @@ Value unsigned_key(Builder& builder, Value value, bool descending, bool total_or
 Value take(Builder& builder, Value values, Value positions) {
   const Type type = builder.type(positions).with_element(builder.type(values).element);
   return builder.add(Opcode::Gather, {values, positions}, type,
-                     {{"offset_dims", Dims{}},
-                      {"collapsed_slice_dims", Dims{1}},
-                      {"slice_sizes", Dims{1, 1}},
-                      {"operand_batching_dims", Dims{0}},
-                      {"start_indices_batching_dims", Dims{0}},
-                      {"start_index_map", Dims{1}},
-                      {"index_vector_dim", int64_t{2}}});
+                     {{attr::offset_dims, Dims{}},
+                      {attr::collapsed_slice_dims, Dims{1}},
+                      {attr::slice_sizes, Dims{1, 1}},
+                      {attr::operand_batching_dims, Dims{0}},
+                      {attr::start_indices_batching_dims, Dims{0}},
+                      {attr::start_index_map, Dims{1}},
+                      {attr::index_vector_dim, int64_t{2}}});
 }
 
 /// Arguments for a comparator: first[0], second[0], first[1], ...
@@ -154,9 +155,9 @@ class Rows {
   }
 
   /// The positions of each row's first `k` elements, in order.
-  Value order(const Values& keys, int64_t k, Device device) const {
-    if (device == Device::Gpu) return builder_.slice_axis(order_by_keys(builder_, keys), 1, 0, k);
-    return builder_.custom_call("ferrule.argsort", keys, {{ElementType::I32, {count(), k}}})[0];
+  Value order(const Values& keys, int64_t k, const Target& target) const {
+    if (target.is_gpu) return builder_.slice_axis(order_by_keys(builder_, keys), 1, 0, k);
+    return builder_.custom_call(kArgsortTarget, keys, {{ElementType::I32, {count(), k}}})[0];
   }
 
   /// Whether an array holds each element's position along the axis.
@@ -164,13 +165,12 @@ class Rows {
     const Region& region = builder_.region();
     int64_t axis = axis_;
     if (const Op* broadcast = region.producer(value, Opcode::Broadcast)) {
-      const Dims& dimensions = broadcast->attributes.dims("dimensions");
+      const Dims& dimensions = broadcast->attributes[attr::dimensions];
       value = broadcast->operands[0];
       axis = std::ranges::find(dimensions, axis_) - dimensions.begin();
     }
     const Op* iota = region.producer(value, Opcode::Iota);
-    return iota && iota->attributes.integer("dimension") == axis &&
-           region.type(value).dims[axis] == dims_[axis_];
+    return iota && iota->attributes[attr::dimension] == axis && region.type(value).dims[axis] == dims_[axis_];
   }
 
  private:
@@ -184,7 +184,7 @@ class Rows {
 
 /// The first `k` along `axis` of the operands in sorted order.
 Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64_t axis, int64_t k,
-                   Device device) {
+                   const Target& target) {
   const Type type = builder.type(operands[0]);
   Values results;
   if (type.size() == 0 || k == 0 || type.dims[axis] == 1) {
@@ -207,12 +207,11 @@ Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64
     keys = builder.map_region(key_region, interleaved(flat, flat));
     for (size_t i = 0; i < keys.size(); ++i)
       keys[i] = unsigned_key(builder, keys[i], found[i].descending, found[i].total_order);
-    if (device == Device::Cpu && keys.size() == 1 && flat.size() == 1 && k == type.dims[axis] &&
+    if (!target.is_gpu && keys.size() == 1 && flat.size() == 1 && k == type.dims[axis] &&
         bit_width(type.element) == bit_width(builder.type(keys[0]).element)) {
-      return {
-          rows.restore(builder.custom_call("ferrule.sort", {keys[0], flat[0]}, {builder.type(flat[0])})[0])};
+      return {rows.restore(builder.custom_call(kSortTarget, {keys[0], flat[0]}, {builder.type(flat[0])})[0])};
     }
-    order = rows.order(keys, k, device);
+    order = rows.order(keys, k, target);
   }
   for (size_t i = 0; i < operands.size(); ++i) {
     const ElementType element = builder.type(operands[i]).element;
@@ -225,25 +224,25 @@ Values sort_prefix(Builder& builder, const Op& op, const Values& operands, int64
 
 }  // namespace
 
-Values lower_sort(Builder& builder, const Op& op, Device device) {
-  const int64_t axis = op.attributes.integer("dimension");
-  return sort_prefix(builder, op, op.operands, axis, builder.type(op.operands[0]).dims[axis], device);
+Values lower_sort(Builder& builder, const Op& op, const Target& target) {
+  const int64_t axis = op.attributes[attr::dimension];
+  return sort_prefix(builder, op, op.operands, axis, builder.type(op.operands[0]).dims[axis], target);
 }
 
-Values lower_top_k(Builder& builder, const Op& op, const Types& types, Device device) {
+Values lower_top_k(Builder& builder, const Op& op, const Types& types, const Target& target) {
   if (types[0].size() == 0) return {builder.constant(Tensor(types[0])), builder.constant(Tensor(types[1]))};
   const Rows rows(builder, op, builder.type(op.operands[0]).dims, types[0].rank() - 1);
   const Value flat = rows.flatten(op.operands[0]);
-  const Value order = rows.order({unsigned_key(builder, flat, true, true)}, types[0].dims.back(), device);
+  const Value order = rows.order({unsigned_key(builder, flat, true, true)}, types[0].dims.back(), target);
   return {rows.restore(take(builder, flat, order)), rows.restore(order)};
 }
 
 /// The operands are the arrays and then an initial value for each, which an exact result does not need.
-Values lower_approximate_top_k(Builder& builder, const Op& op, const Types& types, Device device) {
+Values lower_approximate_top_k(Builder& builder, const Op& op, const Types& types, const Target& target) {
   const Types operands = builder.region().types(op.operands);
   int64_t axis = -1;
-  if (op.attributes.has("config")) {
-    const Attributes::Value* setting = op.attributes.nested("config").find("reduction_dim");
+  if (op.attributes.has(attr::config)) {
+    const Attributes::Value* setting = op.attributes[attr::config].find(AttributeName("reduction_dim"));
     if (const auto* number = std::get_if<int64_t>(setting)) axis = *number;
     const auto* tensor = std::get_if<Tensor>(setting);
     if (tensor && tensor->type().rank() == 0 && is_integer(tensor->type().element)) axis = tensor->integer(0);
@@ -268,7 +267,7 @@ Values lower_approximate_top_k(Builder& builder, const Op& op, const Types& type
          operands, " -> ", types);
   }
   return sort_prefix(builder, op, {op.operands.begin(), op.operands.begin() + types.size()}, axis,
-                     types[0].dims[axis], device);
+                     types[0].dims[axis], target);
 }
 
 }  // namespace ferrule::passes::library

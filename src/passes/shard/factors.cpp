@@ -32,7 +32,7 @@ class Factoriser {
 
   const Dims& dims(size_t array) const { return region_.type(values_[array]).dims; }
   int64_t rank(size_t array) const { return std::ssize(dims(array)); }
-  const Dims& list(std::string_view name) const { return op_.attributes.dims(name); }
+  const Dims& list(Key<Dims> name) const { return op_.attributes[name]; }
 
   /// Appends a new factor to these axes.
   void tie(int64_t size, Factor::Role role, const std::vector<At>& axes) {
@@ -61,7 +61,7 @@ class Factoriser {
     tie_leading(rank(0), [&](int64_t axis) { return !contains(axes, axis); });
   }
   /// An axis is parallel where each of these lists, if the op has it, holds its neutral value.
-  void tie_untouched(std::initializer_list<std::pair<std::string_view, int64_t>> neutral) {
+  void tie_untouched(std::initializer_list<std::pair<Key<Dims>, int64_t>> neutral) {
     tie_leading(rank(0), [&](int64_t axis) {
       return dims(0)[axis] == dims(result_)[axis] && std::ranges::all_of(neutral, [&](const auto& entry) {
                return !op_.attributes.has(entry.first) || list(entry.first)[axis] == entry.second;
@@ -82,31 +82,30 @@ class Factoriser {
       case Concatenate:
       case ReduceScatter:
       case Scan:
-      case Sort: return tie_all_but({op_.attributes.integer("dimension")});
+      case Sort: return tie_all_but({op_.attributes[attr::dimension]});
       case AllToAll:
-        return tie_all_but(
-            {op_.attributes.integer("split_dimension"), op_.attributes.integer("concat_dimension")});
-      case Reverse: return tie_all_but(list("dimensions"));
+        return tie_all_but({op_.attributes[attr::split_dimension], op_.attributes[attr::concat_dimension]});
+      case Reverse: return tie_all_but(list(attr::dimensions));
       case TopK: return tie_batch(rank(0) - 1);
-      case Fft: return tie_all_but(sequence(rank(0) - std::ssize(list("lengths")), rank(0)));
+      case Fft: return tie_all_but(sequence(rank(0) - std::ssize(list(attr::lengths)), rank(0)));
       case Cholesky: return tie_all_but({rank(0) - 2, rank(0) - 1});
       case TriangularSolve: return tie_batch(rank(0) - 2);
       case Repack: return tie_batch(std::min(rank(0), rank(1)));
-      case Slice: return tie_untouched({{"strides", 1}});
-      case Pad: return tie_untouched({{"low", 0}, {"high", 0}, {"interior", 0}});
+      case Slice: return tie_untouched({{attr::strides, 1}});
+      case Pad: return tie_untouched({{attr::low, 0}, {attr::high, 0}, {attr::interior, 0}});
       case ReduceWindow:
       case SelectAndScatter:
-        return tie_untouched({{"window_dimensions", 1},
-                              {"window_strides", 1},
-                              {"base_dilations", 1},
-                              {"low", 0},
-                              {"high", 0}});
+        return tie_untouched({{attr::window_dimensions, 1},
+                              {attr::window_strides, 1},
+                              {attr::base_dilations, 1},
+                              {attr::low, 0},
+                              {attr::high, 0}});
       case DynamicSlice:
       case DynamicUpdateSlice: return dynamic_window();
       case Broadcast: return broadcast();
       case Transpose:
         for (int64_t axis = 0; axis < rank(1); ++axis)
-          tie(Parallel, {{1, axis}, {0, list("permutation")[axis]}});
+          tie(Parallel, {{1, axis}, {0, list(attr::permutation)[axis]}});
         return;
       case Reshape: return reshape();
       case Reduce: return reduce();
@@ -132,7 +131,7 @@ class Factoriser {
   void broadcast() {
     for (int64_t axis = 0; axis < rank(1); ++axis) {
       std::vector<At> axes{{1, axis}};
-      const int64_t from = index_of(list("dimensions"), axis);
+      const int64_t from = index_of(list(attr::dimensions), axis);
       if (from < rank(0) && dims(0)[from] == dims(1)[axis]) axes.push_back({0, from});
       tie(Parallel, axes);
     }
@@ -170,7 +169,7 @@ class Factoriser {
     const size_t count = op_.results.size();
     int64_t kept = 0;
     for (int64_t axis = 0; axis < rank(0); ++axis) {
-      const bool is_reduced = contains(list("dimensions"), axis);
+      const bool is_reduced = contains(list(attr::dimensions), axis);
       std::vector<At> axes;
       for (size_t i = 0; i < count; ++i) axes.push_back({i, axis});
       for (size_t i = 0; i < count && !is_reduced; ++i) axes.push_back({result_ + i, kept});
@@ -180,8 +179,8 @@ class Factoriser {
   }
 
   void dot() {
-    const Dims* batch[] = {&list("lhs_batch"), &list("rhs_batch")};
-    const Dims* contracting[] = {&list("lhs_contracting"), &list("rhs_contracting")};
+    const Dims* batch[] = {&list(attr::lhs_batch), &list(attr::rhs_batch)};
+    const Dims* contracting[] = {&list(attr::lhs_contracting), &list(attr::rhs_contracting)};
     int64_t next = 0;
     for (size_t i = 0; i < batch[0]->size(); ++i)
       tie(Parallel, {{0, (*batch[0])[i]}, {1, (*batch[1])[i]}, {2, next++}});
@@ -195,11 +194,11 @@ class Factoriser {
 
   /// Factor 0 is the groups, of whichever kind.
   void convolution() {
-    const Dims& input = list("input_layout");
-    const Dims& kernel = list("kernel_layout");
-    const Dims& output = list("output_layout");
-    const int64_t batch_groups = op_.attributes.integer("batch_group_count");
-    const int64_t groups = batch_groups * op_.attributes.integer("feature_group_count");
+    const Dims& input = list(attr::input_layout);
+    const Dims& kernel = list(attr::kernel_layout);
+    const Dims& output = list(attr::output_layout);
+    const int64_t batch_groups = op_.attributes[attr::batch_group_count];
+    const int64_t groups = batch_groups * op_.attributes[attr::feature_group_count];
     tie(groups, Parallel, {{0, input[batch_groups > 1 ? 0 : 1]}, {1, kernel[0]}, {2, output[1]}});
     tie(Parallel, {{2, output[0]}, {0, input[0]}});
     tie(dims(1)[kernel[0]] / groups, Parallel, {{1, kernel[0]}, {2, output[1]}});
@@ -248,7 +247,7 @@ class Factoriser {
 
   /// All the arrays of such a call begin with the batch axes of its matrices.
   void lapack_call() {
-    if (!op_.attributes.text("target").starts_with("lapack_")) return;
+    if (!op_.attributes[attr::target].starts_with("lapack_")) return;
     int64_t batch = 0;
     for (size_t array = 0; array < result_; ++array) batch = std::max(batch, rank(array) - 2);
     for (size_t array = 0; array < values_.size(); ++array) {

@@ -58,8 +58,8 @@ class LocalOp {
   }
 
   void convolution() {
-    for (std::string_view name : {"batch_group_count", "feature_group_count"}) {
-      if (const int64_t groups = op_.attributes.integer(name); groups > 1)
+    for (const Key<int64_t> name : {attr::batch_group_count, attr::feature_group_count}) {
+      if (const int64_t groups = op_.attributes[name]; groups > 1)
         op_.attributes.set(name, groups / splits_[0].count());
     }
     append();
@@ -129,10 +129,10 @@ class LocalOp {
 
   void gather() {
     const Indexing indexing(source_, whole_, source_.type(whole_.result()));
-    Dims sizes = op_.attributes.dims("slice_sizes");
+    Dims sizes = op_.attributes[attr::slice_sizes];
     const Dims share = b_.type(op_.operands[0]).dims;
     for (size_t axis = 0; axis < sizes.size(); ++axis) sizes[axis] = std::min(sizes[axis], share[axis]);
-    op_.attributes.set("slice_sizes", std::move(sizes));
+    op_.attributes.set(attr::slice_sizes, std::move(sizes));
     const std::optional<Value> is_inside = localise_indices(indexing, true);
     append();
     if (!is_inside) return;

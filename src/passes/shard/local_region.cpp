@@ -52,7 +52,7 @@ Linearity linearity_of(const Region& region, const Op& op) {
 /// Whether all the devices that a collective joins have the same part.
 bool is_constant_in_groups(const Op& op, const Split& split) {
   if (op.opcode == Opcode::CollectivePermute) {
-    const Dims& sources = op.attributes.dims("sources");
+    const Dims& sources = op.attributes[attr::sources];
     return std::ranges::all_of(sequence(0, std::ssize(sources)), [&](int64_t rank) {
       return sources[rank] < 0 || split.part(sources[rank]) == split.part(rank);
     });
@@ -71,7 +71,7 @@ Region remove_annotations(Region region) {
 
 class RegionPartitioner {
  public:
-  RegionPartitioner(Builder& builder, const Region& source, const Layout& layout, const Grid& grid,
+  RegionPartitioner(Builder& builder, const Region& source, const RegionShardings& layout, const Grid& grid,
                     const Split& context)
       : b_(builder),
         source_(source),
@@ -145,7 +145,7 @@ class RegionPartitioner {
       case Opcode::Manual: return manual(op, layout_.regions.at(position)[0]);
       default: break;
     }
-    if (class_of(op.opcode) == OpClass::External && op.attributes.has("partition")) return pinned(op);
+    if (class_of(op.opcode) == OpClass::External && op.attributes.has(attr::partition)) return pinned(op);
     Op plain = op;
     for (Region& region : plain.regions) region = remove_annotations(std::move(region));
     std::vector<Share> results = factored(plain);
@@ -222,7 +222,7 @@ class RegionPartitioner {
     return results;
   }
 
-  std::vector<Share> control(const Op& op, const std::vector<Layout>& layouts) {
+  std::vector<Share> control(const Op& op, const std::vector<RegionShardings>& layouts) {
     Op local{op.opcode, {}, {}, op.attributes, {}, op.location};
     if (op.opcode == Opcode::Case) local.operands.push_back(get_whole(op.operands[0]));
     const size_t first = local.operands.size();
@@ -247,10 +247,10 @@ class RegionPartitioner {
     return results;
   }
 
-  std::vector<Share> manual(const Op& op, const Layout& layout) {
+  std::vector<Share> manual(const Op& op, const RegionShardings& layout) {
     const Region& body = op.regions[0];
     const Grid& grid = resharder_.grid();
-    const auto outside = [&](std::string_view side, size_t i, Value outer, Value inner,
+    const auto outside = [&](Key<Attributes> side, size_t i, Value outer, Value inner,
                              const Sharding& inside) {
       const Type& whole = source_.type(outer);
       Sharding sharding = manual_part(boundary_of(op.attributes, side, i, whole.rank(), grid.size()).sharding,
@@ -264,14 +264,15 @@ class RegionPartitioner {
       const Value parameter = body.parameters()[i];
       const Sharding& inside = layout.values[parameter];
       arguments.push_back(
-          {get(op.operands[i], outside("inputs", i, op.operands[i], parameter, inside)), inside});
+          {get(op.operands[i], outside(attr::inputs, i, op.operands[i], parameter, inside)), inside});
     }
-    const Split context = resharder_.context() * to_split(op.attributes.dims("split"), grid.size());
+    const Split context = resharder_.context() * to_split(op.attributes[attr::split], grid.size());
     std::vector<Share> results;
     for (const Value value :
          RegionPartitioner(b_, body, layout, grid, context).run(arguments, layout.results)) {
       const size_t i = results.size();
-      results.push_back({value, outside("outputs", i, op.results[i], body.results()[i], layout.results[i])});
+      results.push_back(
+          {value, outside(attr::outputs, i, op.results[i], body.results()[i], layout.results[i])});
     }
     return results;
   }
@@ -279,7 +280,7 @@ class RegionPartitioner {
   /// An op that one partition runs for all.
   std::vector<Share> pinned(const Op& op) {
     const Grid& grid = resharder_.grid();
-    const int64_t partition = op.attributes.integer("partition");
+    const int64_t partition = op.attributes[attr::partition];
     if (partition < 0 || partition >= grid.partitions)
       fail(Code::InvalidArgument, describe(op), ": there is no partition ", partition);
     Dims runs(grid.size());
@@ -298,7 +299,7 @@ class RegionPartitioner {
     choice.regions.push_back(b_.make_region(b_.region().types(operands), [&](Builder& b, const Values& own) {
       Op copy = op;
       copy.operands = own;
-      copy.attributes.erase("partition");
+      copy.attributes.erase(attr::partition);
       return b.append(std::move(copy), types);
     }));
     std::vector<Share> results;
@@ -312,7 +313,7 @@ class RegionPartitioner {
 
   Builder& b_;
   const Region& source_;
-  const Layout& layout_;
+  const RegionShardings& layout_;
   Resharder resharder_;
   /// For each value, the shardings that it has been in; the first is the one that it was made in.
   std::vector<std::vector<Share>> shares_;
@@ -321,8 +322,9 @@ class RegionPartitioner {
 
 }  // namespace
 
-Values build_local_region(Builder& b, const Resharder& resharder, const Region& source, const Layout& layout,
-                          const std::vector<Share>& arguments, const Shardings& targets) {
+Values build_local_region(Builder& b, const Resharder& resharder, const Region& source,
+                          const RegionShardings& layout, const std::vector<Share>& arguments,
+                          const Shardings& targets) {
   return RegionPartitioner(b, source, layout, resharder.grid(), resharder.context()).run(arguments, targets);
 }
 

@@ -9,7 +9,7 @@ namespace ferrule::passes::shard {
 /// Appends the ops of `source`, with collectives between them, and returns the shares of its results in the
 /// shardings `targets`.
 ir::Values build_local_region(ir::Builder& b, const Resharder& resharder, const ir::Region& source,
-                              const Layout& layout, const std::vector<Share>& arguments,
+                              const RegionShardings& layout, const std::vector<Share>& arguments,
                               const std::vector<ir::Sharding>& targets);
 
 }  // namespace ferrule::passes::shard

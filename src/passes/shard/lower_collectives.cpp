@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "base/calls/collective.h"
+#include "base/calls/simple.h"
 #include "base/hash.h"
 #include "passes/query.h"
 #include "passes/rewrite.h"
@@ -37,8 +39,8 @@ std::string name_of(const Op& op, const Type& operand) {
   }
   name += cat(" of ", operand);
   if (op.results.size() > 1) name += cat(" and ", op.results.size() - 1, " more");
-  for (std::string_view axis : {"dimension", "split_dimension", "concat_dimension"}) {
-    if (op.attributes.has(axis)) name += cat(", ", axis, ' ', op.attributes.integer(axis));
+  for (const Key<int64_t> axis : {attr::dimension, attr::split_dimension, attr::concat_dimension}) {
+    if (op.attributes.has(axis)) name += cat(", ", axis, ' ', op.attributes[axis]);
   }
   return name;
 }
@@ -60,7 +62,7 @@ Groups connect(const Dims& sources) {
   return groups;
 }
 
-Value rank_of(Builder& b) { return b.custom_call("ferrule.rank", {}, {{ElementType::I32, {}}})[0]; }
+Value rank_of(Builder& b) { return b.custom_call(kRankTarget, {}, {{ElementType::I32, {}}})[0]; }
 
 /// Lowers one op, for some or all of its groups.
 class Lowering {
@@ -68,20 +70,21 @@ class Lowering {
   Lowering(Builder& b, const Op& op, Groups groups, int64_t devices, std::string name)
       : b_(b), op_(op), groups_(std::move(groups)), devices_(devices), name_(std::move(name)) {}
 
-  Value all_gather(Value value) { return merge(stack(value), op_.attributes.integer("dimension")); }
+  Value all_gather(Value value) { return merge(stack(value), op_.attributes[attr::dimension]); }
 
   Value all_to_all(Value value) {
-    return merge(exchange(separate(value, op_.attributes.integer("split_dimension"))),
-                 op_.attributes.integer("concat_dimension"));
+    return merge(exchange(separate(value, op_.attributes[attr::split_dimension])),
+                 op_.attributes[attr::concat_dimension]);
   }
 
   Value reduce_scatter(Value value, const Type& result) {
-    const Value parts = separate(value, op_.attributes.integer("dimension"));
-    return is_native_sum() ? call("REDUCE_SCATTER", {parts}, {result})[0] : fold(exchange(parts));
+    const Value parts = separate(value, op_.attributes[attr::dimension]);
+    return is_native_sum() ? call(CollectiveSpec::Kind::ReduceScatter, {parts}, {result})[0]
+                           : fold(exchange(parts));
   }
 
   Values all_reduce(const Values& values) {
-    if (is_native_sum()) return call("ALL_REDUCE", values, b_.region().types(values));
+    if (is_native_sum()) return call(CollectiveSpec::Kind::AllReduce, values, b_.region().types(values));
     std::set<int64_t> sizes;
     for (const Dims& group : groups_) sizes.insert(std::ssize(group));
     if (sizes.size() > 1) return all_reduce_by_size(values, Dims(sizes.begin(), sizes.end()));
@@ -96,7 +99,7 @@ class Lowering {
     for (int64_t rank = 0; rank < devices_; ++rank) {
       if (sources[rank] >= 0) from[rank] = positions[sources[rank]];
     }
-    return call("PERMUTE", {value}, {b_.type(value)}, {{"sources", std::move(from)}})[0];
+    return call(CollectiveSpec::Kind::Permute, {value}, {b_.type(value)}, std::move(from))[0];
   }
 
   /// A branch for each position that the root can have.
@@ -128,23 +131,22 @@ class Lowering {
     return table;
   }
 
-  Values call(std::string kind, const Values& operands, Types results, Attributes config = {}) {
-    config.set("kind", std::move(kind));
-    config.set("name", name_);
-    config.set("groups", by_rank(-1, [](int64_t group, int64_t) { return group; }));
-    config.set("positions", by_rank(-1, [](int64_t, int64_t position) { return position; }));
-    const Attributes attributes{{"target", std::string("ferrule.collective")},
-                                {"has_side_effect", int64_t{1}},
-                                {"config", std::move(config)}};
+  Values call(CollectiveSpec::Kind kind, const Values& operands, Types results, Dims sources = {}) {
+    const CollectiveSpec spec{kind, name_, by_rank(-1, [](int64_t group, int64_t) { return group; }),
+                              by_rank(-1, [](int64_t, int64_t position) { return position; }),
+                              std::move(sources)};
+    const Attributes attributes{{attr::target, std::string(CollectiveSpec::kTarget)},
+                                {attr::has_side_effect, true},
+                                {attr::config, spec.config()}};
     return b_.append({Opcode::CustomCall, operands, {}, attributes}, std::move(results));
   }
 
   /// These two give arrays whose first axis runs over the group.
   Value stack(Value value) {
     const Type type = b_.type(value);
-    return call("ALL_GATHER", {value}, {type.with_dims(join({size()}, type.dims))})[0];
+    return call(CollectiveSpec::Kind::AllGather, {value}, {type.with_dims(join({size()}, type.dims))})[0];
   }
-  Value exchange(Value parts) { return call("ALL_TO_ALL", {parts}, {b_.type(parts)})[0]; }
+  Value exchange(Value parts) { return call(CollectiveSpec::Kind::AllToAll, {parts}, {b_.type(parts)})[0]; }
 
   /// Cuts an axis into a part for each position, along a new first axis.
   Value separate(Value value, int64_t axis) {
@@ -180,12 +182,12 @@ class Lowering {
       Op scatter{Opcode::Scatter,
                  {b_.slice_axis(terms, 0, 0, 1), zeros, b_.slice_axis(terms, 0, 1, size() - 1)},
                  {},
-                 {{"update_window_dims", sequence(1, type.rank())},
-                  {"inserted_window_dims", Dims{0}},
-                  {"input_batching_dims", Dims{}},
-                  {"scatter_indices_batching_dims", Dims{}},
-                  {"scatter_dims_to_operand_dims", Dims{0}},
-                  {"index_vector_dim", int64_t{1}}},
+                 {{attr::update_window_dims, sequence(1, type.rank())},
+                  {attr::inserted_window_dims, Dims{0}},
+                  {attr::input_batching_dims, Dims{}},
+                  {attr::scatter_indices_batching_dims, Dims{}},
+                  {attr::scatter_dims_to_operand_dims, Dims{0}},
+                  {attr::index_vector_dim, int64_t{1}}},
                  {combiner}};
       return b_.reshape(b_.append(std::move(scatter), {type.with_dims(join({1}, dims))})[0], dims);
     }
@@ -249,8 +251,8 @@ Values lower(Builder& b, Op& op, const Types& types, const Grid& grid) {
     fail(Code::Unimplemented, describe(op), " is not supported in the region of a combining op");
 
   const bool permutes = op.opcode == Opcode::CollectivePermute;
-  Groups groups = permutes ? connect(op.attributes.dims("sources")) : groups_of(op.attributes);
-  const bool keeps_all = !permutes || op.attributes.dims("sources") == sequence(0, grid.size());
+  Groups groups = permutes ? connect(op.attributes[attr::sources]) : groups_of(op.attributes);
+  const bool keeps_all = !permutes || op.attributes[attr::sources] == sequence(0, grid.size());
   if (keeps_all && std::ssize(groups) == grid.size()) return subrange(op.operands, 0, types.size());
   if (types.size() == 1 && types[0].size() == 0) return {b.full(types[0], 0)};
 
@@ -262,7 +264,7 @@ Values lower(Builder& b, Op& op, const Types& types, const Grid& grid) {
     case Opcode::AllReduce: return lowering.all_reduce(op.operands);
     case Opcode::AllToAll: return {lowering.all_to_all(operand)};
     case Opcode::CollectiveBroadcast: return {lowering.broadcast(op.operands)};
-    case Opcode::CollectivePermute: return {lowering.permute(operand, op.attributes.dims("sources"))};
+    case Opcode::CollectivePermute: return {lowering.permute(operand, op.attributes[attr::sources])};
     default: return {lowering.reduce_scatter(operand, types[0])};
   }
 }

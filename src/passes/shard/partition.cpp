@@ -69,7 +69,7 @@ Region partition_main(const Region& main, const Distribution& distribution, cons
   const Types result_types = main.types(main.results());
   const auto parameters = close_signature(distribution.parameters, open.parameters, parameter_types);
   const auto results = close_signature(distribution.results, open.results, result_types);
-  const Layout layout = propagate(main, parameters, results, distribution.grid);
+  const RegionShardings layout = propagate(main, parameters, results, distribution.grid);
 
   Region local;
   Builder b(local);
@@ -112,9 +112,10 @@ Partitioned partition(const ir::Module& module, const OpenShardings& open) {
 
   ir::Module& local = result.module;
   local.name = module.name;
+  local.is_eager = module.is_eager;
   local.result_memory_kinds = module.result_memory_kinds;
-  local.distribution = {{"replicas", distribution.grid.replicas},
-                        {"partitions", distribution.grid.partitions}};
+  local.distribution = {{attr::replicas, distribution.grid.replicas},
+                        {attr::partitions, distribution.grid.partitions}};
   local.donations = module.donations;
   for (auto& [parameter, taker] : local.donations) {
     if (taker >= 0 &&

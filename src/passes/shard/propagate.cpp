@@ -36,7 +36,7 @@ struct Link {
   bool is_queued = false;
 };
 
-/// A Layout, as nodes.
+/// A RegionShardings, as nodes.
 struct Scope {
   Nodes values;
   Nodes results;
@@ -47,8 +47,8 @@ class Propagator {
  public:
   explicit Propagator(const Grid& grid) : grid_(grid) {}
 
-  Layout run(const Region& main, const std::vector<Constraint>& parameters,
-             const std::vector<Constraint>& results) {
+  RegionShardings run(const Region& main, const std::vector<Constraint>& parameters,
+                      const std::vector<Constraint>& results) {
     const Split replicas = replica_split(grid_);
     const auto add_given = [&](const Values& values, const std::vector<Constraint>& constraints) {
       Nodes nodes;
@@ -152,15 +152,15 @@ class Propagator {
 
   void add_shard(const Region& region, const Op& op, int operand, int result) {
     add_alike({result, operand}, false);
-    if (op.attributes.has("group")) {
+    if (op.attributes.has(attr::group)) {
       nodes_[operand].is_generated = false;
-      Nodes& members = groups_[op.attributes.integer("group")];
+      Nodes& members = groups_[op.attributes[attr::group]];
       if (members.empty() || nodes_[members[0]].type->dims == nodes_[operand].type->dims)
         members.push_back(operand);
     }
-    if (!op.attributes.has("sharding")) return;
+    if (!op.attributes.has(attr::sharding)) return;
     const Constraint constraint =
-        to_constraint(op.attributes.nested("sharding"), nodes_[result].type->rank(), grid_.size());
+        to_constraint(op.attributes[attr::sharding], nodes_[result].type->rank(), grid_.size());
     constrain(result, constraint);
     // A constraint that leaves nothing open also says how its operand is best made.
     const Op* producer = region.producer(op.operands[0]);
@@ -189,7 +189,7 @@ class Propagator {
   }
 
   Scope add_manual(const Op& op, const Nodes& operands, const Nodes& results, const Split& context) {
-    const Split manual = to_split(op.attributes.dims("split"), grid_.size());
+    const Split manual = to_split(op.attributes[attr::split], grid_.size());
     if (!manual.is_independent_of(context))
       fail(Code::InvalidArgument, describe(op), ": its axes are manual already");
     const Split inside = context * manual;
@@ -198,15 +198,15 @@ class Propagator {
     for (size_t i = 0; i < operands.size(); ++i) {
       const int outer = add_node(*nodes_[operands[i]].type, context);
       add_alike({outer, operands[i]}, false);
-      add_edge(op, "inputs", i, outer, parameters[i]);
+      add_edge(op, attr::inputs, i, outer, parameters[i]);
     }
     Scope scope = add_region(body, parameters, inside);
     deliver(body, scope, add_nodes(body, body.results(), inside), false);
-    for (size_t i = 0; i < results.size(); ++i) add_edge(op, "outputs", i, results[i], scope.results[i]);
+    for (size_t i = 0; i < results.size(); ++i) add_edge(op, attr::outputs, i, results[i], scope.results[i]);
     return scope;
   }
 
-  void add_edge(const Op& op, std::string_view side, size_t position, int outer, int inner) {
+  void add_edge(const Op& op, Key<Attributes> side, size_t position, int outer, int inner) {
     const Type& share = *nodes_[inner].type;
     Constraint constraint = boundary_of(op.attributes, side, position, share.rank(), grid_.size());
     constrain(outer, constraint);
@@ -302,8 +302,8 @@ class Propagator {
     for (const int link : node.links) enqueue(link);
   }
 
-  Layout layout_of(const Scope& scope) const {
-    Layout layout;
+  RegionShardings layout_of(const Scope& scope) const {
+    RegionShardings layout;
     for (const int node : scope.values) layout.values.push_back(nodes_[node].constraint.sharding);
     for (const int node : scope.results) layout.results.push_back(nodes_[node].constraint.sharding);
     for (const auto& [position, scopes] : scope.regions) {
@@ -322,8 +322,8 @@ class Propagator {
 
 }  // namespace
 
-Layout propagate(const Region& main, const std::vector<Constraint>& parameters,
-                 const std::vector<Constraint>& results, const Grid& grid) {
+RegionShardings propagate(const Region& main, const std::vector<Constraint>& parameters,
+                          const std::vector<Constraint>& results, const Grid& grid) {
   return Propagator(grid).run(main, parameters, results);
 }
 

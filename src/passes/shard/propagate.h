@@ -10,18 +10,18 @@ namespace ferrule::passes::shard {
 
 /// The shardings of one region. All split their axes evenly, and are independent of the manual regions
 /// around.
-struct Layout {
+struct RegionShardings {
   /// By value.
   std::vector<ir::Sharding> values;
   /// What each result is to become. A carried value has one sharding throughout its loop.
   std::vector<ir::Sharding> results;
   /// For the regions of loops, branches and manual ops, by the op's position.
-  std::map<int, std::vector<Layout>> regions;
+  std::map<int, std::vector<RegionShardings>> regions;
 };
 
 /// Takes a region without calls, and a constraint for each of its parameters and results.
-Layout propagate(const ir::Region& main, const std::vector<ir::Constraint>& parameters,
-                 const std::vector<ir::Constraint>& results, const ir::Grid& grid);
+RegionShardings propagate(const ir::Region& main, const std::vector<ir::Constraint>& parameters,
+                          const std::vector<ir::Constraint>& results, const ir::Grid& grid);
 
 /// The devices of different replicas share nothing, like the parts of a manual region.
 ir::Split replica_split(const ir::Grid& grid);

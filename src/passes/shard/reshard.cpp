@@ -52,7 +52,7 @@ Value Resharder::broadcast(Value value, int64_t partition) {
     group.insert(rank % grid_.partitions == partition ? group.begin() : group.end(), rank);
   }
   if (std::ssize(all) == grid_.size()) return value;
-  return b_.add(Opcode::CollectiveBroadcast, {value}, b_.type(value), {{"groups", flatten_groups(all)}});
+  return b_.add(Opcode::CollectiveBroadcast, {value}, b_.type(value), {{attr::groups, flatten_groups(all)}});
 }
 
 Groups Resharder::groups(const Split& along, const Split& fixed) const {
@@ -80,7 +80,7 @@ void Resharder::collective(Share& share, Opcode opcode, const Split& along, cons
     fixed = fixed * source.dims[axis].common_prefix(result.dims[axis]);
     type.dims[axis] = type.dims[axis] * source.dims[axis].count() / result.dims[axis].count();
   }
-  attributes.set("groups", flatten_groups(groups(along, fixed)));
+  attributes.set(attr::groups, flatten_groups(groups(along, fixed)));
   Op op{opcode, {share.value}, {}, std::move(attributes)};
   if (opcode == Opcode::AllReduce || opcode == Opcode::ReduceScatter) {
     op.regions.push_back(b_.make_region({2, type.with_dims({})}, [&](Builder& b, const Values& pair) {
@@ -130,7 +130,7 @@ bool Resharder::reduce(Share& share, const Sharding& target) {
       const Split along = wanted.major(count).after(split);
       if (!is_equivalent(along, terms)) continue;
       split = wanted.major(count);
-      collective(share, Opcode::ReduceScatter, along, result, {{"dimension", axis}});
+      collective(share, Opcode::ReduceScatter, along, result, {{attr::dimension, axis}});
       return true;
     }
   }
@@ -159,7 +159,7 @@ bool Resharder::permute(Share& share, const Sharding& target) {
     sources[rank] = ranks.back();
     ranks.pop_back();
   }
-  share = {b_.add(Opcode::CollectivePermute, {share.value}, b_.type(share.value), {{"sources", sources}}),
+  share = {b_.add(Opcode::CollectivePermute, {share.value}, b_.type(share.value), {{attr::sources, sources}}),
            result};
   return true;
 }
@@ -177,7 +177,7 @@ bool Resharder::exchange(Share& share, const Sharding& target) {
         result.dims[from] = result.dims[from].major(result.dims[from].count() / count);
         result.dims[to] = result.dims[to] * moved;
         collective(share, Opcode::AllToAll, moved, result,
-                   {{"split_dimension", to}, {"concat_dimension", from}});
+                   {{attr::split_dimension, to}, {attr::concat_dimension, from}});
         return true;
       }
     }
@@ -193,7 +193,7 @@ bool Resharder::gather(Share& share, const Sharding& target) {
     result.dims[axis] = split.common_prefix(target.dims[axis]);
     const Split surplus = split.after(result.dims[axis]);
     if (target.reduction != Opcode::Add || !target.unreduced.determines(surplus)) {
-      collective(share, Opcode::AllGather, surplus, result, {{"dimension", axis}});
+      collective(share, Opcode::AllGather, surplus, result, {{attr::dimension, axis}});
       return true;
     }
     // Parts that are padded with zeros are the terms of their whole.

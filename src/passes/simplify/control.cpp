@@ -277,7 +277,7 @@ Replacement simplify_case(Simplifier& s, Op& op, const Types& types) {
 
 Replacement simplify_strips(Simplifier& s, Op& op, const Types& types) {
   Region& region = op.regions[0];
-  const int64_t axis = op.attributes.dims("axes")[0];
+  const int64_t axis = op.attributes[attr::axes][0];
   const Range starts{0, types[0].dims[axis] - region.type(region.results()[0]).dims[axis]};
   Captures captures(s);
   for (Value operand : op.operands) captures.add(operand);

@@ -55,8 +55,8 @@ bool holds(Simplifier& s, Value array, Value piece, const Values& starts, const 
     return slice->operands == join({array}, starts);
   }
   const Op* slice = s.region().producer(piece, Opcode::Slice);
-  return slice && slice->operands[0] == array && slice->attributes.dims("starts") == corner &&
-         slice->attributes.dims("strides") == Dims(starts.size(), 1);
+  return slice && slice->operands[0] == array && slice->attributes[attr::starts] == corner &&
+         slice->attributes[attr::strides] == Dims(starts.size(), 1);
 }
 
 /// An update at a constant position of a tiny axis touches every cache line anyway, and as a concatenation it
@@ -186,14 +186,14 @@ Simplified simplify_dynamic_slice(Simplifier& s, Op& op, const Type& type) {
   const Values starts = subrange(op.operands, 1, type.rank());
   if (const auto broadcast = s.made_by(x, Opcode::Broadcast);
       broadcast && !contains(s.dims(broadcast->operands[0]), 1)) {
-    const Dims& axes = broadcast->attributes.dims("dimensions");
+    const Dims& axes = broadcast->attributes[attr::dimensions];
     Values inner_starts;
     for (int64_t axis : axes) inner_starts.push_back(starts[axis]);
     return s.broadcast(s.dynamic_slice(broadcast->operands[0], inner_starts, pick(type.dims, axes)),
                        type.dims, axes);
   }
   if (const auto iota = s.made_by(x, Opcode::Iota); iota && is_integer(type.element)) {
-    const int64_t axis = iota->attributes.integer("dimension");
+    const int64_t axis = iota->attributes[attr::dimension];
     const Value first = clamp_index(s, starts[axis], s.dims(x)[axis] - type.dims[axis], type.element);
     return s.apply(Opcode::Add, {s.iota(type, axis), first});
   }
@@ -218,7 +218,7 @@ Simplified simplify_dynamic_update_slice(Simplifier& s, Op& op, const Type& type
 Simplified simplify_gather(Simplifier& s, const Op& op, const Type& type) {
   const Value x = op.operands[0];
   // The specification lets a slice be empty along an axis that the result lacks.
-  if (contains(op.attributes.dims("slice_sizes"), 0)) return std::nullopt;
+  if (contains(op.attributes[attr::slice_sizes], 0)) return std::nullopt;
   if (const auto broadcast = s.made_by(x, Opcode::Broadcast);
       broadcast && s.dims(broadcast->operands[0]).empty()) {
     return s.broadcast(broadcast->operands[0], type.dims);

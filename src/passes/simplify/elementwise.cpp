@@ -1,5 +1,6 @@
-// The identities here are exact in IEEE arithmetic, but for those that XLA applies too: x + 0 keeps the
-// sign of a zero, a division by a constant multiplies by its reciprocal, and powers expand.
+// The identities here are exact in IEEE arithmetic, but for three that XLA applies too. Powers expand. And
+// unless each op must round as written, x + 0 keeps the sign of a zero, and a sum takes in the updates of an
+// array of zeros one by one.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -53,8 +54,20 @@ Simplified add_sparse(Simplifier& s, Value dense, Value sparse, const Type& type
   return s.append(std::move(update), {type})[0];
 }
 
+bool must_round(Simplifier& s, const Type& type) {
+  return s.context().numerics.rounds_each_op && !is_exact(type.element);
+}
+
+/// Whether x + b is x, or with `subtracts` x - b.
+bool is_neutral_term(Simplifier& s, Value b, const Type& type, bool subtracts) {
+  const std::optional<double> number = number_of(s.region(), b);
+  return number == 0 &&
+         (!must_round(s, type) || (is_float(type.element) && std::signbit(*number) != subtracts));
+}
+
 Simplified simplify_add(Simplifier& s, Value a, Value b, const Type& type) {
-  if (s.equals(b, 0)) return a;
+  if (is_neutral_term(s, b, type, false)) return a;
+  if (must_round(s, type)) return std::nullopt;
   if (is_integer(type.element) && splat_of(s.region(), b)) {
     const std::optional<Op> inner = s.made_by(a, Opcode::Add);
     if (inner && splat_of(s.region(), inner->operands[1])) {
@@ -74,13 +87,17 @@ Simplified simplify_divide(Simplifier& s, Value a, Value b, const Type& type) {
     return type.element == ElementType::F32 ? std::abs(x) > 0x1p-126 && std::abs(x) < 0x1p126
                                             : std::isnormal(x);
   };
-  if (!normal(*divisor) || !normal(1 / *divisor)) return std::nullopt;
+  // Only a power of two has a reciprocal whose products round as the quotients do.
+  int exponent = 0;
+  if (std::abs(std::frexp(*divisor, &exponent)) != 0.5 || !normal(*divisor) || !normal(1 / *divisor))
+    return std::nullopt;
   return s.apply(Opcode::Multiply, {a, s.full(type, 1 / *divisor)});
 }
 
 Simplified simplify_power(Simplifier& s, Value x, Value y, const Type& type) {
   const std::optional<double> exponent = number_of(s.region(), y);
-  if (!exponent || is_complex(type.element)) return std::nullopt;
+  if (!exponent || is_complex(type.element) || (is_float(type.element) && !s.context().may_approximate))
+    return std::nullopt;
   const auto times = [&](Value a, Value b) { return s.apply(Opcode::Multiply, {a, b}); };
   if (exponent == 0) return s.full(type, 1);
   if (exponent == 1) return x;
@@ -145,9 +162,9 @@ void add_varying_axes(const Region& region, Value value, std::vector<bool>& axes
   const Op* op = region.producer(value);
   const Dims& dims = region.type(value).dims;
   if (op && op->opcode == Opcode::Broadcast) {
-    for (int64_t axis : op->attributes.dims("dimensions")) axes[axis] = true;
+    for (int64_t axis : op->attributes[attr::dimensions]) axes[axis] = true;
   } else if (op && op->opcode == Opcode::Iota) {
-    axes[op->attributes.integer("dimension")] = true;
+    axes[op->attributes[attr::dimension]] = true;
   } else {
     const auto longer = [](int64_t dim) { return dim != 1; };
     const bool adds_unit_axes = op && op->opcode == Opcode::Reshape &&
@@ -172,12 +189,12 @@ Simplified apply_before_broadcast(Simplifier& s, const Op& op, const Type& type)
   Values operands;
   for (Value operand : op.operands) {
     if (const auto broadcast = s.made_by(operand, Opcode::Broadcast)) {
-      Dims positions = broadcast->attributes.dims("dimensions");
+      Dims positions = broadcast->attributes[attr::dimensions];
       for (int64_t& axis : positions) axis = index_of(axes, axis);
       operands.push_back(s.broadcast(broadcast->operands[0], dims, std::move(positions)));
     } else if (const auto iota = s.made_by(operand, Opcode::Iota)) {
       operands.push_back(
-          s.iota({s.element(operand), dims}, index_of(axes, iota->attributes.integer("dimension"))));
+          s.iota({s.element(operand), dims}, index_of(axes, iota->attributes[attr::dimension])));
     } else {
       operands.push_back(s.reshape(operand, dims));
     }
@@ -204,7 +221,7 @@ Simplified simplify_elementwise(Simplifier& s, Op& op, const Type& type) {
       return when(is_exact(type.element) && s.range(x).within({s.range(a).high, s.range(b).low}), x);
     }
     case Opcode::Compare: {
-      const std::string& direction = op.attributes.text("direction");
+      const std::string& direction = op.attributes[attr::direction];
       if (s.element(a) == ElementType::Bool && direction == "NE" && s.equals(b, 0)) return a;
       if (a != b || !is_exact(s.element(a))) return std::nullopt;
       return s.full(type, direction == "EQ" || direction == "LE" || direction == "GE");
@@ -229,7 +246,7 @@ Simplified simplify_elementwise(Simplifier& s, Op& op, const Type& type) {
       if (is_integer(type.element) && splat_of(s.region(), b)) {
         return s.apply(Opcode::Add, {a, s.full_integer(type, static_cast<int64_t>(-s.range(b).low))});
       }
-      [[fallthrough]];
+      return when(is_neutral_term(s, b, type, true), a);
     case Opcode::ShiftLeft:
     case Opcode::ShiftRightArithmetic:
     case Opcode::ShiftRightLogical:

@@ -49,10 +49,10 @@ Simplified simplify_broadcast(Simplifier& s, Value x, const Dims& axes, const Ty
     return s.broadcast(s.reshape(x, pick(dims, kept)), type.dims, pick(axes, kept));
   }
   if (const auto inner = s.made_by(x, Opcode::Broadcast)) {
-    return s.broadcast(inner->operands[0], type.dims, pick(axes, inner->attributes.dims("dimensions")));
+    return s.broadcast(inner->operands[0], type.dims, pick(axes, inner->attributes[attr::dimensions]));
   }
   if (const auto iota = s.made_by(x, Opcode::Iota))
-    return s.iota(type, axes[iota->attributes.integer("dimension")]);
+    return s.iota(type, axes[iota->attributes[attr::dimension]]);
   if (s.size(x) == type.size()) return s.reshape(s.transpose(x, sorting_order(axes)), type.dims);
   return std::nullopt;
 }
@@ -62,14 +62,14 @@ Simplified simplify_reshape(Simplifier& s, Value x, const Type& type) {
   if (dims == type.dims) return x;
   if (const auto inner = s.made_by(x, Opcode::Reshape)) return s.reshape(inner->operands[0], type.dims);
   if (const auto constant = s.made_by(x, Opcode::Constant)) {
-    return s.constant(constant->attributes.tensor("value").viewed_as(type));
+    return s.constant(constant->attributes[attr::value].viewed_as(type));
   }
   if (const auto inner = s.made_by(x, Opcode::Broadcast)) {
-    const auto axes = axes_after_reshape(dims, type.dims, inner->attributes.dims("dimensions"));
+    const auto axes = axes_after_reshape(dims, type.dims, inner->attributes[attr::dimensions]);
     if (axes) return s.broadcast(inner->operands[0], type.dims, *axes);
   }
   if (const auto iota = s.made_by(x, Opcode::Iota)) {
-    const auto axes = axes_after_reshape(dims, type.dims, {iota->attributes.integer("dimension")});
+    const auto axes = axes_after_reshape(dims, type.dims, {iota->attributes[attr::dimension]});
     if (axes) return s.iota(type, axes->front());
   }
   return std::nullopt;
@@ -78,30 +78,30 @@ Simplified simplify_reshape(Simplifier& s, Value x, const Type& type) {
 /// A transpose that swaps the free axes of a dot's two sides is the dot with its operands swapped.
 Simplified swap_dot(Simplifier& s, const Op& dot, const Dims& permutation, const Type& type) {
   const Attributes& axes = dot.attributes;
-  const int64_t batch = axes.dims("lhs_batch").size();
-  const int64_t rhs_begin = s.dims(dot.operands[0]).size() - axes.dims("lhs_contracting").size();
+  const int64_t batch = axes[attr::lhs_batch].size();
+  const int64_t rhs_begin = s.dims(dot.operands[0]).size() - axes[attr::lhs_contracting].size();
   if (permutation !=
       join(join(sequence(0, batch), sequence(rhs_begin, type.rank())), sequence(batch, rhs_begin))) {
     return std::nullopt;
   }
   return s.add(Opcode::Dot, {dot.operands[1], dot.operands[0]}, type,
-               {{"lhs_batch", axes.dims("rhs_batch")},
-                {"rhs_batch", axes.dims("lhs_batch")},
-                {"lhs_contracting", axes.dims("rhs_contracting")},
-                {"rhs_contracting", axes.dims("lhs_contracting")}});
+               {{attr::lhs_batch, axes[attr::rhs_batch]},
+                {attr::rhs_batch, axes[attr::lhs_batch]},
+                {attr::lhs_contracting, axes[attr::rhs_contracting]},
+                {attr::rhs_contracting, axes[attr::lhs_contracting]}});
 }
 
 Simplified simplify_transpose(Simplifier& s, Value x, const Dims& permutation, const Type& type) {
   if (std::ranges::is_sorted(pick(permutation, long_axes(type.dims)))) return s.reshape(x, type.dims);
   if (const auto inner = s.made_by(x, Opcode::Transpose)) {
-    return s.transpose(inner->operands[0], pick(inner->attributes.dims("permutation"), permutation));
+    return s.transpose(inner->operands[0], pick(inner->attributes[attr::permutation], permutation));
   }
   if (const auto inner = s.made_by(x, Opcode::Broadcast)) {
     return s.broadcast(inner->operands[0], type.dims,
-                       pick(inverse(permutation), inner->attributes.dims("dimensions")));
+                       pick(inverse(permutation), inner->attributes[attr::dimensions]));
   }
   if (const auto iota = s.made_by(x, Opcode::Iota)) {
-    return s.iota(type, index_of(permutation, iota->attributes.integer("dimension")));
+    return s.iota(type, index_of(permutation, iota->attributes[attr::dimension]));
   }
   const auto dot = s.made_by(x, Opcode::Dot);
   return dot && s.used_once(x) ? swap_dot(s, *dot, permutation, type) : std::nullopt;
@@ -136,7 +136,7 @@ struct Box {
 };
 
 Simplified slice_of_concatenate(Simplifier& s, const Op& concatenate, const Box& box) {
-  const int64_t axis = concatenate.attributes.integer("dimension");
+  const int64_t axis = concatenate.attributes[attr::dimension];
   Dims corner(box.starts.size());
   for (Value piece : concatenate.operands) {
     const Dims& extents = s.region().type(piece).dims;
@@ -150,8 +150,8 @@ Simplified slice_of_concatenate(Simplifier& s, const Op& concatenate, const Box&
 }
 
 Simplified slice_of_pad(Simplifier& s, const Op& pad, const Box& box) {
-  if (pad.attributes.dims("interior") != Dims(box.starts.size())) return std::nullopt;
-  const Dims& corner = pad.attributes.dims("low");
+  if (pad.attributes[attr::interior] != Dims(box.starts.size())) return std::nullopt;
+  const Dims& corner = pad.attributes[attr::low];
   const Dims extents = s.dims(pad.operands[0]);
   if (const std::optional<Box> part = box.inside(corner, extents)) return part->of(s, pad.operands[0]);
   if (box.misses(corner, extents)) return s.broadcast(pad.operands[1], box.sizes);
@@ -202,21 +202,21 @@ Simplified simplify_slice(Simplifier& s, Op& op, const Type& type) {
   const Value x = op.operands[0];
   const Dims dims = s.dims(x);
   if (dims == type.dims) return x;
-  Box box{op.attributes.dims("starts"), type.dims, op.attributes.dims("strides")};
+  Box box{op.attributes[attr::starts], type.dims, op.attributes[attr::strides]};
   for (int64_t axis = 0; axis < type.rank(); ++axis) {
     if (type.dims[axis] == 1) box.strides[axis] = 1;
   }
-  op.attributes.set("strides", box.strides);
+  op.attributes.set(attr::strides, box.strides);
   const Op* producer = s.region().producer(x);
   if (!producer) return std::nullopt;
   if (producer->opcode == Opcode::Iota)
-    return slice_of_iota(s, producer->attributes.integer("dimension"), box, type);
+    return slice_of_iota(s, producer->attributes[attr::dimension], box, type);
   if (class_of(producer->opcode) != OpClass::Movement) return std::nullopt;
   const Op inner = *producer;
   const Value source = inner.operands[0];
   switch (inner.opcode) {
     case Opcode::Broadcast: {
-      const Dims& axes = inner.attributes.dims("dimensions");
+      const Dims& axes = inner.attributes[attr::dimensions];
       if (contains(s.dims(source), 1)) return std::nullopt;
       return s.broadcast(box.along(axes).of(s, source), type.dims, axes);
     }
@@ -226,13 +226,13 @@ Simplified simplify_slice(Simplifier& s, Op& op, const Type& type) {
     case Opcode::Reshape: return slice_of_reshape(s, source, dims, box);
     case Opcode::Slice:
       for (int64_t axis = 0; axis < type.rank(); ++axis) {
-        const int64_t stride = inner.attributes.dims("strides")[axis];
-        box.starts[axis] = inner.attributes.dims("starts")[axis] + box.starts[axis] * stride;
+        const int64_t stride = inner.attributes[attr::strides][axis];
+        box.starts[axis] = inner.attributes[attr::starts][axis] + box.starts[axis] * stride;
         box.strides[axis] *= stride;
       }
       return box.of(s, source);
     case Opcode::Transpose: {
-      const Dims& permutation = inner.attributes.dims("permutation");
+      const Dims& permutation = inner.attributes[attr::permutation];
       return s.transpose(box.along(inverse(permutation)).of(s, source), permutation);
     }
     default: return std::nullopt;
@@ -244,17 +244,16 @@ Simplified merge_slices(Simplifier& s, Value first, Value second, int64_t axis) 
   const Op* a = s.region().producer(first, Opcode::Slice);
   const Op* b = s.region().producer(second, Opcode::Slice);
   if (!a || !b || a->operands != b->operands) return std::nullopt;
-  Box box{a->attributes.dims("starts"), s.dims(first), a->attributes.dims("strides")};
+  Box box{a->attributes[attr::starts], s.dims(first), a->attributes[attr::strides]};
   Dims next = box.starts;
   next[axis] = box.last(axis) + box.strides[axis];
-  if (b->attributes.dims("starts") != next || b->attributes.dims("strides") != box.strides)
-    return std::nullopt;
+  if (b->attributes[attr::starts] != next || b->attributes[attr::strides] != box.strides) return std::nullopt;
   box.sizes[axis] += s.dims(second)[axis];
   return box.of(s, a->operands[0]);
 }
 
 Simplified simplify_concatenate(Simplifier& s, Op& op) {
-  const int64_t axis = op.attributes.integer("dimension");
+  const int64_t axis = op.attributes[attr::dimension];
   Values pieces;
   const auto add_piece = [&](Value piece) {
     const Simplified merged = pieces.empty() ? std::nullopt : merge_slices(s, pieces.back(), piece, axis);
@@ -263,7 +262,7 @@ Simplified simplify_concatenate(Simplifier& s, Op& op) {
   };
   for (Value operand : op.operands) {
     const std::optional<Op> inner = s.made_by(operand, Opcode::Concatenate);
-    const bool merges = inner && inner->attributes.integer("dimension") == axis && s.used_once(operand) &&
+    const bool merges = inner && inner->attributes[attr::dimension] == axis && s.used_once(operand) &&
                         inner->operands.size() + op.operands.size() <= kMaxMergedPieces;
     for (Value piece : merges ? inner->operands : Values{operand}) add_piece(piece);
   }
@@ -273,10 +272,9 @@ Simplified simplify_concatenate(Simplifier& s, Op& op) {
 
 /// A pad that only crops is a slice.
 Simplified simplify_pad(Simplifier& s, const Op& op, const Type& type) {
-  Dims starts = op.attributes.dims("low");
+  Dims starts = op.attributes[attr::low];
   for (int64_t axis = 0; axis < type.rank(); ++axis) {
-    if (starts[axis] > 0 || op.attributes.dims("high")[axis] > 0 ||
-        op.attributes.dims("interior")[axis] > 0) {
+    if (starts[axis] > 0 || op.attributes[attr::high][axis] > 0 || op.attributes[attr::interior][axis] > 0) {
       return std::nullopt;
     }
     starts[axis] = -starts[axis];
@@ -286,10 +284,10 @@ Simplified simplify_pad(Simplifier& s, const Op& op, const Type& type) {
 
 Simplified simplify_reverse(Simplifier& s, const Op& op, const Type& type) {
   const std::optional<Op> inner = s.made_by(op.operands[0], Opcode::Reverse);
-  const Dims& own = op.attributes.dims("dimensions");
+  const Dims& own = op.attributes[attr::dimensions];
   Dims axes = long_axes(type.dims);
   std::erase_if(axes, [&](int64_t axis) {
-    return contains(own, axis) == (inner && contains(inner->attributes.dims("dimensions"), axis));
+    return contains(own, axis) == (inner && contains(inner->attributes[attr::dimensions], axis));
   });
   if (!inner && axes == own && !axes.empty()) return std::nullopt;
   return s.reverse(inner ? inner->operands[0] : op.operands[0], std::move(axes));
@@ -311,7 +309,7 @@ Simplified common_scalar(Simplifier& s, const Values& operands) {
 
 Simplified simplify_movement(Simplifier& s, Op& op, const Type& type) {
   const Value x = op.operands[0];
-  if (op.opcode == Opcode::Broadcast) return simplify_broadcast(s, x, op.attributes.dims("dimensions"), type);
+  if (op.opcode == Opcode::Broadcast) return simplify_broadcast(s, x, op.attributes[attr::dimensions], type);
   if (op.opcode == Opcode::Reshape) return simplify_reshape(s, x, type);
   if (const Simplified scalar = common_scalar(s, op.operands)) return s.broadcast(*scalar, type.dims);
   switch (op.opcode) {
@@ -319,7 +317,7 @@ Simplified simplify_movement(Simplifier& s, Op& op, const Type& type) {
     case Opcode::Pad: return simplify_pad(s, op, type);
     case Opcode::Reverse: return simplify_reverse(s, op, type);
     case Opcode::Slice: return simplify_slice(s, op, type);
-    case Opcode::Transpose: return simplify_transpose(s, x, op.attributes.dims("permutation"), type);
+    case Opcode::Transpose: return simplify_transpose(s, x, op.attributes[attr::permutation], type);
     default: return std::nullopt;
   }
 }

@@ -91,8 +91,8 @@ std::optional<Range> of_binary(Opcode opcode, const Range& a, const Range& b, El
 std::optional<Range> unbounded_range(Simplifier& s, const Op& op, size_t result, const Type& type) {
   const auto operand = [&](size_t i) { return s.range(op.operands[i]); };
   switch (op.opcode) {
-    case Opcode::Constant: return of_constant(op.attributes.tensor("value"));
-    case Opcode::Iota: return Range{0, type.dims[op.attributes.integer("dimension")] - 1};
+    case Opcode::Constant: return of_constant(op.attributes[attr::value]);
+    case Opcode::Iota: return Range{0, type.dims[op.attributes[attr::dimension]] - 1};
     case Opcode::Clamp: return smaller(larger(operand(1), operand(0)), operand(2));
     case Opcode::Select: return either(operand(1), operand(2));
     case Opcode::Negate: return Range{-operand(0).high, -operand(0).low};
@@ -100,7 +100,7 @@ std::optional<Range> unbounded_range(Simplifier& s, const Op& op, size_t result,
     case Opcode::Pad: return either(operand(0), operand(1));
     case Opcode::Compare:
       if (!has_range(s.element(op.operands[0]))) return std::nullopt;
-      return of_comparison(op.attributes.text("direction"), operand(0), operand(1));
+      return of_comparison(op.attributes[attr::direction], operand(0), operand(1));
     case Opcode::Convert:
       if (!has_range(s.element(op.operands[0]))) return std::nullopt;
       return operand(0);

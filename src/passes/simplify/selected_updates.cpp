@@ -34,14 +34,14 @@ class Chooser {
       : s_(s), broadcast_(std::move(broadcast)), updates_on_true_(updates_on_true) {}
 
   bool can_choose(const Op& link) const {
-    const Dims& axes = broadcast_.attributes.dims("dimensions");
+    const Dims& axes = broadcast_.attributes[attr::dimensions];
     if (link.opcode == Opcode::DynamicUpdateSlice) {
       const Dims sizes = s_.dims(link.operands[1]);
       return pick(sizes, axes) == pick(s_.dims(link.result()), axes);
     }
-    const Dims& batching = link.attributes.dims("input_batching_dims");
+    const Dims& batching = link.attributes[attr::input_batching_dims];
     return is_signed(s_.element(link.operands[1])) &&
-           !link.attributes.dims("scatter_dims_to_operand_dims").empty() &&
+           !link.attributes[attr::scatter_dims_to_operand_dims].empty() &&
            std::ranges::all_of(axes, [&](int64_t axis) { return contains(batching, axis); });
   }
 
@@ -79,7 +79,7 @@ class Chooser {
   }
 
   Value choose_piece(Value if_updated, Value otherwise) {
-    return choose(broadcast_.attributes.dims("dimensions"), if_updated, otherwise);
+    return choose(broadcast_.attributes[attr::dimensions], if_updated, otherwise);
   }
 
   Value piece_of(const Op& link, Value array) {
@@ -90,9 +90,9 @@ class Chooser {
   /// A scatter drops what is out of bounds.
   Value choose_indices(const Op& link, bool where_updated) {
     Dims axes;
-    for (int64_t axis : broadcast_.attributes.dims("dimensions")) {
-      axes.push_back(link.attributes.dims(
-          "scatter_indices_batching_dims")[index_of(link.attributes.dims("input_batching_dims"), axis)]);
+    for (int64_t axis : broadcast_.attributes[attr::dimensions]) {
+      axes.push_back(link.attributes[attr::scatter_indices_batching_dims]
+                                    [index_of(link.attributes[attr::input_batching_dims], axis)]);
     }
     const Value indices = link.operands[1];
     const Value nowhere = s_.full_integer(s_.type(indices), -1);
@@ -104,13 +104,13 @@ class Chooser {
     const Attributes& axes = link.attributes;
     return s_.add(Opcode::Gather, {array, link.operands[1]},
                   s_.type(array).with_dims(s_.dims(link.operands[2])),
-                  {{"offset_dims", axes.dims("update_window_dims")},
-                   {"collapsed_slice_dims", axes.dims("inserted_window_dims")},
-                   {"slice_sizes", Indexing(s_.region(), link, s_.type(array)).window},
-                   {"operand_batching_dims", axes.dims("input_batching_dims")},
-                   {"start_indices_batching_dims", axes.dims("scatter_indices_batching_dims")},
-                   {"start_index_map", axes.dims("scatter_dims_to_operand_dims")},
-                   {"index_vector_dim", axes.integer("index_vector_dim")}});
+                  {{attr::offset_dims, axes[attr::update_window_dims]},
+                   {attr::collapsed_slice_dims, axes[attr::inserted_window_dims]},
+                   {attr::slice_sizes, Indexing(s_.region(), link, s_.type(array)).window},
+                   {attr::operand_batching_dims, axes[attr::input_batching_dims]},
+                   {attr::start_indices_batching_dims, axes[attr::scatter_indices_batching_dims]},
+                   {attr::start_index_map, axes[attr::scatter_dims_to_operand_dims]},
+                   {attr::index_vector_dim, axes[attr::index_vector_dim]}});
   }
 
   Simplifier& s_;

@@ -64,7 +64,7 @@ bool is_known(const Region& region, Value value) {
 
 Tensor known_value(const Region& region, Value value) {
   const Op& op = *region.producer(value);
-  if (op.opcode == Opcode::Constant) return op.attributes.tensor("value");
+  if (op.opcode == Opcode::Constant) return op.attributes[attr::value];
   eval::Tensors operands;
   for (Value operand : op.operands) operands.push_back(known_value(region, operand));
   return eval::evaluate(op, operands, {region.type(value)})[0];
@@ -81,8 +81,18 @@ bool is_foldable(const Op& op) {
   }
 }
 
+/// Whether the evaluator and generated code may give other bits.
+bool is_approximate(const Op& op, ElementType element) {
+  using enum Opcode;
+  constexpr Opcode kFunctions[] = {Atan2, Cbrt, Cos,      Erf,   Exp,   Exp2, Expm1, Log,
+                                   Log1p, Log2, Logistic, Power, Rsqrt, Sin,  Tan,   Tanh};
+  constexpr Opcode kIfComplex[] = {Abs, Divide, Sign, Sqrt};
+  return (is_float(part_type(element)) && std::ranges::count(kFunctions, op.opcode) > 0) ||
+         (is_complex(element) && std::ranges::count(kIfComplex, op.opcode) > 0);
+}
+
 Simplified simplify_constant(Simplifier& s, const Op& op, const Type& type) {
-  const Tensor& tensor = op.attributes.tensor("value");
+  const Tensor& tensor = op.attributes[attr::value];
   if (type.size() <= 1 || !tensor.is_splat()) return std::nullopt;
   return s.broadcast(s.constant(Tensor(type.with_dims({}), tensor.data())), type.dims);
 }
@@ -92,11 +102,11 @@ void absorb_transposes(Simplifier& s, Op& dot) {
   for (const int side : {0, 1}) {
     const std::optional<Op> transpose = s.made_by(dot.operands[side], Opcode::Transpose);
     if (!transpose) continue;
-    const Dims& permutation = transpose->attributes.dims("permutation");
-    const char* batch_name = side == 0 ? "lhs_batch" : "rhs_batch";
-    const char* contracting_name = side == 0 ? "lhs_contracting" : "rhs_contracting";
-    const Dims batch = dot.attributes.dims(batch_name);
-    const Dims contracting = dot.attributes.dims(contracting_name);
+    const Dims& permutation = transpose->attributes[attr::permutation];
+    const Key<Dims> batch_name = side == 0 ? attr::lhs_batch : attr::rhs_batch;
+    const Key<Dims> contracting_name = side == 0 ? attr::lhs_contracting : attr::rhs_contracting;
+    const Dims batch = dot.attributes[batch_name];
+    const Dims contracting = dot.attributes[contracting_name];
     const Dims free = other_axes(permutation.size(), join(batch, contracting));
     if (!std::ranges::is_sorted(pick(permutation, free))) continue;
     dot.operands[side] = transpose->operands[0];
@@ -132,7 +142,8 @@ Replacement one(Simplified value) { return value ? Replacement(Values{*value}) :
 }  // namespace
 
 SimplifyContext::SimplifyContext(const Options& options)
-    : fold_budget(options.enabled(Optimisation::FoldConstants) ? kFoldBudget : 0) {}
+    : fold_budget(options.enabled(Optimisation::FoldConstants) ? kFoldBudget : 0),
+      numerics(options.numerics) {}
 
 Values Simplifier::append(Op op, Types types) {
   if (depth_ < kMaxRuleDepth) {
@@ -180,7 +191,8 @@ Replacement Simplifier::apply_rules(Op& op, const Types& types) {
 }
 
 Replacement Simplifier::fold(const Op& op, const Types& types) {
-  if (!is_foldable(op)) return std::nullopt;
+  if (!is_foldable(op) || (!context_.may_approximate && is_approximate(op, element(op.operands[0]))))
+    return std::nullopt;
   int64_t largest_constant = kSmallConstant;
   int64_t work = types[0].size();
   for (Value operand : op.operands) {
@@ -191,7 +203,7 @@ Replacement Simplifier::fold(const Op& op, const Types& types) {
   }
   if (types[0].size() > largest_constant || work > kMaxFoldWork) return std::nullopt;
   if (op.opcode == Opcode::Dot) {
-    work = types[0].size() * product(pick(dims(op.operands[0]), op.attributes.dims("lhs_contracting")));
+    work = types[0].size() * product(pick(dims(op.operands[0]), op.attributes[attr::lhs_contracting]));
   }
   if (work > std::min(kMaxFoldWork, context_.fold_budget)) return std::nullopt;
   if (work > 1) context_.fold_budget = std::max<int64_t>(context_.fold_budget - work, 1);
@@ -248,6 +260,12 @@ std::optional<Op> Simplifier::made_by(Value value, Opcode opcode) {
 bool Simplifier::equals(Value value, double number) { return number_of(region(), value) == number; }
 
 Region simplify(Region region, const Options& options) {
+  SimplifyContext context(options);
+  context.may_approximate = true;
+  return simplify_region(std::move(region), context);
+}
+
+Region simplify_exactly(Region region, const Options& options) {
   SimplifyContext context(options);
   return simplify_region(std::move(region), context);
 }

@@ -16,6 +16,9 @@ struct SimplifyContext {
 
   /// How many more elements constant folding may compute.
   int64_t fold_budget;
+  Numerics numerics;
+  /// Whether a function that is not correctly rounded may be computed in another way.
+  bool may_approximate = false;
 };
 
 class Simplifier : public ir::Builder {

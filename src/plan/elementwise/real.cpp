@@ -26,10 +26,10 @@ Expr reduce_precision(const ir::Op& op, Expr stored, ElementType type) {
   const FloatFormat& format = float_format(type);
   const Expr original = stored.bits() & format.magnitude_mask();
   Expr magnitude = original;
-  if (const int64_t dropped = format.mantissa_bits - op.attributes.integer("mantissa_bits"); dropped > 0) {
+  if (const int64_t dropped = format.mantissa_bits - op.attributes[attr::mantissa_bits]; dropped > 0) {
     magnitude = (magnitude + low_bits(dropped - 1) + (magnitude >> dropped & 1)) & ~low_bits(dropped);
   }
-  if (const int64_t exponent_bits = op.attributes.integer("exponent_bits");
+  if (const int64_t exponent_bits = op.attributes[attr::exponent_bits];
       exponent_bits < format.exponent_bits) {
     const int highest = (1 << (exponent_bits - 1)) - 1;
     const Expr exponent = magnitude >> format.mantissa_bits;
@@ -38,7 +38,7 @@ Expr reduce_precision(const ir::Op& op, Expr stored, ElementType type) {
   }
   const Expr result = magnitude | (stored.bits() & format.sign_mask());
   const Expr was_nan = original > format.overflow_bits();
-  if (op.attributes.integer("mantissa_bits") > 0) return select(was_nan, stored, result.as(stored.type()));
+  if (op.attributes[attr::mantissa_bits] > 0) return select(was_nan, stored, result.as(stored.type()));
   return select(was_nan, format.overflow_bits(), result).as(stored.type());
 }
 
@@ -61,7 +61,9 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Exp2: return exp2(a);
     case Opcode::Expm1: return expm1(a);
     case Opcode::Floor: return select((-a).bits() > 0, at_most(apply(Op::Floor, a), -1), apply(Op::Floor, a));
-    case Opcode::Fma: return fma(a, operands[1], b);
+    case Opcode::Fma:
+      return fma(op.attributes[attr::negates_product] ? -a : a, operands[1],
+                 op.attributes[attr::negates_addend] ? -b : b);
     case Opcode::IsFinite: return is_finite(a);
     case Opcode::Log: return log(a);
     case Opcode::Log1p: return log1p(a);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/calls/collective.h"
+#include "base/calls/simple.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "runtime/collective/sum.h"
@@ -21,17 +23,7 @@ void require(bool holds, const CallSpec& spec, const Parts&... message) {
   if (!holds) fail(Code::InvalidArgument, spec.description, ": ", message...);
 }
 
-Kind kind_of(const CallSpec& spec) {
-  constexpr std::string_view kNames[] = {"ALL_REDUCE", "REDUCE_SCATTER", "ALL_GATHER", "ALL_TO_ALL",
-                                         "PERMUTE"};
-  const auto* found = std::ranges::find(kNames, spec.config.text("kind"));
-  require(found != std::end(kNames), spec, "expected the kind to be one of ", kNames);
-  return static_cast<Kind>(found - kNames);
-}
-
-std::vector<Dims> groups_of(const CallSpec& spec) {
-  const Dims& numbers = spec.config.dims("groups");
-  const Dims& positions = spec.config.dims("positions");
+std::vector<Dims> groups_of(const CallSpec& spec, const Dims& numbers, const Dims& positions) {
   require(!numbers.empty() && numbers.size() == positions.size(), spec, "expected a place for each rank");
   std::vector<Dims> groups;
   for (const int64_t number : numbers) {
@@ -119,13 +111,12 @@ class Piece {
 }  // namespace
 
 Collective::Collective(const CallSpec& spec)
-    : kind(kind_of(spec)),
+    : CollectiveSpec(read_collective(spec)),
       operands(spec.operands),
       results(spec.results),
-      groups(groups_of(spec)),
-      group_numbers(spec.config.dims("groups")),
+      groups(groups_of(spec, group_numbers, positions)),
       signature(hash_of(spec.config)),
-      description(spec.config.text("name")) {
+      description(name) {
   if (const size_t at = spec.description.find(" at "); at != std::string::npos)
     description += spec.description.substr(at);
   require(operands.size() == results.size(), spec, "expected one result for each operand");
@@ -137,17 +128,16 @@ Collective::Collective(const CallSpec& spec)
     }
   }
   if (kind != Kind::Permute) return;
-  sources = spec.config.dims("sources");
   require(sources.size() == group_numbers.size(), spec, "expected a source for each rank");
   for (int rank = 0; rank < std::ssize(sources); ++rank)
     require(group_numbers[rank] < 0 || sources[rank] < std::ssize(group_of(rank)), spec,
             "there is no position ", sources[rank]);
 }
 
-bool is_collective(const CallSpec& spec) { return spec.target == "ferrule.collective"; }
+bool is_collective(const CallSpec& spec) { return spec.target == CollectiveSpec::kTarget; }
 
 bool is_rank_query(const CallSpec& spec) {
-  return spec.target == "ferrule.rank" && spec.operands.empty() && spec.results.size() == 1 &&
+  return spec.target == kRankTarget && spec.operands.empty() && spec.results.size() == 1 &&
          spec.results[0] == Type{ElementType::I32, {}};
 }
 

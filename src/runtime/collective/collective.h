@@ -1,48 +1,26 @@
-// The collectives that the runtime performs. The compiler expresses all others in terms of these.
+// Collectives as the runtime performs them.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "base/call_spec.h"
+#include "base/calls/collective.h"
 
 namespace ferrule::runtime {
 
-/// A call of "ferrule.collective", with one result for each operand. Its config holds:
-///  - `kind`: the upper-case name of a Kind;
-///  - `groups`: for each rank, the number of its group, or -1 if it never comes; `positions`: its place
-///  there;
-///  - `sources`, for PERMUTE: for each rank, the position that it receives from, or -1 for zeros;
-///  - `name`: what the program asked for. Participants must agree on it, as on all else.
-/// Below, n is the size of the group, and a part is an nth of an array's bytes.
-struct Collective {
-  enum class Kind : uint8_t {
-    /// Everyone gets the sum of the operands, added in the order of their positions.
-    AllReduce,
-    /// Position i gets part i of that sum.
-    ReduceScatter,
-    /// Part i of everyone's result is the operand of position i.
-    AllGather,
-    /// Part j of the result of position i is part i of the operand of position j.
-    AllToAll,
-    Permute,
-  };
-
+/// A collective call, checked and with its groups listed.
+struct Collective : CollectiveSpec {
   /// Throws InvalidArgument where the types or the config make no sense.
   explicit Collective(const CallSpec& spec);
 
   /// The ranks of a group, by position.
   const Dims& group_of(int rank) const { return groups[group_numbers[rank]]; }
 
-  Kind kind{};
   /// Sums are of f32, f64, complex numbers, and integers of 32 or 64 bits.
   std::vector<Type> operands;
   std::vector<Type> results;
   std::vector<Dims> groups;
-  /// These two are by rank.
-  Dims group_numbers;
-  Dims sources;
   /// Equal where two participants agree, in whichever process.
   uint64_t signature = 0;
   /// With the user's source line, for messages.
@@ -50,7 +28,6 @@ struct Collective {
 };
 
 bool is_collective(const CallSpec& spec);
-/// "ferrule.rank": () -> i32[]. The rank of a device is replica * partitions + partition.
 bool is_rank_query(const CallSpec& spec);
 
 /// One collective of one group, with the memory of its members.

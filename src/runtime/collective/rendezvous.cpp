@@ -12,11 +12,11 @@ constexpr std::chrono::milliseconds kPollTime{20};
 /// Each launch that waits holds the memory of its results.
 constexpr int64_t kMostRoundsAhead = 32;
 
-bool is_same_group(const Group& a, const Group& b) {
+bool is_same_group(const DeviceGroup& a, const DeviceGroup& b) {
   return a.key == b.key && (!a.key.empty() || a.assignment == b.assignment);
 }
 
-Error lateness(const Group& group, Dims arrived) {
+Error lateness(const DeviceGroup& group, Dims arrived) {
   const std::string rest = cat(" to ", group, " within ", name_duration(group.timeout));
   Dims missing = group.assignment;
   std::erase_if(missing, [&](int64_t device) { return contains(arrived, device); });
@@ -27,7 +27,7 @@ Error lateness(const Group& group, Dims arrived) {
 
 }  // namespace
 
-std::string to_string(const Group& group) {
+std::string to_string(const DeviceGroup& group) {
   if (group.key.empty()) return cat("the launch on ", name_devices(group.assignment));
   return cat("the group '", group.key, "' of ", group.size);
 }
@@ -77,7 +77,7 @@ Rendezvous::~Rendezvous() {
     abandon(std::move(round.waiting), Error(Code::Cancelled, "the client has been destroyed"));
 }
 
-void Rendezvous::join(const Group& group, Participant participant) {
+void Rendezvous::join(const DeviceGroup& group, Participant participant) {
   const int64_t device = participant.device;
   if (peers_) {
     const auto is_waiting = [&](const Round& round) {
@@ -89,11 +89,11 @@ void Rendezvous::join(const Group& group, Participant participant) {
   arrive({group, device}, std::move(participant));
 }
 
-void Rendezvous::decline(const Group& group, int64_t device, const Error& error) {
+void Rendezvous::decline(const DeviceGroup& group, int64_t device, const Error& error) {
   arrive({group, device, 0, failure_of(device, error)}, std::nullopt);
 }
 
-Rendezvous::Rounds::iterator Rendezvous::find_round(const Group& group, int64_t device) {
+Rendezvous::Rounds::iterator Rendezvous::find_round(const DeviceGroup& group, int64_t device) {
   const auto found = std::ranges::find_if(rounds_, [&](const Round& round) {
     return is_same_group(round.group, group) && round.group.launch_id == group.launch_id &&
            !contains(round.arrived, device);
@@ -105,7 +105,7 @@ Rendezvous::Rounds::iterator Rendezvous::find_round(const Group& group, int64_t 
 }
 
 void Rendezvous::arrive(Arrival arrival, std::optional<Participant> participant) {
-  const Group& group = arrival.group;
+  const DeviceGroup& group = arrival.group;
   Outcome& failure = arrival.failure;
   std::vector<Participant> settled;
   if (participant) settled.push_back(std::move(*participant));
@@ -178,7 +178,7 @@ void Rendezvous::take_turn(Round& round, Participant& participant) {
 }
 
 void Rendezvous::start(const Round& round, std::vector<Participant> participants) const {
-  const Group& group = round.group;
+  const DeviceGroup& group = round.group;
   Dims devices = group.assignment.empty() ? round.arrived : group.assignment;
   if (group.assignment.empty()) std::ranges::sort(devices);
   std::shared_ptr<Team> team;

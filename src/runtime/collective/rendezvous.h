@@ -32,7 +32,7 @@ void start_team(const std::shared_ptr<Team>& team, std::vector<Participant> part
 void abandon(std::vector<Participant> participants, const Error& error);
 
 /// What separate launches must share in order to meet.
-struct Group {
+struct DeviceGroup {
   std::string key;
   int64_t size = 0;
   /// The device of each rank. Where it is empty, the ranks go to the devices that come, by ascending id.
@@ -42,11 +42,11 @@ struct Group {
   int64_t launch_id = 0;
 };
 
-std::string to_string(const Group& group);
+std::string to_string(const DeviceGroup& group);
 
 /// One device's launch in a group, or its failure to launch.
 struct Arrival {
-  Group group;
+  DeviceGroup group;
   int64_t device = 0;
   /// Differs between the arrivals of a device. Those of a team together name it in every process.
   int64_t ticket = 0;
@@ -63,7 +63,7 @@ class Peers {
   /// What they have announced since the last call, each in its order. One thread calls this and `find_loss`.
   virtual std::vector<Arrival> take_arrivals() = 0;
   /// The error for a group that cannot be completed, as a process has gone.
-  virtual Outcome find_loss(const Group& group, const Dims& arrived) const = 0;
+  virtual Outcome find_loss(const DeviceGroup& group, const Dims& arrived) const = 0;
   /// Each process that has some of the devices calls this once.
   virtual std::shared_ptr<RemoteRanks> connect(const Dims& devices, int64_t team, Seconds timeout) = 0;
 };
@@ -80,17 +80,17 @@ class Rendezvous {
   ~Rendezvous();
 
   /// Does not wait for the others, unless the device is far ahead of those of other processes.
-  void join(const Group& group, Participant participant);
+  void join(const DeviceGroup& group, Participant participant);
   /// Stands for a launch that has failed: the others fail too, now or when they come.
-  void decline(const Group& group, int64_t device, const Error& error);
+  void decline(const DeviceGroup& group, int64_t device, const Error& error);
 
  private:
   using Clock = std::chrono::steady_clock;
 
   struct Round {
-    explicit Round(const Group& group) : group(group) {}
+    explicit Round(const DeviceGroup& group) : group(group) {}
 
-    Group group;
+    DeviceGroup group;
     Clock::time_point start = Clock::now();
     /// Lets Ctrl-C end the wait.
     Run registration{/*calls_host=*/true};
@@ -115,7 +115,7 @@ class Rendezvous {
   void watch();
 
   // These need the lock.
-  Rounds::iterator find_round(const Group& group, int64_t device);
+  Rounds::iterator find_round(const DeviceGroup& group, int64_t device);
   void take_turn(Round& round, Participant& participant);
   Outcome find_failure(const Round& round) const;
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 
+#include "base/calls/simple.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/fft_plan.h"
 #include "runtime/cpu/scratch.h"
@@ -60,7 +61,7 @@ class AxisPass {
   /// Moves the first `size` elements of some lines from an array to `data`, or back and times `scale`.
   template <bool Stores>
   void move(std::conditional_t<Stores, T*, const T*> array, int64_t size, int64_t first, int64_t lines,
-            Lines<T> data, T scale) const {
+            SignalLines<T> data, T scale) const {
     with_vectors([=, inner = inner_](auto bytes) FERRULE_INLINED {
       const auto start = [=](int64_t l) {
         return array + 2 * ((first + l) / inner * size * inner + (first + l) % inner);
@@ -98,7 +99,8 @@ class AxisPass {
     });
   }
 
-  void run_lines(const T* from, T* to, int64_t first, int64_t lines, Lines<T> data, Lines<T> spare) const {
+  void run_lines(const T* from, T* to, int64_t first, int64_t lines, SignalLines<T> data,
+                 SignalLines<T> spare) const {
     const int64_t half = length_ / 2;
     // Calls `visit` with the index in `data` and the offset in the array of each element of a real line.
     const auto each_real = [&](const auto& visit) {
@@ -158,7 +160,7 @@ class AxisPass {
 
   /// A real line of even length, read as complex numbers, has the transforms of its even and its odd elements
   /// mixed in its own. This goes from that to twice the line's transform (`sign` -1), or back (`sign` 1).
-  void recombine(Lines<T>& data, Lines<T>& spare, int64_t lines, T sign) const {
+  void recombine(SignalLines<T>& data, SignalLines<T>& spare, int64_t lines, T sign) const {
     with_vectors([=, half = length_ / 2, re = roots_.re.data(), im = roots_.im.data()](auto) FERRULE_INLINED {
       for_each_element(half + 1, lines, [=](int64_t at, int64_t k) FERRULE_INLINED {
         const int64_t mirror = at + (half - 2 * k) * lines;
@@ -234,8 +236,9 @@ Transform read_transform(const std::string& kind) {
 
 CallPointer make_fft(const CallSpec& spec) {
   require_counts(spec, 1, 1);
-  const Transform transform = read_transform(spec.config.text("kind"));
-  const Dims& lengths = spec.config.dims("lengths");
+  const FftSpec fft = FftSpec::read(spec);
+  const Transform transform = read_transform(fft.kind);
+  const Dims& lengths = fft.lengths;
   const bool is_real = transform == Transform::FromReal || transform == Transform::ToReal;
   const Type& signal = transform == Transform::ToReal ? spec.results[0] : spec.operands[0];
   const ElementType part = part_type(signal.element);

@@ -60,13 +60,14 @@ template <typename T, int Bytes, int Radix>
 struct StageKernel {
   using Stage = typename FftPlan<T>::Stage;
 
-  [[gnu::always_inline]] static void run(const Stage* stage, Lines<T> from, Lines<T> to, int64_t stride) {
+  [[gnu::always_inline]] static void run(const Stage* stage, SignalLines<T> from, SignalLines<T> to,
+                                         int64_t stride) {
     const int64_t count = stage->count;
     const std::complex<T>* roots = stage->factors.data();
     for (int64_t p = 0; p < count; ++p) {
       const std::complex<T>* twiddles = p == 0 ? nullptr : roots + Radix + p * (Radix - 1);
-      const Lines<T> in{from.re + p * stride, from.im + p * stride};
-      const Lines<T> out{to.re + p * Radix * stride, to.im + p * Radix * stride};
+      const SignalLines<T> in{from.re + p * stride, from.im + p * stride};
+      const SignalLines<T> out{to.re + p * Radix * stride, to.im + p * Radix * stride};
       int64_t q = 0;
       if constexpr (Bytes > 16) q = sweep<Bytes>(in, count * stride, out, stride, q, roots, twiddles);
       q = sweep<16>(in, count * stride, out, stride, q, roots, twiddles);
@@ -76,8 +77,8 @@ struct StageKernel {
 
   /// Does the butterflies from `q` on that fill vectors of `Width` bytes, and returns where it stopped.
   template <int Width>
-  [[gnu::always_inline]] static int64_t sweep(Lines<T> in, int64_t gap, Lines<T> out, int64_t stride,
-                                              int64_t q, const std::complex<T>* roots,
+  [[gnu::always_inline]] static int64_t sweep(SignalLines<T> in, int64_t gap, SignalLines<T> out,
+                                              int64_t stride, int64_t q, const std::complex<T>* roots,
                                               const std::complex<T>* twiddles) {
     using Vector = typename VectorOf<T, Width>::Type;
     // The same with its natural alignment, which is all that survives as a template's argument.
@@ -146,7 +147,7 @@ int64_t smooth_length(int64_t least) {
 }
 
 template <typename T>
-void multiply(Lines<T> data, int64_t lines, const ComplexTable<T>& factors) {
+void multiply(SignalLines<T> data, int64_t lines, const ComplexTable<T>& factors) {
   const auto rotate = [data, w_re = factors.re.data(), w_im = factors.im.data()](int64_t at, int64_t i)
                           FERRULE_INLINED {
                             const T rotated = data.re[at] * w_re[i] - data.im[at] * w_im[i];
@@ -195,12 +196,12 @@ void FftPlan<T>::plan_one_line(int64_t width) {
 }
 
 template <typename T>
-void FftPlan<T>::forward_one_line(Lines<T>& data, Lines<T>& spare) const {
+void FftPlan<T>::forward_one_line(SignalLines<T>& data, SignalLines<T>& spare) const {
   const int64_t height = down_->length_;
   const int64_t width = across_->length_;
   down_->forward(data, spare, width);
   multiply(data, 1, twiddles_);
-  for (T* Lines<T>::* part : {&Lines<T>::re, &Lines<T>::im}) {
+  for (T* SignalLines<T>::* part : {&SignalLines<T>::re, &SignalLines<T>::im}) {
     with_vectors([=, from = data.*part, to = spare.*part](auto bytes) FERRULE_INLINED {
       transpose<bytes>(
           height, width, [=](int64_t i) { return from + i * width; },
@@ -217,8 +218,8 @@ void FftPlan<T>::plan_bluestein(bool prefers_one_line) {
   const int64_t padded = kLeastWidth * smooth_length(ceil_div(2 * length_ - 1, kLeastWidth));
   padded_ = std::make_unique<FftPlan>(padded, prefers_one_line);
   std::vector<T> memory(4 * padded);
-  Lines<T> filter{&memory[0], &memory[padded]};
-  Lines<T> spare{&memory[2 * padded], &memory[3 * padded]};
+  SignalLines<T> filter{&memory[0], &memory[padded]};
+  SignalLines<T> spare{&memory[2 * padded], &memory[3 * padded]};
   for (int64_t i = 0, square = 0; i < length_; square = (square + 2 * i + 1) % (2 * length_), ++i) {
     const std::complex<double> chirp = unit_root(square, 2 * length_);
     chirp_.add(chirp);
@@ -230,7 +231,7 @@ void FftPlan<T>::plan_bluestein(bool prefers_one_line) {
 }
 
 template <typename T>
-void FftPlan<T>::forward(Lines<T>& data, Lines<T>& spare, int64_t lines) const {
+void FftPlan<T>::forward(SignalLines<T>& data, SignalLines<T>& spare, int64_t lines) const {
   if (across_) return forward_one_line(data, spare);
   if (padded_) {
     multiply(data, lines, chirp_);

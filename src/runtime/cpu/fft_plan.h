@@ -11,12 +11,12 @@ namespace ferrule::runtime::cpu {
 /// Several lines of complex numbers, interleaved so that vectors run across them: the parts of element i of
 /// line l are `re[i * lines + l]` and `im[i * lines + l]`.
 template <typename T>
-struct Lines {
+struct SignalLines {
   T* re;
   T* im;
 
   /// A forward transform between two exchanges of the parts is the inverse transform, unscaled.
-  Lines exchanged() const { return {im, re}; }
+  SignalLines exchanged() const { return {im, re}; }
 };
 
 /// Calls `visit(i * lines + l, i)` for each element i of each line l, in vectors.
@@ -61,13 +61,13 @@ class FftPlan {
   /// The elements that each line of `data` and of `spare` needs room for.
   int64_t capacity() const { return padded_ ? padded_->length_ : length_; }
   /// Transforms `data`, overwriting `spare`, and may swap the two.
-  void forward(Lines<T>& data, Lines<T>& spare, int64_t lines) const;
+  void forward(SignalLines<T>& data, SignalLines<T>& spare, int64_t lines) const;
 
   /// Turns `stride` interleaved transforms of `radix * count` elements into `radix * stride` of `count`.
   struct Stage {
     int radix;
     int64_t count;
-    void (*run)(const Stage* stage, Lines<T> from, Lines<T> to, int64_t stride);
+    void (*run)(const Stage* stage, SignalLines<T> from, SignalLines<T> to, int64_t stride);
     /// The powers of the radix's root of unity; then `radix - 1` twiddle factors for each of `count`.
     std::vector<std::complex<T>> factors;
   };
@@ -77,7 +77,7 @@ class FftPlan {
 
   void plan_bluestein(bool prefers_one_line);
   void plan_one_line(int64_t width);
-  void forward_one_line(Lines<T>& data, Lines<T>& spare) const;
+  void forward_one_line(SignalLines<T>& data, SignalLines<T>& spare) const;
 
   int64_t length_;
   std::vector<Stage> stages_;

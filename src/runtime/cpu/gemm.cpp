@@ -80,8 +80,8 @@ class Gemm::Tile {
     if (a_size + b_size > 0) scratch.emplace((a_size + b_size) * sizeof(T));
     const auto kernel = gemm_.sums_in_lanes_ ? kernels_.multiply_transposed : kernels_.multiply;
 
-    Run run;
-    std::vector<Run> pieces;
+    TermRun run;
+    std::vector<TermRun> pieces;
     Product<T> product{.rows = rows_,
                        .columns = columns_,
                        .a_rows = {packs_a_ ? row_width : shape_.a.row * parts_},
@@ -148,7 +148,7 @@ class Gemm::Tile {
 
   /// Has a pass fetch what is packed next: for the next pass, or else for the tile to the right. That takes a
   /// run for each row, so the pass is cut into enough of them.
-  void fetch_next_b(Product<T>& product, const T* b, int64_t done, std::vector<Run>& pieces) const {
+  void fetch_next_b(Product<T>& product, const T* b, int64_t done, std::vector<TermRun>& pieces) const {
     const int64_t depth = product.runs[0].depth;
     const bool is_last = done + depth == shape_.k;
     product.ahead = nullptr;

@@ -102,7 +102,7 @@ struct Multiply {
     const int64_t a_step = product.a_step;
     const int64_t b_bytes = product.b_stride * sizeof(T);
     const auto* row = reinterpret_cast<const char*>(b);
-    for (const Run& run : product.runs) {
+    for (const TermRun& run : product.runs) {
       int64_t at = run.offset + (IsColumnwise ? column : 0);
       const char* const end = row + run.depth * b_bytes;
       // Most of the time goes here. With strides that are known, four steps share their bookkeeping, for
@@ -181,7 +181,7 @@ struct MultiplyTransposed {
         for (int j = 0; j < Columns; ++j) sums[i * Columns + j] += elements * factors[j];
       }
     };
-    for (const Run& run : product->runs) {
+    for (const TermRun& run : product->runs) {
       int64_t at = run.offset;
       for (const int64_t end = at + (run.depth & -kLanes); at < end;
            conceal(at += kLanes), conceal(b += kLanes))
@@ -360,7 +360,7 @@ void multiply(const Product<T>& product) {
     // The rows of blocks share out the fetching.
     block.ahead_step = std::min<int64_t>(
         kCacheLine, ceil_div(product.b_stride * sizeof(T), ceil_div(product.rows, kBlockRows)));
-    for (const Run& run : product.runs) ahead_bytes += run.depth * block.ahead_step;
+    for (const TermRun& run : product.runs) ahead_bytes += run.depth * block.ahead_step;
   }
   for (int64_t row = 0, height = 0; row < product.rows; row += height, ahead += ahead_bytes) {
     // A block of two rows would wait for its sums, so the one before leaves it more.

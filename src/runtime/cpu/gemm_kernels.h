@@ -31,7 +31,7 @@ struct Rows {
 };
 
 /// `depth` evenly spaced elements, at least one, from `offset` into a row.
-struct Run {
+struct TermRun {
   int64_t offset = 0;
   int64_t depth = 0;
 };
@@ -45,7 +45,7 @@ struct Product {
 
   const T* a = nullptr;
   Rows a_rows;
-  std::span<const Run> runs;
+  std::span<const TermRun> runs;
   /// The distance between the elements of a run.
   int64_t a_step = 1;
 

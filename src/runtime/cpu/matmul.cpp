@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
+#include "base/calls/matmul.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/gemm.h"
-#include "runtime/matmul_spec.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/spare_memory.h"
 #include "base/type.h"
 
 namespace ferrule::runtime::cpu {
@@ -26,7 +27,7 @@ Scratch::Scratch(int64_t bytes) {
   if (block_.bytes >= bytes) return;
   block_.memory.reset();
   block_.bytes = ceil_div(bytes, 64) * 64;
-  block_.memory.reset(std::aligned_alloc(64, block_.bytes));
+  block_.memory.reset(allocate_with_spare([&] { return std::aligned_alloc(64, block_.bytes); }));
   if (!block_.memory) fail(Code::ResourceExhausted, "cannot allocate ", bytes, " bytes of working memory");
 }
 

@@ -41,7 +41,7 @@ std::vector<std::string> usable_files(int capability) {
 
 class Cublas : public std::enable_shared_from_this<Cublas> {
  public:
-  Cublas(Workspace workspace, bool allows_tf32, int capability)
+  Cublas(DeviceWorkspace workspace, bool allows_tf32, int capability)
       : library_(usable_files(capability), "cuBLASLt for matrix products",
                  "install the package nvidia-cublas-cu12 or the CUDA toolkit"),
         workspace_(workspace),
@@ -136,14 +136,15 @@ class Cublas : public std::enable_shared_from_this<Cublas> {
   const NvidiaLibrary::Function<void*, void*, const void*, void*, void*, void*, void*, const void*, void*,
                                 void*, void*, void*, const void*, void*, size_t, void*>
       multiply_{library_, "cublasLtMatmul"};
-  const Workspace workspace_;
+  const DeviceWorkspace workspace_;
   const bool allows_tf32_;
   const Object handle_;
 };
 
 }  // namespace
 
-std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32, int capability) {
+std::function<Enqueue(const Products&)> open_cublas(DeviceWorkspace workspace, bool allows_tf32,
+                                                    int capability) {
   return std::bind_front(&Cublas::prepare, std::make_shared<Cublas>(workspace, allows_tf32, capability));
 }
 

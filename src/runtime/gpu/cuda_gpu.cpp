@@ -9,6 +9,8 @@
 #include <mutex>
 #include <thread>
 
+#include "base/calls/convolution.h"
+#include "base/calls/matmul.h"
 #include "runtime/gpu/cuda_driver.h"
 #include "runtime/gpu/cuda_libraries.h"
 #include "runtime/gpu/gpu.h"
@@ -110,7 +112,7 @@ class CudaGpu final : public Gpu {
     // Calls run one after another, so one workspace serves all.
     if (!workspace_.address) workspace_ = {allocate_in_turn(kWorkspaceBytes), kWorkspaceBytes};
     const bool allows_tf32 = setting("FERRULE_GPU_TF32") == "1";
-    if (spec.target == "ferrule.matmul") {
+    if (spec.target == MatmulSpec::kTarget) {
       if (!cublas_) cublas_ = open_cublas(workspace_, allows_tf32, capability_);
       return std::make_unique<Call>(*this, cublas_(describe_products(spec)));
     }
@@ -296,7 +298,7 @@ class CudaGpu final : public Gpu {
   void* current_stream_ = nullptr;
   std::vector<void*> parameters_;
   std::map<std::string, std::weak_ptr<void>> modules_;
-  Workspace workspace_;
+  DeviceWorkspace workspace_;
   std::function<Enqueue(const Products&)> cublas_;
   std::function<Enqueue(const ConvolutionSpec&)> cudnn_;
 

@@ -8,7 +8,7 @@
 namespace ferrule::runtime::gpu {
 
 /// Device memory that a call may use while it runs.
-struct Workspace {
+struct DeviceWorkspace {
   void* address = nullptr;
   size_t bytes = 0;
 };
@@ -16,7 +16,8 @@ struct Workspace {
 using Enqueue = std::function<void(void* const* buffers, void* stream)>;
 
 /// Each function holds a handle of its library, and makes calls that share it.
-std::function<Enqueue(const Products&)> open_cublas(Workspace workspace, bool allows_tf32, int capability);
-std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(Workspace workspace, bool allows_tf32);
+std::function<Enqueue(const Products&)> open_cublas(DeviceWorkspace workspace, bool allows_tf32,
+                                                    int capability);
+std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(DeviceWorkspace workspace, bool allows_tf32);
 
 }  // namespace ferrule::runtime::gpu

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/calls/convolution.h"
 #include "base/error.h"
 #include "base/type.h"
 #include "runtime/gpu/cuda_libraries.h"
@@ -36,7 +37,7 @@ std::vector<int> features_second(const Dims& values) {
 
 class Cudnn : public std::enable_shared_from_this<Cudnn> {
  public:
-  Cudnn(Workspace workspace, bool allows_tf32)
+  Cudnn(DeviceWorkspace workspace, bool allows_tf32)
       : library_({"libcudnn.so.9"}, "cuDNN 9 for convolutions", "install the package nvidia-cudnn-cu12"),
         workspace_(workspace),
         allows_tf32_(allows_tf32),
@@ -134,14 +135,14 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
 
   const NvidiaLibrary library_;
   const NvidiaLibrary::Function<void*, void*> set_stream_{library_, "cudnnSetStream"};
-  const Workspace workspace_;
+  const DeviceWorkspace workspace_;
   const bool allows_tf32_;
   const Object handle_;
 };
 
 }  // namespace
 
-std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(Workspace workspace, bool allows_tf32) {
+std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(DeviceWorkspace workspace, bool allows_tf32) {
   return std::bind_front(&Cudnn::prepare, std::make_shared<Cudnn>(workspace, allows_tf32));
 }
 

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "base/calls/convolution.h"
+#include "base/calls/matmul.h"
 #include "runtime/cpu/calls.h"
-#include "runtime/matmul_spec.h"
 
 namespace ferrule::runtime::gpu {
 namespace {
-
-using cpu::require;
 
 /// The libraries count in int.
 constexpr int64_t kMostElements = (int64_t{1} << 31) - 1;

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "runtime/convolution_spec.h"
+#include "base/calls/convolution.h"
 
 namespace ferrule::runtime::gpu {
 

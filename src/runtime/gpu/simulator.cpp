@@ -4,6 +4,8 @@
 #include <complex>
 #include <cstring>
 
+#include "base/calls/convolution.h"
+#include "base/calls/matmul.h"
 #include "base/float_format.h"
 #include "base/type.h"
 #include "runtime/float_mode.h"
@@ -172,7 +174,7 @@ class Simulator final : public Gpu {
   }
 
   std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) override {
-    if (spec.target == "ferrule.matmul")
+    if (spec.target == MatmulSpec::kTarget)
       return std::make_unique<Call>(3, std::bind_front(multiply, describe_products(spec)));
     return std::make_unique<Call>(3, std::bind_front(convolve, describe_convolution(spec)));
   }

@@ -77,7 +77,7 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
   }
 
   void announce(const Arrival& arrival) override {
-    const Group& group = arrival.group;
+    const DeviceGroup& group = arrival.group;
     MessageWriter writer;
     writer.integer(Arrived).text(group.key).integer(group.size).integers(group.assignment);
     writer.integer(std::bit_cast<int64_t>(group.timeout.count())).integer(group.launch_id);
@@ -93,7 +93,7 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
     return std::exchange(arrivals_, {});
   }
 
-  Outcome find_loss(const Group& group, const Dims& arrived) const override {
+  Outcome find_loss(const DeviceGroup& group, const Dims& arrived) const override {
     if (std::ranges::none_of(known_farewells_, &Outcome::has_value)) return {};
     const Dims candidates = group.assignment.empty() ? sequence(0, std::ssize(hosts_)) : group.assignment;
     Dims lost;
@@ -154,8 +154,8 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
     if (topic == Greeting) {
       greetings_[sender] = std::move(reader);
     } else if (topic == Arrived) {
-      Group group{std::string(reader.text()), reader.integer(), reader.integers(),
-                  Seconds(std::bit_cast<double>(reader.integer())), reader.integer()};
+      DeviceGroup group{std::string(reader.text()), reader.integer(), reader.integers(),
+                        Seconds(std::bit_cast<double>(reader.integer())), reader.integer()};
       arrivals_.push_back({std::move(group), reader.integer(), reader.integer(), reader.outcome()});
     } else {
       const int64_t team = reader.integer();

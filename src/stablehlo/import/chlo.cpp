@@ -19,7 +19,7 @@ void broadcast_operands(SourceOp& op) {
     Dims axes = type.rank() < result.rank() ? op.dims("broadcast_dimensions") : Dims{};
     if (axes.empty()) axes = sequence(result.rank() - type.rank(), result.rank());
     operand =
-        op.builder.add(Opcode::Broadcast, {operand}, type.with_dims(result.dims), {{"dimensions", axes}});
+        op.builder.add(Opcode::Broadcast, {operand}, type.with_dims(result.dims), {{attr::dimensions, axes}});
   }
 }
 
@@ -55,7 +55,7 @@ Values is_infinite(SourceOp& op) {
 
 Values constant_like(SourceOp& op) {
   const Value scalar = build_constant(op, op.builder);
-  return {op.builder.add(Opcode::Broadcast, {scalar}, op.result_type(), {{"dimensions", Dims{}}})};
+  return {op.builder.add(Opcode::Broadcast, {scalar}, op.result_type(), {{attr::dimensions, Dims{}}})};
 }
 
 /// The upper half of the full product, by long multiplication of half words.
@@ -179,10 +179,10 @@ Values ragged_dot(SourceOp& op) {
     for (int64_t& axis : axes) axis -= axis > group_axis;
     return axes;
   };
-  const Attributes product{{"lhs_batch", lhs_batch},
-                           {"rhs_batch", in_slab("rhs_batching_dimensions")},
-                           {"lhs_contracting", lhs_contracting},
-                           {"rhs_contracting", in_slab("rhs_contracting_dimensions")}};
+  const Attributes product{{attr::lhs_batch, lhs_batch},
+                           {attr::rhs_batch, in_slab("rhs_batching_dimensions")},
+                           {attr::lhs_contracting, lhs_contracting},
+                           {attr::rhs_contracting, in_slab("rhs_contracting_dimensions")}};
   const Type& result = op.result_type();
   const int64_t row_axis = std::ssize(lhs_batch) + (std::ranges::find(free, ragged[0]) - free.begin());
 

@@ -105,13 +105,13 @@ Values take_roots(SourceOp& op) {
 }
 
 Values all_gather(SourceOp& op) {
-  return emit_each(
-      op, Opcode::AllGather,
-      {{"groups", ir::flatten_groups(read_groups(op, true))}, {"dimension", op.integer("all_gather_dim")}});
+  return emit_each(op, Opcode::AllGather,
+                   {{attr::groups, ir::flatten_groups(read_groups(op, true))},
+                    {attr::dimension, op.integer("all_gather_dim")}});
 }
 
 Values all_reduce(SourceOp& op) {
-  return emit_each(op, Opcode::AllReduce, {{"groups", ir::flatten_groups(read_groups(op, true))}});
+  return emit_each(op, Opcode::AllReduce, {{attr::groups, ir::flatten_groups(read_groups(op, true))}});
 }
 
 Values cross_replica_sum(SourceOp& op) {
@@ -124,21 +124,21 @@ Values cross_replica_sum(SourceOp& op) {
 
 Values reduce_scatter(SourceOp& op) {
   return emit_each(op, Opcode::ReduceScatter,
-                   {{"groups", ir::flatten_groups(read_groups(op, true))},
-                    {"dimension", op.integer("scatter_dimension")}});
+                   {{attr::groups, ir::flatten_groups(read_groups(op, true))},
+                    {attr::dimension, op.integer("scatter_dimension")}});
 }
 
 Values all_to_all(SourceOp& op) {
   return emit_each(op, Opcode::AllToAll,
-                   {{"groups", ir::flatten_groups(read_groups(op, false))},
-                    {"split_dimension", op.integer("split_dimension")},
-                    {"concat_dimension", op.integer("concat_dimension")}});
+                   {{attr::groups, ir::flatten_groups(read_groups(op, false))},
+                    {attr::split_dimension, op.integer("split_dimension")},
+                    {attr::concat_dimension, op.integer("concat_dimension")}});
 }
 
 Values collective_broadcast(SourceOp& op) {
   const Values roots = take_roots(op);
-  return emit_each(op, Opcode::CollectiveBroadcast, {{"groups", ir::flatten_groups(read_groups(op, false))}},
-                   roots);
+  return emit_each(op, Opcode::CollectiveBroadcast,
+                   {{attr::groups, ir::flatten_groups(read_groups(op, false))}}, roots);
 }
 
 /// An all_reduce of which only the root keeps the result.
@@ -153,7 +153,7 @@ Values collective_reduce(SourceOp& op) {
   for (int64_t rank = 0; rank < grid.size(); ++rank) {
     if (positions[rank] < 0) groups.push_back({rank});
   }
-  Values results = emit_each(op, Opcode::AllReduce, {{"groups", ir::flatten_groups(groups)}});
+  Values results = emit_each(op, Opcode::AllReduce, {{attr::groups, ir::flatten_groups(groups)}});
   if (grid.size() == 1) return results;
   ir::Builder& b = op.builder;
   const Value position = ir::look_up_rank(b, grid, positions);
@@ -171,7 +171,7 @@ Values collective_permute(SourceOp& op) {
     sources[pair[1]] = pair[0];
   }
   if (sources == Dims{-1}) return {op.builder.full(op.result_type(), 0)};
-  return emit_each(op, Opcode::CollectivePermute, {{"sources", std::move(sources)}});
+  return emit_each(op, Opcode::CollectivePermute, {{attr::sources, std::move(sources)}});
 }
 
 template <Opcode opcode>

@@ -419,12 +419,12 @@ Attributes Devices::read_manual(const OpReader& op, const std::vector<Type>& ope
     });
     std::vector<NamedAttribute> by_position;
     for (size_t i = 0; i < types.size(); ++i)
-      by_position.push_back({cat(i), ir::to_attributes(fit(op, annotations, i, types[i]))});
+      by_position.emplace_back(Key<Attributes>(cat(i)), ir::to_attributes(fit(op, annotations, i, types[i])));
     return to_attributes(std::move(by_position));
   };
-  return {{"split", manual.parts()},
-          {"inputs", boundary("in_shardings", operands)},
-          {"outputs", boundary("out_shardings", results)}};
+  return {{attr::split, manual.parts()},
+          {attr::inputs, boundary("in_shardings", operands)},
+          {attr::outputs, boundary("out_shardings", results)}};
 }
 
 ir::Groups Devices::read_groups(const OpReader& op, const Attribute& attribute) const {

@@ -28,7 +28,7 @@ class BatchNorm {
   Value apply(Opcode opcode, Value a, Value b) { return builder_.apply(opcode, {a, b}); }
   Value with_features(Opcode opcode, Value array, Value vector) {
     return apply(opcode, array,
-                 builder_.add(Opcode::Broadcast, {vector}, type_, {{"dimensions", Dims{axis_}}}));
+                 builder_.add(Opcode::Broadcast, {vector}, type_, {{attr::dimensions, Dims{axis_}}}));
   }
   Value sum(Value array) {
     const Value zero = builder_.full(type_.with_dims({}), 0);
@@ -108,14 +108,14 @@ Values map(SourceOp& op) {
 
 Values broadcast(SourceOp& op) {
   const int64_t added = std::ssize(op.dims("broadcast_sizes"));
-  return op.emit(Opcode::Broadcast, {{"dimensions", sequence(added, added + op.operand_type(0).rank())}});
+  return op.emit(Opcode::Broadcast, {{attr::dimensions, sequence(added, added + op.operand_type(0).rank())}});
 }
 
 Values dot(SourceOp& op) {
-  return op.emit(Opcode::Dot, {{"lhs_batch", Dims{}},
-                               {"rhs_batch", Dims{}},
-                               {"lhs_contracting", Dims{op.operand_type(0).rank() - 1}},
-                               {"rhs_contracting", Dims{0}}});
+  return op.emit(Opcode::Dot, {{attr::lhs_batch, Dims{}},
+                               {attr::rhs_batch, Dims{}},
+                               {attr::lhs_contracting, Dims{op.operand_type(0).rank() - 1}},
+                               {attr::rhs_contracting, Dims{0}}});
 }
 
 Values get_dimension_size(SourceOp& op) {
@@ -149,13 +149,13 @@ Values torch_index_select(SourceOp& op) {
   Dims sizes = from.dims;
   for (int64_t single : join(sequence(0, batch), {axis})) sizes[single] = std::min<int64_t>(sizes[single], 1);
   return op.emit(Opcode::Gather,
-                 {{"offset_dims", join(sequence(batch, axis), sequence(axis + index_rank - batch, rank))},
-                  {"collapsed_slice_dims", Dims{axis}},
-                  {"slice_sizes", sizes},
-                  {"operand_batching_dims", sequence(0, batch)},
-                  {"start_indices_batching_dims", sequence(0, batch)},
-                  {"start_index_map", Dims{axis}},
-                  {"index_vector_dim", index_rank}});
+                 {{attr::offset_dims, join(sequence(batch, axis), sequence(axis + index_rank - batch, rank))},
+                  {attr::collapsed_slice_dims, Dims{axis}},
+                  {attr::slice_sizes, sizes},
+                  {attr::operand_batching_dims, sequence(0, batch)},
+                  {attr::start_indices_batching_dims, sequence(0, batch)},
+                  {attr::start_index_map, Dims{axis}},
+                  {attr::index_vector_dim, index_rank}});
 }
 
 /// The result's type gives the sizes, so only the strides need be constant.
@@ -182,9 +182,9 @@ Values real_dynamic_slice(SourceOp& op) {
 
 Values dynamic_pad(SourceOp& op) {
   op.require_operands(5);
-  Attributes attributes{{"low", op.constant_operand(2)},
-                        {"high", op.constant_operand(3)},
-                        {"interior", op.constant_operand(4)}};
+  Attributes attributes{{attr::low, op.constant_operand(2)},
+                        {attr::high, op.constant_operand(3)},
+                        {attr::interior, op.constant_operand(4)}};
   op.operands.resize(2);
   return op.emit(Opcode::Pad, std::move(attributes));
 }

@@ -35,7 +35,7 @@ Values unchanged(SourceOp& op) {
 Attributes layouts(const SourceOp& op, std::string_view name) {
   std::vector<NamedAttribute> by_position;
   for (const syntax::Entry& layout : op.array(name)) {
-    by_position.push_back({cat(by_position.size()), op.to_dims(layout.value, name)});
+    by_position.emplace_back(Key<Dims>(cat(by_position.size())), op.to_dims(layout.value, name));
   }
   return to_attributes(std::move(by_position));
 }
@@ -76,30 +76,30 @@ Values custom_call(SourceOp& op) {
     if (!largest || op.to_integer(largest, "largest")) return op.emit(Opcode::TopK);
   }
 
-  Attributes attributes{{"target", std::move(target)}};
+  Attributes attributes{{attr::target, std::move(target)}};
   if (op.flag("has_side_effect")) {
-    attributes.set("has_side_effect", int64_t{1});
+    attributes.set(attr::has_side_effect, true);
     pin_to_partition(op, attributes);
   }
   const Attribute* backend_config = op.find("backend_config");
   if (backend_config && backend_config->kind == Attribute::Kind::Dictionary) {
-    attributes.set("config", op.dictionary("backend_config"));
+    attributes.set(attr::config, op.dictionary("backend_config"));
   } else {
-    if (op.find("mhlo.backend_config")) attributes.set("config", op.dictionary("mhlo.backend_config"));
+    if (op.find("mhlo.backend_config")) attributes.set(attr::config, op.dictionary("mhlo.backend_config"));
     std::string opaque = op.text_or("backend_config", "");
-    if (!opaque.empty()) attributes.set("opaque", std::move(opaque));
+    if (!opaque.empty()) attributes.set(attr::opaque, std::move(opaque));
   }
-  for (std::string_view name : {"operand_layouts", "result_layouts"}) {
-    if (!op.array(name).empty()) attributes.set(name, layouts(op, name));
+  for (const Key<Attributes> key : {attr::operand_layouts, attr::result_layouts}) {
+    if (!op.array(key.name).empty()) attributes.set(key, layouts(op, key.name));
   }
-  if (!op.array("output_operand_aliases").empty()) attributes.set("aliases", aliases(op));
+  if (!op.array("output_operand_aliases").empty()) attributes.set(attr::aliases, aliases(op));
   return op.emit(Opcode::CustomCall, std::move(attributes));
 }
 
 template <Opcode opcode>
 Values host_transfer(SourceOp& op) {
   if (!op.flag("is_host_transfer")) op.unsupported("transfers between devices are not supported");
-  Attributes attributes{{"channel", op.integer("channel_id")}};
+  Attributes attributes{{attr::channel, op.integer("channel_id")}};
   pin_to_partition(op, attributes);
   return op.emit(opcode, std::move(attributes));
 }
@@ -107,7 +107,7 @@ Values host_transfer(SourceOp& op) {
 /// Infeed and outfeed are the host's channel 0, which no send or recv can have.
 template <Opcode opcode>
 Values feed(SourceOp& op) {
-  return op.emit(opcode, {{"channel", int64_t{0}}});
+  return op.emit(opcode, {{attr::channel, int64_t{0}}});
 }
 
 constexpr NamedRule kRules[] = {
@@ -123,15 +123,15 @@ std::span<const NamedRule> external_rules() { return kRules; }
 Values import_check(SourceOp& op) {
   if (op.find("value")) op.operands.push_back(build_constant(op, op.builder));
   Attributes config;
-  if (op.find("tolerance")) config.set("tolerance", op.real("tolerance"));
+  if (op.find("tolerance")) config.set(Key<double>("tolerance"), op.real("tolerance"));
   for (std::string_view name : {"min_ulp_difference", "max_ulp_difference"}) {
-    if (op.find(name)) config.set(name, op.integer(name));
+    if (op.find(name)) config.set(Key<int64_t>(name), op.integer(name));
   }
   std::string_view target = op.name();
   if (target.ends_with("_const")) target.remove_suffix(std::string_view("_const").size());
-  return op.emit(
-      Opcode::CustomCall,
-      {{"target", std::string(target)}, {"has_side_effect", int64_t{1}}, {"config", std::move(config)}});
+  return op.emit(Opcode::CustomCall, {{attr::target, std::string(target)},
+                                      {attr::has_side_effect, true},
+                                      {attr::config, std::move(config)}});
 }
 
 }  // namespace ferrule::stablehlo

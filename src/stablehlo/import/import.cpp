@@ -111,6 +111,10 @@ class Importer {
     const OpReader top(program_.module, nowhere_, budget_);
     ir::Module module;
     module.name = top.text_or("sym_name", "main");
+    const std::string numerics = top.text_or("ferrule.numerics", "jax");
+    top.require(numerics == "jax" || numerics == "eager",
+                "expected ferrule.numerics to be 'jax' or 'eager', found '", numerics, '\'');
+    module.is_eager = numerics == "eager";
     entry_ = &entry;
     require_function(entry, entry.location);
     while (!pending_.empty()) {
@@ -522,7 +526,7 @@ class Importer {
 
   Values import_call(SourceOp& op, const std::string& callee, Attributes attributes) {
     require_function(find_function(op, callee), op.location());
-    attributes.set("callee", callee);
+    attributes.set(attr::callee, callee);
     return op.emit(Opcode::Call, std::move(attributes));
   }
 
@@ -537,7 +541,7 @@ class Importer {
     }
     if (name == "ferrule.fma") return op.emit(Opcode::Fma);
     return import_call(op, op.text("decomposition"),
-                       {{"composite", name}, {"arguments", op.dictionary("composite_attributes")}});
+                       {{attr::composite, name}, {attr::arguments, op.dictionary("composite_attributes")}});
   }
 
   const syntax::Program& program_;

@@ -12,7 +12,7 @@ using ir::Values;
 
 Value shard(ir::Builder& builder, Value value, const Constraint& constraint) {
   return builder.add(Opcode::Shard, {value}, builder.type(value),
-                     {{"sharding", ir::to_attributes(constraint)}});
+                     {{attr::sharding, ir::to_attributes(constraint)}});
 }
 
 Values sharding_call(SourceOp& op) {
@@ -51,15 +51,15 @@ Values manual_edge(SourceOp& op, bool enters) {
   }
   const Constraint replicated{ir::Sharding(whole.rank())};
   const auto side = [&](bool is_whole) {
-    return Attributes{{"0", ir::to_attributes(is_whole ? split : replicated)}};
+    return Attributes{{Key<Attributes>("0"), ir::to_attributes(is_whole ? split : replicated)}};
   };
   // In an enclosing manual region the split must reach no further.
   const bool is_nested = annotations[0].is_manual;
   if (is_nested && enters) op.operands[0] = shard(op.builder, op.operands[0], replicated);
   op.regions = {op.builder.make_region({share}, [](ir::Builder&, const Values& same) { return same; })};
-  const Value result = op.emit(
-      Opcode::Manual,
-      {{"split", split.sharding.tiles().parts()}, {"inputs", side(enters)}, {"outputs", side(!enters)}})[0];
+  const Value result = op.emit(Opcode::Manual, {{attr::split, split.sharding.tiles().parts()},
+                                                {attr::inputs, side(enters)},
+                                                {attr::outputs, side(!enters)}})[0];
   return {is_nested && !enters ? shard(op.builder, result, replicated) : result};
 }
 
@@ -80,7 +80,7 @@ Values constrain(const OpReader& op, ir::Builder& builder, Values values,
 Values import_shardy_identity(const OpReader& op, const Devices& devices, ir::Builder& builder,
                               Values operands) {
   if (op.name() == "sdy.sharding_group" && operands.size() == 1) {
-    builder.add(Opcode::Shard, operands, builder.type(operands[0]), {{"group", op.integer("group_id")}});
+    builder.add(Opcode::Shard, operands, builder.type(operands[0]), {{attr::group, op.integer("group_id")}});
   } else if (op.name() == "sdy.sharding_constraint" || op.name() == "sdy.reshard") {
     return constrain(op, builder, std::move(operands), devices.read(op, op.find("sharding"), nullptr));
   }
@@ -101,7 +101,7 @@ Values import_sharding_call(SourceOp& op) {
 void pin_to_partition(const SourceOp& op, Attributes& attributes) {
   const std::vector<Annotation> annotations = op.devices.read(op);
   if (!annotations.empty() && annotations[0].partition >= 0)
-    attributes.set("partition", annotations[0].partition);
+    attributes.set(attr::partition, annotations[0].partition);
 }
 
 }  // namespace ferrule::stablehlo

@@ -73,7 +73,7 @@ int64_t OpReader::integer_or(std::string_view attribute, int64_t otherwise) cons
   return find(attribute) ? integer(attribute) : otherwise;
 }
 
-int64_t OpReader::flag(std::string_view attribute) const {
+bool OpReader::flag(std::string_view attribute) const {
   const Attribute* value = find(attribute);
   return value && (value->kind == Attribute::Kind::Unit || to_integer(value, attribute) != 0);
 }
@@ -145,8 +145,8 @@ std::optional<Attributes::Value> OpReader::convert(const Attribute& value, int d
     const auto [name, item] = value.entries[i];
     budget_.spend_bytes(name.size());
     if (std::optional<Attributes::Value> entry = convert(*item, depth)) {
-      converted.push_back(
-          {value.kind == Attribute::Kind::Array ? cat(i) : std::string(name), std::move(*entry)});
+      converted.push_back(NamedAttribute::untyped(
+          value.kind == Attribute::Kind::Array ? cat(i) : std::string(name), std::move(*entry)));
     }
   }
   return to_attributes(std::move(converted));
@@ -204,7 +204,7 @@ Dims SourceOp::constant_operand(size_t position) const {
   const ir::Op* constant = region.producer(value, ir::Opcode::Constant);
   if (!constant) unsupported("operand ", position, " is supported only where it is a constant");
   require(region.type(value).element == type.element, "a broadcast changes the element type");
-  const Attribute numbers{Attribute::Kind::Numbers, &type, constant->attributes.tensor("value")};
+  const Attribute numbers{Attribute::Kind::Numbers, &type, constant->attributes[attr::value]};
   return to_dims(&numbers, cat("operand ", position));
 }
 
@@ -218,7 +218,7 @@ Attributes to_attributes(std::vector<NamedAttribute> entries) {
   for (NamedAttribute& entry : entries) order.push_back(&entry);
   std::ranges::stable_sort(order, {}, &NamedAttribute::name);
   Attributes attributes;
-  for (NamedAttribute* entry : order) attributes.set(entry->name, std::move(entry->value));
+  for (NamedAttribute* entry : order) attributes.set(std::move(*entry));
   return attributes;
 }
 

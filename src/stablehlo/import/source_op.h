@@ -31,11 +31,23 @@ class OpReader {
     fail(Code::Unimplemented, describe(), ": ", message...);
   }
 
+  /// Puts the op's name and place in front of an Error that `work` throws without them.
+  template <typename Work>
+  auto naming_op(const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      const std::string name = describe();
+      if (std::string_view(error.what()).starts_with(name)) throw;
+      fail(error.code(), name, ": ", error.what());
+    }
+  }
+
   const syntax::Attribute* find(std::string_view attribute) const { return op_.find(attribute); }
   int64_t integer(std::string_view attribute) const;
   int64_t integer_or(std::string_view attribute, int64_t otherwise) const;
-  /// 0 or 1, and 0 where absent.
-  int64_t flag(std::string_view attribute) const;
+  /// False where absent.
+  bool flag(std::string_view attribute) const;
   double real(std::string_view attribute) const;
   std::string text(std::string_view attribute) const;
   std::string text_or(std::string_view attribute, std::string_view otherwise) const;

@@ -1,6 +1,7 @@
 // Ops that have a counterpart in the graph, and differ from it in little but the names of attributes.
 #include <algorithm>
 
+#include "ir/shapes.h"
 #include "stablehlo/import/source_op.h"
 
 namespace ferrule::stablehlo {
@@ -29,22 +30,22 @@ Values bitcast_convert(SourceOp& op) {
 }
 
 Values compare(SourceOp& op) {
-  Attributes attributes{{"direction", op.text("comparison_direction")}};
+  Attributes attributes{{attr::direction, op.text("comparison_direction")}};
   if (op.text_or("compare_type", "") == "TOTALORDER" && is_float(op.operand_type(0).element)) {
-    attributes.set("total_order", int64_t{1});
+    attributes.set(attr::total_order, true);
   }
   return op.emit(Opcode::Compare, std::move(attributes));
 }
 
 Values reduce_precision(SourceOp& op) {
-  return op.emit(Opcode::ReducePrecision, {{"exponent_bits", op.integer("exponent_bits")},
-                                           {"mantissa_bits", op.integer("mantissa_bits")}});
+  return op.emit(Opcode::ReducePrecision, {{attr::exponent_bits, op.integer("exponent_bits")},
+                                           {attr::mantissa_bits, op.integer("mantissa_bits")}});
 }
 
-Values iota(SourceOp& op) { return op.emit(Opcode::Iota, {{"dimension", op.integer("iota_dimension")}}); }
+Values iota(SourceOp& op) { return op.emit(Opcode::Iota, {{attr::dimension, op.integer("iota_dimension")}}); }
 
 Values broadcast_in_dim(SourceOp& op) {
-  return op.emit(Opcode::Broadcast, {{"dimensions", op.dims("broadcast_dimensions")}});
+  return op.emit(Opcode::Broadcast, {{attr::dimensions, op.dims("broadcast_dimensions")}});
 }
 
 /// The last operand gives the result's shape, which is in the result's type too.
@@ -56,7 +57,7 @@ Values with_shape_operand(SourceOp& op) {
 }
 
 Values concatenate(SourceOp& op) {
-  return op.emit(Opcode::Concatenate, {{"dimension", op.integer("dimension")}});
+  return op.emit(Opcode::Concatenate, {{attr::dimension, op.integer("dimension")}});
 }
 
 Values dynamic_slice(SourceOp& op) {
@@ -69,35 +70,26 @@ Values dynamic_slice(SourceOp& op) {
 Values gather(SourceOp& op) { return import_gather(op, op.dims("slice_sizes")); }
 
 Values pad(SourceOp& op) {
-  return op.emit(Opcode::Pad, {{"low", op.dims("edge_padding_low")},
-                               {"high", op.dims("edge_padding_high")},
-                               {"interior", op.dims("interior_padding")}});
+  return op.emit(Opcode::Pad, {{attr::low, op.dims("edge_padding_low")},
+                               {attr::high, op.dims("edge_padding_high")},
+                               {attr::interior, op.dims("interior_padding")}});
 }
 
-Values reverse(SourceOp& op) { return op.emit(Opcode::Reverse, {{"dimensions", op.dims("dimensions")}}); }
+Values reverse(SourceOp& op) { return op.emit(Opcode::Reverse, {{attr::dimensions, op.dims("dimensions")}}); }
 
 Values slice(SourceOp& op) {
   const Dims starts = op.dims("start_indices");
   const Dims limits = op.dims("limit_indices");
   const Dims strides = op.dims("strides");
   const Dims from = op.operand_type(0).dims;
-  const size_t rank = from.size();
-  op.require(starts.size() == rank && limits.size() == rank && strides.size() == rank, "expected ", rank,
-             " starts, limits and strides, found ", starts, ", ", limits, " and ", strides);
-  Dims sizes;
-  for (size_t i = 0; i < rank; ++i) {
-    op.require(starts[i] >= 0 && starts[i] <= limits[i] && limits[i] <= from[i] && strides[i] > 0,
-               "the range from ", starts, " to ", limits, " by ", strides, " does not lie in the shape ",
-               from);
-    sizes.push_back(limits[i] == starts[i] ? 0 : (limits[i] - starts[i] - 1) / strides[i] + 1);
-  }
+  const Dims sizes = op.naming_op([&] { return ir::sliced_dims(from, starts, limits, strides); });
   op.require(sizes == op.result_type().dims, "expected a result of shape ", sizes, ", found ",
              op.result_type());
-  return op.emit(Opcode::Slice, {{"starts", starts}, {"strides", strides}});
+  return op.emit(Opcode::Slice, {{attr::starts, starts}, {attr::strides, strides}});
 }
 
 Values transpose(SourceOp& op) {
-  return op.emit(Opcode::Transpose, {{"permutation", op.dims("permutation")}});
+  return op.emit(Opcode::Transpose, {{attr::permutation, op.dims("permutation")}});
 }
 
 /// Sets `low` and `high` from a pair for each axis, or from none at all.
@@ -110,8 +102,8 @@ void set_padding(const SourceOp& op, Attributes& attributes, const Dims& padding
     low[i] = padding[2 * i];
     high[i] = padding[2 * i + 1];
   }
-  attributes.set("low", std::move(low));
-  attributes.set("high", std::move(high));
+  attributes.set(attr::low, std::move(low));
+  attributes.set(attr::high, std::move(high));
 }
 
 /// A combiner may work in wider types than its inputs have; in the graph they are converted first.
@@ -135,16 +127,16 @@ Values reduce(SourceOp& op) {
   promote(op, op.operands.size() / 2);
   Dims dimensions = op.dims("dimensions");
   std::ranges::sort(dimensions);
-  return op.emit(Opcode::Reduce, {{"dimensions", std::move(dimensions)}});
+  return op.emit(Opcode::Reduce, {{attr::dimensions, std::move(dimensions)}});
 }
 
 Values reduce_window(SourceOp& op) {
   promote(op, 0);
   promote(op, op.operands.size() / 2);
   const size_t rank = op.operand_type(0).rank();
-  Attributes attributes{{"window_dimensions", op.dims("window_dimensions")}};
-  for (std::string_view name : {"window_strides", "base_dilations", "window_dilations"}) {
-    attributes.set(name, op.dims_or(name, rank, 1));
+  Attributes attributes{{attr::window_dimensions, op.dims("window_dimensions")}};
+  for (const Key<Dims> key : {attr::window_strides, attr::base_dilations, attr::window_dilations}) {
+    attributes.set(key, op.dims_or(key.name, rank, 1));
   }
   set_padding(op, attributes, op.dims("padding"), rank);
   return op.emit(Opcode::ReduceWindow, std::move(attributes));
@@ -164,8 +156,8 @@ Values select_and_scatter(SourceOp& op) {
     });
   }
   const size_t rank = op.operand_type(0).rank();
-  Attributes attributes{{"window_dimensions", op.dims_or("window_dimensions", rank, 1)},
-                        {"window_strides", op.dims_or("window_strides", rank, 1)}};
+  Attributes attributes{{attr::window_dimensions, op.dims_or("window_dimensions", rank, 1)},
+                        {attr::window_strides, op.dims_or("window_strides", rank, 1)}};
   set_padding(op, attributes, op.dims("padding"), rank);
   return op.emit(Opcode::SelectAndScatter, std::move(attributes));
 }
@@ -173,11 +165,11 @@ Values select_and_scatter(SourceOp& op) {
 Values scatter(SourceOp& op) {
   promote(op, 0);
   promote(op, op.operands.size() / 2 + 1);
-  Attributes attributes{{"index_vector_dim", op.integer_or("index_vector_dim", 0)},
-                        {"unique_indices", op.flag("unique_indices")}};
-  for (std::string_view name : {"update_window_dims", "inserted_window_dims", "input_batching_dims",
-                                "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"}) {
-    attributes.set(name, op.dims(name));
+  Attributes attributes{{attr::index_vector_dim, op.integer_or("index_vector_dim", 0)},
+                        {attr::unique_indices, op.flag("unique_indices")}};
+  for (const Key<Dims> key : {attr::update_window_dims, attr::inserted_window_dims, attr::input_batching_dims,
+                              attr::scatter_indices_batching_dims, attr::scatter_dims_to_operand_dims}) {
+    attributes.set(key, op.dims(key.name));
   }
   return op.emit(Opcode::Scatter, std::move(attributes));
 }
@@ -185,36 +177,36 @@ Values scatter(SourceOp& op) {
 Values sort(SourceOp& op) {
   const int64_t dimension = op.integer_or("dimension", -1);
   return op.emit(Opcode::Sort,
-                 {{"dimension", dimension < 0 ? dimension + op.operand_type(0).rank() : dimension}});
+                 {{attr::dimension, dimension < 0 ? dimension + op.operand_type(0).rank() : dimension}});
 }
 
-Values cholesky(SourceOp& op) { return op.emit(Opcode::Cholesky, {{"lower", op.flag("lower")}}); }
+Values cholesky(SourceOp& op) { return op.emit(Opcode::Cholesky, {{attr::lower, op.flag("lower")}}); }
 
 Values convolution(SourceOp& op) { return import_convolution(op, op.dims("padding")); }
 
 /// Precisions and algorithms only allow a product to be less exact than Ferrule's.
 Values dot_general(SourceOp& op) {
-  return op.emit(Opcode::Dot, {{"lhs_batch", op.dims("lhs_batching_dimensions")},
-                               {"rhs_batch", op.dims("rhs_batching_dimensions")},
-                               {"lhs_contracting", op.dims("lhs_contracting_dimensions")},
-                               {"rhs_contracting", op.dims("rhs_contracting_dimensions")}});
+  return op.emit(Opcode::Dot, {{attr::lhs_batch, op.dims("lhs_batching_dimensions")},
+                               {attr::rhs_batch, op.dims("rhs_batching_dimensions")},
+                               {attr::lhs_contracting, op.dims("lhs_contracting_dimensions")},
+                               {attr::rhs_contracting, op.dims("rhs_contracting_dimensions")}});
 }
 
 Values fft(SourceOp& op) {
-  return op.emit(Opcode::Fft, {{"kind", op.text("fft_type")}, {"lengths", op.dims("fft_length")}});
+  return op.emit(Opcode::Fft, {{attr::kind, op.text("fft_type")}, {attr::lengths, op.dims("fft_length")}});
 }
 
-Values rng(SourceOp& op) { return op.emit(Opcode::Rng, {{"distribution", op.text("rng_distribution")}}); }
+Values rng(SourceOp& op) { return op.emit(Opcode::Rng, {{attr::distribution, op.text("rng_distribution")}}); }
 
 Values rng_bit_generator(SourceOp& op) {
-  return op.emit(Opcode::RngBitGenerator, {{"algorithm", op.text("rng_algorithm")}});
+  return op.emit(Opcode::RngBitGenerator, {{attr::algorithm, op.text("rng_algorithm")}});
 }
 
 Values triangular_solve(SourceOp& op) {
-  return op.emit(Opcode::TriangularSolve, {{"left_side", op.flag("left_side")},
-                                           {"lower", op.flag("lower")},
-                                           {"unit_diagonal", op.flag("unit_diagonal")},
-                                           {"transpose_a", op.text("transpose_a")}});
+  return op.emit(Opcode::TriangularSolve, {{attr::left_side, op.flag("left_side")},
+                                           {attr::lower, op.flag("lower")},
+                                           {attr::unit_diagonal, op.flag("unit_diagonal")},
+                                           {attr::transpose_a, op.text("transpose_a")}});
 }
 
 Values optimization_barrier(SourceOp& op) {
@@ -308,11 +300,11 @@ constexpr NamedRule kRules[] = {
 std::span<const NamedRule> tensor_rules() { return kRules; }
 
 Values import_gather(SourceOp& op, Dims slice_sizes) {
-  Attributes attributes{{"slice_sizes", std::move(slice_sizes)},
-                        {"index_vector_dim", op.integer_or("index_vector_dim", 0)}};
-  for (std::string_view name : {"offset_dims", "collapsed_slice_dims", "operand_batching_dims",
-                                "start_indices_batching_dims", "start_index_map"}) {
-    attributes.set(name, op.dims(name));
+  Attributes attributes{{attr::slice_sizes, std::move(slice_sizes)},
+                        {attr::index_vector_dim, op.integer_or("index_vector_dim", 0)}};
+  for (const Key<Dims> key : {attr::offset_dims, attr::collapsed_slice_dims, attr::operand_batching_dims,
+                              attr::start_indices_batching_dims, attr::start_index_map}) {
+    attributes.set(key, op.dims(key.name));
   }
   return op.emit(Opcode::Gather, std::move(attributes));
 }
@@ -324,16 +316,16 @@ Values import_convolution(SourceOp& op, const Dims& padding) {
   const Dims kernel_axes = op.dims("kernel_spatial_dimensions");
   const size_t count = kernel_axes.size();
   Attributes attributes{
-      {"input_layout",
+      {attr::input_layout,
        layout("input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions")},
-      {"kernel_layout", layout("kernel_output_feature_dimension", "kernel_input_feature_dimension",
-                               "kernel_spatial_dimensions")},
-      {"output_layout",
+      {attr::kernel_layout, layout("kernel_output_feature_dimension", "kernel_input_feature_dimension",
+                                   "kernel_spatial_dimensions")},
+      {attr::output_layout,
        layout("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions")},
-      {"feature_group_count", op.integer("feature_group_count")},
-      {"batch_group_count", op.integer("batch_group_count")}};
-  for (std::string_view name : {"window_strides", "lhs_dilation", "rhs_dilation"}) {
-    attributes.set(name, op.dims_or(name, count, 1));
+      {attr::feature_group_count, op.integer("feature_group_count")},
+      {attr::batch_group_count, op.integer("batch_group_count")}};
+  for (const Key<Dims> key : {attr::window_strides, attr::lhs_dilation, attr::rhs_dilation}) {
+    attributes.set(key, op.dims_or(key.name, count, 1));
   }
   set_padding(op, attributes, padding, count);
 

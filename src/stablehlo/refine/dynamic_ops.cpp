@@ -10,7 +10,7 @@ using Names = std::initializer_list<std::string_view>;
 using Given = std::optional<Shapes>;
 
 /// Turns the last operands into attributes with these names.
-void to_attributes(Step& step, Names names) {
+void to_attributes(PendingOp& step, Names names) {
   const size_t first = step.op.operands.size() - names.size();
   Entries entries;
   for (std::string_view name : names) {
@@ -21,7 +21,7 @@ void to_attributes(Step& step, Names names) {
 }
 
 /// Removes the last operand, which gives the shape of the last result.
-Dims take_shape(Step& step) {
+Dims take_shape(PendingOp& step) {
   step.require(!step.declared.empty(), "expected a result");
   const syntax::Value shape = step.operand(step.op.operands.size() - 1);
   const std::optional<Type> declared = step.declared.back()->to_static();
@@ -29,37 +29,37 @@ Dims take_shape(Step& step) {
   return declared && !step.target.facts(shape).value ? declared->dims : step.need(shape);
 }
 
-const syntax::Attribute* take_integer(Step& step) {
+const syntax::Attribute* take_integer(PendingOp& step) {
   const int64_t value = step.at(step.need_operand(step.op.operands.size() - 1), 0);
   step.op.operands.pop_back();
   return step.target.make.integer(value);
 }
 
 /// Gives a custom call the name and the attributes of an ordinary op.
-void become(Step& step, std::string_view name, Entries attributes) {
+void become(PendingOp& step, std::string_view name, Entries attributes) {
   step.op.name = name;
   step.op.properties = nullptr;
   step.op.attributes = step.target.make.dictionary(std::move(attributes));
 }
 
-Given with_shape(Step& step) {
+Given with_shape(PendingOp& step) {
   step.op.name.remove_prefix(std::string_view("dynamic_").size());
   return Shapes{take_shape(step)};
 }
 
-Given dynamic_pad(Step& step) {
+Given dynamic_pad(PendingOp& step) {
   to_attributes(step, {"edge_padding_low", "edge_padding_high", "interior_padding"});
   step.op.name = "pad";
   return std::nullopt;
 }
 
-Given dynamic_gather(Step& step) {
+Given dynamic_gather(PendingOp& step) {
   to_attributes(step, {"slice_sizes"});
   step.op.name = "gather";
   return std::nullopt;
 }
 
-Given dynamic_conv(Step& step) {
+Given dynamic_conv(PendingOp& step) {
   to_attributes(step, {"padding"});
   step.op.name = "convolution";
   // Early versions of JAX wrote two strides for one axis, and the dynamic form does not check their number.
@@ -71,7 +71,7 @@ Given dynamic_conv(Step& step) {
 
 /// The sizes of a slice that becomes a `dynamic_slice`. Either its start is known only at run time, or it
 /// reaches outside its operand: early versions of JAX rely on its being moved inside.
-std::optional<Dims> sizes_of_moving_slice(const Step& step) {
+std::optional<Dims> sizes_of_moving_slice(const PendingOp& step) {
   const auto is_one = [](int64_t stride) { return stride == 1; };
   if (!std::ranges::all_of(step.need_operand(3), is_one)) return std::nullopt;
   const syntax::Value start = step.operand(1);
@@ -91,7 +91,7 @@ std::optional<Dims> sizes_of_moving_slice(const Step& step) {
   return is_inside ? std::nullopt : std::optional(sizes);
 }
 
-Given real_dynamic_slice(Step& step) {
+Given real_dynamic_slice(PendingOp& step) {
   const std::optional<Dims> sizes = sizes_of_moving_slice(step);
   if (!sizes) {
     to_attributes(step, {"start_indices", "limit_indices", "strides"});
@@ -116,7 +116,7 @@ Given real_dynamic_slice(Step& step) {
   return std::nullopt;
 }
 
-Given set_dimension_size(Step& step) {
+Given set_dimension_size(PendingOp& step) {
   const Dims& dims = step.shape(0);
   const int64_t axis = step.integer("dimension");
   step.at(dims, axis);
@@ -132,7 +132,7 @@ Given set_dimension_size(Step& step) {
 }
 
 /// Removes the operands of a custom call that give the shapes of its results, and their layouts.
-Given take_result_shapes(Step& step) {
+Given take_result_shapes(PendingOp& step) {
   if (!step.find("indices_of_shape_operands")) return std::nullopt;
   const Dims positions = step.dims("indices_of_shape_operands");
   Shapes shapes;
@@ -150,7 +150,7 @@ Given take_result_shapes(Step& step) {
   return shapes;
 }
 
-void approximate_top_k(Step& step) {
+void approximate_top_k(PendingOp& step) {
   const syntax::Attribute* config = step.find("mhlo.backend_config");
   step.require(config != nullptr, "expected 'mhlo.backend_config'");
   Entries entries = config->entries;
@@ -161,7 +161,7 @@ void approximate_top_k(Step& step) {
                   {"mhlo.backend_config", make.dictionary(std::move(entries))}});
 }
 
-Given custom_call(Step& step) {
+Given custom_call(PendingOp& step) {
   Given shapes = take_result_shapes(step);
   const std::string target = step.text("call_target_name");
   if (target == "stablehlo.dynamic_top_k") {
@@ -184,7 +184,7 @@ Given custom_call(Step& step) {
   return shapes;
 }
 
-constexpr std::pair<std::string_view, Given (*)(Step&)> kRules[] = {
+constexpr std::pair<std::string_view, Given (*)(PendingOp&)> kRules[] = {
     {"custom_call", custom_call},
     {"dynamic_broadcast_in_dim", with_shape},
     {"dynamic_conv", dynamic_conv},
@@ -198,7 +198,7 @@ constexpr std::pair<std::string_view, Given (*)(Step&)> kRules[] = {
 
 }  // namespace
 
-std::optional<Shapes> make_static(Step& step) {
+std::optional<Shapes> make_static(PendingOp& step) {
   for (const auto& [name, rule] : kRules) {
     if (name == step.name()) return rule(step);
   }

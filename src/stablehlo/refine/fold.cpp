@@ -53,7 +53,7 @@ const Elementwise* find_elementwise(std::string_view name) {
   return found == std::end(kElementwise) ? nullptr : found;
 }
 
-bool compare(const Step& step, std::string_view direction, Wide a, Wide b) {
+bool compare(const PendingOp& step, std::string_view direction, Wide a, Wide b) {
   const std::pair<std::string_view, bool> outcomes[] = {{"EQ", a == b}, {"NE", a != b}, {"LT", a < b},
                                                         {"LE", a <= b}, {"GT", a > b},  {"GE", a >= b}};
   for (const auto& [name, outcome] : outcomes) {
@@ -65,7 +65,7 @@ bool compare(const Step& step, std::string_view direction, Wide a, Wide b) {
 
 class Folder {
  public:
-  Folder(const Step& step, const Type& result) : step_(step), result_(result) {}
+  Folder(const PendingOp& step, const Type& result) : step_(step), result_(result) {}
 
   /// The element at a flat position of the result.
   Result element(int64_t position) const {
@@ -108,13 +108,13 @@ class Folder {
     return read(position, operand(position).type().size() == 1 ? 0 : index);
   }
 
-  const Step& step_;
+  const PendingOp& step_;
   const Type& result_;
 };
 
 }  // namespace
 
-bool can_fold(const Step& step, const Type& result) {
+bool can_fold(const PendingOp& step, const Type& result) {
   if (step.op.operands.empty() || !is_foldable(result)) return false;
   const std::string_view name = step.name();
   if (name == "slice") return result.rank() == 1;
@@ -126,7 +126,7 @@ bool can_fold(const Step& step, const Type& result) {
   return name == "reshape" || name == "compare" || find_elementwise(name);
 }
 
-std::optional<Tensor> fold(const Step& step, const Type& result) {
+std::optional<Tensor> fold(const PendingOp& step, const Type& result) {
   const Folder folder(step, result);
   Tensor folded(result);
   for (int64_t i = 0, size = result.size(); i < size; ++i) {

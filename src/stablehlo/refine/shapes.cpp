@@ -1,30 +1,27 @@
-// The shapes of the results of ops, from those of their operands.
+// The shapes of the results of ops, from those of their operands: StableHLO's attributes, put to ir/shapes.h.
 #include <algorithm>
 
+#include "ir/shapes.h"
 #include "stablehlo/refine/target.h"
 
 namespace ferrule::stablehlo {
 namespace {
 
-using Wide = __int128_t;
-
-Dims without(const Dims& dims, const Dims& axes) { return pick(dims, other_axes(std::ssize(dims), axes)); }
-
-Shapes for_all_results(const Step& step, const Dims& dims) { return {step.declared.size(), dims}; }
+Shapes for_all_results(const PendingOp& step, const Dims& dims) { return {step.declared.size(), dims}; }
 
 template <size_t position>
-Shapes like_operand(const Step& step) {
+Shapes like_operand(const PendingOp& step) {
   return for_all_results(step, step.shape(position));
 }
 
-Shapes like_each_operand(const Step& step) {
+Shapes like_each_operand(const PendingOp& step) {
   Shapes shapes;
   for (size_t i = 0; i < step.declared.size(); ++i) shapes.push_back(step.shape(i));
   return shapes;
 }
 
 /// Scalars aside, the operands all have the shape of the result.
-Shapes elementwise(const Step& step) {
+Shapes elementwise(const PendingOp& step) {
   Dims dims = step.shape(0);
   for (size_t i = 1; i < step.op.operands.size(); ++i) {
     if (dims.empty()) dims = step.shape(i);
@@ -35,162 +32,111 @@ Shapes elementwise(const Step& step) {
 }
 
 /// As NumPy broadcasts.
-Shapes broadcasting(const Step& step) {
+Shapes broadcasting(const PendingOp& step) {
   Dims dims;
-  for (size_t i = 0; i < step.op.operands.size(); ++i) {
-    const Dims& next = step.shape(i);
-    if (next.size() > dims.size()) dims.insert(dims.begin(), next.size() - dims.size(), 1);
-    for (size_t back = 1; back <= next.size(); ++back) {
-      if (dims[dims.size() - back] == 1) dims[dims.size() - back] = next[next.size() - back];
-    }
-  }
+  for (size_t i = 0; i < step.op.operands.size(); ++i) dims = ir::broadcast_dims(dims, step.shape(i));
   return {dims};
 }
 
-Shapes batch_norm(const Step& step) { return {step.shape(0), step.shape(1), step.shape(1)}; }
+Shapes batch_norm(const PendingOp& step) { return {step.shape(0), step.shape(1), step.shape(1)}; }
 
-Shapes bitcast_convert(const Step& step) {
+Shapes bitcast_convert(const PendingOp& step) {
   const std::optional<ElementType> from = step.target.type(step.operand(0)).element;
   const std::optional<ElementType> to = step.declared[0]->element;
-  step.require(from && to && bit_width(*from) > 0 && bit_width(*to) > 0, "expected arrays");
-  Dims dims = step.shape(0);
-  if (bit_width(*from) > bit_width(*to)) dims.push_back(bit_width(*from) / bit_width(*to));
-  if (bit_width(*from) < bit_width(*to)) dims = without(dims, {std::ssize(dims) - 1});
-  return {dims};
+  step.require(from && to, "expected arrays");
+  return {ir::bitcast_dims(step.shape(0), bit_width(*from), bit_width(*to))};
 }
 
-Shapes broadcast(const Step& step) { return {join(step.dims("broadcast_sizes"), step.shape(0))}; }
+Shapes broadcast(const PendingOp& step) { return {join(step.dims("broadcast_sizes"), step.shape(0))}; }
 
-Shapes concatenate(const Step& step) {
-  const int64_t axis = step.integer("dimension");
-  Wide total = 0;
-  for (size_t i = 0; i < step.op.operands.size(); ++i) total += step.at(step.shape(i), axis);
-  Dims dims = step.shape(0);
-  dims[axis] = step.extent(total);
-  return {dims};
+Shapes concatenate(const PendingOp& step) {
+  Shapes pieces;
+  for (size_t i = 0; i < step.op.operands.size(); ++i) pieces.push_back(step.shape(i));
+  return {ir::concatenated_dims(pieces, step.integer("dimension"))};
 }
 
-/// The extent that `count` elements cover when they are `step_size` apart.
-Wide span_of(const Step& step, int64_t count, int64_t step_size) {
-  return count == 0 ? 0 : step.extent(Wide{step.extent(count) - 1} * step_size + 1);
+/// The attributes that dilate have other names in a convolution.
+ir::WindowGeometry geometry_of(const PendingOp& step, Dims sizes, std::string_view base_dilations,
+                               std::string_view window_dilations) {
+  ir::WindowGeometry geometry{.sizes = std::move(sizes),
+                              .strides = step.dims("window_strides"),
+                              .dilations = step.dims(window_dilations),
+                              .base_dilations = step.dims(base_dilations)};
+  const Dims padding = step.dims("padding");
+  for (size_t i = 0; i < padding.size(); ++i)
+    (i % 2 == 0 ? geometry.low : geometry.high).push_back(padding[i]);
+  return geometry;
 }
 
-/// How many windows fit along each axis. The attributes that dilate have other names in a convolution.
-Dims count_windows(const Step& step, Dims dims, const Dims& window, std::string_view base_dilations,
-                   std::string_view window_dilations) {
-  const size_t rank = dims.size();
-  const Dims padding = step.dims_or("padding", 2 * rank, 0);
-  const Dims strides = step.dims_or("window_strides", rank, 1);
-  const Dims base = step.dims_or(base_dilations, rank, 1);
-  const Dims dilations = step.dims_or(window_dilations, rank, 1);
-  for (size_t i = 0; i < rank; ++i) {
-    step.require(step.at(strides, i) > 0, "the strides ", strides, " are not positive");
-    const Wide size =
-        span_of(step, dims[i], step.at(base, i)) + step.at(padding, 2 * i) + step.at(padding, 2 * i + 1);
-    const Wide span = span_of(step, step.at(window, i), step.at(dilations, i));
-    dims[i] = size <= 0 || size < span ? 0 : step.extent((size - span) / strides[i] + 1);
-  }
-  return dims;
+Shapes convolution(const PendingOp& step) {
+  const auto layout = [&](std::string_view first, std::string_view second, std::string_view spatial) {
+    return join({step.integer(first), step.integer(second)}, step.dims(spatial));
+  };
+  const Dims input = layout("input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions");
+  const Dims kernel = layout("kernel_output_feature_dimension", "kernel_input_feature_dimension",
+                             "kernel_spatial_dimensions");
+  const Dims output =
+      layout("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions");
+  return {ir::convolved_dims(step.pick(step.shape(0), input), step.pick(step.shape(1), kernel), output,
+                             step.integer("batch_group_count"),
+                             geometry_of(step, {}, "lhs_dilation", "rhs_dilation"))};
 }
 
-Shapes convolution(const Step& step) {
-  const int64_t groups = step.integer("batch_group_count");
-  step.require(groups > 0, "batch_group_count is ", groups);
-  const Dims sizes = join({step.at(step.shape(0), step.integer("input_batch_dimension")) / groups,
-                           step.at(step.shape(1), step.integer("kernel_output_feature_dimension"))},
-                          count_windows(step, step.pick(step.shape(0), step.dims("input_spatial_dimensions")),
-                                        step.pick(step.shape(1), step.dims("kernel_spatial_dimensions")),
-                                        "lhs_dilation", "rhs_dilation"));
-  const Dims axes = join({step.integer("output_batch_dimension"), step.integer("output_feature_dimension")},
-                         step.dims("output_spatial_dimensions"));
-  Dims dims;
-  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
-    dims.push_back(step.at(sizes, std::ranges::find(axes, axis) - axes.begin()));
-  }
-  return {dims};
+Shapes dot(const PendingOp& step) {
+  return {ir::dot_dims(step.shape(0), step.shape(1), {}, {}, {std::ssize(step.shape(0)) - 1}, {0})};
 }
 
-Shapes dot(const Step& step) {
-  return {join(without(step.shape(0), {std::ssize(step.shape(0)) - 1}), without(step.shape(1), {0}))};
+Shapes dot_general(const PendingOp& step) {
+  return {ir::dot_dims(step.shape(0), step.shape(1), step.dims("lhs_batching_dimensions"),
+                       step.dims("rhs_batching_dimensions"), step.dims("lhs_contracting_dimensions"),
+                       step.dims("rhs_contracting_dimensions"))};
 }
 
-Shapes dot_general(const Step& step) {
-  const Dims batch = step.dims("lhs_batching_dimensions");
-  const Dims left = without(step.shape(0), join(batch, step.dims("lhs_contracting_dimensions")));
-  const Dims right = without(
-      step.shape(1), join(step.dims("rhs_batching_dimensions"), step.dims("rhs_contracting_dimensions")));
-  return {join(join(step.pick(step.shape(0), batch), left), right)};
-}
+Shapes dynamic_slice(const PendingOp& step) { return {step.dims("slice_sizes")}; }
 
-Shapes dynamic_slice(const Step& step) { return {step.dims("slice_sizes")}; }
-
-Shapes fft(const Step& step) {
+Shapes fft(const PendingOp& step) {
   Dims dims = step.shape(0);
   const Dims lengths = step.dims("fft_length");
   step.require(!dims.empty() && !lengths.empty(), "expected an axis to transform");
   const std::string kind = step.text("fft_type");
-  if (kind == "RFFT") dims.back() = lengths.back() == 0 ? 0 : lengths.back() / 2 + 1;
-  if (kind == "IRFFT") dims.back() = lengths.back();
-  return {dims};
+  if (kind == "RFFT" || kind == "IRFFT") dims.back() = lengths.back();
+  return {kind == "RFFT" ? ir::half_spectrum_dims(dims) : dims};
 }
 
-Shapes gather(const Step& step) {
-  const Dims offset_axes = step.dims("offset_dims");
-  const Dims batch = without(step.shape(1), {step.integer_or("index_vector_dim", 0)});
-  const Dims offsets = without(step.dims("slice_sizes"),
-                               join(step.dims("collapsed_slice_dims"), step.dims("operand_batching_dims")));
-  Dims dims;
-  int64_t taken = 0;
-  for (int64_t axis = 0; axis < std::ssize(batch) + std::ssize(offsets); ++axis) {
-    dims.push_back(contains(offset_axes, axis) ? step.at(offsets, taken++) : step.at(batch, axis - taken));
-  }
-  return {dims};
+Shapes gather(const PendingOp& step) {
+  return {ir::gathered_dims(step.shape(1), step.integer_or("index_vector_dim", 0), step.dims("slice_sizes"),
+                            join(step.dims("collapsed_slice_dims"), step.dims("operand_batching_dims")),
+                            step.dims("offset_dims"))};
 }
 
-Shapes pad(const Step& step) {
-  const Dims low = step.dims("edge_padding_low");
-  const Dims high = step.dims("edge_padding_high");
-  const Dims interior = step.dims("interior_padding");
-  Dims dims = step.shape(0);
-  for (size_t i = 0; i < dims.size(); ++i) {
-    const Wide span = span_of(step, dims[i], step.extent(step.at(interior, i)) + 1);
-    dims[i] = step.extent(span + step.at(low, i) + step.at(high, i));
-  }
-  return {dims};
+Shapes pad(const PendingOp& step) {
+  return {ir::padded_dims(step.shape(0), step.dims("edge_padding_low"), step.dims("edge_padding_high"),
+                          step.dims("interior_padding"))};
 }
 
-Shapes reduce(const Step& step) {
-  return for_all_results(step, without(step.shape(0), step.dims("dimensions")));
+Shapes reduce(const PendingOp& step) {
+  return for_all_results(step, ir::reduced_dims(step.shape(0), step.dims("dimensions")));
 }
 
-Shapes reduce_window(const Step& step) {
-  return for_all_results(step, count_windows(step, step.shape(0), step.dims("window_dimensions"),
-                                             "base_dilations", "window_dilations"));
+Shapes reduce_window(const PendingOp& step) {
+  const ir::WindowGeometry geometry =
+      geometry_of(step, step.dims("window_dimensions"), "base_dilations", "window_dilations");
+  return for_all_results(step, ir::window_counts(step.shape(0), geometry));
 }
 
-Shapes rng(const Step& step) { return {step.need_operand(2)}; }
+Shapes rng(const PendingOp& step) { return {step.need_operand(2)}; }
 
-Shapes slice(const Step& step) {
-  const Dims starts = step.dims("start_indices");
-  const Dims limits = step.dims("limit_indices");
-  const Dims strides = step.dims("strides");
-  Dims dims = step.shape(0);
-  for (size_t i = 0; i < dims.size(); ++i) {
-    step.require(step.at(starts, i) >= 0 && starts[i] <= step.at(limits, i) && limits[i] <= dims[i] &&
-                     step.at(strides, i) > 0,
-                 "the range from ", starts, " to ", limits, " by ", strides, " does not lie in the shape ",
-                 step.shape(0));
-    dims[i] = limits[i] == starts[i] ? 0 : (limits[i] - starts[i] - 1) / strides[i] + 1;
-  }
-  return {dims};
+Shapes slice(const PendingOp& step) {
+  return {ir::sliced_dims(step.shape(0), step.dims("start_indices"), step.dims("limit_indices"),
+                          step.dims("strides"))};
 }
 
-Shapes top_k(const Step& step) {
+Shapes top_k(const PendingOp& step) {
   const Dims& dims = step.shape(0);
-  return for_all_results(step, join(without(dims, {std::ssize(dims) - 1}), {step.integer("k")}));
+  return for_all_results(step, join(ir::reduced_dims(dims, {std::ssize(dims) - 1}), {step.integer("k")}));
 }
 
-Shapes torch_index_select(const Step& step) {
+Shapes torch_index_select(const PendingOp& step) {
   const Dims& from = step.shape(0);
   const Dims& index = step.shape(1);
   const auto wrap = [](int64_t axis, const Dims& dims) { return axis < 0 ? axis + std::ssize(dims) : axis; };
@@ -198,15 +144,17 @@ Shapes torch_index_select(const Step& step) {
   const int64_t batch = wrap(step.integer("batch_dims"), index);
   step.require(axis >= 0 && axis < std::ssize(from) && batch >= 0 && batch <= std::ssize(index),
                "cannot select along axis ", axis, " of ", from, " with ", batch, " batch axes");
-  Dims dims = without(from, {axis});
+  Dims dims = ir::reduced_dims(from, {axis});
   dims.insert(dims.begin() + axis, index.begin() + batch, index.end());
   return {dims};
 }
 
-Shapes transpose(const Step& step) { return {step.pick(step.shape(0), step.dims("permutation"))}; }
+Shapes transpose(const PendingOp& step) {
+  return {ir::transposed_dims(step.shape(0), step.dims("permutation"))};
+}
 
 /// A result that is the buffer of an operand has its shape.
-Shapes custom_call(const Step& step) {
+Shapes custom_call(const PendingOp& step) {
   Shapes shapes;
   for (const syntax::Type* type : step.declared) shapes.push_back(type->dims);
   for (const syntax::Entry& alias : step.array("output_operand_aliases")) {
@@ -223,7 +171,7 @@ Shapes custom_call(const Step& step) {
 
 /// Any other op of StableHLO or CHLO is elementwise, or never has a dynamic result. On one device,
 /// collectives keep their shapes.
-constexpr std::pair<std::string_view, Shapes (*)(const Step&)> kRules[] = {
+constexpr std::pair<std::string_view, Shapes (*)(const PendingOp&)> kRules[] = {
     {"all_gather", like_each_operand},
     {"all_reduce", like_each_operand},
     {"all_to_all", like_each_operand},
@@ -257,12 +205,12 @@ constexpr std::pair<std::string_view, Shapes (*)(const Step&)> kRules[] = {
 
 }  // namespace
 
-Shapes infer_shapes(const Step& step) {
+Shapes infer_shapes(const PendingOp& step) {
   const std::string_view name = step.name();
   for (const auto& [op, rule] : kRules) {
-    if (op == name) return rule(step);
+    if (op == name) return step.naming_op([&, infer = rule] { return infer(step); });
   }
-  if (name.starts_with("chlo.broadcast_")) return broadcasting(step);
+  if (name.starts_with("chlo.broadcast_")) return step.naming_op([&] { return broadcasting(step); });
   const bool is_foreign = name.find('.') != std::string_view::npos && !name.starts_with("chlo.");
   if (is_foreign || name == "chlo.ragged_dot" || name == "chlo.scan" || name.ends_with("einsum")) {
     step.unsupported("this op is not supported with dynamic shapes");

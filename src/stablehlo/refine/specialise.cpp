@@ -77,6 +77,9 @@ class Specialiser {
         target_(OpReader(source.module, nowhere_, budget_).text_or("sym_name", "main"), source.input_size()),
         mapping_(source.value_types.size()) {
     refined_.fixed = fixed;
+    const std::string numerics = OpReader(source.module, nowhere_, budget_).text_or("ferrule.numerics", "");
+    if (!numerics.empty())
+      set_attributes(target_.program.module, make_, {{"ferrule.numerics", make_.text(numerics)}});
     for (const syntax::Op& op : source.module.regions[0].ops) functions_[op.find("sym_name")->text] = &op;
   }
 
@@ -274,7 +277,7 @@ class Specialiser {
     return copy;
   }
 
-  TreeValues emit(Step& step, const Types& types) {
+  TreeValues emit(PendingOp& step, const Types& types) {
     step.op.results = add_values(types);
     return step.region.ops.emplace_back(std::move(step.op)).results;
   }
@@ -283,7 +286,7 @@ class Specialiser {
     budget_.spend(8);
     syntax::Op op{source.name, look_up(source.operands), {}, source.properties, source.attributes,
                   {},          source.location};
-    Step step(op, declared_types(source.results), target_, out, budget_);
+    PendingOp step(op, declared_types(source.results), target_, out, budget_);
     const std::string_view name = op.name;
     if (name == "call")
       return inline_function(step, find_function(step, op.find("callee")), op.operands, out);
@@ -306,7 +309,7 @@ class Specialiser {
     return refine_by_rules(step, source.regions);
   }
 
-  TreeValues refine_constant(Step& step) {
+  TreeValues refine_constant(PendingOp& step) {
     const Attribute* value = step.find("value");
     step.require(value && value->kind == Attribute::Kind::Numbers && value->type->kind == TypeKind::Tensor,
                  "expected 'value' to be a dense tensor");
@@ -318,7 +321,7 @@ class Specialiser {
     return {target_.constant(step.region, tensor)};
   }
 
-  TreeValues refine_size(Step& step) {
+  TreeValues refine_size(PendingOp& step) {
     const int64_t size = step.at(step.shape(0), step.integer("dimension"));
     step.require(size >= 0 && size <= INT32_MAX, "an axis of the shape ", step.shape(0),
                  " is too long for i32");
@@ -327,7 +330,7 @@ class Specialiser {
     return {target_.constant(step.region, tensor)};
   }
 
-  Value refine_weight(Step& step) {
+  Value refine_weight(PendingOp& step) {
     const std::string text = step.text("backend_config");
     size_t position = weights_.size();
     std::from_chars(text.data(), text.data() + text.size(), position);
@@ -341,7 +344,7 @@ class Specialiser {
     return entry->second;
   }
 
-  static TreeValues check_assertion(const Step& step) {
+  static TreeValues check_assertion(const PendingOp& step) {
     if (step.at(step.need_operand(0), 0) != 0) return {};
     Dims values;
     for (size_t i = 1; i < step.op.operands.size(); ++i) values.push_back(step.at(step.need_operand(i), 0));
@@ -349,7 +352,7 @@ class Specialiser {
   }
 
   /// It stays an op, which a compiler may know, unless its shapes may depend on the values of its operands.
-  TreeValues refine_composite(Step& step) {
+  TreeValues refine_composite(PendingOp& step) {
     const syntax::Op& function = find_function(step, step.find("decomposition"));
     const auto may_be_size = [&](Value value) {
       return target_.facts(value).value || target_.facts(value).awaits;
@@ -362,13 +365,13 @@ class Specialiser {
     return emit(step, copy.results);
   }
 
-  void require_same_types(const Step& step, const Types& expected, const Region& region) {
+  void require_same_types(const PendingOp& step, const Types& expected, const Region& region) {
     const auto same = [](const syntax::Type* a, const syntax::Type* b) { return fits(*a, *b); };
     step.require(std::ranges::equal(types_of(region.ops.back().operands), expected, same),
                  "with these shapes, its regions and results do not agree in their types");
   }
 
-  TreeValues refine_while(Step& step, const std::vector<Region>& regions) {
+  TreeValues refine_while(PendingOp& step, const std::vector<Region>& regions) {
     step.require(regions.size() == 2 && !regions[1].ops.empty(), "expected a condition and a body");
     const TreeValues inits = step.op.operands;
     const Types types = types_of(inits);
@@ -392,7 +395,7 @@ class Specialiser {
   }
 
   /// Only the chosen branch is kept where the choice is known: the others may be for other platforms.
-  TreeValues refine_branches(Step& step, const std::vector<Region>& regions) {
+  TreeValues refine_branches(PendingOp& step, const std::vector<Region>& regions) {
     step.require(!regions.empty(), "expected a branch");
     if (target_.facts(step.operand(0)).value) {
       const int64_t choice = step.at(step.need_operand(0), 0);
@@ -406,7 +409,7 @@ class Specialiser {
   }
 
   /// A custom call names its computations. The op that one has become holds them as regions.
-  void refine_computations(Step& step) {
+  void refine_computations(PendingOp& step) {
     std::vector<const Attribute*> names;
     for (const syntax::Entry& name : step.array("called_computations")) {
       const syntax::Op& function = find_function(step, name.value);
@@ -420,7 +423,7 @@ class Specialiser {
     set_attributes(step.op, make_, {{"called_computations", make_.array(names)}});
   }
 
-  Types result_types(const Step& step, std::optional<Shapes> shapes) {
+  Types result_types(const PendingOp& step, std::optional<Shapes> shapes) {
     Types types = step.declared;
     if (!shapes && std::ranges::none_of(types, is_dynamic)) return types;
     if (!shapes) shapes = infer_shapes(step);
@@ -434,7 +437,7 @@ class Specialiser {
     return types;
   }
 
-  TreeValues refine_by_rules(Step& step, const std::vector<Region>& regions) {
+  TreeValues refine_by_rules(PendingOp& step, const std::vector<Region>& regions) {
     const Types types = result_types(step, make_static(step));
     for (const Region& region : regions) {
       step.op.regions.push_back(refine_region(step, region, declared_types(region.parameters), false));
@@ -472,7 +475,7 @@ class Specialiser {
   std::span<const Tensor> weights_;
   const ir::Location nowhere_;
   Budget budget_{source_.input_size()};
-  Target target_;
+  RefinedProgram target_;
   TreeBuilder& make_ = target_.make;
   Refined refined_;
   Region main_;

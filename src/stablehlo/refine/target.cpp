@@ -29,31 +29,31 @@ bool is_foldable(const Type& type) {
          type.size() <= kMostElements;
 }
 
-syntax::Value Target::add_value(const syntax::Type* type) {
+syntax::Value RefinedProgram::add_value(const syntax::Type* type) {
   facts_.emplace_back();
   return program.add_value(type);
 }
 
-syntax::Value Target::emit(syntax::Region& region, std::string_view name, TreeValues operands,
-                           const syntax::Type* type, Entries attributes) {
+syntax::Value RefinedProgram::emit(syntax::Region& region, std::string_view name, TreeValues operands,
+                                   const syntax::Type* type, Entries attributes) {
   const syntax::Value result = add_value(type);
   region.ops.push_back({name, std::move(operands), {result}, make.dictionary(std::move(attributes))});
   return result;
 }
 
-syntax::Value Target::constant(syntax::Region& region, const Tensor& value) {
+syntax::Value RefinedProgram::constant(syntax::Region& region, const Tensor& value) {
   const syntax::Attribute* attribute = make.tensor(value);
   const syntax::Value result = emit(region, "constant", {}, attribute->type, {{"value", attribute}});
   if (is_foldable(value.type())) facts_[result].value = value;
   return result;
 }
 
-syntax::Value Step::operand(size_t position) const {
+syntax::Value PendingOp::operand(size_t position) const {
   require(position < op.operands.size(), "expected more operands than ", op.operands.size());
   return op.operands[position];
 }
 
-Dims Step::need(syntax::Value value) const {
+Dims PendingOp::need(syntax::Value value) const {
   const Facts& facts = target.facts(value);
   if (facts.awaits) {
     throw NeedsValue(*facts.awaits, cat("the shape of ", name(), location() ? " at " + *location() : "",
@@ -65,18 +65,18 @@ Dims Step::need(syntax::Value value) const {
   return integers;
 }
 
-int64_t Step::at(const Dims& list, int64_t position) const {
+int64_t PendingOp::at(const Dims& list, int64_t position) const {
   require(position >= 0 && position < std::ssize(list), list, " has no item ", position);
   return list[position];
 }
 
-Dims Step::pick(const Dims& list, const Dims& positions) const {
+Dims PendingOp::pick(const Dims& list, const Dims& positions) const {
   Dims picked;
   for (int64_t position : positions) picked.push_back(at(list, position));
   return picked;
 }
 
-int64_t Step::extent(__int128_t value) const {
+int64_t PendingOp::extent(__int128_t value) const {
   require(value >= 0 && value <= ir::kMaxExtent, "these shapes give a result an extent that is ",
           value < 0 ? "negative" : "too large");
   return static_cast<int64_t>(value);

@@ -25,9 +25,9 @@ struct Facts {
   std::optional<std::pair<syntax::Value, syntax::Value>> terms;
 };
 
-class Target {
+class RefinedProgram {
  public:
-  Target(std::string name, size_t input_size) : program(empty_program(std::move(name), input_size)) {}
+  RefinedProgram(std::string name, size_t input_size) : program(empty_program(std::move(name), input_size)) {}
 
   syntax::Program program;
   TreeBuilder make{program};
@@ -49,10 +49,10 @@ class Target {
 /// An op on its way into the refined program. Its operands are there already, with static types, and it has
 /// no results yet. Nothing else about it is checked, so a rule checks whatever it relies on; the plugin does
 /// the rest.
-class Step : public OpReader {
+class PendingOp : public OpReader {
  public:
-  Step(syntax::Op& op, std::vector<const syntax::Type*> declared, Target& target, syntax::Region& region,
-       Budget& budget)
+  PendingOp(syntax::Op& op, std::vector<const syntax::Type*> declared, RefinedProgram& target,
+            syntax::Region& region, Budget& budget)
       : OpReader(op, op.location, budget),
         op(op),
         declared(std::move(declared)),
@@ -62,7 +62,7 @@ class Step : public OpReader {
   syntax::Op& op;
   /// The types that the source gives its results.
   const std::vector<const syntax::Type*> declared;
-  Target& target;
+  RefinedProgram& target;
   /// Where it will be appended.
   syntax::Region& region;
 
@@ -84,14 +84,14 @@ using Shapes = std::vector<Dims>;
 
 /// Turns a dynamic op into its static form, and returns the shapes of the results where its operands gave
 /// them. Any other op is left as it is.
-std::optional<Shapes> make_static(Step& step);
+std::optional<Shapes> make_static(PendingOp& step);
 
 /// The shape of each result of an op that has a static form and no control flow.
-Shapes infer_shapes(const Step& step);
+Shapes infer_shapes(const PendingOp& step);
 
 /// Whether `fold` can compute such an op.
-bool can_fold(const Step& step, const Type& result);
+bool can_fold(const PendingOp& step, const Type& result);
 /// For an op whose operands are all known. Nothing where its result is not defined.
-std::optional<Tensor> fold(const Step& step, const Type& result);
+std::optional<Tensor> fold(const PendingOp& step, const Type& result);
 
 }  // namespace ferrule::stablehlo

@@ -57,15 +57,15 @@ Spelling spell_collective(const ir::Op& op, const ir::Grid& grid, TreeBuilder& m
     spelling.attributes.push_back({name, make.integer(value)});
   };
   const bool permutes = op.opcode == Opcode::CollectivePermute;
-  Groups groups = permutes ? pairs_of(op.attributes.dims("sources")) : ir::groups_of(op.attributes);
+  Groups groups = permutes ? pairs_of(op.attributes[attr::sources]) : ir::groups_of(op.attributes);
   const bool names_ranks = op.opcode == Opcode::AllGather || !op.regions.empty();
   if (names_ranks) add("use_global_device_ids", 1);
   if (names_ranks || keep_one_copy(groups, grid)) add("channel_id", 1);
-  if (op.opcode == Opcode::AllGather) add("all_gather_dim", op.attributes.integer("dimension"));
-  if (op.opcode == Opcode::ReduceScatter) add("scatter_dimension", op.attributes.integer("dimension"));
+  if (op.opcode == Opcode::AllGather) add("all_gather_dim", op.attributes[attr::dimension]);
+  if (op.opcode == Opcode::ReduceScatter) add("scatter_dimension", op.attributes[attr::dimension]);
   if (op.opcode == Opcode::AllToAll) {
-    for (std::string_view name : {"split_dimension", "concat_dimension"})
-      add(name, op.attributes.integer(name));
+    for (const Key<int64_t> key : {attr::split_dimension, attr::concat_dimension})
+      add(key.name, op.attributes[key]);
     add("split_count", std::ssize(groups.at(0)));
   }
   spelling.attributes.push_back({permutes ? "source_target_pairs" : "replica_groups", matrix(groups, make)});

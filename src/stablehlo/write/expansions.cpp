@@ -32,13 +32,13 @@ Value split_axis(Builder& b, Value value, int64_t axis, int64_t count, int64_t s
   Dims slice_sizes = from.dims;
   slice_sizes[axis] = 1;
   return b.add(Opcode::Gather, {value, positions}, from.with_dims(dims),
-               {{"offset_dims", other_axes(from.rank() + 1, {axis, axis + 1})},
-                {"collapsed_slice_dims", Dims{axis}},
-                {"slice_sizes", slice_sizes},
-                {"operand_batching_dims", Dims{}},
-                {"start_indices_batching_dims", Dims{}},
-                {"start_index_map", Dims{axis}},
-                {"index_vector_dim", int64_t{2}}});
+               {{attr::offset_dims, other_axes(from.rank() + 1, {axis, axis + 1})},
+                {attr::collapsed_slice_dims, Dims{axis}},
+                {attr::slice_sizes, slice_sizes},
+                {attr::operand_batching_dims, Dims{}},
+                {attr::start_indices_batching_dims, Dims{}},
+                {attr::start_index_map, Dims{axis}},
+                {attr::index_vector_dim, int64_t{2}}});
 }
 
 Value expand_window(Builder& b, const Op& op, Value value, const Type& result) {
@@ -47,7 +47,7 @@ Value expand_window(Builder& b, const Op& op, Value value, const Type& result) {
   Dims permutation(2 * rank);
   for (int64_t axis = rank; axis-- > 0;) {
     value = split_axis(b, value, axis, result.dims[axis], result.dims[rank + axis],
-                       op.attributes.dims("strides")[axis], op.attributes.dims("dilations")[axis]);
+                       op.attributes[attr::strides][axis], op.attributes[attr::dilations][axis]);
     permutation[axis] = 2 * axis;
     permutation[rank + axis] = 2 * axis + 1;
   }
@@ -57,8 +57,8 @@ Value expand_window(Builder& b, const Op& op, Value value, const Type& result) {
 /// A window that ends at each element, which is how compilers expect a scan. Windows are combined from their
 /// start, so a reverse scan works on reversed arrays.
 Values expand_scan(Builder& b, const Op& op, Values operands, const std::vector<Type>& results) {
-  const int64_t axis = op.attributes.integer("dimension");
-  const Dims reversed = op.attributes.flag("reverse") ? Dims{axis} : Dims{};
+  const int64_t axis = op.attributes[attr::dimension];
+  const Dims reversed = op.attributes[attr::reverse] ? Dims{axis} : Dims{};
   const Dims ones(results[0].rank(), 1);
   const Dims zeros(results[0].rank());
   Dims window = ones;
@@ -66,12 +66,12 @@ Values expand_scan(Builder& b, const Op& op, Values operands, const std::vector<
   Dims low = zeros;
   low[axis] = window[axis] - 1;
   for (size_t i = 0; i < results.size(); ++i) operands[i] = b.reverse(operands[i], reversed);
-  Attributes attributes{{"window_dimensions", window},
-                        {"window_strides", ones},
-                        {"base_dilations", ones},
-                        {"window_dilations", ones},
-                        {"low", low},
-                        {"high", zeros}};
+  Attributes attributes{{attr::window_dimensions, window},
+                        {attr::window_strides, ones},
+                        {attr::base_dilations, ones},
+                        {attr::window_dilations, ones},
+                        {attr::low, low},
+                        {attr::high, zeros}};
   Values scanned =
       b.append({Opcode::ReduceWindow, std::move(operands), {}, std::move(attributes), op.regions}, results);
   for (Value& value : scanned) value = b.reverse(value, reversed);

@@ -29,18 +29,18 @@ class Speller {
 
   Entries run() {
     switch (op_.opcode) {
-      case Opcode::Constant: add("value", make_.tensor(op_.attributes.tensor("value"))); break;
-      case Opcode::Iota: rename("dimension", "iota_dimension"); break;
+      case Opcode::Constant: add("value", make_.tensor(op_.attributes[attr::value])); break;
+      case Opcode::Iota: rename(attr::dimension, "iota_dimension"); break;
       case Opcode::Compare:
-        rename("direction", "comparison_direction");
-        if (op_.attributes.flag("total_order")) add("compare_type", make_.text("TOTALORDER"));
+        rename(attr::direction, "comparison_direction");
+        if (op_.attributes[attr::total_order]) add("compare_type", make_.text("TOTALORDER"));
         break;
-      case Opcode::Broadcast: rename("dimensions", "broadcast_dimensions"); break;
+      case Opcode::Broadcast: rename(attr::dimensions, "broadcast_dimensions"); break;
       case Opcode::DynamicSlice: add("slice_sizes", make_.integers(result_dims())); break;
       case Opcode::Pad:
-        rename("low", "edge_padding_low");
-        rename("high", "edge_padding_high");
-        rename("interior", "interior_padding");
+        rename(attr::low, "edge_padding_low");
+        rename(attr::high, "edge_padding_high");
+        rename(attr::interior, "interior_padding");
         break;
       case Opcode::Slice: slice(); break;
       case Opcode::ReduceWindow:
@@ -54,22 +54,22 @@ class Speller {
         break;
       case Opcode::Convolution: convolution(); break;
       case Opcode::Dot:
-        rename("lhs_batch", "lhs_batching_dimensions");
-        rename("rhs_batch", "rhs_batching_dimensions");
-        rename("lhs_contracting", "lhs_contracting_dimensions");
-        rename("rhs_contracting", "rhs_contracting_dimensions");
+        rename(attr::lhs_batch, "lhs_batching_dimensions");
+        rename(attr::rhs_batch, "rhs_batching_dimensions");
+        rename(attr::lhs_contracting, "lhs_contracting_dimensions");
+        rename(attr::rhs_contracting, "rhs_contracting_dimensions");
         full_precision();
         break;
       case Opcode::Fft:
-        rename("kind", "fft_type");
-        rename("lengths", "fft_length");
+        rename(attr::kind, "fft_type");
+        rename(attr::lengths, "fft_length");
         break;
-      case Opcode::Rng: rename("distribution", "rng_distribution"); break;
-      case Opcode::RngBitGenerator: rename("algorithm", "rng_algorithm"); break;
+      case Opcode::Rng: rename(attr::distribution, "rng_distribution"); break;
+      case Opcode::RngBitGenerator: rename(attr::algorithm, "rng_algorithm"); break;
       case Opcode::TopK: add("k", make_.integer(result_dims().back())); break;
       case Opcode::TriangularSolve:
-        rename("transpose_a", "transpose_a");
-        for (std::string_view name : {"left_side", "lower", "unit_diagonal"}) flag(name);
+        rename(attr::transpose_a, "transpose_a");
+        for (const Key<bool> key : {attr::left_side, attr::lower, attr::unit_diagonal}) flag(key);
         break;
       case Opcode::CustomCall: custom_call(); break;
       case Opcode::Recv:
@@ -80,12 +80,12 @@ class Speller {
   }
 
  private:
-  const Dims& dims(std::string_view name) const { return op_.attributes.dims(name); }
+  const Dims& dims(Key<Dims> key) const { return op_.attributes[key]; }
   const Dims& result_dims() const { return owner_.type(op_.result()).dims; }
 
   void add(std::string_view name, const Attribute* value) { entries_.push_back({name, value}); }
-  void flag(std::string_view name) { add(name, make_.flag(op_.attributes.flag(name))); }
-  void rename(std::string_view from, std::string_view to) {
+  void flag(Key<bool> key) { add(key.name, make_.flag(op_.attributes[key])); }
+  void rename(AttributeName from, std::string_view to) {
     if (const Attributes::Value* value = op_.attributes.find(from)) add(to, to_attribute(*value, make_));
   }
   /// Names that StableHLO does not know are not printed.
@@ -96,8 +96,8 @@ class Speller {
 
   void padding() {
     Dims pairs;
-    for (size_t i = 0; i < dims("low").size(); ++i)
-      pairs.insert(pairs.end(), {dims("low")[i], dims("high")[i]});
+    for (size_t i = 0; i < dims(attr::low).size(); ++i)
+      pairs.insert(pairs.end(), {dims(attr::low)[i], dims(attr::high)[i]});
     add("padding", make_.integers(pairs));
   }
 
@@ -108,21 +108,26 @@ class Speller {
   }
 
   void slice() {
-    Dims limits = dims("starts");
+    Dims limits = dims(attr::starts);
     for (size_t i = 0; i < limits.size(); ++i) {
-      if (result_dims()[i] > 0) limits[i] += (result_dims()[i] - 1) * dims("strides")[i] + 1;
+      if (result_dims()[i] > 0) limits[i] += (result_dims()[i] - 1) * dims(attr::strides)[i] + 1;
     }
-    rename("starts", "start_indices");
-    rename("strides", "strides");
+    rename(attr::starts, "start_indices");
+    rename(attr::strides, "strides");
     add("limit_indices", make_.integers(limits));
   }
 
   void convolution() {
-    constexpr std::string_view kLayouts[3][4] = {
-        {"input_layout", "input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"},
-        {"kernel_layout", "kernel_output_feature_dimension", "kernel_input_feature_dimension",
+    struct Spelled {
+      Key<Dims> layout;
+      std::string_view first, second, spatial;
+    };
+    constexpr Spelled kLayouts[] = {
+        {attr::input_layout, "input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"},
+        {attr::kernel_layout, "kernel_output_feature_dimension", "kernel_input_feature_dimension",
          "kernel_spatial_dimensions"},
-        {"output_layout", "output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"}};
+        {attr::output_layout, "output_batch_dimension", "output_feature_dimension",
+         "output_spatial_dimensions"}};
     for (const auto& [layout, first, second, spatial] : kLayouts) {
       const Dims& axes = dims(layout);
       add(first, make_.integer(axes[0]));
@@ -136,27 +141,27 @@ class Speller {
 
   void custom_call() {
     constexpr int64_t kTypedFfi = 4;
-    rename("target", "call_target_name");
-    flag("has_side_effect");
-    if (op_.attributes.has("config")) {
-      rename("config", "backend_config");
+    rename(attr::target, "call_target_name");
+    flag(attr::has_side_effect);
+    if (op_.attributes.has(attr::config)) {
+      rename(attr::config, "backend_config");
       add("api_version", make_.integer(kTypedFfi));
     } else {
-      rename("opaque", "backend_config");
+      rename(attr::opaque, "backend_config");
     }
-    for (std::string_view name : {"operand_layouts", "result_layouts"}) {
+    for (const Key<Attributes> key : {attr::operand_layouts, attr::result_layouts}) {
       std::vector<const Attribute*> layouts;
-      const size_t count = op_.attributes.has(name) ? op_.attributes.nested(name).entries().size() : 0;
+      const size_t count = op_.attributes.has(key) ? op_.attributes[key].entries().size() : 0;
       for (size_t i = 0; i < count; ++i)
-        layouts.push_back(make_.integers(op_.attributes.nested(name).dims(cat(i))));
-      add(name, make_.array(layouts));
+        layouts.push_back(make_.integers(op_.attributes[key][Key<Dims>(cat(i))]));
+      add(key.name, make_.array(layouts));
     }
-    if (!op_.attributes.has("aliases")) return;
+    if (!op_.attributes.has(attr::aliases)) return;
     std::vector<const Attribute*> aliases;
     for (int64_t result = 0; result < std::ssize(op_.results); ++result) {
-      if (dims("aliases")[result] < 0) continue;
+      if (dims(attr::aliases)[result] < 0) continue;
       const Dims path = op_.results.size() == 1 ? Dims{} : Dims{result};
-      aliases.push_back(make_.dictionary({{"operand_index", make_.integer(dims("aliases")[result])},
+      aliases.push_back(make_.dictionary({{"operand_index", make_.integer(dims(attr::aliases)[result])},
                                           {"output_tuple_indices", make_.integers(path)}}));
     }
     add("output_operand_aliases", make_.array(aliases));
@@ -165,7 +170,7 @@ class Speller {
   void host_transfer() {
     constexpr int64_t kToHost = 2;
     constexpr int64_t kFromHost = 3;
-    rename("channel", "channel_id");
+    rename(attr::channel, "channel_id");
     add("channel_type", make_.integer(op_.opcode == Opcode::Send ? kToHost : kFromHost));
     add("is_host_transfer", make_.flag(true));
   }

@@ -177,7 +177,7 @@ Terms add_reduction(Scope& scope, const Term& x) {
   const Dims dims = pick(x.type.dims, other_axes(x.type.rank(), axes));
   if (!scope.dice.affords(dims)) return {};
   Terms results =
-      combine(scope, Opcode::Reduce, x, product(pick(x.type.dims, axes)), dims, {{"dimensions", axes}});
+      combine(scope, Opcode::Reduce, x, product(pick(x.type.dims, axes)), dims, {{attr::dimensions, axes}});
   if (results.empty() || scope.dice.chance(65)) return results;
   // As in a softmax or a normalisation, the result meets the input again.
   const int64_t bound = exact_bound(x.type.element) / 2;
@@ -213,7 +213,7 @@ Terms add_scan(Scope& scope, const Term& x) {
   const bool reverse = scope.dice.chance(30);
   if (length == 0 || length > 33 || scope.dice.chance(50)) {
     return combine(scope, Opcode::Scan, x, length, x.type.dims,
-                   {{"dimension", axis}, {"reverse", int64_t{reverse}}});
+                   {{attr::dimension, axis}, {attr::reverse, int64_t{reverse}}});
   }
   // JAX writes a running reduction as a window over all that came before.
   const Dims ones(x.type.rank(), 1);
@@ -223,12 +223,12 @@ Terms add_scan(Scope& scope, const Term& x) {
   window[axis] = length;
   (reverse ? high : low)[axis] = length - 1;
   return combine(scope, Opcode::ReduceWindow, x, length, x.type.dims,
-                 {{"window_dimensions", window},
-                  {"window_strides", ones},
-                  {"base_dilations", ones},
-                  {"window_dilations", ones},
-                  {"low", low},
-                  {"high", high}});
+                 {{attr::window_dimensions, window},
+                  {attr::window_strides, ones},
+                  {attr::base_dilations, ones},
+                  {attr::window_dilations, ones},
+                  {attr::low, low},
+                  {attr::high, high}});
 }
 
 Terms add_pooling(Scope& scope, const Term& x) {
@@ -248,11 +248,13 @@ Terms add_pooling(Scope& scope, const Term& x) {
                                 strides[i]));
   }
   if (!dice.affords(dims)) return {};
-  Attributes attributes{
-      {"window_dimensions", window}, {"window_strides", strides}, {"low", low}, {"high", high}};
+  Attributes attributes{{attr::window_dimensions, window},
+                        {attr::window_strides, strides},
+                        {attr::low, low},
+                        {attr::high, high}};
   if (!scatters) {
-    attributes.set("base_dilations", base_dilations);
-    attributes.set("window_dilations", dilations);
+    attributes.set(attr::base_dilations, base_dilations);
+    attributes.set(attr::window_dilations, dilations);
     return combine(scope, Opcode::ReduceWindow, x, product(window), dims, attributes);
   }
   Combiner sum(dice, x.type.element, 1);
@@ -326,16 +328,16 @@ Terms add_convolution(Scope& scope, const Term& x) {
   Term b = scope.like(laid_out(kernel, kernel_layout));
   const int64_t bound = limit_factors(scope, a, b, product(kernel) / kernel[0], x.type.element);
   if (bound == 0) return {};
-  const Attributes attributes{{"input_layout", input_layout},
-                              {"kernel_layout", kernel_layout},
-                              {"output_layout", output_layout},
-                              {"window_strides", strides},
-                              {"low", low},
-                              {"high", high},
-                              {"lhs_dilation", lhs_dilation},
-                              {"rhs_dilation", rhs_dilation},
-                              {"feature_group_count", feature_groups},
-                              {"batch_group_count", batch_groups}};
+  const Attributes attributes{{attr::input_layout, input_layout},
+                              {attr::kernel_layout, kernel_layout},
+                              {attr::output_layout, output_layout},
+                              {attr::window_strides, strides},
+                              {attr::low, low},
+                              {attr::high, high},
+                              {attr::lhs_dilation, lhs_dilation},
+                              {attr::rhs_dilation, rhs_dilation},
+                              {attr::feature_group_count, feature_groups},
+                              {attr::batch_group_count, batch_groups}};
   return {scope.term(
       scope.add(Opcode::Convolution, {a.value, b.value}, laid_out(output, output_layout), attributes),
       bound)};
@@ -353,7 +355,7 @@ Terms add_sort(Scope& scope, const Term& x) {
   }
   Terms terms{x};
   if (dice.chance(50)) terms.push_back(scope.like(x.type.with_element(dice.element())));
-  ir::Op op{Opcode::Sort, {}, {}, {{"dimension", dice.below(x.type.rank())}}};
+  ir::Op op{Opcode::Sort, {}, {}, {{attr::dimension, dice.below(x.type.rank())}}};
   std::vector<ElementType> elements;
   for (const Term& term : terms) {
     op.operands.push_back(term.value);

@@ -201,13 +201,13 @@ Terms add_gather(Scope& scope, const Term& x) {
   const Indexing indexing(scope.dice, x.type.dims);
   if (!scope.dice.affords(indexing.indices) || !scope.dice.affords(indexing.windows)) return {};
   const Value indices = scope.indices({scope.dice.index_element(), indexing.indices}, indexing.range);
-  const Attributes attributes{{"offset_dims", indexing.window_dims},
-                              {"collapsed_slice_dims", indexing.collapsed},
-                              {"slice_sizes", indexing.sizes},
-                              {"operand_batching_dims", indexing.batching},
-                              {"start_indices_batching_dims", indexing.indices_batching},
-                              {"start_index_map", indexing.index_map},
-                              {"index_vector_dim", indexing.vector_axis}};
+  const Attributes attributes{{attr::offset_dims, indexing.window_dims},
+                              {attr::collapsed_slice_dims, indexing.collapsed},
+                              {attr::slice_sizes, indexing.sizes},
+                              {attr::operand_batching_dims, indexing.batching},
+                              {attr::start_indices_batching_dims, indexing.indices_batching},
+                              {attr::start_index_map, indexing.index_map},
+                              {attr::index_vector_dim, indexing.vector_axis}};
   return {scope.term(
       scope.add(Opcode::Gather, {x.value, indices}, x.type.with_dims(indexing.windows), attributes),
       x.bound)};
@@ -225,13 +225,13 @@ Terms add_scatter(Scope& scope, const Term& x) {
   ir::Op op{Opcode::Scatter,
             {input.value, indices, updates.value},
             {},
-            {{"update_window_dims", indexing.window_dims},
-             {"inserted_window_dims", indexing.collapsed},
-             {"input_batching_dims", indexing.batching},
-             {"scatter_indices_batching_dims", indexing.indices_batching},
-             {"scatter_dims_to_operand_dims", indexing.index_map},
-             {"index_vector_dim", indexing.vector_axis},
-             {"unique_indices", int64_t{indexing.count == 1}}},
+            {{attr::update_window_dims, indexing.window_dims},
+             {attr::inserted_window_dims, indexing.collapsed},
+             {attr::input_batching_dims, indexing.batching},
+             {attr::scatter_indices_batching_dims, indexing.indices_batching},
+             {attr::scatter_dims_to_operand_dims, indexing.index_map},
+             {attr::index_vector_dim, indexing.vector_axis},
+             {attr::unique_indices, int64_t{indexing.count == 1}}},
             {combiner.region(scope)}};
   const int64_t bound = std::max(input.bound, updates.bound);
   if (dice.chance(60)) return {scope.term(scope.append(op, {x.type})[0], bound * combiner.growth)};

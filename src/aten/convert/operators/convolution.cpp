@@ -56,16 +56,16 @@ struct Convolution {
     }
     Dims layout = sequence(0, x.rank());
     if (is_swapped) std::swap(layout[0], layout[1]);
-    const ferrule::Attributes attributes{{"input_layout", layout},
-                                         {"kernel_layout", layout},
-                                         {"output_layout", layout},
-                                         {"window_strides", strides},
-                                         {"low", low},
-                                         {"high", high},
-                                         {"lhs_dilation", input_dilations},
-                                         {"rhs_dilation", kernel_dilations},
-                                         {"feature_group_count", feature_groups},
-                                         {"batch_group_count", batch_groups}};
+    const ferrule::Attributes attributes{{attr::input_layout, layout},
+                                         {attr::kernel_layout, layout},
+                                         {attr::output_layout, layout},
+                                         {attr::window_strides, strides},
+                                         {attr::low, low},
+                                         {attr::high, high},
+                                         {attr::lhs_dilation, input_dilations},
+                                         {attr::rhs_dilation, kernel_dilations},
+                                         {attr::feature_group_count, feature_groups},
+                                         {attr::batch_group_count, batch_groups}};
     return x.scope().append({Opcode::Convolution, {}, {}, attributes}, {x, kernel}, {{x.element(), dims}})[0];
   }
 };

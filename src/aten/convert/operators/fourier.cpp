@@ -15,7 +15,8 @@ Array transform(Array x, const std::string& kind, int64_t axis, int64_t length) 
   type.dims[last] = kind == "RFFT" ? length / 2 + 1 : length;
   type.element = kind == "IRFFT" ? part_type(x.element()) : promote(x.element(), C64);
   return move_axis(
-      x.scope().append({Opcode::Fft, {}, {}, {{"kind", kind}, {"lengths", Dims{length}}}}, {x}, {type})[0],
+      x.scope().append({Opcode::Fft, {}, {}, {{attr::kind, kind}, {attr::lengths, Dims{length}}}}, {x},
+                       {type})[0],
       last, axis);
 }
 

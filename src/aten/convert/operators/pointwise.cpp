@@ -389,7 +389,7 @@ Array divide_exactly(Array a, Array b) {
     source = region.producer(source->operands[0]);
   }
   if (!source || source->opcode != Opcode::Constant) return a / b;
-  const Tensor& constant = source->attributes.tensor("value");
+  const Tensor& constant = source->attributes[attr::value];
   const ElementType element = constant.type().element;
   const bool is_power_of_two = is_float(element) && constant.is_splat() &&
                                (constant.bits(0) & float_format(element).mantissa_mask()) == 0;

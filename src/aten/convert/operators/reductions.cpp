@@ -141,7 +141,7 @@ Array sorted_positions(Array x, int64_t axis, bool descending) {
     parameters.push_back(inner.parameter({element, {}}));
   const Value before = inner.builder().compare(descending ? "GT" : "LT", parameters[0].value(),
                                                parameters[1].value(), is_float(x.element()));
-  ir::Op op{Opcode::Sort, {}, {}, {{"dimension", axis}}};
+  ir::Op op{Opcode::Sort, {}, {}, {{attr::dimension, axis}}};
   op.regions.push_back(inner.finish({inner.wrap(before)}));
   const Array positions = x.scope().iota(I64, x.dims(), axis);
   return x.scope().append(std::move(op), {sort_key(x), positions}, {x.type(), positions.type()})[1];

@@ -1,4 +1,4 @@
-#include "runtime/convolution_spec.h"
+#include "base/calls/convolution.h"
 #include "runtime/cpu/convolution/methods.h"
 
 namespace ferrule::runtime::cpu {

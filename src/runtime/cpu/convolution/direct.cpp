@@ -104,7 +104,7 @@ class Correlator {
   struct Pass {
     int64_t first = 0;
     int64_t depth = 0;
-    std::vector<Run> runs;
+    std::vector<TermRun> runs;
   };
 
   /// Packing fills up to a vector beyond the end.
@@ -117,7 +117,7 @@ class Correlator {
     const int64_t count = sums_in_lanes_ ? 1 : ceil_div(depth_ * sizeof(T) + 1, kDepthBytes);
     const int64_t limit = ceil_div(depth_, count);
     passes_.emplace_back();
-    for (Run run : runs_from(taps, of_.rows, step_)) {
+    for (TermRun run : runs_from(taps, of_.rows, step_)) {
       while (run.depth > 0) {
         if (passes_.back().depth == limit) passes_.push_back({passes_.back().first + limit});
         Pass& pass = passes_.back();

@@ -105,8 +105,8 @@ class BackwardWeights final : public LibraryCall {
   SlicedSum<T> sum_;
   Dims row_offsets_;
   /// The points of a whole box, and of the last along an axis.
-  std::vector<Run> runs_;
-  std::vector<Run> last_runs_;
+  std::vector<TermRun> runs_;
+  std::vector<TermRun> last_runs_;
   int64_t step_ = 1;
   int64_t task_rows_ = 1;
   int64_t task_columns_ = 1;

@@ -56,7 +56,7 @@ void SlicedSum<T>::run(int64_t parts, double part_cycles, T* result,
   if (slices_ == 1) return;
   parallel_for(panels, grain_for(16.0 * slices_), [&](int64_t begin, int64_t end) {
     const T one = 1;
-    const Run all{0, slices_};
+    const TermRun all{0, slices_};
     const int64_t first = begin * kernels.panel;
     kernels.multiply({.rows = 1,
                       .columns = std::min(size_, end * kernels.panel) - first,

@@ -35,7 +35,7 @@ CallPointer make_direct_backward_data(const ConvolutionShape& shape);
 CallPointer make_direct_backward_weights(const ConvolutionShape& shape);
 
 /// Whether the next two can serve a shape, and are the faster. They run `direct` where a result is not
-/// finite.
+/// finite, or the weights are masked.
 bool suits_winograd(const ConvolutionShape& shape);
 CallPointer make_winograd_forward(const ConvolutionShape& shape, CallPointer direct);
 CallPointer make_winograd_backward_weights(const ConvolutionShape& shape, CallPointer direct);

@@ -31,8 +31,8 @@ Dims all_sums(const std::array<Dims, kImageAxes>& terms) {
   return sums;
 }
 
-std::vector<Run> runs_from(std::span<const int64_t> offsets, int64_t depth, int64_t step) {
-  std::vector<Run> runs;
+std::vector<TermRun> runs_from(std::span<const int64_t> offsets, int64_t depth, int64_t step) {
+  std::vector<TermRun> runs;
   for (const int64_t offset : offsets) {
     if (runs.empty() || runs.back().offset + runs.back().depth * step != offset) runs.push_back({offset, 0});
     runs.back().depth += depth;

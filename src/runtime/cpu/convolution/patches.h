@@ -30,7 +30,7 @@ int64_t point_count(const Window& window);
 Dims all_sums(const std::array<Dims, kImageAxes>& terms);
 
 /// The runs that visit `depth` elements, `step` apart, from each of the offsets.
-std::vector<Run> runs_from(std::span<const int64_t> offsets, int64_t depth, int64_t step);
+std::vector<TermRun> runs_from(std::span<const int64_t> offsets, int64_t depth, int64_t step);
 
 /// Cuts the points into boxes of one shape, each a range of the points in their order. A box's part of the
 /// image is copied, with its padding, so that every point finds its taps at the same offsets.

@@ -1,9 +1,12 @@
 // Winograd's F(2x2, 3x3), along the last two axes: a tile of 2x2 results takes 16 products for each pair of
 // features, not 36. Larger tiles would save more, but here a result depends on nothing outside its own
 // window, and the only factors are halves, so it is about as accurate as the plain sum. Infinities could
-// cancel into NaNs, so a result that is not finite has the whole convolution run again directly.
+// cancel into NaNs, so a result that is not finite has the whole convolution run again directly. So do
+// masked weights: what lies under a tap of zero would cancel only up to rounding, and so leak into the
+// result.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "runtime/cpu/convolution/methods.h"
 #include "runtime/cpu/convolution/winograd_transforms.h"
@@ -63,6 +66,16 @@ struct Planes {
   std::array<int64_t, kCells> cells;
 };
 
+/// Denormals are not zero here, whatever the processor is set to.
+template <typename T>
+bool differ_in_zeros(const T* a, const T* b, int64_t count) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  const auto is_zero = [](T x) -> Bits { return std::bit_cast<Bits>(x) << 1 == 0; };
+  Bits differs = 0;
+  for (int64_t i = 0; i < count; ++i) differs |= is_zero(a[i]) ^ is_zero(b[i]);
+  return differs != 0;
+}
+
 template <typename T>
 class Forward final : public LibraryCall {
  public:
@@ -88,6 +101,9 @@ class Forward final : public LibraryCall {
 
   void run(void* const* buffers) const override {
     const auto* weights = static_cast<const T*>(buffers[1]);
+    if (shape_.has_constant_weights)
+      std::call_once(checked_once_, [&] { is_masked_ = has_masked_taps(weights); });
+    if (shape_.has_constant_weights ? is_masked_ : has_masked_taps(weights)) return direct_->run(buffers);
     std::optional<Scratch> scratch;
     const auto pack_all = [&](void* to) {
       const int64_t parts = ceil_div(depth_, kLineElements<T>);
@@ -117,6 +133,22 @@ class Forward final : public LibraryCall {
 
  private:
   static constexpr int64_t kMostBlockTiles = 18 * kBlockRows;
+
+  /// Whether some pair of features has both taps that are zero and taps that are not.
+  bool has_masked_taps(const T* weights) const {
+    const int64_t pairs = shape_.inputs * shape_.outputs;
+    const int64_t layers = depth_ / shape_.inputs;
+    std::atomic<bool> found = false;
+    parallel_for(pairs, grain_for(0.25 * kTaps * layers), [&](int64_t begin, int64_t end) {
+      for (int64_t layer = 0; layer < layers && !found; ++layer) {
+        const T* first = weights + layer * kTaps * pairs;
+        for (int tap = 1; tap < kTaps; ++tap) {
+          if (differ_in_zeros(first + begin, first + tap * pairs + begin, end - begin)) found = true;
+        }
+      }
+    });
+    return found;
+  }
 
   int64_t box_tiles() const {
     const int64_t tiles = point_count(tiles_of_source(shape_.window));
@@ -207,7 +239,7 @@ class Forward final : public LibraryCall {
   /// For the chunk of the sum that begins at `first`.
   void multiply(int64_t tiles, int64_t columns, int64_t first, const T* sources, const T* weights,
                 T* sums) const {
-    const Run run{first, std::min(chunk_, depth_ - first)};
+    const TermRun run{first, std::min(chunk_, depth_ - first)};
     Product<T> product{.rows = tiles,
                        .columns = columns,
                        .a_rows = {sources_.pitch},
@@ -244,6 +276,9 @@ class Forward final : public LibraryCall {
   Planes<T> sources_;
   Planes<T> sums_;
   int64_t task_panels_;
+  /// For constant weights.
+  mutable std::once_flag checked_once_;
+  mutable bool is_masked_ = false;
 };
 
 /// The same products, transposed: each cell sums its source times its destination over all tiles.
@@ -295,7 +330,7 @@ class BackwardWeights final : public LibraryCall {
     T* const sources = planes.data<T>();
     T* const destinations = sources + sources_.size();
     T* const sums = destinations + destinations_.size();
-    Run run;
+    TermRun run;
     Product<T> product{.rows = std::min(rows_, shape_.inputs - row),
                        .columns = std::min(columns_, shape_.outputs - column),
                        .a_rows = {1},

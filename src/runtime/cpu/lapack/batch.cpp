@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/spare_memory.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -12,7 +13,7 @@ constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
 
 class BatchedCall final : public LibraryCall {
  public:
-  BatchedCall(const Batch::Signature& signature, int64_t count, Batch::RangeBody body)
+  BatchedCall(const MatrixBatch::Signature& signature, int64_t count, MatrixBatch::RangeBody body)
       : count_(count),
         grain_(grain_for(signature.operations + 50)),
         operand_count_(signature.operands.size()),
@@ -27,7 +28,10 @@ class BatchedCall final : public LibraryCall {
 
   void run(void* const* buffers) const override {
     parallel_for(count_, grain_, [&](int64_t begin, int64_t end) {
-      const Item first{buffers, bytes_.data(), begin};
+      // OpenBLAS maps a buffer when a thread first needs one, and ends the process if it cannot.
+      static thread_local bool has_run = false;
+      if (!std::exchange(has_run, true)) make_room();
+      const BatchMember first{buffers, bytes_.data(), begin};
       for (size_t i = 0; i < copies_.size(); ++i) {
         const void* from = first.at<void>(copies_[i]);
         void* to = first.at<void>(operand_count_ + i);
@@ -43,7 +47,7 @@ class BatchedCall final : public LibraryCall {
   int64_t grain_;
   size_t operand_count_;
   std::vector<int> copies_;
-  Batch::RangeBody body_;
+  MatrixBatch::RangeBody body_;
   std::vector<int64_t> bytes_;
 };
 
@@ -73,18 +77,18 @@ int Workspace::checked_size(double size) {
   return static_cast<int>(rounded);
 }
 
-Batch::Batch(const CallSpec& spec, ElementType element, size_t matrix)
+MatrixBatch::MatrixBatch(const CallSpec& spec, ElementType element, size_t matrix)
     : spec_(spec), element_(element), rows_(operand_size(matrix, 2)), columns_(operand_size(matrix, 1)) {
   const Dims& dims = spec.operands[matrix].dims;
   dims_.assign(dims.begin(), dims.end() - 2);
 }
 
-int Batch::order() const {
+int MatrixBatch::order() const {
   require(rows_ == columns_, "expected square matrices, found ", rows_, " by ", columns_);
   return rows_;
 }
 
-int Batch::operand_size(size_t operand, int from_end) const {
+int MatrixBatch::operand_size(size_t operand, int from_end) const {
   require(operand < spec_.operands.size() && spec_.operands[operand].rank() >= from_end,
           "expected an operand ", operand, " of rank ", from_end, " or more, found ", spec_.operands);
   const int64_t size = spec_.operands[operand].dims.end()[-from_end];
@@ -93,28 +97,28 @@ int Batch::operand_size(size_t operand, int from_end) const {
   return static_cast<int>(size);
 }
 
-Type Batch::complexes(const Dims& dims) const {
+Type MatrixBatch::complexes(const Dims& dims) const {
   return elements(dims).with_element(part_type(element_) == ElementType::F32 ? ElementType::C64
                                                                              : ElementType::C128);
 }
 
-int64_t Batch::integer(std::string_view name) const {
-  const Tensor* tensor = std::get_if<Tensor>(spec_.config.find(name));
-  if (!tensor) return spec_.config.integer(name);
+int64_t MatrixBatch::integer(std::string_view name) const {
+  const Tensor* tensor = std::get_if<Tensor>(spec_.config.find(AttributeName(name)));
+  if (!tensor) return spec_.config[Key<int64_t>(name)];
   const Type& type = tensor->type();
   require(type.rank() == 0 && (is_integer(type.element) || type.element == ElementType::Bool),
           "the attribute '", name, "' must be an integer, found ", type);
   return tensor->integer(0);
 }
 
-char Batch::letter(std::string_view name, std::string_view allowed) const {
+char MatrixBatch::letter(std::string_view name, std::string_view allowed) const {
   const int64_t code = integer(name);
   require(std::ranges::find(allowed, code) != allowed.end(), "the attribute '", name,
           "' must be the code of one of the letters ", allowed, ", found ", code);
   return static_cast<char>(code);
 }
 
-CallPointer Batch::over_ranges(const Signature& signature, RangeBody body) const {
+CallPointer MatrixBatch::over_ranges(const Signature& signature, RangeBody body) const {
   require_types(spec_, signature.operands, signature.results);
   return std::make_unique<BatchedCall>(signature, product(dims_), std::move(body));
 }

@@ -13,7 +13,7 @@
 namespace ferrule::runtime::cpu {
 
 /// One member of a batch: its part of each operand and then of each result.
-struct Item {
+struct BatchMember {
   void* const* buffers;
   const int64_t* bytes;
   int64_t index;
@@ -56,9 +56,9 @@ class Workspace {
 };
 
 /// A spec whose operand `matrix` gives the batch, the numbers of rows and columns, and the element type.
-class Batch {
+class MatrixBatch {
  public:
-  Batch(const CallSpec& spec, ElementType element, size_t matrix = 0);
+  MatrixBatch(const CallSpec& spec, ElementType element, size_t matrix = 0);
 
   const CallSpec& spec() const { return spec_; }
   int rows() const { return rows_; }
@@ -88,14 +88,14 @@ class Batch {
     /// A rough count for one item.
     double operations;
   };
-  using RangeBody = std::function<void(Item first, int64_t count)>;
+  using RangeBody = std::function<void(BatchMember first, int64_t count)>;
   /// Throws where the spec has other types.
   CallPointer over_ranges(const Signature& signature, RangeBody body) const;
 
-  /// The same for a `body(const Item&, Workspace&)`.
+  /// The same for a `body(const BatchMember&, Workspace&)`.
   template <typename Body>
   CallPointer over_items(const Signature& signature, Body body) const {
-    return over_ranges(signature, [body](Item item, int64_t count) {
+    return over_ranges(signature, [body](BatchMember item, int64_t count) {
       Workspace workspace;
       for (; count > 0; --count, ++item.index) body(item, workspace);
     });

@@ -21,8 +21,8 @@ struct Matrix {
   int leading;
 
   T* at(int64_t row, int64_t column) const { return data + row + column * leading; }
-  Strided<T> strided(bool transposed = false) const {
-    return transposed ? Strided<T>{data, leading, 1} : Strided<T>{data, 1, leading};
+  StridedMatrix<T> strided(bool transposed = false) const {
+    return transposed ? StridedMatrix<T>{data, leading, 1} : StridedMatrix<T>{data, 1, leading};
   }
 };
 
@@ -101,18 +101,18 @@ void solve(Triangle t, int m, int n, Matrix<const T> a, Matrix<T> b) {
 }
 
 template <typename T>
-CallPointer make_trsm(const Batch& batch) {
+CallPointer make_trsm(const MatrixBatch& batch) {
   const Triangle triangle{batch.letter("side", "LR"), batch.letter("uplo", "LU"),
                           batch.letter("trans_x", "NTC"), batch.letter("diag", "NU")};
   const int m = batch.rows();
   const int n = batch.columns();
   const int order = triangle.side == 'L' ? m : n;
-  Batch::Signature signature{
+  MatrixBatch::Signature signature{
       {batch.matrices(order, order), batch.matrices()}, {batch.matrices()}, {1}, 0.5 * order * m * n};
   // Programs exported by older versions of JAX pass a factor for b.
   const bool scaled = batch.spec().operands.size() == 3;
   if (scaled) signature.operands.push_back(batch.matrices().with_dims({}));
-  return batch.over_items(signature, [=](const Item& item, Workspace&) {
+  return batch.over_items(signature, [=](const BatchMember& item, Workspace&) {
     T* b = item.at<T>(scaled ? 3 : 2);
     if (scaled && *item.at<T>(2) != T{1}) {
       for (int64_t i = 0; i < int64_t{m} * n; ++i) b[i] *= *item.at<T>(2);
@@ -181,11 +181,11 @@ int factor_cholesky(char uplo, int n, Matrix<T> a) {
 }
 
 template <typename T>
-CallPointer make_potrf(const Batch& batch) {
+CallPointer make_potrf(const MatrixBatch& batch) {
   const int n = batch.order();
   const char uplo = batch.letter("uplo", "LU");
   return batch.over_items({{batch.matrices()}, {batch.matrices(), batch.integers()}, {0}, 0.3 * n * n * n},
-                          [=](const Item& item, Workspace&) {
+                          [=](const BatchMember& item, Workspace&) {
                             *item.at<int>(2) = factor_cholesky<T>(uplo, n, {item.at<T>(1), leading(n)});
                           });
 }
@@ -224,29 +224,29 @@ int factor_lu(int m, int n, Matrix<T> a, int* pivots) {
 }
 
 template <typename T>
-CallPointer make_getrf(const Batch& batch) {
+CallPointer make_getrf(const MatrixBatch& batch) {
   const int m = batch.rows();
   const int n = batch.columns();
   const int steps = std::min(m, n);
-  const Batch::Signature signature{{batch.matrices()},
-                                   {batch.matrices(), batch.integers({steps}), batch.integers()},
-                                   {0},
-                                   0.5 * m * n * steps};
+  const MatrixBatch::Signature signature{{batch.matrices()},
+                                         {batch.matrices(), batch.integers({steps}), batch.integers()},
+                                         {0},
+                                         0.5 * m * n * steps};
   if constexpr (!kIsComplex<T>) {
     if (std::max(m, n) <= kSmallLu) {
-      return batch.over_ranges(signature, [=](Item first, int64_t count) {
+      return batch.over_ranges(signature, [=](BatchMember first, int64_t count) {
         small_lu(count, m, n, first.at<T>(1), first.at<int>(2), first.at<int>(3));
       });
     }
   }
-  return batch.over_items(signature, [=](const Item& item, Workspace&) {
+  return batch.over_items(signature, [=](const BatchMember& item, Workspace&) {
     *item.at<int>(3) = factor_lu<T>(m, n, {item.at<T>(1), leading(m)}, item.at<int>(2));
   });
 }
 
 /// The three diagonals all have n elements: the first of the lower and the last of the upper are not used.
 template <typename T>
-CallPointer make_gtsv(const Batch& batch) {
+CallPointer make_gtsv(const MatrixBatch& batch) {
   const int n = batch.rows();
   const int count = batch.columns();
   const Type diagonal = batch.elements({n});
@@ -254,7 +254,7 @@ CallPointer make_gtsv(const Batch& batch) {
                            {diagonal, diagonal, diagonal, batch.matrices(), batch.integers()},
                            {0, 1, 2, 3},
                            20.0 * n * count},
-                          [=](const Item& item, Workspace&) {
+                          [=](const BatchMember& item, Workspace&) {
                             *item.at<int>(8) = 0;
                             if (n == 0 || count == 0) return;
                             fortran(FERRULE_ROUTINE(gtsv), n, count, item.at<T>(4) + 1, item.at<T>(5),
@@ -265,11 +265,11 @@ CallPointer make_gtsv(const Batch& batch) {
 /// For inverse iteration, whose matrices are singular by design: a pivot that is too small to divide by
 /// becomes a rounding error of the matrix's own size.
 template <typename T>
-CallPointer make_perturbed_gtsv(const Batch& batch) {
+CallPointer make_perturbed_gtsv(const MatrixBatch& batch) {
   const int n = batch.rows();
   const int count = batch.columns();
   const Type diagonal = batch.elements({n});
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     if (n == 0 || count == 0) return;
     T* const lower = workspace.array<T>(0, int64_t{4} * n);
     T* const middle = std::copy_n(item.at<T>(0), n, lower);

@@ -55,7 +55,7 @@ template <typename T, int Bytes>
 struct Cholesky {
   using V = Vectors<T, Bytes>;
 
-  [[gnu::always_inline]] static void run(int n, Strided<T> a, int* info) {
+  [[gnu::always_inline]] static void run(int n, StridedMatrix<T> a, int* info) {
     const int height = V::padded(n);
     const Scratch scratch(sizeof(T) * height * n);
     T* const l = scratch.data<T>();
@@ -87,7 +87,7 @@ template <typename T, int Bytes>
 struct Lu {
   using V = Vectors<T, Bytes>;
 
-  [[gnu::always_inline]] static void run(int m, int n, Strided<T> a, int* pivots, int* info) {
+  [[gnu::always_inline]] static void run(int m, int n, StridedMatrix<T> a, int* pivots, int* info) {
     const int width = V::padded(n);
     const int step = 2 * width + V::kLanes;
     const Scratch scratch(sizeof(T) * step * m);
@@ -143,8 +143,8 @@ struct SolveMany {
   using V = Vectors<T, Bytes>;
   static constexpr int kPanel = V::kAtOnce * V::kLanes;
 
-  [[gnu::always_inline]] static void run(bool lower, bool unit, int n, int count, Strided<const T> a,
-                                         Strided<T> b) {
+  [[gnu::always_inline]] static void run(bool lower, bool unit, int n, int count, StridedMatrix<const T> a,
+                                         StridedMatrix<T> b) {
     T x[kMediumOrder][kPanel];
     for (int first = 0; first < count; first += kPanel) {
       const int size = std::min(kPanel, count - first);
@@ -175,7 +175,7 @@ struct SolveOne {
   using V = Vectors<T, Bytes>;
   static constexpr int kLanes = V::kLanes;
 
-  [[gnu::always_inline]] static void run(bool lower, bool unit, int n, Strided<const T> a, T* x) {
+  [[gnu::always_inline]] static void run(bool lower, bool unit, int n, StridedMatrix<const T> a, T* x) {
     const bool by_columns = a.row_step == 1;
     for (int done = 0, size = 0; done < n; done += size) {
       size = by_columns ? (n - done - 1) % kLanes + 1 : std::min(kLanes, n - done);
@@ -208,7 +208,8 @@ struct SolveOne {
   }
 
   /// Forward substitution within a block, whose unknowns stay in registers.
-  [[gnu::always_inline]] static void substitute(bool unit, int size, Strided<const T> a, T* x, int64_t step) {
+  [[gnu::always_inline]] static void substitute(bool unit, int size, StridedMatrix<const T> a, T* x,
+                                                int64_t step) {
     T solved[kLanes];
 #pragma GCC unroll 8
     for (int i = 0; i < kLanes; ++i) {
@@ -231,22 +232,22 @@ void run(auto... arguments) {
 }  // namespace
 
 template <typename T>
-int Medium<T>::cholesky(int order, Strided<T> a) {
+int Medium<T>::cholesky(int order, StridedMatrix<T> a) {
   int info = 0;
   run<Cholesky, T>(order, a, &info);
   return info;
 }
 
 template <typename T>
-int Medium<T>::lu(int rows, int columns, Strided<T> a, int* pivots) {
+int Medium<T>::lu(int rows, int columns, StridedMatrix<T> a, int* pivots) {
   int info = 0;
   if (rows > 0 && columns > 0) run<Lu, T>(rows, columns, a, pivots, &info);
   return info;
 }
 
 template <typename T>
-void Medium<T>::solve(bool lower, bool unit_diagonal, int order, int count, Strided<const T> a,
-                      Strided<T> b) {
+void Medium<T>::solve(bool lower, bool unit_diagonal, int order, int count, StridedMatrix<const T> a,
+                      StridedMatrix<T> b) {
   if (count == 1 && b.row_step == 1) return run<SolveOne, T>(lower, unit_diagonal, order, a, b.data);
   run<SolveMany, T>(lower, unit_diagonal, order, count, a, b);
 }

@@ -11,7 +11,7 @@ inline constexpr int kMediumOrder = 64;
 
 /// A matrix or its transpose: one of the steps is 1.
 template <typename T>
-struct Strided {
+struct StridedMatrix {
   T* data;
   int64_t row_step;
   int64_t column_step;
@@ -22,11 +22,12 @@ struct Strided {
 template <typename T>
 struct Medium {
   /// Replaces the lower triangle by its factor, and returns LAPACK's `info`.
-  static int cholesky(int order, Strided<T> a);
+  static int cholesky(int order, StridedMatrix<T> a);
   /// LAPACK's getrf, on at most kMediumOrder rows.
-  static int lu(int rows, int columns, Strided<T> a, int* pivots);
+  static int lu(int rows, int columns, StridedMatrix<T> a, int* pivots);
   /// Replaces the `count` columns of b by the solutions of a x = b. Reads only one triangle of a.
-  static void solve(bool lower, bool unit_diagonal, int order, int count, Strided<const T> a, Strided<T> b);
+  static void solve(bool lower, bool unit_diagonal, int order, int count, StridedMatrix<const T> a,
+                    StridedMatrix<T> b);
 };
 
 }  // namespace ferrule::runtime::cpu

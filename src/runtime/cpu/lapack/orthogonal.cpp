@@ -6,11 +6,11 @@ namespace ferrule::runtime::cpu {
 namespace {
 
 template <typename T>
-CallPointer make_geqrf(const Batch& batch) {
+CallPointer make_geqrf(const MatrixBatch& batch) {
   const int m = batch.rows();
   const int n = batch.columns();
   const int k = std::min(m, n);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     int info = 0;
     workspace.run<T>([&](T* work, int size) {
       fortran(FERRULE_ROUTINE(geqrf), m, n, item.at<T>(1), leading(m), item.at<T>(2), work, size, &info);
@@ -21,11 +21,11 @@ CallPointer make_geqrf(const Batch& batch) {
 }
 
 template <typename T>
-CallPointer make_geqp3(const Batch& batch) {
+CallPointer make_geqp3(const MatrixBatch& batch) {
   const int m = batch.rows();
   const int n = batch.columns();
   const int k = std::min(m, n);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     int info = 0;
     workspace.run<T>([&](T* work, int size) {
       const auto call = [&](auto... real_work) {
@@ -47,12 +47,12 @@ CallPointer make_geqp3(const Batch& batch) {
 }
 
 template <typename T>
-CallPointer make_orgqr(const Batch& batch) {
+CallPointer make_orgqr(const MatrixBatch& batch) {
   const int m = batch.rows();
   const int n = batch.columns();
   const int k = batch.operand_size(1, 1);
   require(m >= n && n >= k, "expected rows >= columns >= reflectors, found ", m, ", ", n, " and ", k);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     int info = 0;
     workspace.run<T>([&](T* work, int size) {
       fortran(FERRULE_ROUTINES(orgqr, ungqr), m, n, k, item.at<T>(2), leading(m), item.at<T>(1), work, size,
@@ -64,7 +64,7 @@ CallPointer make_orgqr(const Batch& batch) {
 }
 
 template <typename T>
-CallPointer make_ormqr(const Batch& batch) {
+CallPointer make_ormqr(const MatrixBatch& batch) {
   const int m = batch.rows();
   const int n = batch.columns();
   const bool left = batch.integer("left") != 0;
@@ -74,7 +74,7 @@ CallPointer make_ormqr(const Batch& batch) {
   const int k = batch.operand_size(1, 1);
   require(k <= std::min(order, columns), "expected at most ", std::min(order, columns), " reflectors, found ",
           k);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     // LAPACK writes to the reflectors while it works, and other threads may be reading the operand.
     T* reflectors = workspace.array<T>(0, int64_t{order} * k);
     std::copy_n(item.at<T>(0), int64_t{order} * k, reflectors);
@@ -92,14 +92,14 @@ CallPointer make_ormqr(const Batch& batch) {
 }
 
 template <typename T>
-CallPointer make_gehrd(const Batch& batch) {
+CallPointer make_gehrd(const MatrixBatch& batch) {
   const int n = batch.order();
   const int reflectors = std::max(n - 1, 0);
   const int64_t low = batch.integer("low");
   const int64_t high = batch.integer("high");
   require(low >= 1 && low <= leading(n) && high >= std::min<int64_t>(low, n) && high <= n,
           "expected 1 <= low <= high <= ", n, ", found ", low, " and ", high);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     workspace.run<T>([&](T* work, int size) {
       fortran(FERRULE_ROUTINE(gehrd), n, static_cast<int>(low), static_cast<int>(high), item.at<T>(1),
               leading(n), item.at<T>(2), work, size, item.at<int>(3));
@@ -113,11 +113,11 @@ CallPointer make_gehrd(const Batch& batch) {
 }
 
 template <typename T>
-CallPointer make_sytrd(const Batch& batch) {
+CallPointer make_sytrd(const MatrixBatch& batch) {
   const int n = batch.order();
   const int reflectors = std::max(n - 1, 0);
   const char uplo = batch.letter("uplo", "LU");
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     workspace.run<T>([&](T* work, int size) {
       fortran(FERRULE_ROUTINES(sytrd, hetrd), uplo, n, item.at<T>(1), leading(n), item.at<Real<T>>(2),
               item.at<Real<T>>(3), item.at<T>(4), work, size, item.at<int>(5));

@@ -17,19 +17,19 @@ bool all_finite(const T* data, int64_t count) {
 }
 
 /// Gives a value to results that LAPACK may leave unwritten.
-void clear(const Item& item, int first_buffer, int count) {
+void clear(const BatchMember& item, int first_buffer, int count) {
   for (int i = first_buffer; i < first_buffer + count; ++i) std::fill_n(item.at<char>(i), item.bytes[i], 0);
 }
 
 template <typename T>
-CallPointer make_syevd(const Batch& batch) {
+CallPointer make_syevd(const MatrixBatch& batch) {
   const int n = batch.order();
   const char mode = batch.letter("mode", "NV");
   const char uplo = batch.letter("uplo", "LU");
   // These are LAPACK's documented needs, but for `work`, which it is asked about once they are known to fit.
   const int real_size = Workspace::checked_size(mode == 'V' ? 1 + 6.0 * n + 2.0 * n * n : n);
   const int integer_size = Workspace::checked_size(3 + 5.0 * n);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     T* const a = item.at<T>(1);
     int* const info = item.at<int>(3);
     for (int64_t j = 0; j < n; ++j) {
@@ -69,12 +69,12 @@ void unpack_eigenvectors(int64_t n, const T* imaginary_parts, const T* packed, s
 
 /// The eigenvalues of a real matrix come as two results, their real and imaginary parts.
 template <typename T>
-std::vector<Type> eigenvalue_types(const Batch& batch) {
+std::vector<Type> eigenvalue_types(const MatrixBatch& batch) {
   return std::vector(kIsComplex<T> ? 1 : 2, batch.elements({batch.rows()}));
 }
 
 template <typename T>
-CallPointer make_geev(const Batch& batch) {
+CallPointer make_geev(const MatrixBatch& batch) {
   const int n = batch.order();
   const int64_t elements = int64_t{n} * n;
   const char left = batch.letter("compute_left", "NV");
@@ -82,7 +82,7 @@ CallPointer make_geev(const Batch& batch) {
   std::vector<Type> results = eigenvalue_types<T>(batch);
   const int vectors = 1 + results.size();
   results.insert(results.end(), {batch.complexes({n, n}), batch.complexes({n, n}), batch.integers()});
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     int* const info = item.at<int>(vectors + 2);
     clear(item, 1, vectors + 1);
     *info = kNotFinite;
@@ -111,7 +111,7 @@ CallPointer make_geev(const Batch& batch) {
 }
 
 template <typename T>
-CallPointer make_gees(const Batch& batch) {
+CallPointer make_gees(const MatrixBatch& batch) {
   const int n = batch.order();
   const char mode = batch.letter("mode", "NV");
   // Sorting would need a callback, which the call cannot carry.
@@ -120,7 +120,7 @@ CallPointer make_gees(const Batch& batch) {
   results.insert(results.begin(), 2, batch.matrices());
   const int selected = 1 + results.size();
   results.insert(results.end(), 2, batch.integers());
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     T* const a = item.at<T>(1);
     int* const info = item.at<int>(selected + 1);
     clear(item, 2, selected - 1);
@@ -142,7 +142,7 @@ CallPointer make_gees(const Batch& batch) {
 
 /// gesdd where `divide_and_conquer`, and otherwise gesvd.
 template <typename T>
-CallPointer make_svd(const Batch& batch, bool divide_and_conquer) {
+CallPointer make_svd(const MatrixBatch& batch, bool divide_and_conquer) {
   const int m = batch.rows();
   const int n = batch.columns();
   const int k = std::min(m, n);
@@ -157,7 +157,7 @@ CallPointer make_svd(const Batch& batch, bool divide_and_conquer) {
   const int real_size = Workspace::checked_size(
       squared ? least * std::max(5 * least + 7, kIsComplex<T> ? 2.0 * std::max(m, n) + 2 * least + 1 : 0)
               : 7 * least);
-  const auto body = [=](const Item& item, Workspace& workspace) {
+  const auto body = [=](const BatchMember& item, Workspace& workspace) {
     T* const a = item.at<T>(1);
     int* const info = item.at<int>(5);
     clear(item, 2, 3);

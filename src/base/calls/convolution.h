@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+
+#include "base/calls/spec.h"
+
+namespace ferrule {
+
+/// On f32 or f64, and in the terms of the forward convolution. Source and destination are [batch, spatial...,
+/// feature], and the weights are [spatial..., source feature within its group, destination feature].
+struct ConvolutionSpec {
+  static constexpr std::string_view kTarget = "ferrule.convolution";
+  /// The same with the weights' destination features first.
+  static constexpr std::string_view kGpuTarget = "ferrule.gpu_convolution";
+
+  enum class Kind : uint8_t {
+    /// (source, weights) -> destination.
+    Forward,
+    /// (destination, weights) -> source.
+    BackwardData,
+    /// (source, destination) -> weights.
+    BackwardWeights,
+  };
+
+  Attributes config() const;
+  /// Where the source, the weights and the destination are among the call's buffers.
+  std::array<int, 3> positions() const;
+
+  Kind kind = Kind::Forward;
+  Dims strides;
+  Dims dilations;
+  Dims low;
+  Dims high;
+  /// These follow from the arrays, and so are no part of the config.
+  Dims source;
+  Dims weights;
+  Dims destination;
+  int64_t groups = 1;
+};
+
+/// Where the weights have their axis of destination features.
+enum class DestinationAxis : uint8_t { Last, First };
+
+/// Throws InvalidArgument unless the arrays have elements, of one type, and fit each other and the settings.
+ConvolutionSpec read_convolution(const CallSpec& spec,
+                                 DestinationAxis destination_axis = DestinationAxis::Last);
+
+}  // namespace ferrule
