@@ -21,9 +21,10 @@ dependencies:
   - libhwy=1.4.0
   - nlohmann_json=3.12
   - cli11=2.7
-  # group: develop
+  # group: python
   - python=3.12
   - pip
+  # group: develop
   - clang-tools=22.1.0
   - gtest=1.18
   - shellcheck=0.11
@@ -31,11 +32,12 @@ dependencies:
   - maven=3.9
   - mpich=5.0
   - pip:
-      # group: pip
+      # group: jax
       - jax==0.12.1
       - jaxlib==0.12.1
       - numpy==2.5.5
       - scipy==1.18.1
+      # group: pip
       - pytest==9.2.0
       - pytest-xdist==3.9.0
       - ruff==0.17.8

@@ -5,7 +5,6 @@ environment that ./dev has made. libferrule_torch.so is built for the first PyTo
 FERRULE_TORCH_PREFIX, in the Python that runs pip, or in that environment. It is left out where there is none.
 """
 
-import asyncio
 import io
 import os
 import platform
@@ -17,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 from bundle import BRIDGE, Bundler
+from conda_install import install
 from package import DIST_INFO, ROOT, STEM, metadata, write_metadata, write_wheel
 
 TARGETS = ("ferrule_pjrt_plugin", "ferrule_library", "ferrule_command")
@@ -37,14 +37,6 @@ SDIST = (
 def build_packages() -> list[str]:
     group = (ROOT / "environment.yml").read_text().split("# group: build\n")[1].split("# group:")[0]
     return re.findall(r"^ +- (\S+)", group, re.MULTILINE)
-
-
-async def install_toolchain(prefix: Path) -> None:
-    import rattler
-
-    specs = [rattler.MatchSpec(spec) for spec in build_packages()]
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix)
 
 
 def compile_products(prefix: Path) -> Path:
@@ -86,7 +78,7 @@ def build_wheel(
         else:
             prefix = Path(scratch) / "env"
             print("installing the compiler, LLVM and the other libraries", flush=True)
-            asyncio.run(install_toolchain(prefix))
+            install(prefix, build_packages())
         return write_wheel(Bundler(compile_products(prefix), prefix), Path(wheel_directory)).name
 
 
