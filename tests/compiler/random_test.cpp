@@ -150,7 +150,7 @@ std::string to_text(Example example) {
     ir::Values values;
     for (const Tensor& argument : example.arguments) values.push_back(ir::Builder(region).constant(argument));
     region.set_results(values);
-    example.module.functions.push_back({attr::arguments, region});
+    example.module.functions.push_back({"arguments", region});
   }
   return ir::print(example.module);
 }

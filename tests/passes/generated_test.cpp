@@ -36,9 +36,9 @@ TEST(Decompose, TriangularSolvesWithEveryFlag) {
         const Type rhs{element, flags & 1 ? Dims{2, n, 2} : Dims{2, 2, n}};
         expect_same_results(module_of({{element, {2, n, n}}, rhs}, [&](Builder& b, const Values& x) {
           return Values{b.add(Opcode::TriangularSolve, {well_conditioned(b, x[0]), x[1]}, rhs,
-                              {{attr::left_side, flags & 1},
-                               {attr::lower, flags >> 1 & 1},
-                               {attr::unit_diagonal, flags >> 2},
+                              {{attr::left_side, (flags & 1) != 0},
+                               {attr::lower, (flags & 2) != 0},
+                               {attr::unit_diagonal, (flags & 4) != 0},
                                {attr::transpose_a, std::string(transpose)}})};
         }));
       }
@@ -54,9 +54,9 @@ TEST(Decompose, CholeskyReadsOneTriangleAndFailsWithNaN) {
         const Type type{element, {2, n, n}};
         expect_same_results(module_of({type}, [&](Builder& b, const Values& x) {
           const Value definite = well_conditioned(b, x[0]);
-          return Values{
-              b.add(Opcode::Cholesky, {definite}, type, {{attr::lower, lower}}),
-              b.add(Opcode::Cholesky, {b.apply(Opcode::Negate, {definite})}, type, {{attr::lower, lower}})};
+          return Values{b.add(Opcode::Cholesky, {definite}, type, {{attr::lower, lower != 0}}),
+                        b.add(Opcode::Cholesky, {b.apply(Opcode::Negate, {definite})}, type,
+                              {{attr::lower, lower != 0}})};
         }));
       }
     }

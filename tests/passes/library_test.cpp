@@ -373,11 +373,11 @@ TEST_F(Library, Cholesky) {
   for (const int64_t lower : {0, 1}) {
     for (const Type& type : {Type{F32, {3, 9, 9}}, Type{C128, {2, 20, 20}}, Type{C64, {390, 390}}}) {
       const double tolerance = type.element == C128 ? 1e-14 : 1e-5;
-      EXPECT_TRUE(
-          has(check({b_.add(Opcode::Cholesky, {dominant(type)}, type, {{attr::lower, lower}})}, tolerance),
-              "potrf"));
+      EXPECT_TRUE(has(
+          check({b_.add(Opcode::Cholesky, {dominant(type)}, type, {{attr::lower, lower != 0}})}, tolerance),
+          "potrf"));
       check({b_.add(Opcode::Cholesky, {b_.apply(Opcode::Negate, {dominant(type)})}, type,
-                    {{attr::lower, lower}})},
+                    {{attr::lower, lower != 0}})},
             tolerance);
     }
   }
@@ -390,9 +390,9 @@ TEST_F(Library, TriangularSolves) {
         const ElementType element = one_of({F32, C64, C128});
         const Type type{element, flags & 1 ? Dims{2, 11, count} : Dims{2, count, 11}};
         const Values operands{dominant({element, {2, 11, 11}}), input(numbers(type))};
-        const Attributes attributes{{attr::left_side, flags & 1},
-                                    {attr::lower, flags >> 1 & 1},
-                                    {attr::unit_diagonal, flags >> 2},
+        const Attributes attributes{{attr::left_side, (flags & 1) != 0},
+                                    {attr::lower, (flags & 2) != 0},
+                                    {attr::unit_diagonal, (flags & 4) != 0},
                                     {attr::transpose_a, transpose}};
         EXPECT_TRUE(has(check({b_.add(Opcode::TriangularSolve, operands, type, attributes)}, 1e-5), "trsm"));
       }

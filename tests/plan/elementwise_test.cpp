@@ -199,7 +199,7 @@ std::vector<Attributes> attribute_choices(Opcode opcode) {
   std::vector<Attributes> choices;
   if (opcode == Opcode::Compare) {
     for (const char* direction : {"EQ", "NE", "LT", "LE", "GT", "GE"}) {
-      for (const int64_t total : {0, 1})
+      for (const bool total : {false, true})
         choices.push_back({{attr::direction, direction}, {attr::total_order, total}});
     }
   } else if (opcode == Opcode::ReducePrecision) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/type.h"
+#include "named.h"
 #include "runtime/cpu/calls.h"
 
 namespace ferrule::runtime::cpu {
@@ -137,11 +138,8 @@ void check_convolution(ElementType element, const Convolution& of, bool has_infi
       if (isa > host_isa()) continue;
       const CallSpec spec{.operands = {types[first], types[second]},
                           .results = {types[result]},
-                          .config = {{"kind", kind},
-                                     {"strides", strides},
-                                     {"dilations", dilations},
-                                     {"low", low},
-                                     {"high", low}},
+                          .config = {named("kind", kind), named("strides", strides),
+                                     named("dilations", dilations), named("low", low), named("high", low)},
                           .constant_operands = {false, (isa == Isa::Avx2) == (element == ElementType::F32)}};
       std::vector<T> found(expected[result].size(), NAN);
       void* buffers[] = {given[first].data(), given[second].data(), found.data()};

@@ -213,7 +213,7 @@ Terms add_scan(Scope& scope, const Term& x) {
   const bool reverse = scope.dice.chance(30);
   if (length == 0 || length > 33 || scope.dice.chance(50)) {
     return combine(scope, Opcode::Scan, x, length, x.type.dims,
-                   {{attr::dimension, axis}, {attr::reverse, int64_t{reverse}}});
+                   {{attr::dimension, axis}, {attr::reverse, reverse}});
   }
   // JAX writes a running reduction as a window over all that came before.
   const Dims ones(x.type.rank(), 1);

@@ -231,7 +231,7 @@ Terms add_scatter(Scope& scope, const Term& x) {
              {attr::scatter_indices_batching_dims, indexing.indices_batching},
              {attr::scatter_dims_to_operand_dims, indexing.index_map},
              {attr::index_vector_dim, indexing.vector_axis},
-             {attr::unique_indices, int64_t{indexing.count == 1}}},
+             {attr::unique_indices, indexing.count == 1}},
             {combiner.region(scope)}};
   const int64_t bound = std::max(input.bound, updates.bound);
   if (dice.chance(60)) return {scope.term(scope.append(op, {x.type})[0], bound * combiner.growth)};
