@@ -77,7 +77,7 @@ Dims padded_dims(const Dims& dims, const Dims& low, const Dims& high, const Dims
   for (const Dims* list : {&low, &high, &interior}) require_one_each("padding", *list, dims);
   Dims padded;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    padded.push_back(padded_size(dims[axis], bounded(Wide{interior[axis]} + 1), low[axis], high[axis]));
+    padded.push_back(padded_size(dims[axis], bounded(interior[axis]) + 1, low[axis], high[axis]));
     require(padded.back() >= 0, "the padding from ", low, " to ", high, " leaves a negative size of ", dims);
   }
   return padded;
