@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/calls/collective.h"
+#include "base/fork.h"
 #include "base/spare_memory.h"
 #include "base/stack.h"
 #include "codegen/generate.h"
@@ -128,7 +129,11 @@ Options options_for(const ir::Module& module, Options options) {
 void run_compiler(const std::function<void()>& work) {
   make_room();
   const runtime::ScopedFloatMode mode(runtime::kIeeeFloatMode);
-  with_stack(kCompilerStackBytes, work);
+  with_stack(kCompilerStackBytes, [&] {
+    // LLVM has locks and static data that a child could not take over.
+    const ForkDelay delay;
+    work();
+  });
 }
 
 Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices) {

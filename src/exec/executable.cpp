@@ -160,7 +160,10 @@ Executable::Executable(std::shared_ptr<const Program> program, const Linker& lin
       calls_(make_calls(program_.code.calls)),
       calls_host_(std::ranges::any_of(program_.code.calls, runtime::is_host_transfer)),
       asks_rank_(std::ranges::any_of(program_.code.calls, runtime::is_rank_query)),
-      code_(link(program_.code)) {
+      code_([&] {
+        const ForkDelay delay;
+        return link(program_.code);
+      }()) {
   for (int32_t index = 0; const CallSpec& spec : program_.code.calls) {
     if (runtime::is_collective(spec)) collectives_.emplace(index, spec);
     ++index;
@@ -181,9 +184,19 @@ size_t Executable::buffer_count() const {
 
 std::shared_ptr<const Executable::Prepared> Executable::prepare(
     std::span<void* const> arguments, std::span<const runtime::Contents> contents) const {
-  const std::lock_guard lock(prepared_mutex_);
-  if (prepared_ && !contents.empty() && prepared_->serves(contents)) return prepared_;
-  prepared_ = nullptr;
+  const auto find = [&] {
+    const std::lock_guard lock(prepared_mutex_);
+    return prepared_ && !contents.empty() && prepared_->serves(contents) ? prepared_ : nullptr;
+  };
+  // The old one is freed after the lock.
+  const auto keep = [&](std::shared_ptr<const Prepared> replacement) {
+    const std::lock_guard lock(prepared_mutex_);
+    prepared_.swap(replacement);
+  };
+  if (auto found = find()) return found;
+  const std::lock_guard turn(preparing_);
+  if (auto found = find()) return found;
+  keep(nullptr);
 
   const Preparation& preparation = program_.preparation;
   auto prepared = std::make_shared<Prepared>();
@@ -201,7 +214,7 @@ std::shared_ptr<const Executable::Prepared> Executable::prepare(
   for (size_t i = 0; i < contents.size(); ++i) {
     if (preparation.is_stable[i]) prepared->sources.push_back({i, contents[i].storage, contents[i].defined});
   }
-  if (!contents.empty()) prepared_ = prepared;
+  if (!contents.empty()) keep(prepared);
   return prepared;
 }
 

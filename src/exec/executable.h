@@ -4,11 +4,11 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
+#include "base/fork.h"
 #include "exec/program.h"
 #include "runtime/buffer.h"
 #include "runtime/collective/team.h"
@@ -66,7 +66,8 @@ class Executable {
   std::unordered_map<int32_t, runtime::Collective> collectives_;
   LinkedCode code_;
   std::unique_ptr<const Executable> preparation_;
-  mutable std::mutex prepared_mutex_;
+  mutable TurnMutex preparing_;
+  mutable BriefMutex prepared_mutex_;
   /// For the stable arguments of the last run.
   mutable std::shared_ptr<const Prepared> prepared_;
   mutable std::atomic<std::chrono::nanoseconds> last_duration_ = std::chrono::nanoseconds::max();

@@ -113,7 +113,7 @@ class Crew {
     try {
       for (const Member& member : members) enlist(executable, member);
       // One crew at a time, or two could each come to wait for the other on one of their devices.
-      static auto* const mutex = new std::mutex;
+      static auto* const mutex = new TurnMutex;
       const std::lock_guard lock(*mutex);
       for (size_t i = 0; i < members.size(); ++i) acquire(i, members[i], donated[i]);
     } catch (const std::exception&) {

@@ -21,6 +21,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/spare_memory.h"
 #include "base/stack.h"
 #include "runtime/control_group.h"
@@ -50,8 +51,9 @@ int choose_thread_count() {
     std::fprintf(stderr, "ferrule: ignoring FERRULE_THREADS=%s: expected a number from 1 to %d\n", text,
                  kMaxThreads);
   }
-  int cores = static_cast<int>(std::thread::hardware_concurrency());
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  const cpu_set_t allowed = unbound_cores();
+  int cores = CPU_COUNT(&allowed);
+  if (cores == 0) cores = static_cast<int>(std::thread::hardware_concurrency());
   return std::clamp(cores, 1, std::min(read_quota().cores, kMaxThreads));
 }
 
@@ -140,8 +142,11 @@ class Pool {
   void start_workers() {
     make_room();
     try {
-      for (int index = 1; index < shares_.size(); ++index)
-        std::thread([this, index] { serve(index); }).detach();
+      for (int index = 1; index < shares_.size(); ++index) {
+        std::thread worker([this, index] { serve(index); });
+        release_from_openmp_binding(worker.native_handle());
+        worker.detach();
+      }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others take their shares
     }
   }
@@ -161,6 +166,7 @@ class Pool {
   void run_on_openmp(int64_t count, int chunks, RangeFunction function, const void* closure) {
     deal(count, chunks, function, closure);
     run_openmp_team(
+        size(),
         [](void* pool, int index) {
           auto& self = *static_cast<Pool*>(pool);
           // The threads are the host's, so they get their own mode back.
@@ -173,6 +179,8 @@ class Pool {
   }
 
   int size() const { return static_cast<int>(shares_.size()); }
+  /// False in the child of a fork, which abandons the pool and starts its own.
+  bool has_workers() const { return generation_ == fork_generation(); }
 
  private:
   void deal(int64_t count, int chunks, RangeFunction function, const void* closure) {
@@ -250,6 +258,7 @@ class Pool {
   }
 
   std::vector<Share> shares_;
+  const int generation_ = fork_generation();
   alignas(kCacheLine) std::atomic<Round> round_;
   Loop loop_;
   std::atomic<int> callers_core_ = -1;
@@ -266,9 +275,7 @@ thread_local bool runs_alone = false;
 
 Pool& pool() {
   Pool* existing = the_pool.load(std::memory_order_acquire);
-  if (existing) return *existing;
-  // A forked child has none of the workers, so it abandons the pool and starts its own.
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { the_pool = nullptr; });
+  if (existing && existing->has_workers()) return *existing;
   auto fresh = std::make_unique<Pool>(thread_count());
   if (!the_pool.compare_exchange_strong(existing, fresh.get())) return *existing;
   fresh->start_workers();
@@ -300,8 +307,9 @@ void parallel_for(int64_t count, int64_t grain, RangeFunction function, const vo
   // Equal shares: three chunks on two threads would take as long as four.
   const int even = static_cast<int>(chunks > threads ? chunks - chunks % threads : chunks);
   if (threads == 1 || even < 2 || runs_alone) return function(closure, 0, count);
-  if (borrowed > 0) return borrow_threads(threads, count, even, function, closure);
-  if (!pool().run(count, even, function, closure)) function(closure, 0, count);
+  if (borrowed > 0 && can_run_openmp_team()) return borrow_threads(threads, count, even, function, closure);
+  if (!pool().run(count, borrowed > 0 ? std::min(even, threads) : even, function, closure))
+    function(closure, 0, count);
 }
 
 }  // namespace ferrule::runtime

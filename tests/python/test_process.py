@@ -178,6 +178,56 @@ def test_the_child_of_a_fork_runs_compiled_functions():
     assert run(script)[0] == ["100.0", "0 100.0"]
 
 
+def test_the_child_of_a_fork_compiles_although_another_thread_was_compiling():
+    script = """
+    import warnings
+    warnings.simplefilter("ignore")
+    backend, device = jax.devices()[0].client, jax.devices()[:1]
+    def compile(size):
+        t = f"tensor<{size}xf32>"
+        steps = "".join(f"%v{i + 1} = stablehlo.sine %v{i} : {t}\\n" for i in range(8))
+        text = f"func.func @main(%v0: {t}) -> {t} {{\\n{steps}return %v8 : {t} }}"
+        return backend.compile_and_load(text, device, jax._src.compiler.get_compile_options(1, 1))
+    def keep_compiling():
+        for size in range(100, 10**6):
+            if done: return
+            compile(size)
+    done = False
+    compile(1)
+    (thread := threading.Thread(target=keep_compiling)).start()
+    statuses = set()
+    for _ in range(25):
+        time.sleep(0.003)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            [y] = compile(50).execute([jax.device_put(np.zeros(50, np.float32))])
+            os._exit(int(np.asarray(y).any()))
+        statuses.add(os.waitpid(child, 0)[1])
+    done = True
+    thread.join()
+    print(statuses)
+    """
+    assert run(script)[0] == ["{0}"]
+
+
+@pytest.mark.parametrize("setting", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"}])
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_thread_that_openmp_has_bound_does_not_confine_the_pool(setting, cores):
+    allowed = set(sorted(os.sched_getaffinity(0))[:cores])
+    script = f"""
+    import ctypes, pathlib
+    os.sched_setaffinity(0, {allowed})
+    ctypes.CDLL("{sys.prefix}/lib/libgomp.so.1")
+    assert len(os.sched_getaffinity(0)) == 1
+    jnp.tanh(jnp.ones(1 << 22)).block_until_ready()
+    time.sleep(0.1)
+    tasks = pathlib.Path("/proc/self/task").iterdir()
+    workers = [int(task.name) for task in tasks if (task / "comm").read_text() == "ferrule-worker\\n"]
+    print([os.sched_getaffinity(worker) for worker in workers])
+    """
+    assert run(script, FERRULE_THREADS="", **setting)[0] == [str([allowed] * (len(allowed) - 1))]
+
+
 def test_the_persistent_cache_serves_a_new_process(tmp_path):
     script = """
     jax.monitoring.register_event_listener(lambda event, **_: event.endswith("cache_hits") and print("hit"))

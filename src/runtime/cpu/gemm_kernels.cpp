@@ -319,7 +319,7 @@ template <typename Target>
 constexpr int kPanelVectors = (Target::kRegisters - 1) / (kBlockRows + 1);
 
 template <typename Pointer>
-[[gnu::always_inline]] inline void locate(Pointer* pointers, Pointer data, Rows rows, int64_t first,
+[[gnu::always_inline]] inline void locate(Pointer* pointers, Pointer data, RowStarts rows, int64_t first,
                                           int64_t count) {
   if (rows.offsets) {
 #pragma GCC unroll 8

@@ -23,7 +23,7 @@ struct Strides {
 };
 
 /// Where a matrix's rows begin: evenly spaced, or as listed.
-struct Rows {
+struct RowStarts {
   int64_t stride = 0;
   const int64_t* offsets = nullptr;
 
@@ -44,7 +44,7 @@ struct Product {
   int64_t columns = 0;
 
   const T* a = nullptr;
-  Rows a_rows;
+  RowStarts a_rows;
   std::span<const TermRun> runs;
   /// The distance between the elements of a run.
   int64_t a_step = 1;
@@ -56,7 +56,7 @@ struct Product {
   int64_t panel_stride = 0;
 
   T* c = nullptr;
-  Rows c_rows;
+  RowStarts c_rows;
   /// Whether the product is added to c, rather than stored.
   bool accumulates = false;
 

@@ -10,7 +10,7 @@ namespace ferrule::runtime::cpu {
 template <typename T>
 struct Squares {
   T* data;
-  Rows origins;
+  RowStarts origins;
   /// Where the cells are from an origin, row by row.
   const int64_t* cells;
   /// From one square's list of cells to the next one's. Cells that coincide take the first one's value.
