@@ -8,8 +8,8 @@ add_library(ferrule_library SHARED ${PROJECT_SOURCE_DIR}/include/ferrule/export.
 set_target_properties(ferrule_library PROPERTIES OUTPUT_NAME ferrule LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 target_include_directories(ferrule_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(ferrule_library PRIVATE
-  $<LINK_LIBRARY:WHOLE_ARCHIVE,ferrule_bindings,ferrule_model,ferrule_client,ferrule_base>)
-foreach(layer bindings model client base)
+  $<LINK_LIBRARY:WHOLE_ARCHIVE,ferrule_bindings,ferrule_model,ferrule_values,ferrule_client,ferrule_base>)
+foreach(layer bindings model values client base)
   set_target_properties(ferrule_library PROPERTIES LINK_LIBRARY_OVERRIDE_ferrule_${layer} WHOLE_ARCHIVE)
 endforeach()
 target_link_options(ferrule_library PRIVATE

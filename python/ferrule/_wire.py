@@ -1,4 +1,4 @@
-"""Python's values and NumPy's arrays as the bytes of src/bindings/model_wire.h."""
+"""Python's values and NumPy's arrays as the bytes of src/values/wire.h."""
 
 import ctypes
 import functools

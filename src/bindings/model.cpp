@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "bindings/c_api.h"
-#include "bindings/model_wire.h"
 #include "ferrule/model.h"
+#include "values/wire.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -136,9 +136,9 @@ int32_t ferrule_model_request(int32_t request, const char* bytes, int64_t size, 
   return guarded([&] {
     // Not `keep_text`, whose text the caller replaces when it takes the warnings.
     thread_local std::string kept;
-    Borrowed borrowed;
-    const ferrule::Value items = decode_value(std::string_view(bytes, size), borrowed);
-    kept = encode_value(answer(static_cast<Request>(request), items), borrowed);
+    ferrule::values::Borrowed borrowed;
+    const ferrule::Value items = ferrule::values::decode_value(std::string_view(bytes, size), borrowed);
+    kept = ferrule::values::encode_value(answer(static_cast<Request>(request), items), borrowed);
     *reply = kept.data();
     *reply_size = std::ssize(kept);
   });

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/type.h"
-#include "model/strided.h"
+#include "formats/strided.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -154,8 +154,8 @@ aten::Strided TorchTensor::to_strided() const {
   if (is_dense && run > 0)
     return {Tensor::view(std::move(type), data), std::move(order), storage_offset == 0};
 
-  const model::Bytes memory{{reinterpret_cast<const char*>(data), static_cast<size_t>(extent_in_bytes())}};
-  Tensor dense = model::gather(memory, type, pick(Dims(strides.begin(), strides.end()), order));
+  const formats::Bytes memory{{reinterpret_cast<const char*>(data), static_cast<size_t>(extent_in_bytes())}};
+  Tensor dense = formats::gather(memory, type, pick(Dims(strides.begin(), strides.end()), order));
   return {std::move(dense), std::move(order)};
 }
 

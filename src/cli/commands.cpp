@@ -9,10 +9,10 @@
 #include "cli/json_values.h"
 #include "cli/outputs.h"
 #include "ferrule/client.h"
-#include "model/bytes.h"
-#include "model/package.h"
-#include "model/signatures.h"
+#include "formats/bytes.h"
+#include "formats/package.h"
 #include "model/target.h"
+#include "values/signatures.h"
 
 namespace ferrule::cli {
 namespace {
@@ -146,7 +146,7 @@ class Session {
         {{"format", to_string(model.format())}, {"needs_libtorch", model.needs_libtorch()}}};
     Json::Array methods;
     for (const Method& method : request_.method.empty() ? model.methods() : std::vector{chosen}) {
-      Json::Object members = model::to_json(method.signature()).object();
+      Json::Object members = values::to_json(method.signature()).object();
       members.emplace_back("text", to_string(method.signature()));
       methods.emplace_back(std::move(members));
       answer.text += cat("method: ", method.signature(), '\n');
@@ -161,7 +161,7 @@ class Session {
     answer.text += '\n' + with_newline(report.text);
     answer.json.emplace_back("report", Json::parse(report.json));
     stage_ = Exit::Output;
-    if (!request_.svg.empty()) model::write_file(request_.svg, std::vector<std::string_view>{report.svg});
+    if (!request_.svg.empty()) formats::write_file(request_.svg, std::vector<std::string_view>{report.svg});
     return answer;
   }
 
@@ -205,7 +205,7 @@ class Session {
     const Client client = model::open_client(request_.options);
     Answer answer{{},
                   {{"version", version()},
-                   {"package_version", model::kPackageVersion},
+                   {"package_version", formats::kPackageVersion},
                    {"plugin", client.plugin_path()},
                    {"pjrt_api", cat(client.api_version().first, '.', client.api_version().second)},
                    {"platform", client.platform()},

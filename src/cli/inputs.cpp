@@ -11,13 +11,13 @@
 #include "base/hash.h"
 #include "cli/json_values.h"
 #include "cli/npy.h"
-#include "model/signatures.h"
-#include "model/zip.h"
+#include "formats/zip.h"
+#include "values/signatures.h"
 
 namespace ferrule::cli {
 namespace {
 
-using model::Path;
+using values::ValuePath;
 
 /// A word that is no file: JSON, a placeholder, or a bare string.
 struct Literal {
@@ -41,12 +41,12 @@ std::optional<Value> placeholder_from(const std::string& text) {
   return Value::placeholder({*element, Json::parse(text.substr(bracket)).integers()});
 }
 
-Value value_of(const Array& array, const Spec& spec, const Path& path) {
+Value value_of(const Array& array, const Spec& spec, const ValuePath& path) {
   const Type& type = array.tensor.type();
   if (!array.is_opaque) return array.tensor;
   if (!spec.element || byte_width(*spec.element) != byte_width(type.element))
-    model::mismatch(path, to_string(spec),
-                    cat("an array of raw ", byte_width(type.element), "-byte elements"));
+    values::mismatch(path, to_string(spec),
+                     cat("an array of raw ", byte_width(type.element), "-byte elements"));
   return array.tensor.viewed_as(type.with_element(*spec.element));
 }
 
@@ -72,7 +72,7 @@ class InputReader {
   Keywords finish() {
     Keywords arguments;
     for (const Parameter& parameter : signature_.parameters) {
-      if (std::optional<Value> value = take(parameter.name, parameter.spec, Path{parameter.name}))
+      if (std::optional<Value> value = take(parameter.name, parameter.spec, ValuePath{parameter.name}))
         arguments.emplace_back(parameter.name, std::move(*value));
     }
     if (!inputs_.empty())
@@ -106,9 +106,9 @@ class InputReader {
     // A plain word such as `true` must not depend on what the folder holds.
     const bool could_be_path = word.find_first_of("/.") != std::string::npos;
     if (!names_file(word) && !(could_be_path && is_file(word))) return Literal{word};
-    const model::Bytes file = model::read_file(word == "-" ? "/dev/stdin" : word, max_bytes_);
+    const formats::Bytes file = formats::read_file(word == "-" ? "/dev/stdin" : word, max_bytes_);
     try {
-      if (model::is_zip(file.view)) return read_npz(file, max_bytes_);
+      if (formats::is_zip(file.view)) return read_npz(file, max_bytes_);
       if (is_npy(file.view) || word.ends_with(".npy")) return read_npy(file);
       if (word.ends_with(".npz")) return read_npz(file, max_bytes_);
       return Json::parse(file.view);
@@ -165,14 +165,14 @@ class InputReader {
     add_by_name(name, std::move(input));
   }
 
-  Value tensor_from(const std::string& text, const Spec& spec, const Path& path) const {
+  Value tensor_from(const std::string& text, const Spec& spec, const ValuePath& path) const {
     if (std::optional<Value> placeholder = placeholder_from(text)) return *placeholder;
     const Input input = read(text);
     if (const Array* array = std::get_if<Array>(&input)) return value_of(*array, spec, path);
-    model::mismatch(path, to_string(spec), Json(text).dump(), ", which is no .npy file");
+    values::mismatch(path, to_string(spec), Json(text).dump(), ", which is no .npy file");
   }
 
-  Value convert(const Input& input, const Spec& spec, const Path& path) const {
+  Value convert(const Input& input, const Spec& spec, const ValuePath& path) const {
     const TensorSource source = [&](const std::string& text, const Spec& wanted) {
       return tensor_from(text, wanted, path);
     };
@@ -186,8 +186,8 @@ class InputReader {
     try {
       json = Json::parse(text);
     } catch (const Error& error) {
-      model::mismatch(path, to_string(spec), text.substr(0, 100),
-                      cat(", which is no file, and ", error.what()));
+      values::mismatch(path, to_string(spec), text.substr(0, 100),
+                       cat(", which is no file, and ", error.what()));
     }
     return value_from_json(json, spec, path, source);
   }
@@ -207,7 +207,7 @@ class InputReader {
     return spec.constant || (spec.items && std::ranges::all_of(*spec.items, is_all_fixed));
   }
 
-  std::optional<Value> take(const std::string& name, const Spec& spec, const Path& path) {
+  std::optional<Value> take(const std::string& name, const Spec& spec, const ValuePath& path) {
     if (const auto node = inputs_.extract(name)) return convert(node.mapped().input, spec, path);
     if (spec.constant) return spec.constant;
     const std::vector<std::string> below = names_below(name);
@@ -228,7 +228,7 @@ class InputReader {
       const Value key = spec.keys.empty() ? Value(i) : spec.keys[i];
       const Spec wanted = item_spec(spec, key);
       std::optional<Value> item = take(item_name(name, spec, i), wanted, path.at(key));
-      if (!item && spec.items) model::mismatch(path.at(key), to_string(wanted), "no argument");
+      if (!item && spec.items) values::mismatch(path.at(key), to_string(wanted), "no argument");
       if (!item) break;
       items.push_back(std::move(*item));
     }
@@ -280,7 +280,7 @@ Value with_data(const Value& value) {
     Tensor tensor(value.tensor_type());
     const int64_t count = is_float(part_type(tensor.type().element)) ? tensor.type().size() : 0;
     for (int64_t i = 0; i < count; ++i)
-      model::store_number(static_cast<double>(hash_combine(count, i) >> 40) * 0x1p-24, tensor, i);
+      values::store_number(static_cast<double>(hash_combine(count, i) >> 40) * 0x1p-24, tensor, i);
     return tensor;
   }
   if (value.kind() <= ValueType::Tensor) return value;
@@ -288,7 +288,7 @@ Value with_data(const Value& value) {
   if (value.kind() == ValueType::Dict) container.keys.assign(value.keys().begin(), value.keys().end());
   std::vector<Value> items;
   for (const Value& item : value.items()) items.push_back(with_data(item));
-  return model::container_for(container, std::move(items));
+  return values::container_for(container, std::move(items));
 }
 
 }  // namespace ferrule::cli

@@ -6,12 +6,12 @@
 
 #include "base/error.h"
 #include "base/float_format.h"
-#include "model/signatures.h"
+#include "values/signatures.h"
 
 namespace ferrule::cli {
 namespace {
 
-using model::Path;
+using values::ValuePath;
 
 Value scalar_of(const Json& json) {
   if (json.is_bool()) return json.boolean();
@@ -23,16 +23,17 @@ Value scalar_of(const Json& json) {
 bool is_not_finite(const Json& json) { return json == "NaN" || json == "Infinity" || json == "-Infinity"; }
 
 /// The elements of nested arrays, which must have the extents of `dims` from `axis` on.
-void flatten(const Json& json, const Dims& dims, size_t axis, const Path& path, std::vector<Value>& numbers) {
+void flatten(const Json& json, const Dims& dims, size_t axis, const ValuePath& path,
+             std::vector<Value>& numbers) {
   if (axis == dims.size()) {
     if (json.is_array() || json.is_object())
-      model::mismatch(path, "a number", json.is_array() ? "an array" : "an object");
+      values::mismatch(path, "a number", json.is_array() ? "an array" : "an object");
     numbers.push_back(is_not_finite(json) ? Value(json.real()) : scalar_of(json));
     return;
   }
   if (!json.is_array() || std::ssize(json.array()) != dims[axis])
-    model::mismatch(path, cat("an array of ", dims[axis]),
-                    json.is_array() ? cat("one of ", json.array().size()) : json.dump().substr(0, 40));
+    values::mismatch(path, cat("an array of ", dims[axis]),
+                     json.is_array() ? cat("one of ", json.array().size()) : json.dump().substr(0, 40));
   for (size_t i = 0; i < json.array().size(); ++i) flatten(json.at(i), dims, axis + 1, path.at(i), numbers);
 }
 
@@ -46,7 +47,7 @@ ElementType natural_element(const std::vector<Value>& numbers) {
   return all_are(ValueType::Int) ? ElementType::I64 : ElementType::F32;
 }
 
-Tensor tensor_of(const Json& json, std::optional<ElementType> element, const Path& path) {
+Tensor tensor_of(const Json& json, std::optional<ElementType> element, const ValuePath& path) {
   Dims dims;
   for (const Json* part = &json; part && part->is_array();
        part = part->array().empty() ? nullptr : &part->at(0))
@@ -55,8 +56,8 @@ Tensor tensor_of(const Json& json, std::optional<ElementType> element, const Pat
   flatten(json, dims, 0, path, numbers);
   Tensor tensor({element.value_or(natural_element(numbers)), dims});
   for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-    if (!model::store_number(numbers[i], tensor, i))
-      model::mismatch(path, cat("elements of ", dtype_name(tensor.type().element)), to_string(numbers[i]));
+    if (!values::store_number(numbers[i], tensor, i))
+      values::mismatch(path, cat("elements of ", dtype_name(tensor.type().element)), to_string(numbers[i]));
   }
   return tensor;
 }
@@ -67,15 +68,15 @@ bool is_described_tensor(const Json& json) {
 }
 
 /// A complex element is two numbers here.
-Tensor described_tensor(const Json& json, const Path& path) {
-  const ElementType element = model::element_from_json(json["dtype"]);
+Tensor described_tensor(const Json& json, const ValuePath& path) {
+  const ElementType element = values::element_from_json(json["dtype"]);
   const Json* shape = json.find("shape");
   Tensor flat = tensor_of(json["data"], shape ? part_type(element) : element, path);
   if (!shape) return flat;
   const Type type{element, shape->integers()};
   if (std::ranges::any_of(type.dims, [](int64_t extent) { return extent < 0; }) ||
       type.bytes() != flat.type().bytes())
-    model::mismatch(path, cat("the data of ", model::describe(type)), cat(flat.type().size(), " numbers"));
+    values::mismatch(path, cat("the data of ", values::describe(type)), cat(flat.type().size(), " numbers"));
   return flat.viewed_as(type);
 }
 
@@ -140,7 +141,7 @@ Value key_from_text(const std::string& text, const Spec& dict) {
   }
 }
 
-Value value_from_json(const Json& json, const Spec& spec, const Path& path, const TensorSource& source) {
+Value value_from_json(const Json& json, const Spec& spec, const ValuePath& path, const TensorSource& source) {
   const ValueType::Kind kind = without_optional(spec.type).kind();
   if (kind != ValueType::Dict && is_described_tensor(json)) return described_tensor(json, path);
   if (kind == ValueType::Tensor && !json.is_null() && !json.is_object())
@@ -153,7 +154,7 @@ Value value_from_json(const Json& json, const Spec& spec, const Path& path, cons
     std::optional<ValueType> common = ValueType::Unknown;
     for (size_t i = 0; i < json.array().size(); ++i) {
       items.push_back(value_from_json(json.at(i), item_spec(spec, i), path.at(i), source));
-      if (common) common = model::unify(*common, items.back().type());
+      if (common) common = values::unify(*common, items.back().type());
     }
     return kind == ValueType::Tuple ? Value::tuple(std::move(items))
                                     : Value::list(std::move(items), common.value_or(ValueType::Any));

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 #include "ferrule/signature.h"
-#include "model/conform.h"
+#include "values/conform.h"
 
 namespace ferrule::cli {
 
@@ -15,7 +15,7 @@ using TensorSource = std::function<Value(const std::string& text, const Spec& sp
 
 /// A tensor is nested arrays of numbers, {"dtype", "shape", "data"}, or a string. What does not fit the spec
 /// is read as it stands, for the call to refuse.
-Value value_from_json(const Json& json, const Spec& spec, const model::Path& path,
+Value value_from_json(const Json& json, const Spec& spec, const values::ValuePath& path,
                       const TensorSource& source);
 
 /// A tensor is {"dtype", "shape", "data"}, with the elements in one flat array. It has at most

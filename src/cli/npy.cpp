@@ -7,14 +7,14 @@
 #include "base/error.h"
 #include "base/float_format.h"
 #include "base/type.h"
-#include "model/conform.h"
-#include "model/strided.h"
-#include "model/zip.h"
+#include "formats/strided.h"
+#include "formats/zip.h"
+#include "values/conform.h"
 
 namespace ferrule::cli {
 namespace {
 
-using model::Bytes;
+using formats::Bytes;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMostAxes = 64;
@@ -150,7 +150,7 @@ std::string header_for(std::string_view descr, const Dims& dims) {
   std::string header = cat(kMagic, '\1', '\0');
   // The data begins at a multiple of 64.
   text.append(-(header.size() + sizeof(uint16_t) + text.size() + 1) % 64, ' ') += '\n';
-  model::append_integer<uint16_t>(header, text.size());
+  formats::append_integer<uint16_t>(header, text.size());
   return header + text;
 }
 
@@ -167,7 +167,7 @@ Array read_npy(const Bytes& file) {
          ", and 1.0 to 3.0 can be read");
   const size_t text_at = version == 1 ? 10 : 12;
   const size_t text_size =
-      version == 1 ? model::integer_at<uint16_t>(start, 8) : model::integer_at<uint32_t>(start, 8);
+      version == 1 ? formats::integer_at<uint16_t>(start, 8) : formats::integer_at<uint32_t>(start, 8);
   const Header header = HeaderParser(file.part(text_at, text_size, "the .npy header").view).parse();
 
   const auto [element, is_opaque] = element_of(header.descr);
@@ -175,23 +175,23 @@ Array read_npy(const Bytes& file) {
   const Bytes data{file.view.substr(text_at + text_size), file.owner};
   if (data.view.size() != type.bytes()) {
     fail(Code::DataLoss, "the .npy file is ", data.view.size() < type.bytes() ? "truncated" : "damaged", ": ",
-         model::describe(type), " takes ", type.bytes(), " bytes, and it has ", data.view.size());
+         values::describe(type), " takes ", type.bytes(), " bytes, and it has ", data.view.size());
   }
   if (data.view.empty()) return {Tensor(type), is_opaque};
   Dims order = sequence(0, type.rank());
   if (*header.is_fortran) std::ranges::reverse(order);
-  Tensor tensor = model::row_major(data.as_tensor(type.with_dims(pick(type.dims, order))), order);
+  Tensor tensor = formats::row_major(data.as_tensor(type.with_dims(pick(type.dims, order))), order);
   if (header.descr[0] == '>') tensor = with_bytes_swapped(tensor);
   return {element == ElementType::Bool ? normalised_bools(tensor) : tensor, is_opaque};
 }
 
 std::vector<std::pair<std::string, Array>> read_npz(const Bytes& file, int64_t max_bytes) {
-  const model::ZipReader zip(file, max_bytes);
+  const formats::ZipReader zip(file, max_bytes);
   std::vector<std::pair<std::string, Array>> arrays;
-  for (const model::ZipReader::Entry& entry : zip.entries()) {
+  for (const formats::ZipReader::Entry& entry : zip.entries()) {
     try {
       arrays.emplace_back(entry.name.substr(0, entry.name.size() - (entry.name.ends_with(".npy") ? 4 : 0)),
-                          read_npy(model::ZipReader::read(entry)));
+                          read_npy(formats::ZipReader::read(entry)));
     } catch (const Error& error) {
       fail(error.code(), entry.name, ": ", error.what());
     }

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/bytes.h"
+#include "formats/bytes.h"
 
 namespace ferrule::cli {
 
@@ -18,14 +18,14 @@ struct Array {
 
 bool is_npy(std::string_view bytes);
 /// Reads header versions 1 to 3. Refuses arrays of objects, which are pickles, and of strings and records.
-Array read_npy(const model::Bytes& file);
+Array read_npy(const formats::Bytes& file);
 /// In the order of the file, and named without ".npy".
-std::vector<std::pair<std::string, Array>> read_npz(const model::Bytes& file, int64_t max_bytes);
+std::vector<std::pair<std::string, Array>> read_npz(const formats::Bytes& file, int64_t max_bytes);
 
 /// The two parts of a .npy file.
 struct Encoded {
   std::string header;
-  model::Bytes data;
+  formats::Bytes data;
 };
 
 /// Elements of a type that NumPy lacks are widened, exactly, to float32, int8 or uint8.

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "cli/json_values.h"
 #include "cli/npy.h"
-#include "model/zip.h"
+#include "formats/zip.h"
 
 namespace ferrule::cli {
 namespace {
@@ -39,7 +39,7 @@ std::optional<Encoded> encode(const Value& leaf) {
   if (kind == ValueType::None || kind > ValueType::Tensor) return std::nullopt;
   const ElementType number = kind == ValueType::Int ? ElementType::I64 : ElementType::F64;
   Tensor scalar(Type{kind == ValueType::Bool ? ElementType::Bool : number});
-  model::store_number(leaf, scalar, 0);
+  values::store_number(leaf, scalar, 0);
   return encode_npy(scalar);
 }
 
@@ -48,10 +48,10 @@ std::optional<Encoded> encode(const Value& leaf) {
 void write_result(const std::string& path, const Value& result) {
   if (path.ends_with(".json")) {
     const std::string text = value_to_json(result).dump();
-    return model::write_file(path, std::vector<std::string_view>{text, "\n"});
+    return formats::write_file(path, std::vector<std::string_view>{text, "\n"});
   }
   std::deque<Encoded> arrays;
-  std::vector<model::ZipInput> files;
+  std::vector<formats::ZipInput> files;
   std::set<std::string> names;
   for (const auto& [name, leaf] : leaves_of(result)) {
     std::optional<Encoded> encoded = encode(leaf);
@@ -61,11 +61,11 @@ void write_result(const std::string& path, const Value& result) {
     const Encoded& array = arrays.emplace_back(std::move(*encoded));
     files.push_back({name + ".npy", {array.header, array.data.view}});
   }
-  if (!path.ends_with(".npy")) return model::write_zip(path, files);
+  if (!path.ends_with(".npy")) return formats::write_zip(path, files);
   if (files.size() != 1)
     fail(Code::InvalidArgument, "a .npy file holds one array, but the result has ", files.size(),
          "; write .npz instead");
-  model::write_file(path, files[0].parts);
+  formats::write_file(path, files[0].parts);
 }
 
 std::string summarise(const Value& result) {

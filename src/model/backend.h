@@ -2,18 +2,14 @@
 //
 // A back end sees values as leaves: the places of a Spec that have neither `items` nor a `constant`, depth
 // first, in the order of the signature. A parameter that has only a type, as in TorchScript, is one leaf.
-//
-// Expressions in a signature are made of integers, symbols, + - * // % ^ **, parentheses, floordiv(a, b),
-// mod(a, b), min(a, ...) and max(a, ...). A constraint joins two with == != <= >= < or >.
 #pragma once
 
 #include <span>
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "ferrule/model.h"
-#include "model/bytes.h"
+#include "formats/package.h"
 #include "partition/report.h"
 
 namespace ferrule::model {
@@ -28,15 +24,6 @@ struct Arguments {
   std::span<const Value* const> leaves;
   /// One for each of the signature's symbols.
   std::span<const int64_t> sizes;
-};
-
-/// A back end's part of a package.
-struct Saved {
-  /// "stablehlo" or "aten".
-  std::string kind;
-  Json program;
-  /// The program names them by position. They come back mapped, checked and aligned to 64 bytes.
-  std::vector<Bytes> blobs;
 };
 
 struct Specialised {
@@ -60,7 +47,7 @@ class Backend {
   virtual Specialised specialise(size_t method, const Arguments& arguments, Goal goal) = 0;
   virtual partition::Report report() const = 0;
   virtual bool needs_libtorch() const { return false; }
-  virtual Saved save() const = 0;
+  virtual formats::Saved save() const = 0;
 };
 
 }  // namespace ferrule::model

@@ -1,4 +1,4 @@
-// Tells what a file is by its contents, and gives it to the back end that reads it.
+// Gives what a file holds to the back end that runs it.
 #pragma once
 
 #include <memory>
@@ -12,6 +12,6 @@ struct Opened {
   std::unique_ptr<Backend> backend;
 };
 
-Opened open_model(const Bytes& file, const LoadOptions& options);
+Opened open_model(const formats::Bytes& file, const LoadOptions& options);
 
 }  // namespace ferrule::model

@@ -5,17 +5,17 @@
 
 #include "base/error.h"
 #include "client/plugin.h"
-#include "model/binder.h"
+#include "formats/package.h"
 #include "model/formats.h"
-#include "model/package.h"
-#include "model/signatures.h"
 #include "model/target.h"
+#include "values/binder.h"
+#include "values/signatures.h"
 
 namespace ferrule {
 
 class model::Loaded {
  public:
-  Loaded(const Bytes& file, const LoadOptions& options) : opened_(open_model(file, options)) {
+  Loaded(const formats::Bytes& file, const LoadOptions& options) : opened_(open_model(file, options)) {
     for (Signature& signature : backend().signatures()) binders_.emplace_back(std::move(signature));
     if (binders_.empty()) fail(Code::InvalidArgument, "the model has no method");
   }
@@ -23,7 +23,7 @@ class model::Loaded {
   Model::Format format() const { return opened_.format; }
   Backend& backend() const { return *opened_.backend; }
   /// One for each method.
-  const std::deque<Binder>& binders() const { return binders_; }
+  const std::deque<values::Binder>& binders() const { return binders_; }
 
   std::optional<size_t> find(std::string_view name) const {
     for (size_t i = 0; i < binders_.size(); ++i) {
@@ -34,13 +34,13 @@ class model::Loaded {
 
   Specialised specialise(size_t method, std::span<const Value> arguments, const Keywords& keywords,
                          Backend::Goal goal) const {
-    const Bound bound = binders_[method].bind(arguments, keywords);
+    const values::BoundArguments bound = binders_[method].bind(arguments, keywords);
     return backend().specialise(method, {bound.leaves, bound.sizes}, goal);
   }
 
  private:
   Opened opened_;
-  std::deque<Binder> binders_;
+  std::deque<values::Binder> binders_;
 };
 
 namespace {
@@ -64,7 +64,7 @@ void check_plugin(const LoadOptions& options) {
 }
 
 Value nested(const Signature& signature, std::span<Value> leaves) {
-  return model::nest(signature.result, leaves);
+  return values::nest(signature.result, leaves);
 }
 
 }  // namespace
@@ -76,8 +76,8 @@ const Signature& Method::signature() const { return loaded_->binders()[index_].s
 
 Value Method::call(std::span<const Value> arguments, const Keywords& keywords) const {
   return guarded([&] {
-    const model::Binder& binder = loaded_->binders()[index_];
-    const model::Bound bound = binder.bind(arguments, keywords);
+    const values::Binder& binder = loaded_->binders()[index_];
+    const values::BoundArguments bound = binder.bind(arguments, keywords);
     binder.require_data(bound);
     std::vector<Value> leaves = loaded_->backend().call(index_, {bound.leaves, bound.sizes});
     return nested(binder.signature(), leaves);
@@ -88,7 +88,7 @@ Spec Method::compile(const std::vector<Value>& arguments, const Keywords& keywor
   return guarded([&] {
     std::vector<Value> leaves =
         loaded_->specialise(index_, arguments, keywords, model::Backend::Goal::Compile).results;
-    return leaves.empty() ? signature().result : model::spec_of(nested(signature(), leaves));
+    return leaves.empty() ? signature().result : values::spec_of(nested(signature(), leaves));
   });
 }
 
@@ -102,9 +102,9 @@ Model::Model(const std::shared_ptr<model::Loaded>& loaded)
     : Method(loaded, loaded->find("forward").value_or(loaded->find("main").value_or(0))) {}
 
 Model Model::load(const std::string& path, const LoadOptions& options) {
-  const model::Bytes file = guarded([&] {
+  const formats::Bytes file = guarded([&] {
     check_plugin(options);
-    return model::read_file(path, options.max_bytes);
+    return formats::read_file(path, options.max_bytes);
   });
   try {
     return Model(std::make_shared<model::Loaded>(file, options));
@@ -120,7 +120,7 @@ Model Model::from_bytes(std::span<const std::byte> bytes, const LoadOptions& opt
   return guarded([&] {
     check_plugin(options);
     const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    return Model(std::make_shared<model::Loaded>(model::Bytes::copy_of(view), options));
+    return Model(std::make_shared<model::Loaded>(formats::Bytes::copy_of(view), options));
   });
 }
 
@@ -137,7 +137,7 @@ std::vector<Method> Model::methods() const {
 Method Model::method(std::string_view name) const {
   if (const std::optional<size_t> index = loaded_->find(name)) return {loaded_, *index};
   std::vector<std::string> names;
-  for (const model::Binder& binder : loaded_->binders()) names.push_back(binder.signature().name);
+  for (const values::Binder& binder : loaded_->binders()) names.push_back(binder.signature().name);
   fail(Code::NotFound, "the model has no method \"", name, "\"; it has ", names);
 }
 
@@ -155,9 +155,9 @@ Report Model::report() const {
 
 void Model::save(const std::string& path) const {
   guarded([&] {
-    model::Package package{.needs_libtorch = needs_libtorch(), .saved = loaded_->backend().save()};
-    for (const model::Binder& binder : loaded_->binders()) package.signatures.push_back(binder.signature());
-    model::write_package(path, package);
+    formats::Package package{.needs_libtorch = needs_libtorch(), .saved = loaded_->backend().save()};
+    for (const values::Binder& binder : loaded_->binders()) package.signatures.push_back(binder.signature());
+    formats::write_package(path, package);
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "model/bytes.h"
+#include "formats/bytes.h"
 
 namespace ferrule {
 
@@ -11,7 +11,7 @@ inline constexpr int64_t kFuzzLimit = 1 << 20;
 template <typename Consume>
 int feed_file(const uint8_t* data, size_t size, const Consume& consume) {
   try {
-    consume(model::Bytes::copy_of({reinterpret_cast<const char*>(data), size}));
+    consume(formats::Bytes::copy_of({reinterpret_cast<const char*>(data), size}));
   } catch (const Error& error) {
     if (error.code() == Code::Internal || error.code() == Code::Unknown) throw;
   }

@@ -7,7 +7,7 @@ namespace {
 
 /// Makes the sizes and checksums of the header right, so that changes reach what lies behind them.
 void repair(std::string& file) {
-  using namespace ferrule::model;
+  using namespace ferrule::formats;
   if (file.size() < 64 || file[40] != 0) return;
   const auto put = [&](size_t at, auto value) { std::memcpy(&file[at], &value, sizeof value); };
   const std::string_view manifest = std::string_view(file).substr(64, integer_at<uint64_t>(file, 24));
@@ -21,7 +21,7 @@ void repair(std::string& file) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  return ferrule::feed_file(data, size, [](const ferrule::model::Bytes& input) {
+  return ferrule::feed_file(data, size, [](const ferrule::formats::Bytes& input) {
     std::string file(input.view);
     repair(file);
     const ferrule::Model model =

@@ -1,10 +1,10 @@
 // The reader of the values that Python and Java send. It only notes a tensor's address, so any will do.
-#include "bindings/model_wire.h"
+#include "values/wire.h"
 #include "target.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   return ferrule::feed(data, size, [](std::string_view input) {
-    ferrule::bindings::Borrowed borrowed;
-    ferrule::bindings::decode_value(input, borrowed);
+    ferrule::values::Borrowed borrowed;
+    ferrule::values::decode_value(input, borrowed);
   });
 }

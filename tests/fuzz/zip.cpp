@@ -1,11 +1,11 @@
 // The reader of zip archives. Seeds: tests/fuzz/seeds/npy.
 // Seeds: tests/fuzz/seeds/npy
-#include "model/zip.h"
+#include "formats/zip.h"
 
 #include "files.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace ferrule::model;
+  using namespace ferrule::formats;
   return ferrule::feed_file(data, size, [](const Bytes& file) {
     const ZipReader zip(file, ferrule::kFuzzLimit);
     for (const ZipReader::Entry& entry : zip.entries())

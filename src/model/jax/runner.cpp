@@ -5,9 +5,6 @@
 #include <mutex>
 
 #include "client/state.h"
-#include "model/jax/jax.h"
-#include "model/signatures.h"
-#include "model/target.h"
 #include "partition/report.h"
 
 namespace ferrule::model {
@@ -60,7 +57,7 @@ struct Variant {
 
 class Runner final : public Backend {
  public:
-  Runner(StableHloModel model, ClientOptions client)
+  Runner(formats::StableHloModel model, ClientOptions client)
       : model_(std::move(model)), client_options_(std::move(client)), weight_buffers_(model_.weights.size()) {
     for (const Parameter& parameter : model_.signature.parameters) {
       name_leaves(parameter.spec, parameter.name, leaf_names_);
@@ -119,22 +116,7 @@ class Runner final : public Backend {
     return report;
   }
 
-  Saved save() const override {
-    Saved saved{.kind = "stablehlo", .blobs = {Bytes::of(model_.program.text())}};
-    Json::Array weights;
-    for (const Tensor& weight : model_.weights) {
-      weights.emplace_back(Json::Object{{"dtype", std::string(dtype_name(weight.type().element))},
-                                        {"shape", Json::array_of(weight.type().dims)},
-                                        {"blob", saved.blobs.size()}});
-      saved.blobs.push_back(Bytes::of(weight));
-    }
-    saved.program = Json::Object{{"text", 0},
-                                 {"weights", std::move(weights)},
-                                 {"kept", Json::array_of(kept())},
-                                 {"platforms", Json::array_of(model_.convention.platforms)},
-                                 {"any_platform", model_.convention.allows_any_platform}};
-    return saved;
-  }
+  formats::Saved save() const override { return store(model_); }
 
  private:
   const std::vector<int64_t>& kept() const { return model_.convention.kept; }
@@ -236,7 +218,7 @@ class Runner final : public Backend {
     return variant;
   }
 
-  const StableHloModel model_;
+  const formats::StableHloModel model_;
   const ClientOptions client_options_;
   std::vector<std::string> leaf_names_;
   std::atomic<int64_t> compilations_ = 0;
@@ -254,33 +236,8 @@ class Runner final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_runner(StableHloModel model, ClientOptions client) {
+std::unique_ptr<Backend> make_runner(formats::StableHloModel model, ClientOptions client) {
   return std::make_unique<Runner>(std::move(model), std::move(client));
-}
-
-std::unique_ptr<Backend> restore_stablehlo(const Saved& saved, std::vector<Signature> signatures,
-                                           const LoadOptions& options) {
-  if (signatures.size() != 1) fail(Code::DataLoss, "the package is damaged: expected one method");
-  const auto blob = [&](const Json& position) -> const Bytes& {
-    if (position.integer() < 0 || position.integer() >= std::ssize(saved.blobs)) {
-      fail(Code::DataLoss, "the package is damaged: it has no blob ", position.integer());
-    }
-    return saved.blobs[position.integer()];
-  };
-  StableHloModel model{
-      .program = stablehlo::Refinable::restore(std::string(blob(saved.program["text"]).view)),
-      .signature = std::move(signatures[0]),
-      .convention = {saved.program["kept"].integers(), {}, saved.program["any_platform"].boolean()}};
-  for (const Json& name : saved.program["platforms"].array())
-    model.convention.platforms.push_back(name.text());
-  for (const Json& weight : saved.program["weights"].array()) {
-    const Type type{element_from_json(weight["dtype"]), weight["shape"].integers()};
-    if (std::ranges::any_of(type.dims, [](int64_t dim) { return dim < 0; })) {
-      fail(Code::DataLoss, "the package is damaged: a weight has the type ", type);
-    }
-    model.weights.push_back(blob(weight["blob"]).as_tensor(type));
-  }
-  return make_runner(std::move(model), client_options(options));
 }
 
 }  // namespace ferrule::model

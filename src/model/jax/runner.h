@@ -2,20 +2,12 @@
 #pragma once
 
 #include "ferrule/client.h"
+#include "formats/jax/stablehlo_model.h"
 #include "model/backend.h"
-#include "model/jax/artifact.h"
-#include "stablehlo/refine.h"
 
 namespace ferrule::model {
 
-struct StableHloModel {
-  stablehlo::Refinable program;
-  std::vector<Tensor> weights;
-  Signature signature;
-  Convention convention;
-};
-
 /// Throws DataLoss where the parts do not belong together.
-std::unique_ptr<Backend> make_runner(StableHloModel model, ClientOptions client);
+std::unique_ptr<Backend> make_runner(formats::StableHloModel model, ClientOptions client);
 
 }  // namespace ferrule::model

@@ -3,16 +3,16 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "model/conform.h"
-#include "model/signatures.h"
 #include "model/torch/runner.h"
 #include "model/torch/torch.h"
+#include "values/conform.h"
+#include "values/signatures.h"
 
 namespace ferrule::model {
 namespace {
 
 /// A package could say anything.
-void check_convention(const TorchModel& model) {
+void check_convention(const formats::TorchModel& model) {
   const std::vector<aten::Method>& methods = model.program.methods;
   if (methods.size() != model.signatures.size())
     fail(Code::InvalidArgument, "the model has ", methods.size(), " methods for ", model.signatures.size(),
@@ -20,9 +20,9 @@ void check_convention(const TorchModel& model) {
   for (size_t i = 0; i < methods.size(); ++i) {
     const Signature& signature = model.signatures[i];
     size_t count = model.state.size();
-    for (const Parameter& parameter : signature.parameters) count += count_leaves(parameter.spec);
+    for (const Parameter& parameter : signature.parameters) count += values::count_leaves(parameter.spec);
     if (methods[i].body.parameters().size() != count ||
-        methods[i].body.results().size() != count_leaves(signature.result) + model.writes.size() ||
+        methods[i].body.results().size() != values::count_leaves(signature.result) + model.writes.size() ||
         std::ranges::any_of(model.writes, [&](size_t position) { return position >= count; }))
       fail(Code::InvalidArgument, "the method ", signature.name, " does not fit its signature");
   }
@@ -34,15 +34,19 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 class TorchBackend final : public Backend {
  public:
-  TorchBackend(TorchModel model, aten::PartitionOptions options, ClientOptions client)
-      : model_(std::move(model)), options_(std::move(options)), client_options_(std::move(client)) {
+  TorchBackend(formats::TorchModel model, std::shared_ptr<const Script> script,
+               aten::PartitionOptions options, ClientOptions client)
+      : model_(std::move(model)),
+        script_(std::move(script)),
+        options_(std::move(options)),
+        client_options_(std::move(client)) {
     check_convention(model_);
     // Values are immutable, so callers cannot tell a view from a copy.
     model_.surroundings.sees_aliasing = false;
     partitioned_ = std::make_shared<const aten::Partitioned>(
         partition_program(model_.program, options_, model_.surroundings));
     runs_alone_ = runs_alone(partitioned_->program);
-    uses_libtorch_ = !runs_alone_ || model_.script;
+    uses_libtorch_ = !runs_alone_ || script_;
     state_.assign(model_.state.begin(), model_.state.end());
   }
 
@@ -74,11 +78,13 @@ class TorchBackend final : public Backend {
     return current.is_ready ? current.segments->report() : partitioned_->report;
   }
 
-  Saved save() const override {
+  formats::Saved save() const override {
     const std::lock_guard lock(state_mutex_);
     aten::PartitionOptions options = options_;
     options.dry_run = false;
-    return store(model_, options);
+    formats::TorchModel model = model_;
+    if (script_) model.weights = script_->weights_to_store();
+    return store(model, options);
   }
 
  private:
@@ -101,8 +107,8 @@ class TorchBackend final : public Backend {
     engine.segments = std::make_shared<CompiledSegments>(
         partitioned_, Client(client),
         SegmentOptions{.has_host = with_libtorch, .most_variants = kMostVariants});
-    if (model_.script) {
-      engine.interpreter = model_.script->interpret(partitioned_->program, engine.segments);
+    if (script_) {
+      engine.interpreter = script_->interpret(partitioned_->program, engine.segments);
     } else if (fallback) {
       engine.interpreter = fallback->interpret(partitioned_->program, model_.weights, engine.segments);
     } else {
@@ -169,14 +175,15 @@ class TorchBackend final : public Backend {
       Tensor target = parameters[writes[i]]->as_tensor();
       const Tensor& source = results[count + i].as_tensor();
       if (source.type() != target.type())
-        fail(Code::InvalidArgument, "the model writes ", describe(source.type()), " over ",
-             describe(target.type()));
+        fail(Code::InvalidArgument, "the model writes ", values::describe(source.type()), " over ",
+             values::describe(target.type()));
       std::copy_n(source.data(), source.type().bytes(), target.data());
     }
     results.resize(count);
   }
 
-  TorchModel model_;
+  formats::TorchModel model_;
+  std::shared_ptr<const Script> script_;
   aten::PartitionOptions options_;
   ClientOptions client_options_;
   std::shared_ptr<const aten::Partitioned> partitioned_;
@@ -197,9 +204,10 @@ aten::PartitionOptions to_aten(const PartitionOptions& options) {
           options.require_full_compilation, options.dry_run};
 }
 
-std::unique_ptr<Backend> make_backend(TorchModel model, aten::PartitionOptions options,
-                                      ClientOptions client) {
-  return std::make_unique<TorchBackend>(std::move(model), std::move(options), std::move(client));
+std::unique_ptr<Backend> make_backend(formats::TorchModel model, std::shared_ptr<const Script> script,
+                                      aten::PartitionOptions options, ClientOptions client) {
+  return std::make_unique<TorchBackend>(std::move(model), std::move(script), std::move(options),
+                                        std::move(client));
 }
 
 }  // namespace ferrule::model

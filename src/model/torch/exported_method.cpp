@@ -6,7 +6,7 @@
 #include "aten/convert.h"
 #include "aten/query.h"
 #include "base/error.h"
-#include "model/strided.h"
+#include "formats/strided.h"
 
 namespace ferrule::model {
 namespace {
@@ -15,7 +15,7 @@ using aten::Opcode;
 
 class MethodRewriter {
  public:
-  MethodRewriter(const aten::Exported& exported, TorchModel& model)
+  MethodRewriter(const aten::Exported& exported, formats::TorchModel& model)
       : exported_(exported),
         model_(model),
         old_(exported.program.methods.at(0).body),
@@ -115,7 +115,7 @@ class MethodRewriter {
 
   void add_state(int64_t index) {
     const aten::Strided& weight = model_.weights.at(index);
-    const Tensor dense = row_major(weight.memory, weight.order);
+    const Tensor dense = formats::row_major(weight.memory, weight.order);
     model_.state.emplace_back(dense.type(), dense.data());
   }
 
@@ -129,7 +129,7 @@ class MethodRewriter {
   }
 
   const aten::Exported& exported_;
-  TorchModel& model_;
+  formats::TorchModel& model_;
   const aten::Region& old_;
   aten::Region new_;
   /// For each old value.
@@ -142,7 +142,7 @@ class MethodRewriter {
 
 }  // namespace
 
-aten::Region method_of(const aten::Exported& exported, TorchModel& model) {
+aten::Region method_of(const aten::Exported& exported, formats::TorchModel& model) {
   return MethodRewriter(exported, model).rewrite();
 }
 

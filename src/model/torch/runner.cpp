@@ -4,10 +4,10 @@
 
 #include "aten/names.h"
 #include "base/error.h"
-#include "model/conform.h"
+#include "formats/strided.h"
 #include "model/host_types.h"
 #include "model/segment_data.h"
-#include "model/strided.h"
+#include "values/conform.h"
 
 namespace ferrule::model {
 namespace {
@@ -100,11 +100,11 @@ Value value_of(Datum datum, const aten::Type& type, TensorMaker make_tensor) {
 
 Value shared(aten::Strided& tensor) {
   return std::ranges::is_sorted(tensor.order) ? std::move(tensor.memory)
-                                              : row_major(tensor.memory, tensor.order);
+                                              : formats::row_major(tensor.memory, tensor.order);
 }
 
 Value copied(aten::Strided& tensor) {
-  const Tensor dense = row_major(tensor.memory, tensor.order);
+  const Tensor dense = formats::row_major(tensor.memory, tensor.order);
   return dense.data() == tensor.memory.data() ? Tensor(dense.type(), dense.data()) : dense;
 }
 

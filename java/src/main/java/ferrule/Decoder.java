@@ -8,7 +8,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** Reads a value of src/bindings/model_wire.h, and takes over its tensors. */
+/** Reads a value of src/values/wire.h, and takes over its tensors. */
 final class Decoder {
   private static final Value.Kind[] KINDS = Value.Kind.values();
 

@@ -6,7 +6,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Writes values as src/bindings/model_wire.h says, and keeps their tensors alive until it is closed. */
+/** Writes values as src/values/wire.h says, and keeps their tensors alive until it is closed. */
 final class Encoder implements AutoCloseable {
   private final List<Handle> retained = new ArrayList<>();
   private ByteBuffer bytes = ByteBuffer.allocate(256).order(ByteOrder.nativeOrder());

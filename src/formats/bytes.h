@@ -1,0 +1,54 @@
+// Bytes in memory and in files.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ferrule/tensor.h"
+
+namespace ferrule::formats {
+
+/// Bytes that stay valid for as long as `owner` lives.
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;
+
+  /// Owns the string.
+  static Bytes of(std::string text);
+  static Bytes of(const Tensor& tensor);
+  /// Aligned to 64 bytes.
+  static Bytes copy_of(std::string_view view);
+  /// Throws DataLoss unless the bytes are as many as the type needs. Shares them if its elements are aligned.
+  Tensor as_tensor(Type type) const;
+  /// Throws DataLoss, calling the part `what`, where it reaches past the end.
+  Bytes part(uint64_t offset, uint64_t size, std::string_view what) const;
+};
+
+/// The integer at `offset`, which the caller has checked. Files and hosts alike are little-endian.
+template <typename T>
+T integer_at(std::string_view bytes, size_t offset) {
+  T value;
+  std::memcpy(&value, bytes.data() + offset, sizeof value);
+  return value;
+}
+
+template <typename T>
+void append_integer(std::string& bytes, T value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+/// The CRC-32 of zip files. `before` is that of the bytes that come before.
+uint32_t checksum(std::string_view bytes, uint32_t before = 0);
+
+/// Maps a file privately, so writing to the bytes leaves it as it is. A pipe is read instead. Throws
+/// ResourceExhausted beyond `max_bytes`.
+Bytes read_file(const std::string& path, int64_t max_bytes);
+
+/// Writes the parts to a new file that then takes the place of `path`, so that no reader, and no crash, meets
+/// half of it. A device or pipe is simply written to.
+void write_file(const std::string& path, std::span<const std::string_view> parts);
+
+}  // namespace ferrule::formats

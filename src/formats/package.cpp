@@ -1,0 +1,115 @@
+#include "formats/package.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "values/signatures.h"
+
+namespace ferrule::formats {
+namespace {
+
+constexpr std::string_view kMagic =
+    "\x89"
+    "FERRULE";
+constexpr uint64_t kAlignment = 64;
+constexpr uint32_t kNeedsLibtorch = 1;
+
+// The offsets of the header's fields.
+constexpr size_t kVersionAt = 8;
+constexpr size_t kFlagsAt = 12;
+constexpr size_t kFileSizeAt = 16;
+constexpr size_t kManifestSizeAt = 24;
+constexpr size_t kManifestChecksumAt = 32;
+constexpr size_t kDataChecksumAt = 36;
+constexpr size_t kHeaderChecksumAt = 60;
+constexpr size_t kHeaderSize = 64;
+
+uint64_t padding_after(uint64_t size) { return -size % kAlignment; }
+
+[[noreturn]] void fails_checksum(const char* part) {
+  fail(Code::DataLoss, "the package is damaged: the checksum of its ", part, " is wrong");
+}
+
+void check_header(std::string_view file) {
+  if (file.size() < kHeaderSize) fail(Code::DataLoss, "the package is truncated: it ends within its header");
+  const bool is_intact =
+      checksum(file.substr(0, kHeaderChecksumAt)) == integer_at<uint32_t>(file, kHeaderChecksumAt);
+  const auto version = integer_at<uint32_t>(file, kVersionAt);
+  if (version > kPackageVersion) {
+    fail(is_intact ? Code::Unimplemented : Code::DataLoss, "the package ", is_intact ? "" : "is damaged, or ",
+         "has format version ", version, ", which is newer than the version ", kPackageVersion,
+         " that this Ferrule reads");
+  }
+  if (!is_intact || version == 0 || !file.starts_with(kMagic)) fails_checksum("header");
+  if (const auto size = integer_at<uint64_t>(file, kFileSizeAt); size != file.size()) {
+    fail(Code::DataLoss, "the package is ", file.size() < size ? "truncated" : "damaged", ": it has ",
+         file.size(), " bytes, but was written with ", size);
+  }
+}
+
+}  // namespace
+
+bool is_package(std::string_view bytes) {
+  const size_t count = std::min(bytes.size(), kMagic.size());
+  int differences = 0;
+  for (size_t i = 0; i < count; ++i) differences += bytes[i] != kMagic[i];
+  return count > 0 && differences <= (count == kMagic.size() ? 1 : 0);
+}
+
+Package read_package(const Bytes& file) {
+  const std::string_view all = file.view;
+  check_header(all);
+  const std::string_view text =
+      file.part(kHeaderSize, integer_at<uint64_t>(all, kManifestSizeAt), "the manifest").view;
+  const Bytes data{all.substr(kHeaderSize + text.size()), file.owner};
+  if (checksum(text) != integer_at<uint32_t>(all, kManifestChecksumAt)) fails_checksum("manifest");
+  if (checksum(data.view) != integer_at<uint32_t>(all, kDataChecksumAt)) fails_checksum("data");
+
+  const Json manifest = Json::parse(text);
+  Package package{.needs_libtorch = (integer_at<uint32_t>(all, kFlagsAt) & kNeedsLibtorch) != 0,
+                  .saved = {manifest["kind"].text(), manifest["program"]}};
+  for (const Json& signature : manifest["signatures"].array())
+    package.signatures.push_back(values::signature_from_json(signature));
+  for (const Json& blob : manifest["blobs"].array())
+    package.saved.blobs.push_back(data.part(blob["offset"].integer(), blob["size"].integer(), "a blob"));
+  return package;
+}
+
+void write_package(const std::string& path, const Package& package) {
+  static constexpr char kZeros[kAlignment] = {};
+  std::vector<std::string_view> parts(2);
+  Json::Array blobs;
+  uint64_t data_size = 0;
+  for (const Bytes& blob : package.saved.blobs) {
+    parts.emplace_back(kZeros, padding_after(data_size));
+    data_size += parts.back().size();
+    blobs.emplace_back(Json::Object{{"offset", data_size}, {"size", blob.view.size()}});
+    data_size += parts.emplace_back(blob.view).size();
+  }
+  uint32_t data_checksum = 0;
+  for (std::string_view part : parts) data_checksum = checksum(part, data_checksum);
+
+  Json::Array signatures;
+  for (const Signature& signature : package.signatures) signatures.push_back(to_json(signature));
+  std::string manifest = Json(Json::Object{{"kind", package.saved.kind},
+                                           {"signatures", std::move(signatures)},
+                                           {"blobs", std::move(blobs)},
+                                           {"program", package.saved.program}})
+                             .dump();
+  manifest.append(padding_after(manifest.size()), ' ');
+
+  std::string header(kMagic);
+  append_integer<uint32_t>(header, kPackageVersion);
+  append_integer<uint32_t>(header, package.needs_libtorch ? kNeedsLibtorch : 0);
+  append_integer<uint64_t>(header, kHeaderSize + manifest.size() + data_size);
+  append_integer<uint64_t>(header, manifest.size());
+  append_integer<uint32_t>(header, checksum(manifest));
+  append_integer<uint32_t>(header, data_checksum);
+  header.resize(kHeaderChecksumAt);
+  append_integer<uint32_t>(header, checksum(header));
+  parts[0] = header;
+  parts[1] = manifest;
+  write_file(path, parts);
+}
+
+}  // namespace ferrule::formats

@@ -1,0 +1,38 @@
+// The .ferrule package, whose layout docs/package.md gives.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "ferrule/signature.h"
+#include "formats/bytes.h"
+
+namespace ferrule::formats {
+
+inline constexpr uint32_t kPackageVersion = 1;
+
+/// A model's own part of a package.
+struct Saved {
+  /// "stablehlo" or "aten".
+  std::string kind;
+  Json program;
+  /// The program names them by position. They come back mapped, checked and aligned to 64 bytes.
+  std::vector<Bytes> blobs;
+};
+
+struct Package {
+  std::vector<Signature> signatures;
+  bool needs_libtorch = false;
+  Saved saved;
+};
+
+/// Whether the bytes begin as a package does, or nearly so, or are cut short before that can be told.
+bool is_package(std::string_view bytes);
+/// Checks every byte. The blobs are parts of `file`. Throws DataLoss for damage, and Unimplemented for a
+/// newer version.
+Package read_package(const Bytes& file);
+void write_package(const std::string& path, const Package& package);
+
+}  // namespace ferrule::formats

@@ -1,0 +1,70 @@
+#include "formats/read_model.h"
+
+#include <strings.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace ferrule::formats {
+namespace {
+
+constexpr std::string_view kFormats =
+    "Ferrule reads the files of jax.export, torch.export.save and torch.jit.save, StableHLO, and its own "
+    "packages";
+
+ModelFile open_package(const Bytes& file) {
+  Package package = read_package(file);
+  const Saved& saved = package.saved;
+  if (saved.kind == "stablehlo")
+    return {Model::Format::Package, restore_stablehlo(saved, std::move(package.signatures))};
+  if (saved.kind == "aten")
+    return {Model::Format::Package, restore_torch(saved, std::move(package.signatures))};
+  fail(Code::Unimplemented, "the package holds a program of the unknown kind ", Json(saved.kind).dump());
+}
+
+void refuse_code_that_runs_on_loading(const ZipReader& zip, const std::string& folder) {
+  for (const ZipReader::Entry& entry : zip.entries()) {
+    // libtorch finds entries whatever their case, so every one that could hold source is searched.
+    const bool is_source =
+        entry.name.size() > 3 && strcasecmp(entry.name.c_str() + entry.name.size() - 3, ".py") == 0;
+    if (is_source && ZipReader::read(entry).view.find("__setstate__") != std::string_view::npos) {
+      fail(Code::PermissionDenied, entry.name.substr(std::min(folder.size(), entry.name.size())),
+           " defines __setstate__, which would run while the model loads; load it as trusted to allow that");
+    }
+  }
+}
+
+ModelFile open_archive(const Bytes& file, const LoadOptions& options) {
+  const ZipReader zip(file, options.max_bytes);
+  const std::string first = zip.entries().empty() ? "" : zip.entries()[0].name;
+  const std::string folder = first.substr(0, first.find('/') + 1);
+  if (zip.find(folder + "archive_format"))
+    return {Model::Format::TorchExport, read_pt2(zip, folder, options.max_bytes)};
+  if (zip.find(folder + "constants.pkl")) {
+    if (!options.trusted) refuse_code_that_runs_on_loading(zip, folder);
+    return {Model::Format::TorchScript, ScriptArchive{file}};
+  }
+  if (zip.find(folder + "data.pkl"))
+    fail(Code::InvalidArgument, "not a model, but a pickle from torch.save, which Ferrule never loads; ",
+         kFormats);
+  if (zip.find("serialized_exported_program.json"))
+    fail(Code::Unimplemented, "the archive's weights are pickled; export it again with PyTorch 2.9 or later");
+  fail(Code::InvalidArgument, "a zip archive, but not a model; ", kFormats);
+}
+
+}  // namespace
+
+ModelFile read_model(const Bytes& file, const LoadOptions& options) {
+  const std::string_view bytes = file.view;
+  if (bytes.empty()) fail(Code::DataLoss, "the file is empty");
+  if (is_package(bytes)) return open_package(file);
+  if (is_zip(bytes)) return open_archive(file, options);
+  if (is_stablehlo(bytes)) return {Model::Format::StableHlo, read_stablehlo(bytes)};
+  if (is_jax_export(bytes)) return {Model::Format::JaxExport, read_jax_export(bytes)};
+  if (bytes.starts_with("version https://git-lfs"))
+    fail(Code::InvalidArgument, "not a model, but a Git LFS pointer to one");
+  fail(Code::InvalidArgument, "not a model, or one that is truncated or damaged at its start; ", kFormats);
+}
+
+}  // namespace ferrule::formats

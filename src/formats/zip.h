@@ -1,0 +1,55 @@
+// Zip archives, which hold .pt2, .pt and .npz files.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/bytes.h"
+
+namespace ferrule::formats {
+
+/// Whether the bytes begin as a zip archive does.
+bool is_zip(std::string_view bytes);
+
+/// Reads stored and deflated entries, with or without zip64. Damage is DataLoss.
+class ZipReader {
+ public:
+  static constexpr uint64_t kMostEntries = 1 << 20;
+
+  struct Entry {
+    std::string name;
+    /// As it lies in the archive.
+    Bytes packed;
+    uint64_t size = 0;
+    uint32_t checksum = 0;
+    bool is_deflated = false;
+  };
+
+  /// Checks the structure, and the CRC of every entry. Throws ResourceExhausted, before it unpacks anything,
+  /// where the entries would take more than `max_bytes` together.
+  ZipReader(const Bytes& archive, int64_t max_bytes);
+
+  /// In the order of the archive.
+  const std::vector<Entry>& entries() const { return entries_; }
+  /// Null where there is none.
+  const Entry* find(std::string_view name) const;
+  /// A stored entry is not copied.
+  static Bytes read(const Entry& entry);
+
+ private:
+  std::vector<Entry> entries_;
+  std::map<std::string, size_t, std::less<>> positions_;
+};
+
+/// A file's contents are its parts, one after another.
+struct ZipInput {
+  std::string name;
+  std::vector<std::string_view> parts;
+};
+
+/// Writes stored entries, atomically.
+void write_zip(const std::string& path, const std::vector<ZipInput>& inputs);
+
+}  // namespace ferrule::formats

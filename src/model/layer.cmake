@@ -1,5 +1,0 @@
-# The static library keeps libferrule.so free of dependencies, and cannot meet another copy in the process.
-find_library(FERRULE_ZLIB libz.a REQUIRED)
-find_path(FERRULE_ZLIB_INCLUDE zlib.h REQUIRED)
-target_include_directories(ferrule_model SYSTEM PRIVATE ${FERRULE_ZLIB_INCLUDE})
-target_link_libraries(ferrule_model PRIVATE ${FERRULE_ZLIB})
