@@ -106,7 +106,7 @@ class InputReader {
     // A plain word such as `true` must not depend on what the folder holds.
     const bool could_be_path = word.find_first_of("/.") != std::string::npos;
     if (!names_file(word) && !(could_be_path && is_file(word))) return Literal{word};
-    const formats::Bytes file = formats::read_file(word == "-" ? "/dev/stdin" : word, max_bytes_);
+    const formats::Bytes file = formats::InputFile(word == "-" ? "/dev/stdin" : word, max_bytes_).all();
     try {
       if (formats::is_zip(file.view)) return read_npz(file, max_bytes_);
       if (is_npy(file.view) || word.ends_with(".npy")) return read_npy(file);

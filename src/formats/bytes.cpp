@@ -1,7 +1,6 @@
 #include "formats/bytes.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -11,6 +10,8 @@
 #include <bit>
 #include <cerrno>
 #include <climits>
+#include <filesystem>
+#include <new>
 #include <system_error>
 
 #include "base/error.h"
@@ -38,7 +39,7 @@ class Descriptor {
   ~Descriptor() {
     if (number_ >= 0) close(number_);
   }
-  operator int() const { return number_; }
+  operator const int&() const { return number_; }
 
  private:
   int number_;
@@ -47,6 +48,11 @@ class Descriptor {
 void check_size(const std::string& path, int64_t size, int64_t max_bytes) {
   if (size > max_bytes)
     fail(Code::ResourceExhausted, path, " is larger than the limit of ", max_bytes, " bytes");
+}
+
+void check_part(uint64_t offset, uint64_t size, uint64_t whole, std::string_view what) {
+  if (offset > whole || size > whole - offset)
+    fail(Code::DataLoss, "truncated or damaged: ", what, " reaches past the end");
 }
 
 Bytes read_stream(int file, const std::string& path, int64_t max_bytes) {
@@ -97,8 +103,7 @@ Tensor Bytes::as_tensor(Type type) const {
 }
 
 Bytes Bytes::part(uint64_t offset, uint64_t size, std::string_view what) const {
-  if (offset > view.size() || size > view.size() - offset)
-    fail(Code::DataLoss, "truncated or damaged: ", what, " reaches past the end");
+  check_part(offset, size, view.size(), what);
   return {view.substr(offset, size), owner};
 }
 
@@ -107,19 +112,56 @@ uint32_t checksum(std::string_view bytes, uint32_t before) {
   return bytes.empty() ? before : crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-Bytes read_file(const std::string& path, int64_t max_bytes) {
+InputFile::InputFile(const std::string& path, int64_t max_bytes) : path_(path) {
   if (path.find('\0') != std::string::npos) fail(Code::InvalidArgument, "a path holds a null character");
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto file = std::make_shared<const Descriptor>(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const int& number = *file;
   struct stat status = {};
-  if (file < 0 || fstat(file, &status) != 0) fail_with_errno("read", path);
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_stream(file, path, max_bytes);
-  check_size(path, status.st_size, max_bytes);
+  if (number < 0 || fstat(number, &status) != 0) fail_with_errno("read", path);
+  if (S_ISREG(status.st_mode) && status.st_size > 0) {
+    check_size(path, status.st_size, max_bytes);
+    descriptor_ = {file, &number};
+    size_ = status.st_size;
+  } else {
+    memory_ = read_stream(number, path, max_bytes);
+    size_ = memory_.view.size();
+  }
+}
 
-  const size_t size = status.st_size;
-  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file, 0);
-  if (data == MAP_FAILED) return read_stream(file, path, max_bytes);
-  return {{static_cast<const char*>(data), size},
-          std::shared_ptr<void>(data, [size](void* start) { munmap(start, size); })};
+Bytes InputFile::part(uint64_t offset, uint64_t size, std::string_view what) const {
+  if (!descriptor_) {
+    const Bytes part = memory_.part(offset, size, what);
+    return part.owner ? part : Bytes::copy_of(part.view);
+  }
+  check_part(offset, size, size_, what);
+  static constexpr std::align_val_t kAlignment{64};
+  const std::shared_ptr<char> data(static_cast<char*>(::operator new(size, kAlignment)),
+                                   [](char* start) { ::operator delete(start, kAlignment); });
+  for (uint64_t done = 0; done < size;) {
+    const ssize_t count =
+        pread(*descriptor_, data.get() + done, size - done, static_cast<off_t>(offset + done));
+    if (count == 0) fail(Code::DataLoss, "the file was truncated while it was being read");
+    if (count < 0 && errno != EINTR) fail_with_errno("read", path_);
+    done += std::max<ssize_t>(count, 0);
+  }
+  return {{data.get(), size}, data};
+}
+
+Bytes without_byte_order_mark(Bytes bytes) {
+  const std::string_view all = bytes.view;
+  if (all.starts_with("\xef\xbb\xbf")) bytes.view.remove_prefix(3);
+  const bool is_big_endian = all.starts_with("\xfe\xff");
+  if (!is_big_endian && !all.starts_with("\xff\xfe")) return bytes;
+  std::u16string units;
+  for (size_t at = 2; at + 1 < all.size(); at += 2) {
+    const auto unit = integer_at<char16_t>(all, at);
+    units += is_big_endian ? __builtin_bswap16(unit) : unit;
+  }
+  try {
+    return Bytes::of(std::filesystem::path(units).string());
+  } catch (const std::system_error&) {
+    fail(Code::DataLoss, "the file begins as text in UTF-16 does, but is damaged");
+  }
 }
 
 void write_file(const std::string& path, std::span<const std::string_view> parts) {

@@ -1,6 +1,7 @@
 // Bytes in memory and in files.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <span>
@@ -43,9 +44,33 @@ void append_integer(std::string& bytes, T value) {
 /// The CRC-32 of zip files. `before` is that of the bytes that come before.
 uint32_t checksum(std::string_view bytes, uint32_t before = 0);
 
-/// Maps a file privately, so writing to the bytes leaves it as it is. A pipe is read instead. Throws
-/// ResourceExhausted beyond `max_bytes`.
-Bytes read_file(const std::string& path, int64_t max_bytes);
+/// A file that is read part by part, each into writable memory of its own, aligned to 64 bytes. Nothing is
+/// mapped, so what has been read never depends on the file again, and a part is freed when its last user
+/// goes.
+class InputFile {
+ public:
+  /// A pipe is read whole, at once. Throws ResourceExhausted beyond `max_bytes`.
+  InputFile(const std::string& path, int64_t max_bytes);
+  /// Parts share bytes that have an owner. Without one they are copies, and the bytes need only outlive this.
+  InputFile(Bytes bytes) : memory_(std::move(bytes)), size_(memory_.view.size()) {}
+
+  uint64_t size() const { return size_; }
+  /// As `Bytes::part`.
+  Bytes part(uint64_t offset, uint64_t size, std::string_view what) const;
+  /// The first `size` bytes, or all if there are fewer.
+  Bytes start(uint64_t size) const { return part(0, std::min(size, size_), "the file"); }
+  Bytes all() const { return start(size_); }
+
+ private:
+  std::string path_;
+  std::shared_ptr<const int> descriptor_;
+  Bytes memory_;
+  uint64_t size_ = 0;
+};
+
+/// Text in UTF-8, without the byte order mark with which Windows saves that or UTF-16. Other bytes
+/// themselves.
+Bytes without_byte_order_mark(Bytes bytes);
 
 /// Writes the parts to a new file that then takes the place of `path`, so that no reader, and no crash, meets
 /// half of it. A device or pipe is simply written to.

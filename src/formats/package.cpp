@@ -30,7 +30,7 @@ uint64_t padding_after(uint64_t size) { return -size % kAlignment; }
   fail(Code::DataLoss, "the package is damaged: the checksum of its ", part, " is wrong");
 }
 
-void check_header(std::string_view file) {
+void check_header(std::string_view file, uint64_t file_size) {
   if (file.size() < kHeaderSize) fail(Code::DataLoss, "the package is truncated: it ends within its header");
   const bool is_intact =
       checksum(file.substr(0, kHeaderChecksumAt)) == integer_at<uint32_t>(file, kHeaderChecksumAt);
@@ -41,9 +41,9 @@ void check_header(std::string_view file) {
          " that this Ferrule reads");
   }
   if (!is_intact || version == 0 || !file.starts_with(kMagic)) fails_checksum("header");
-  if (const auto size = integer_at<uint64_t>(file, kFileSizeAt); size != file.size()) {
-    fail(Code::DataLoss, "the package is ", file.size() < size ? "truncated" : "damaged", ": it has ",
-         file.size(), " bytes, but was written with ", size);
+  if (const auto size = integer_at<uint64_t>(file, kFileSizeAt); size != file_size) {
+    fail(Code::DataLoss, "the package is ", file_size < size ? "truncated" : "damaged", ": it has ",
+         file_size, " bytes, but was written with ", size);
   }
 }
 
@@ -56,22 +56,35 @@ bool is_package(std::string_view bytes) {
   return count > 0 && differences <= (count == kMagic.size() ? 1 : 0);
 }
 
-Package read_package(const Bytes& file) {
-  const std::string_view all = file.view;
-  check_header(all);
-  const std::string_view text =
-      file.part(kHeaderSize, integer_at<uint64_t>(all, kManifestSizeAt), "the manifest").view;
-  const Bytes data{all.substr(kHeaderSize + text.size()), file.owner};
-  if (checksum(text) != integer_at<uint32_t>(all, kManifestChecksumAt)) fails_checksum("manifest");
-  if (checksum(data.view) != integer_at<uint32_t>(all, kDataChecksumAt)) fails_checksum("data");
+Package read_package(const InputFile& file) {
+  const Bytes header = file.start(kHeaderSize);
+  check_header(header.view, file.size());
+  const Bytes text =
+      file.part(kHeaderSize, integer_at<uint64_t>(header.view, kManifestSizeAt), "the manifest");
+  if (checksum(text.view) != integer_at<uint32_t>(header.view, kManifestChecksumAt))
+    fails_checksum("manifest");
 
-  const Json manifest = Json::parse(text);
-  Package package{.needs_libtorch = (integer_at<uint32_t>(all, kFlagsAt) & kNeedsLibtorch) != 0,
+  const Json manifest = Json::parse(text.view);
+  Package package{.needs_libtorch = (integer_at<uint32_t>(header.view, kFlagsAt) & kNeedsLibtorch) != 0,
                   .saved = {manifest["kind"].text(), manifest["program"]}};
   for (const Json& signature : manifest["signatures"].array())
     package.signatures.push_back(values::signature_from_json(signature));
-  for (const Json& blob : manifest["blobs"].array())
-    package.saved.blobs.push_back(data.part(blob["offset"].integer(), blob["size"].integer(), "a blob"));
+
+  const uint64_t data_at = kHeaderSize + text.view.size();
+  uint64_t done = 0;
+  uint32_t data_checksum = 0;
+  const auto read_next = [&](uint64_t size) {
+    Bytes bytes = file.part(data_at + done, size, "a blob");
+    data_checksum = checksum(bytes.view, data_checksum);
+    done += size;
+    return bytes;
+  };
+  for (const Json& blob : manifest["blobs"].array()) {
+    read_next(blob["offset"].integer() - done);
+    package.saved.blobs.push_back(read_next(blob["size"].integer()));
+  }
+  read_next(file.size() - data_at - done);
+  if (data_checksum != integer_at<uint32_t>(header.view, kDataChecksumAt)) fails_checksum("data");
   return package;
 }
 
@@ -90,7 +103,7 @@ void write_package(const std::string& path, const Package& package) {
   for (std::string_view part : parts) data_checksum = checksum(part, data_checksum);
 
   Json::Array signatures;
-  for (const Signature& signature : package.signatures) signatures.push_back(to_json(signature));
+  for (const Signature& signature : package.signatures) signatures.push_back(values::to_json(signature));
   std::string manifest = Json(Json::Object{{"kind", package.saved.kind},
                                            {"signatures", std::move(signatures)},
                                            {"blobs", std::move(blobs)},

@@ -18,7 +18,7 @@ struct Saved {
   /// "stablehlo" or "aten".
   std::string kind;
   Json program;
-  /// The program names them by position. They come back mapped, checked and aligned to 64 bytes.
+  /// The program names them by position. They come back checked, and aligned to 64 bytes.
   std::vector<Bytes> blobs;
 };
 
@@ -30,9 +30,9 @@ struct Package {
 
 /// Whether the bytes begin as a package does, or nearly so, or are cut short before that can be told.
 bool is_package(std::string_view bytes);
-/// Checks every byte. The blobs are parts of `file`. Throws DataLoss for damage, and Unimplemented for a
+/// Checks every byte. Throws DataLoss for damage, and Unimplemented for a
 /// newer version.
-Package read_package(const Bytes& file);
+Package read_package(const InputFile& file);
 void write_package(const std::string& path, const Package& package);
 
 }  // namespace ferrule::formats

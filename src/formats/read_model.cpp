@@ -13,7 +13,7 @@ constexpr std::string_view kFormats =
     "Ferrule reads the files of jax.export, torch.export.save and torch.jit.save, StableHLO, and its own "
     "packages";
 
-ModelFile open_package(const Bytes& file) {
+ModelFile open_package(const InputFile& file) {
   Package package = read_package(file);
   const Saved& saved = package.saved;
   if (saved.kind == "stablehlo")
@@ -35,15 +35,18 @@ void refuse_code_that_runs_on_loading(const ZipReader& zip, const std::string& f
   }
 }
 
-ModelFile open_archive(const Bytes& file, const LoadOptions& options) {
-  const ZipReader zip(file, options.max_bytes);
+ModelFile open_archive(const InputFile& file, const LoadOptions& options) {
+  // libtorch takes an archive in one piece, which must be the very bytes that were checked.
+  const bool may_be_script = zip_directory_mentions(file, "constants.pkl");
+  const Bytes whole = may_be_script ? file.all() : Bytes();
+  const ZipReader zip(may_be_script ? whole : file, options.max_bytes);
   const std::string first = zip.entries().empty() ? "" : zip.entries()[0].name;
   const std::string folder = first.substr(0, first.find('/') + 1);
   if (zip.find(folder + "archive_format"))
     return {Model::Format::TorchExport, read_pt2(zip, folder, options.max_bytes)};
-  if (zip.find(folder + "constants.pkl")) {
+  if (may_be_script && zip.find(folder + "constants.pkl")) {
     if (!options.trusted) refuse_code_that_runs_on_loading(zip, folder);
-    return {Model::Format::TorchScript, ScriptArchive{file}};
+    return {Model::Format::TorchScript, ScriptArchive{whole}};
   }
   if (zip.find(folder + "data.pkl"))
     fail(Code::InvalidArgument, "not a model, but a pickle from torch.save, which Ferrule never loads; ",
@@ -55,11 +58,13 @@ ModelFile open_archive(const Bytes& file, const LoadOptions& options) {
 
 }  // namespace
 
-ModelFile read_model(const Bytes& file, const LoadOptions& options) {
-  const std::string_view bytes = file.view;
-  if (bytes.empty()) fail(Code::DataLoss, "the file is empty");
-  if (is_package(bytes)) return open_package(file);
-  if (is_zip(bytes)) return open_archive(file, options);
+ModelFile read_model(const InputFile& file, const LoadOptions& options) {
+  if (file.size() == 0) fail(Code::DataLoss, "the file is empty");
+  const Bytes start = file.start(8);
+  if (is_package(start.view)) return open_package(file);
+  if (is_zip(start.view)) return open_archive(file, options);
+  const Bytes contents = without_byte_order_mark(file.all());
+  const std::string_view bytes = contents.view;
   if (is_stablehlo(bytes)) return {Model::Format::StableHlo, read_stablehlo(bytes)};
   if (is_jax_export(bytes)) return {Model::Format::JaxExport, read_jax_export(bytes)};
   if (bytes.starts_with("version https://git-lfs"))

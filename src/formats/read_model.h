@@ -20,7 +20,7 @@ struct ModelFile {
   std::variant<StableHloModel, ExportedModel, StoredTorchModel, ScriptArchive> contents;
 };
 
-/// Of the options, only `max_bytes` and `trusted` matter here.
-ModelFile read_model(const Bytes& file, const LoadOptions& options);
+/// The result does not depend on the file. Of the options, only `max_bytes` and `trusted` matter here.
+ModelFile read_model(const InputFile& file, const LoadOptions& options);
 
 }  // namespace ferrule::formats

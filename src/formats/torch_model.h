@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "aten/convert.h"
 #include "aten/partition.h"
 #include "formats/package.h"
 

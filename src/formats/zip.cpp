@@ -42,11 +42,11 @@ template <typename... Parts>
   fail(Code::DataLoss, "the zip archive is damaged: ", parts...);
 }
 
-std::string_view record(const Bytes& bytes, uint64_t offset, size_t size, std::string_view magic,
-                        std::string_view what) {
-  const std::string_view view = bytes.part(offset, size, what).view;
-  if (!view.starts_with(magic)) damaged(what, " lacks its signature");
-  return view;
+Bytes record(const InputFile& file, uint64_t offset, size_t size, std::string_view magic,
+             std::string_view what) {
+  Bytes bytes = file.part(offset, size, what);
+  if (!bytes.view.starts_with(magic)) damaged(what, " lacks its signature");
+  return bytes;
 }
 
 struct Directory {
@@ -54,8 +54,11 @@ struct Directory {
   Bytes headers;
 };
 
-Directory find_directory(const Bytes& archive) {
-  const std::string_view all = archive.view;
+Directory find_directory(const InputFile& archive) {
+  constexpr std::string_view kWhat = "the zip directory";
+  const uint64_t tail_size = std::min<uint64_t>(archive.size(), kLocatorSize + kEndSize + UINT16_MAX);
+  const Bytes tail = archive.part(archive.size() - tail_size, tail_size, kWhat);
+  const std::string_view all = tail.view;
   // The end record is followed by just its comment, which may hold anything.
   size_t at = all.size() < kEndSize ? std::string_view::npos : all.rfind(kEndMagic, all.size() - kEndSize);
   while (at != std::string_view::npos && at + kEndSize + u16(all, at + 20) != all.size())
@@ -63,12 +66,10 @@ Directory find_directory(const Bytes& archive) {
   if (at == std::string_view::npos)
     fail(Code::DataLoss, "the zip archive is truncated or damaged: it does not end with its directory");
 
-  constexpr std::string_view kWhat = "the zip directory";
   if (at < kLocatorSize || !all.substr(at - kLocatorSize).starts_with(kLocatorMagic))
     return {u16(all, at + 10), archive.part(u32(all, at + 16), u32(all, at + 12), kWhat)};
-  const std::string_view end =
-      record(archive, u64(all, at - kLocatorSize + 8), kEnd64Size, kEnd64Magic, kWhat);
-  return {u64(end, 32), archive.part(u64(end, 48), u64(end, 40), kWhat)};
+  const Bytes end = record(archive, u64(all, at - kLocatorSize + 8), kEnd64Size, kEnd64Magic, kWhat);
+  return {u64(end.view, 32), archive.part(u64(end.view, 48), u64(end.view, 40), kWhat)};
 }
 
 /// Replaces each of the values that did not fit 32 bits.
@@ -84,9 +85,9 @@ void read_zip64(std::string_view extra, std::initializer_list<uint64_t*> values)
 }
 
 /// Reads the header at `at` in the directory, and moves on to the next.
-ZipReader::Entry read_entry(const Bytes& archive, const Bytes& directory, uint64_t& at) {
+ZipReader::Entry read_entry(const InputFile& archive, const Bytes& directory, uint64_t& at) {
   constexpr std::string_view kWhat = "a header in the zip directory";
-  const std::string_view central = record(directory, at, kCentralSize, kCentralMagic, kWhat);
+  const std::string_view central = record(directory, at, kCentralSize, kCentralMagic, kWhat).view;
   const std::string_view name = directory.part(at + kCentralSize, u16(central, 28), kWhat).view;
   const std::string_view extra =
       directory.part(at + kCentralSize + name.size(), u16(central, 30), kWhat).view;
@@ -98,7 +99,8 @@ ZipReader::Entry read_entry(const Bytes& archive, const Bytes& directory, uint64
 
   // No CRC covers the headers, but what matters in them is written twice.
   const std::string what = cat("the entry ", name);
-  const std::string_view local = record(archive, offset, kLocalSize, kLocalMagic, what);
+  const Bytes local_header = record(archive, offset, kLocalSize, kLocalMagic, what);
+  const std::string_view local = local_header.view;
   const uint16_t method = u16(central, 10);
   if (archive.part(offset + kLocalSize, u16(local, 26), what).view != name || u16(local, 8) != method ||
       ((u16(local, 6) ^ u16(central, 8)) & (kEncrypted | kHasDescriptor)) != 0)
@@ -111,11 +113,10 @@ ZipReader::Entry read_entry(const Bytes& archive, const Bytes& directory, uint64
   offset += kLocalSize + name.size() + u16(local, 28);
   ZipReader::Entry entry{std::string(name), archive.part(offset, packed_size, what), size, u32(central, 16),
                          method == kDeflated};
-  std::string_view twin = local.substr(14);
-  if (u16(local, 6) & kHasDescriptor) {
-    twin = archive.part(offset + packed_size, 8, what).view;
-    if (twin.starts_with(kDescriptorMagic)) twin.remove_prefix(4);
-  }
+  const bool has_descriptor = u16(local, 6) & kHasDescriptor;
+  const Bytes descriptor = has_descriptor ? archive.part(offset + packed_size, 8, what) : Bytes();
+  std::string_view twin = has_descriptor ? descriptor.view : local.substr(14);
+  if (has_descriptor && twin.starts_with(kDescriptorMagic)) twin.remove_prefix(4);
   if (u32(twin, 0) != entry.checksum) damaged("the two CRCs of ", what, " differ");
   return entry;
 }
@@ -154,7 +155,11 @@ void append_integers(std::string& bytes, Integers... values) {
 
 bool is_zip(std::string_view bytes) { return bytes.starts_with(kLocalMagic) || bytes.starts_with(kEndMagic); }
 
-ZipReader::ZipReader(const Bytes& archive, int64_t max_bytes) {
+bool zip_directory_mentions(const InputFile& archive, std::string_view text) {
+  return find_directory(archive).headers.view.find(text) != std::string_view::npos;
+}
+
+ZipReader::ZipReader(const InputFile& archive, int64_t max_bytes) {
   const Directory directory = find_directory(archive);
   if (directory.count > kMostEntries)
     fail(Code::ResourceExhausted, "the zip archive has ", directory.count, " entries; the limit is ",
@@ -170,7 +175,7 @@ ZipReader::ZipReader(const Bytes& archive, int64_t max_bytes) {
            " bytes");
     allowance -= entry.size;
     packed += entry.packed.view.size();
-    if (packed > archive.view.size()) damaged("its entries overlap");
+    if (packed > archive.size()) damaged("its entries overlap");
   }
   if (at != directory.headers.view.size())
     damaged("its directory does not hold ", directory.count, " entries");

@@ -12,6 +12,8 @@ namespace ferrule::formats {
 
 /// Whether the bytes begin as a zip archive does.
 bool is_zip(std::string_view bytes);
+/// Whether the text occurs in the archive's directory. It reads no entry.
+bool zip_directory_mentions(const InputFile& archive, std::string_view text);
 
 /// Reads stored and deflated entries, with or without zip64. Damage is DataLoss.
 class ZipReader {
@@ -27,9 +29,9 @@ class ZipReader {
     bool is_deflated = false;
   };
 
-  /// Checks the structure, and the CRC of every entry. Throws ResourceExhausted, before it unpacks anything,
+  /// Reads every entry, and checks its CRC. Throws ResourceExhausted, before it unpacks anything,
   /// where the entries would take more than `max_bytes` together.
-  ZipReader(const Bytes& archive, int64_t max_bytes);
+  ZipReader(const InputFile& archive, int64_t max_bytes);
 
   /// In the order of the archive.
   const std::vector<Entry>& entries() const { return entries_; }

@@ -41,7 +41,7 @@ std::unique_ptr<Backend> open(const formats::ScriptArchive& archive, const LoadO
 
 }  // namespace
 
-Opened open_model(const formats::Bytes& file, const LoadOptions& options) {
+Opened open_model(const formats::InputFile& file, const LoadOptions& options) {
   formats::ModelFile read = formats::read_model(file, options);
   return {read.format,
           std::visit([&](auto& contents) { return open(std::move(contents), options); }, read.contents)};

@@ -12,6 +12,6 @@ struct Opened {
   std::unique_ptr<Backend> backend;
 };
 
-Opened open_model(const formats::Bytes& file, const LoadOptions& options);
+Opened open_model(const formats::InputFile& file, const LoadOptions& options);
 
 }  // namespace ferrule::model

@@ -15,7 +15,7 @@ namespace ferrule {
 
 class model::Loaded {
  public:
-  Loaded(const formats::Bytes& file, const LoadOptions& options) : opened_(open_model(file, options)) {
+  Loaded(const formats::InputFile& file, const LoadOptions& options) : opened_(open_model(file, options)) {
     for (Signature& signature : backend().signatures()) binders_.emplace_back(std::move(signature));
     if (binders_.empty()) fail(Code::InvalidArgument, "the model has no method");
   }
@@ -102,9 +102,9 @@ Model::Model(const std::shared_ptr<model::Loaded>& loaded)
     : Method(loaded, loaded->find("forward").value_or(loaded->find("main").value_or(0))) {}
 
 Model Model::load(const std::string& path, const LoadOptions& options) {
-  const formats::Bytes file = guarded([&] {
+  const formats::InputFile file = guarded([&] {
     check_plugin(options);
-    return formats::read_file(path, options.max_bytes);
+    return formats::InputFile(path, options.max_bytes);
   });
   try {
     return Model(std::make_shared<model::Loaded>(file, options));
@@ -120,7 +120,7 @@ Model Model::from_bytes(std::span<const std::byte> bytes, const LoadOptions& opt
   return guarded([&] {
     check_plugin(options);
     const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    return Model(std::make_shared<model::Loaded>(formats::Bytes::copy_of(view), options));
+    return Model(std::make_shared<model::Loaded>(formats::Bytes{view}, options));
   });
 }
 

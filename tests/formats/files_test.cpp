@@ -1,5 +1,7 @@
 #include <sys/stat.h>
 
+#include <fstream>
+
 #include "formats/package.h"
 #include "formats/strided.h"
 #include "formats/zip.h"
@@ -10,7 +12,9 @@ namespace {
 
 constexpr int64_t kNoLimit = INT64_MAX;
 
-std::string contents(const ScratchFile& file) { return std::string(read_file(file.path, kNoLimit).view); }
+std::string contents(const ScratchFile& file) {
+  return std::string(InputFile(file.path, kNoLimit).all().view);
+}
 
 /// Each shorter prefix, and each change of one bit.
 void for_each_damage(const std::string& whole, const std::function<void(const Bytes&)>& action) {
@@ -64,17 +68,19 @@ TEST(Zip, NamesTheCause) {
   EXPECT_ERROR_WITH(unzipped(Bytes::of(zip)), "the entry a/first fails its CRC");
 }
 
-TEST(Package, KeepsBlobsAlignedAndInPlace) {
-  const Bytes file = Bytes::copy_of(small_package());
-  const Package package = read_package(file);
+TEST(Package, GivesEachBlobAlignedMemoryOfItsOwn) {
+  const ScratchFile file("read");
+  std::ofstream(file.path) << small_package();
+  const Package package = read_package({file.path, kNoLimit});
+  std::ofstream(file.path) << std::string(small_package().size(), 'x');
   EXPECT_TRUE(package.needs_libtorch);
   EXPECT_EQ(package.signatures.at(0).name, "main");
   EXPECT_EQ(package.saved.program.dump(), "[1]");
   ASSERT_EQ(package.saved.blobs.size(), 3);
   EXPECT_EQ(package.saved.blobs[2].view, "de");
   for (const Bytes& blob : package.saved.blobs) {
-    EXPECT_EQ(blob.owner, file.owner);
-    EXPECT_EQ((blob.view.data() - file.view.data()) % 64, 0);
+    EXPECT_EQ(blob.owner.use_count(), 1);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(blob.view.data()) % 64, 0);
   }
 }
 
@@ -98,17 +104,39 @@ TEST(Files, AreReplacedWithoutDisturbingReaders) {
   const ScratchFile file("replaced");
   write_file(file.path, std::vector<std::string_view>{"old"});
   ASSERT_EQ(chmod(file.path.c_str(), 0600), 0);
-  const Bytes mapped = read_file(file.path, kNoLimit);
+  const InputFile opened(file.path, kNoLimit);
   write_file(file.path, std::vector<std::string_view>{"n", "ew"});
-  EXPECT_EQ(mapped.view, "old");
+  EXPECT_EQ(opened.all().view, "old");
   EXPECT_EQ(contents(file), "new");
   struct stat status = {};
   ASSERT_EQ(stat(file.path.c_str(), &status), 0);
   EXPECT_EQ(status.st_mode & 0777, 0600);
 
-  EXPECT_ERROR_WITH(read_file(file.path, 2), "larger than the limit of 2 bytes");
-  EXPECT_ERROR_WITH(read_file(testing::TempDir(), kNoLimit), "Is a directory");
+  EXPECT_ERROR_WITH(InputFile(file.path, 2), "larger than the limit of 2 bytes");
+  EXPECT_ERROR_WITH(InputFile(testing::TempDir(), kNoLimit), "Is a directory");
   EXPECT_ERROR_WITH(write_file(file.path + "-absent/file", {}), "NOT_FOUND: cannot write");
+}
+
+TEST(Files, MayBeTruncatedWhileTheyAreRead) {
+  const ScratchFile file("truncated");
+  std::ofstream(file.path) << "abcdef";
+  const InputFile opened(file.path, kNoLimit);
+  const Bytes part = opened.part(1, 4, "the middle");
+  std::ofstream(file.path) << "x";
+  EXPECT_EQ(part.view, "bcde");
+  EXPECT_ERROR_WITH(opened.all(), "DATA_LOSS: the file was truncated while it was being read");
+}
+
+TEST(Text, LosesItsByteOrderMark) {
+  using namespace std::string_view_literals;
+  for (const std::string_view text : {"a\xc3\xa9"sv,
+                                      "\xef\xbb\xbf"
+                                      "a\xc3\xa9"sv,
+                                      "\xff\xfe"
+                                      "a\0\xe9\0"sv,
+                                      "\xfe\xff\0a\0\xe9"sv})
+    EXPECT_EQ(without_byte_order_mark({text}).view, "a\xc3\xa9");
+  EXPECT_ERROR_WITH(without_byte_order_mark({"\xff\xfe\0\xdc"sv}), "UTF-16");
 }
 
 TEST(Strided, GathersWithinBounds) {

@@ -1,4 +1,4 @@
-// The reader of zip archives. Seeds: tests/fuzz/seeds/npy.
+// The reader of zip archives.
 // Seeds: tests/fuzz/seeds/npy
 #include "formats/zip.h"
 

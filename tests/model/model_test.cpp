@@ -102,7 +102,7 @@ TEST(Model, RefusesWhatIsNoModel) {
   const auto from = [](std::string_view text) { Model::from_bytes(std::as_bytes(std::span(text))); };
   EXPECT_ERROR(from(""), "DATA_LOSS: the file is empty");
   EXPECT_ERROR_WITH(from("hello"), "INVALID_ARGUMENT: not a model");
-  EXPECT_ERROR_WITH(from(formats::read_file(path_of("jax"), INT64_MAX).view.substr(0, 100)),
+  EXPECT_ERROR_WITH(from(formats::InputFile(path_of("jax"), INT64_MAX).start(100).view),
                     "DATA_LOSS: the package is truncated");
   EXPECT_ERROR(Model::load("absent"), "NOT_FOUND: cannot read absent: No such file or directory");
   EXPECT_ERROR_WITH(Model::load(path_of("jax"), {.max_bytes = 10}), "RESOURCE_EXHAUSTED");
