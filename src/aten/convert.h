@@ -20,7 +20,13 @@ struct Strided {
   /// Whether PyTorch's tensor is this very array, from the start of its storage, and not one with gaps or an
   /// offset. Only then can `as_strided`, `stride` and their kin be compiled.
   bool is_whole = false;
+  /// Empty unless `memory` is a copy of a tensor that is not dense; then its `outline_of`.
+  Dims outline;
 };
+
+/// Strides with gaps and broadcast axes where `strides` has them, which decide how PyTorch lays out results.
+/// All gaps have one width, so that slices of different tensors share a conversion.
+Dims outline_of(const Strided& tensor, std::span<const int64_t> strides);
 
 /// What enters or leaves a segment. A list or tuple only enters, as a snapshot.
 struct Datum {
@@ -59,7 +65,7 @@ struct Conversion {
   std::vector<Parameter> parameters;
   std::vector<Result> results;
   /// The numbers among the leaves whose values the module depends on. It serves any arguments that agree
-  /// on these, on strings, on the kinds of all values and on the types, orders and wholeness of tensors.
+  /// on these, on strings, on the kinds of all values and on all of a tensor but its elements.
   Dims numbers_read;
   /// The errors that depend on data, such as an index out of range. Unless there are none, the module has one
   /// more result, the last: an i32 of rank 0, which is 0 or one more than the position here of a check that
@@ -68,7 +74,7 @@ struct Conversion {
 };
 
 /// Reads the types and orders of tensors, never their elements. Arguments on which PyTorch would raise are
-/// declined, so that it does.
+/// declined, so that it does. Throws only for an internal error.
 std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
                                            std::span<const Strided> weights);
 

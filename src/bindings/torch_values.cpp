@@ -156,7 +156,9 @@ aten::Strided TorchTensor::to_strided() const {
 
   const formats::Bytes memory{{reinterpret_cast<const char*>(data), static_cast<size_t>(extent_in_bytes())}};
   Tensor dense = formats::gather(memory, type, pick(Dims(strides.begin(), strides.end()), order));
-  return {std::move(dense), std::move(order)};
+  aten::Strided copy{std::move(dense), std::move(order)};
+  copy.outline = aten::outline_of(copy, strides);
+  return copy;
 }
 
 std::vector<aten::Datum> read_arguments(const int64_t* words) {

@@ -23,6 +23,8 @@ void add(Key& key, const Datum& datum) {
     form.insert(form.end(), {static_cast<int64_t>(type.element), tensor->is_whole, type.rank()});
     form.insert(form.end(), type.dims.begin(), type.dims.end());
     form.insert(form.end(), tensor->order.begin(), tensor->order.end());
+    form.push_back(std::ssize(tensor->outline));
+    form.insert(form.end(), tensor->outline.begin(), tensor->outline.end());
     key.leaves.push_back(&datum);
   } else if (const auto* list = std::get_if<Datum::List>(&datum.value)) {
     form.push_back(std::ssize(*list));

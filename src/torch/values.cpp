@@ -239,6 +239,7 @@ aten::Strided to_strided(const at::Tensor& tensor) {
   if (!tensor.is_non_overlapping_and_dense()) {
     aten::Strided copy = to_strided(tensor.clone(c10::MemoryFormat::Preserve));
     copy.is_whole = false;
+    copy.outline = aten::outline_of(copy, tensor.strides());
     return copy;
   }
   Dims order = sequence(0, tensor.dim());

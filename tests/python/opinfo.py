@@ -2,7 +2,8 @@
 
 Each sample runs eagerly while its ATen calls are recorded: the composite operators, what they decompose
 into, and the backward pass. Calls that have a converter are compiled, many to a program, and compared on
-their values, types, shapes and strides. Calls on which PyTorch raises must raise too.
+their values, types, shapes and strides. Calls on which PyTorch raises must raise too. Samples and calls
+are also repeated with the inputs of opinfo_variants.py.
 
     ./dev run python tests/python/opinfo.py [--samples N] [--dtypes N] [--share FRACTION] [--seed N] [PATTERN]
 """
@@ -11,6 +12,7 @@ import argparse
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import operator
 import random
@@ -21,10 +23,13 @@ from unittest import mock
 
 import torch
 from torch.fx import Graph, GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import opinfo_variants as variants
 from ferrule.torch import _operators as operators
+from ferrule.torch._decompose import decompose
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._options import Options
 
@@ -36,6 +41,10 @@ OTHER_DTYPES = [
 ]
 CALLS_IN_A_PROGRAM = 40
 LARGEST_TENSOR = 50_000
+# These round once, or in steps that are the same in every kernel of PyTorch's, so they must match exactly.
+EXACT = re.compile(
+    r"aten::(add|r?sub|mul|div|true_divide|floor_divide|reciprocal|clamp.*|where|.*nearest.d)_?"
+)
 
 
 def is_tensor(item):
@@ -67,23 +76,39 @@ class Call:
     kwargs: dict
     # What its OpInfo allows in place of the default, by type, as (rtol, atol).
     tolerances: dict = dataclasses.field(default_factory=dict)
+    # Which of `variants.VALUES` made its sample.
+    variant: str = ""
+    # Whether its arguments were changed after it was recorded, so that PyTorch might never make it.
+    is_edited: bool = False
 
     def __str__(self):
         leaves = pytree.tree_map(describe, (self.args, self.kwargs))
-        return f"{self.op.name()}{leaves}".replace("'", "")
+        return f"{self.op.name()}{leaves} {self.variant}".replace("'", "")
+
+    def arguments(self):
+        return dict(zip((a.name for a in self.op._schema.arguments), self.args, strict=False)) | self.kwargs
 
     def map(self, function):
-        return Call(self.op, *map_tensors(function, (self.args, self.kwargs)), self.tolerances)
+        return self.vary(functools.partial(map_tensors, function))
+
+    def vary(self, function, *rest):
+        args, kwargs = function((self.args, self.kwargs), *rest)
+        return dataclasses.replace(self, args=args, kwargs=kwargs)
 
     def eager(self):
         call = self.map(snapshot) if self.op._schema.is_mutable else self
         return self.op(*call.args, **call.kwargs)
 
 
+def has_rule(op):
+    """Whether only a rule in Python decomposes it. A composite operator's pieces are eager's own."""
+    return op in torch._decomp.decomposition_table and not op._can_decompose() and not op._schema.is_mutable
+
+
 def is_checkable(call):
-    arguments = dict(zip((a.name for a in call.op._schema.arguments), call.args, strict=False)) | call.kwargs
+    arguments = call.arguments()
     return (
-        operators.has_converter(call.op.name())
+        (operators.has_converter(call.op.name()) or has_rule(call.op))
         and not operators.is_random(call.op, arguments)
         and torch.Tag.inplace_view not in call.op.tags
         and operators.written_arguments(call.op, arguments) in ([], ["self"])
@@ -114,10 +139,9 @@ class Recorder(TorchDispatchMode):
         return op(*args, **call.kwargs)
 
 
-def record(info, sample, with_gradients):
+def record(info, inputs, with_gradients):
     """The calls that a sample makes, up to and including one that raises."""
     recorder = Recorder()
-    inputs = (sample.input, sample.args, sample.kwargs)
     if with_gradients:
         inputs = map_tensors(lambda t: t.detach().requires_grad_(t.is_floating_point()), inputs)
     # Inference mode lets composite operators reach the recorder whole.
@@ -132,11 +156,8 @@ def record(info, sample, with_gradients):
     return recorder.calls
 
 
-def relaid(tensor, rng):
-    """The same tensor, with its axes in another order in memory."""
-    axes = list(range(tensor.dim()))
-    order = [0, *axes[2:], 1] if len(axes) >= 4 else rng.sample(axes, len(axes))
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+def inputs_of(sample):
+    return sample.input, sample.args, sample.kwargs
 
 
 def tolerances_of(info):
@@ -148,6 +169,21 @@ def tolerances_of(info):
                 if type(decorator).__name__ == "toleranceOverride":
                     found |= {dtype: (limit.rtol, limit.atol) for dtype, limit in decorator.d.items()}
     return found
+
+
+def calls_with_other_values(info, samples, rng):
+    """Each variant of one of the larger samples."""
+    calls = []
+    larger = sorted(
+        samples, key=lambda s: -sum(t.numel() for t in filter(is_tensor, pytree.tree_leaves(inputs_of(s))))
+    )
+    for name, change in variants.VALUES.items():
+        inputs = change(inputs_of(rng.choice(larger[:2])), rng)
+        for with_gradients in (False, True) if info.supports_autograd else (False,):
+            calls += [
+                dataclasses.replace(call, variant=name) for call in record(info, inputs, with_gradients)
+            ]
+    return calls
 
 
 def calls_of(info, samples, dtypes, rng):
@@ -167,16 +203,32 @@ def calls_of(info, samples, dtypes, rng):
             lambda dtype=dtype: info.sample_inputs("cpu", dtype), count if dtype in supported else 1
         )
         for position, sample in enumerate(chosen):
-            calls += record(info, sample, with_gradients=False)
+            calls += record(info, inputs_of(sample), with_gradients=False)
             if dtype == torch.float32 and info.supports_autograd and position % 2 == 0:
-                calls += record(info, sample, with_gradients=True)
+                calls += record(info, inputs_of(sample), with_gradients=True)
+        if dtype == torch.float32 and dtype in supported and chosen:
+            calls += calls_with_other_values(info, chosen, rng)
     if info.error_inputs_func:
         for error in some(lambda: info.error_inputs("cpu"), samples):
-            calls += record(info, error.sample_input, with_gradients=False)
+            calls += record(info, inputs_of(error.sample_input), with_gradients=False)
     tolerances = tolerances_of(info)
     for call in calls:
         call.tolerances = tolerances
-    return calls + [call.map(lambda t: relaid(t, rng)) for call in calls if rng.random() < 0.2]
+    return calls + [edited for call in calls if not call.variant for edited in edits_of(call, rng)]
+
+
+def edits_of(call, rng):
+    changes = []
+    # This kernel reads its arguments as if they were dense, which autograd sees to.
+    if rng.random() < 0.3 and call.op is not aten.native_group_norm_backward.default:
+        changes.append(rng.choice([variants.channels_last, variants.mixed_layouts]))
+    # This one rounds its number, unlike the overload that Python's `mul_` calls.
+    if (
+        rng.random() < (0.5 if torch.Tag.pointwise in call.op.tags else 0.05)
+        and call.op is not aten.mul_.Scalar
+    ):
+        changes.append(variants.with_scalar)
+    return [dataclasses.replace(call.vary(change, rng), is_edited=True) for change in changes]
 
 
 def compile_calls(cases):
@@ -185,13 +237,9 @@ def compile_calls(cases):
     inputs = []
 
     def placeholder(tensor):
-        """Arguments reach a segment dense, so a broadcast one is expanded inside it."""
-        inputs.append(tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())])
+        inputs.append(tensor)
         node = graph.placeholder(f"x{len(inputs)}")
-        node.meta["val"] = inputs[-1]
-        if inputs[-1].shape != tensor.shape:
-            node = graph.call_function(aten.expand.default, (node, list(tensor.shape)))
-            node.meta["val"] = tensor
+        node.meta["val"] = tensor
         return node
 
     def emit(position, target, *args, **kwargs):
@@ -223,7 +271,6 @@ def compile_calls(cases):
             args[0].meta["val"] = cases[position][0].args[0].clone()
         node = emit(position, call.op, *args, **call.kwargs)
         if not isinstance(expected, Exception):
-            # With strides of 0, the example gives the importer no order, so the converter's own is tested.
             node.meta["val"] = map_tensors(lambda t: torch.empty((), dtype=t.dtype).expand(t.shape), expected)
             outputs.append(copied(position, node, expected))
         else:
@@ -247,6 +294,8 @@ def specified(call, result):
     leaves = pytree.tree_leaves(result)
     if "empty" in name or (name == "resize" and leaves[0].numel() > call.args[0].numel()):
         return [torch.zeros_like(leaves[0])]
+    if call.variant == "huge" and name in ("to", "_to_copy") and not leaves[0].is_floating_point():
+        return [torch.zeros_like(leaves[0])]
     if name == "topk" and call.args[0].dim() > 0:
         # Which of equal elements are chosen is open, and their order unless they are sorted.
         arguments = dict(zip(("self", "k", "dim", "largest", "sorted"), call.args, strict=False))
@@ -257,6 +306,22 @@ def specified(call, result):
         dim = call.args[1] if len(call.args) > 1 else call.kwargs.get("dim", -1)
         return [*leaves[:-1], call.args[0].gather(dim, leaves[-1]), leaves[-1].sort(dim).values]
     return leaves
+
+
+def is_exact(call):
+    return EXACT.fullmatch(call.op._schema.name) and call.arguments().get("alpha", 1) == 1
+
+
+def tolerances_for(call, expected):
+    """PyTorch's defaults. With values far from 1, the absolute one follows the size of the result."""
+    rtol, atol = torch.testing._comparison.default_tolerances(expected.dtype)
+    if call.variant in ("", "equal") or not (rtol and expected.numel()):
+        return rtol, atol
+    size = expected.abs().nan_to_num(0, 0, 0).max().item()
+    limits = torch.finfo(expected.dtype)
+    if call.variant == "tiny":
+        return rtol, max(atol * min(size, 1), 4 * limits.tiny * limits.eps)
+    return rtol, atol * max(size, 1)
 
 
 def compare(call, found, expected):
@@ -278,8 +343,12 @@ def compare(call, found, expected):
         assert theirs.numel() == 0 or all(
             size == 1 or a == b for size, a, b in zip(ours.shape, ours.stride(), theirs.stride(), strict=True)
         ), f"result {position} has strides {ours.stride()}, not {theirs.stride()}"
+        if is_exact(call) and not theirs.is_complex():
+            differ = (ours != theirs) & ~(ours.isnan() & theirs.isnan())
+            assert not differ.any(), f"{ours[differ][0].item()}, not exactly {theirs[differ][0].item()}"
+        rtol, atol = tolerances_for(call, theirs)
         try:
-            torch.testing.assert_close(ours, theirs, equal_nan=True)
+            torch.testing.assert_close(ours, theirs, rtol=rtol, atol=atol, equal_nan=True)
         except AssertionError as error:
             limits = call.tolerances.get(theirs.dtype)
             is_allowed = limits and torch.allclose(ours, theirs, *limits, equal_nan=True)
@@ -297,12 +366,27 @@ def is_as_accurate(call, position, ours, theirs):
             return torch.float64 if item.is_floating_point else item
         return item.double() if is_tensor(item) and item.is_floating_point() else item
 
-    exact = specified(call, Call(call.op, *pytree.tree_map(widen, (call.args, call.kwargs))).eager())[
-        position
-    ].double()
-    slack = (theirs.double() - exact).nan_to_num(0, 0, 0).abs().max().item()
-    rtol, atol = torch.testing._comparison.default_tolerances(theirs.dtype)
-    return torch.allclose(ours.double(), exact, rtol, atol + slack, equal_nan=True)
+    def in_float64(change):
+        wide = call.vary(functools.partial(pytree.tree_map, widen)).map(change)
+        return specified(call, wide.eager())[position].double()
+
+    def largest(difference):
+        return difference.nan_to_num(0, 0, 0).abs().max().item()
+
+    exact = in_float64(lambda t: t)
+    slack = largest(theirs.double() - exact)
+    rtol, atol = tolerances_for(call, theirs)
+    if not call.variant:
+        return torch.allclose(ours.double(), exact, rtol, atol + slack, equal_nan=True)
+    # Such values make sums cancel, and steps overflow in eager, whose order of work then decides the result.
+    eps = torch.finfo(theirs.dtype).eps
+    slack += largest(
+        exact
+        - in_float64(lambda t: t * (1 + eps * torch.randn(t.shape).double()) if t.is_floating_point() else t)
+    )
+    has_overflowed = ~theirs.isfinite() & exact.isfinite()
+    is_near = torch.isclose(ours.double(), exact, rtol, atol + slack, equal_nan=True)
+    return (is_near | has_overflowed | torch.isclose(ours, theirs, rtol, atol, equal_nan=True)).all()
 
 
 class Checker:
@@ -322,7 +406,13 @@ class Checker:
         try:
             expected = call.eager()
         except Exception as error:
+            if call.is_edited:
+                return
             expected = error
+        if not operators.has_converter(call.op.name()):
+            if not isinstance(expected, Exception):
+                self.check_decomposed(call, expected)
+            return
         (self.invalid if isinstance(expected, Exception) else self.valid).append((call, expected))
         if max(len(self.valid), len(self.invalid)) >= CALLS_IN_A_PROGRAM:
             self.flush()
@@ -362,6 +452,29 @@ class Checker:
                 self.matched[call.op.name()] += 1
             except AssertionError as error:
                 self.failures.append(f"{call}: {error}")
+
+    def check_decomposed(self, call, expected):
+        """Its pieces run eagerly, as each of them is checked in its own right."""
+        leaves, spec = pytree.tree_flatten((call.args, call.kwargs))
+        positions = [i for i, leaf in enumerate(leaves) if is_tensor(leaf)]
+        inputs = [leaves[i].detach() for i in positions]
+
+        def function(*tensors):
+            given = dict(zip(positions, tensors, strict=True))
+            args, kwargs = spec.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)])
+            return call.op(*args, **kwargs)
+
+        try:
+            whole = make_fx(function, tracing_mode="fake", pre_dispatch=True)(*inputs)
+        except Exception:
+            return
+        pieces = decompose(whole, Options())
+        if pieces is not whole:
+            try:
+                compare(call, map_tensors(torch.clone, pieces(*inputs)), expected)
+                self.counts["decomposed"] += 1
+            except AssertionError as error:
+                self.failures.append(f"{call}: its pieces: {error}")
 
     def check_invalid(self, cases):
         reasons = reasons_in(compile_calls(cases)[0].report()) if cases else {}

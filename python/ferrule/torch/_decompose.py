@@ -6,13 +6,14 @@ its pieces compile, since PyTorch runs it faster than it runs them.
 
 import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
 
 from ferrule.torch import _metadata as metadata
 from ferrule.torch import _operators as operators
@@ -78,19 +79,72 @@ def pieces_of(node: Node, options: Options, depth: int) -> GraphModule | None:
         return None
     if depth == DEEPEST or torch.Tag.inplace_view in op.tags:
         return None
-    rule = torch._decomp.decomposition_table.get(op) or (op.decompose if op._can_decompose() else None)
-    if rule is None or host_reason(node):
+    # A composite operator's own definition is what eager runs.
+    rules = [op.decompose if op._can_decompose() else None, torch._decomp.decomposition_table.get(op)]
+    if not any(rules) or host_reason(node):
         return None
+    return next(filter(None, (pieces_by(rule, node, options, depth) for rule in rules if rule)), None)
+
+
+def pieces_by(rule: Any, node: Node, options: Options, depth: int) -> GraphModule | None:
     try:
         pieces = decompose(trace(node, rule), options, depth + 1)
+        if not all(compiles(piece, options) for piece in pieces.graph.nodes):
+            return None
+        if orders := missed_orders(node, pieces):
+            pieces = decompose(trace(node, laid_out(rule, orders)), options, depth + 1)
     except Exception:
         # A rule may refuse these arguments, read their data or depend on a symbolic size.
-        return None
-    if not all(compiles(piece, options) for piece in pieces.graph.nodes):
         return None
     for piece in pieces.graph.nodes:
         piece.meta |= {key: node.meta[key] for key in PROVENANCE if key in node.meta}
     return pieces
+
+
+def missed_orders(node: Node, pieces: GraphModule) -> dict[int, list[int]]:
+    """The order in memory of each result that the pieces lay out otherwise than the operator does.
+
+    Only a run tells, since tracing predicts an operator's strides from these very rules.
+    """
+    examples = [source.meta["val"] for source in node.all_input_nodes]
+    tensors = metadata.tensors_in(examples)
+    is_plain = all(metadata.dense_order(tensor) == list(range(tensor.dim())) for tensor in tensors)
+    storages = set(map(metadata.storage_of, tensors))
+    if is_plain or storages.intersection(map(metadata.storage_of, metadata.tensors_of(node))):
+        return {}
+    try:
+        with torch._subclasses.fake_tensor.unset_fake_temporarily(), torch.no_grad():
+            zeros = pytree.tree_map(zeros_for, examples)
+            wanted, made = (
+                [metadata.dense_order(result) for result in metadata.tensors_in(function(*zeros))]
+                for function in (caller_of(node), pieces)
+            )
+    except (RuntimeError, IndexError, TypeError):
+        # The operator refuses zeros, or a size depends on data.
+        return {}
+    return {i: order for i, order in enumerate(wanted) if order and order != made[i]}
+
+
+def zeros_for(example: Any) -> Any:
+    """Something real, with the sizes and strides of the traced call."""
+    if not isinstance(example, torch.Tensor):
+        return example.node.hint if hasattr(example, "node") else example
+    sizes, strides = pytree.tree_map(zeros_for, (list(example.shape), list(example.stride())))
+    tensor = torch.empty_strided(sizes, strides, dtype=example.dtype, device=example.device)
+    tensor.untyped_storage().fill_(0)
+    return tensor
+
+
+def laid_out(rule: Any, orders: dict[int, list[int]]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        results, spec = pytree.tree_flatten(rule(*args, **kwargs))
+        positions = [i for i, result in enumerate(results) if isinstance(result, torch.Tensor)]
+        for i, order in orders.items():
+            memory = results[positions[i]].permute(order).clone(memory_format=torch.contiguous_format)
+            results[positions[i]] = memory.permute([order.index(axis) for axis in range(len(order))])
+        return pytree.tree_unflatten(results, spec)
+
+    return call
 
 
 def compiles(node: Node, options: Options) -> bool:
@@ -100,19 +154,25 @@ def compiles(node: Node, options: Options) -> bool:
     return options.forces(name) or (operators.has_converter(name) and not host_reason(node))
 
 
+def caller_of(node: Node) -> Callable[..., Any]:
+    """The node's call, as a function of its input nodes."""
+
+    def call(*values: Any) -> Any:
+        bound = dict(zip(node.all_input_nodes, values, strict=True))
+        args, kwargs = map_arg((node.args, node.kwargs), bound.__getitem__)
+        return node.target(*args, **kwargs)
+
+    return call
+
+
 def trace(node: Node, rule: Any) -> GraphModule:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     inputs = node.all_input_nodes
     examples = [source.meta["val"] for source in inputs]
-
-    def call(*values: Any) -> Any:
-        args, kwargs = map_arg((node.args, node.kwargs), dict(zip(inputs, values, strict=True)).__getitem__)
-        return node.target(*args, **kwargs)
-
     mode = metadata.tensors_of([*inputs, node])[0].fake_mode
     with mode, torch.no_grad(), without_new_guards(mode.shape_env, examples):
-        pieces = make_fx(call, {node.target: rule}, pre_dispatch=True)(*examples)
+        pieces = make_fx(caller_of(node), {node.target: rule}, pre_dispatch=True)(*examples)
     if any(piece.target is node.target for piece in pieces.graph.nodes):
         raise NotImplementedError("the rule does not apply")
     return pieces

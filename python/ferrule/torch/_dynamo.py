@@ -23,6 +23,7 @@ from ferrule.torch._forced import mark_before_autograd
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._module_paths import name_modules
 from ferrule.torch._options import Options
+from ferrule.torch._tracing import keep_contiguous, loosen_views, whole_interpolations
 
 # Used as a set that keeps its order.
 compiled_graphs: weakref.WeakKeyDictionary[CompiledGraph, None] = weakref.WeakKeyDictionary()
@@ -60,10 +61,12 @@ class Backend:
                 print(compiled.report())
             return compiled
 
+        keep_contiguous(module)
         if is_plain_inference(module, inputs) and (traced := trace_once(module, inputs)):
             return compile_graph(traced, {i for i, item in enumerate(inputs) if is_weight(item)})
         mark_before_autograd(module, parsed)
-        return compile_with_autograd(module, inputs, compile_graph)
+        with whole_interpolations():
+            return compile_with_autograd(module, inputs, compile_graph)
 
     def reset(self) -> None:
         compiled_graphs.clear()
@@ -142,10 +145,10 @@ def compile_with_autograd(
         # The graph also returns what is saved for the backward pass, which may as well be copies.
         outputs = torch._guards.TracingContext.get().fw_metadata.output_info
         has_views = any(output.output_type.name != "non_alias" for output in outputs)
-        return make_boxed_func(compile_graph(graph, sees_aliasing=has_views))
+        return make_boxed_func(compile_graph(loosen_views(graph), sees_aliasing=has_views))
 
     def compile_backward(graph: GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(compile_graph(graph, sees_aliasing=False))
+        return make_boxed_func(compile_graph(loosen_views(graph), sees_aliasing=False))
 
     def compile_inference(graph: GraphModule, examples: Sequence[Any]) -> Any:
         # Positions are Dynamo's unless AOTAutograd has merged, split or added arguments.
@@ -154,7 +157,7 @@ def compile_with_autograd(
         mutated = torch._guards.TracingContext.get().fw_metadata.mutated_inp_runtime_indices
         placeholders = graph.graph.find_nodes(op="placeholder")
         weights = {i for i in state.difference(mutated) if metadata.tensors_of(placeholders[i])}
-        return make_boxed_func(compile_graph(graph, weights))
+        return make_boxed_func(compile_graph(loosen_views(graph), weights))
 
     # The default partition saves views for the backward pass, and a segment cannot return a view.
     return aot_autograd(

@@ -11,8 +11,8 @@ void require_same_element(Array a, Array b) {
   if (a.element() != b.element()) decline("expected one element type, found ", a.type(), " and ", b.type());
 }
 
-/// Gives two terms one type.
-std::pair<Array, Array> unify(const Term& a, const Term& b) {
+/// Gives two operands one type.
+std::pair<Array, Array> unify(const ArrayLike& a, const ArrayLike& b) {
   const Array left = a.beside(b.array());
   const Array right = b.beside(left);
   require_same_element(left, right);
@@ -85,30 +85,38 @@ Array scatter(Array x, const Addressing& at, Array updates, Combiner combiner) {
 
 }  // namespace
 
-Array Term::beside(Array other) const {
+Array ArrayLike::beside(Array other) const {
   if (integer_) return other.scope().integer(other.element(), *integer_);
   return real_ ? other.scope().full(other.element(), {}, *real_) : array_;
 }
 
 Array apply(Opcode opcode, Array x) { return x.scope().wrap(builder_of(x).apply(opcode, {x.value()})); }
 
-Array apply(Opcode opcode, Term a, Term b) {
+Array apply(Opcode opcode, ArrayLike a, ArrayLike b) {
   const auto [left, right] = unify(a, b);
   return left.scope().wrap(builder_of(left).apply(opcode, {left.value(), right.value()}));
 }
 
-Array compare(std::string_view direction, Term a, Term b) {
+Array compare(std::string_view direction, ArrayLike a, ArrayLike b) {
   const auto [left, right] = unify(a, b);
   return left.scope().wrap(builder_of(left).compare(direction, left.value(), right.value()));
 }
 
-Array where(Array condition, Term on_true, Term on_false) {
+Array where(Array condition, ArrayLike on_true, ArrayLike on_false) {
   if (condition.element() != Bool) decline("expected a mask of bools, found ", condition.type());
   const auto [left, right] = unify(on_true, on_false);
   const Dims dims = broadcast_dims(condition.dims(), left.dims());
   const Values operands{expand(condition, dims).value(), expand(left, dims).value(),
                         expand(right, dims).value()};
   return left.scope().wrap(builder_of(left).apply(Opcode::Select, operands));
+}
+
+Array fma(Array a, ArrayLike b, ArrayLike c) {
+  const auto [left, right] = unify(a, b);
+  const Array addend = unify(left, c).second;
+  const Values operands{expand(left, addend.dims()).value(), expand(right, addend.dims()).value(),
+                        addend.value()};
+  return a.scope().wrap(builder_of(a).apply(Opcode::Fma, operands));
 }
 
 Array cast(Array x, ElementType element) {
@@ -125,22 +133,22 @@ Array bitcast(Array x, ElementType element) {
   return x.scope().wrap(builder_of(x).bitcast(x.value(), element));
 }
 
-Array operator+(Term a, Term b) { return apply(Opcode::Add, a, b); }
-Array operator-(Term a, Term b) { return apply(Opcode::Subtract, a, b); }
-Array operator*(Term a, Term b) { return apply(Opcode::Multiply, a, b); }
-Array operator/(Term a, Term b) { return apply(Opcode::Divide, a, b); }
-Array operator%(Term a, Term b) { return apply(Opcode::Remainder, a, b); }
-Array operator&(Term a, Term b) { return apply(Opcode::And, a, b); }
-Array operator|(Term a, Term b) { return apply(Opcode::Or, a, b); }
-Array operator<(Term a, Term b) { return compare("LT", a, b); }
-Array operator<=(Term a, Term b) { return compare("LE", a, b); }
-Array operator>(Term a, Term b) { return compare("GT", a, b); }
-Array operator>=(Term a, Term b) { return compare("GE", a, b); }
-Array eq(Term a, Term b) { return compare("EQ", a, b); }
-Array ne(Term a, Term b) { return compare("NE", a, b); }
-Array maximum(Term a, Term b) { return apply(Opcode::Maximum, a, b); }
-Array minimum(Term a, Term b) { return apply(Opcode::Minimum, a, b); }
-Array clamp(Array x, Term low, Term high) { return minimum(maximum(x, low), high); }
+Array operator+(ArrayLike a, ArrayLike b) { return apply(Opcode::Add, a, b); }
+Array operator-(ArrayLike a, ArrayLike b) { return apply(Opcode::Subtract, a, b); }
+Array operator*(ArrayLike a, ArrayLike b) { return apply(Opcode::Multiply, a, b); }
+Array operator/(ArrayLike a, ArrayLike b) { return apply(Opcode::Divide, a, b); }
+Array operator%(ArrayLike a, ArrayLike b) { return apply(Opcode::Remainder, a, b); }
+Array operator&(ArrayLike a, ArrayLike b) { return apply(Opcode::And, a, b); }
+Array operator|(ArrayLike a, ArrayLike b) { return apply(Opcode::Or, a, b); }
+Array operator<(ArrayLike a, ArrayLike b) { return compare("LT", a, b); }
+Array operator<=(ArrayLike a, ArrayLike b) { return compare("LE", a, b); }
+Array operator>(ArrayLike a, ArrayLike b) { return compare("GT", a, b); }
+Array operator>=(ArrayLike a, ArrayLike b) { return compare("GE", a, b); }
+Array eq(ArrayLike a, ArrayLike b) { return compare("EQ", a, b); }
+Array ne(ArrayLike a, ArrayLike b) { return compare("NE", a, b); }
+Array maximum(ArrayLike a, ArrayLike b) { return apply(Opcode::Maximum, a, b); }
+Array minimum(ArrayLike a, ArrayLike b) { return apply(Opcode::Minimum, a, b); }
+Array clamp(Array x, ArrayLike low, ArrayLike high) { return minimum(maximum(x, low), high); }
 
 Array abs(Array x) {
   return x.element() == U8 || x.element() == Bool ? x.scope().wrap(x.value()) : apply(Opcode::Abs, x);
@@ -236,11 +244,11 @@ Array stack(const Arrays& parts, int64_t axis) {
   return concatenate(widened, axis);
 }
 
-Array pad(Array x, Term value, const Dims& low, const Dims& high, const Dims& interior) {
+Array pad(Array x, ArrayLike value, const Dims& low, const Dims& high, const Dims& interior) {
   return x.scope().wrap(builder_of(x).pad(x.value(), value.beside(x).value(), low, high, interior));
 }
 
-Array pad_axis(Array x, Term value, int64_t axis, int64_t low, int64_t high, int64_t interior) {
+Array pad_axis(Array x, ArrayLike value, int64_t axis, int64_t low, int64_t high, int64_t interior) {
   const Dims zeros(x.rank());
   return pad(x, value, with(zeros, axis, low), with(zeros, axis, high), with(zeros, axis, interior));
 }
@@ -266,14 +274,14 @@ Array put_along(Array x, int64_t axis, Array index, Array updates, Combiner comb
   return scatter(x, address_along(x, axis, index), updates, combiner);
 }
 
-Array identity(Scope& scope, Opcode combiner, ElementType element) {
+Array identity(ArrayScope& scope, Opcode combiner, ElementType element) {
   if (combiner == Opcode::Maximum) return scope.full(element, {}, element == Bool ? 0 : -kInfinity);
   if (combiner == Opcode::Minimum) return scope.full(element, {}, kInfinity);
   return scope.full(element, {}, combiner == Opcode::Multiply || combiner == Opcode::And ? 1 : 0);
 }
 
-ir::Region combiner_region(Scope& scope, Combiner combiner, ElementType element) {
-  Scope inner(scope.ledger());
+ir::Region combiner_region(ArrayScope& scope, Combiner combiner, ElementType element) {
+  ArrayScope inner(scope.ledger());
   const Array old = inner.parameter({element, {}});
   const Array update = inner.parameter({element, {}});
   return inner.finish({combiner ? apply(*combiner, old, update) : update});
@@ -311,12 +319,10 @@ Array dot(Array a, Array b, const Dims& a_summed, const Dims& b_summed, const Di
 }
 
 Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region combiner,
-                      const Windows& windows) {
+                      const ir::WindowGeometry& windows) {
   Dims dims = inputs.at(0).dims();
   const size_t leading = dims.size() - windows.sizes.size();
-  const Dims counts =
-      ir::window_counts({dims.begin() + leading, dims.end()},
-                        {windows.sizes, windows.strides, windows.dilations, windows.low, windows.high});
+  const Dims counts = ir::window_counts({dims.begin() + leading, dims.end()}, windows);
   std::ranges::copy(counts, dims.begin() + leading);
   ir::Op op{Opcode::ReduceWindow};
   op.attributes = {{attr::window_dimensions, join(Dims(leading, 1), windows.sizes)},
@@ -333,7 +339,7 @@ Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region comb
   return inputs[0].scope().append(std::move(op), operands, std::move(types));
 }
 
-Array reduce_windows(Opcode combiner, Array x, const Windows& windows) {
+Array reduce_windows(Opcode combiner, Array x, const ir::WindowGeometry& windows) {
   return reduce_windows({x}, {identity(x.scope(), combiner, x.element())},
                         combiner_region(x.scope(), combiner, x.element()), windows)[0];
 }

@@ -34,13 +34,13 @@ void require(bool holds, const char* reason);
 /// The reason given where a converter indexes past the end of a shape or a list.
 inline constexpr const char* kBadShapes = "its arguments have too few dimensions or items";
 
-class Scope;
+class ArrayScope;
 
 /// A tensor. The IR holds its axes in their logical order; the strides only say how PyTorch would lay it out.
 class Array {
  public:
   struct Node {
-    Scope* scope;
+    ArrayScope* scope;
     Value value;
     Type type;
     Dims strides;
@@ -52,7 +52,7 @@ class Array {
   explicit Array(const Node& node) : node_(&node) {}
   explicit operator bool() const { return node_ != nullptr; }
 
-  Scope& scope() const { return *node().scope; }
+  ArrayScope& scope() const { return *node().scope; }
   Value value() const { return node().value; }
   const Type& type() const { return node().type; }
   ElementType element() const { return type().element; }
@@ -84,12 +84,12 @@ struct Ledger {
 };
 
 /// A region under construction. It owns its arrays.
-class Scope {
+class ArrayScope {
  public:
-  explicit Scope(Ledger& ledger);
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
-  ~Scope();
+  explicit ArrayScope(Ledger& ledger);
+  ArrayScope(const ArrayScope&) = delete;
+  ArrayScope& operator=(const ArrayScope&) = delete;
+  ~ArrayScope();
 
   Ledger& ledger() { return ledger_; }
   ir::Builder& builder() { return builder_; }
@@ -124,11 +124,11 @@ class Scope {
 };
 
 /// An array, or a literal that takes the element type of the array beside it.
-class Term {
+class ArrayLike {
  public:
-  Term(Array array) : array_(array) {}
-  Term(double real) : real_(real) {}
-  Term(std::integral auto integer) : integer_(integer) {}
+  ArrayLike(Array array) : array_(array) {}
+  ArrayLike(double real) : real_(real) {}
+  ArrayLike(std::integral auto integer) : integer_(integer) {}
 
   Array array() const { return array_; }
   Array beside(Array other) const;
@@ -142,29 +142,31 @@ class Term {
 // Elementwise.
 
 Array apply(Opcode opcode, Array x);
-Array apply(Opcode opcode, Term a, Term b);
-Array compare(std::string_view direction, Term a, Term b);
-Array where(Array condition, Term on_true, Term on_false);
+Array apply(Opcode opcode, ArrayLike a, ArrayLike b);
+Array compare(std::string_view direction, ArrayLike a, ArrayLike b);
+Array where(Array condition, ArrayLike on_true, ArrayLike on_false);
+/// a * b + c, rounded once, for real floats. Nothing else is ever fused.
+Array fma(Array a, ArrayLike b, ArrayLike c);
 /// Rounds and wraps as PyTorch does.
 Array cast(Array x, ElementType element);
 Array bitcast(Array x, ElementType element);
 
-Array operator+(Term a, Term b);
-Array operator-(Term a, Term b);
-Array operator*(Term a, Term b);
-Array operator/(Term a, Term b);
-Array operator%(Term a, Term b);
-Array operator&(Term a, Term b);
-Array operator|(Term a, Term b);
-Array operator<(Term a, Term b);
-Array operator<=(Term a, Term b);
-Array operator>(Term a, Term b);
-Array operator>=(Term a, Term b);
-Array eq(Term a, Term b);
-Array ne(Term a, Term b);
-Array maximum(Term a, Term b);
-Array minimum(Term a, Term b);
-Array clamp(Array x, Term low, Term high);
+Array operator+(ArrayLike a, ArrayLike b);
+Array operator-(ArrayLike a, ArrayLike b);
+Array operator*(ArrayLike a, ArrayLike b);
+Array operator/(ArrayLike a, ArrayLike b);
+Array operator%(ArrayLike a, ArrayLike b);
+Array operator&(ArrayLike a, ArrayLike b);
+Array operator|(ArrayLike a, ArrayLike b);
+Array operator<(ArrayLike a, ArrayLike b);
+Array operator<=(ArrayLike a, ArrayLike b);
+Array operator>(ArrayLike a, ArrayLike b);
+Array operator>=(ArrayLike a, ArrayLike b);
+Array eq(ArrayLike a, ArrayLike b);
+Array ne(ArrayLike a, ArrayLike b);
+Array maximum(ArrayLike a, ArrayLike b);
+Array minimum(ArrayLike a, ArrayLike b);
+Array clamp(Array x, ArrayLike low, ArrayLike high);
 inline Array operator-(Array x) { return apply(Opcode::Negate, x); }
 inline Array operator~(Array x) { return apply(Opcode::Not, x); }
 inline Array exp(Array x) { return apply(Opcode::Exp, x); }
@@ -201,8 +203,8 @@ Array slab(Array x, int64_t axis, Array position);
 Array with_slab(Array x, int64_t axis, Array position, Array update);
 Array concatenate(const Arrays& parts, int64_t axis);
 Array stack(const Arrays& parts, int64_t axis);
-Array pad(Array x, Term value, const Dims& low, const Dims& high, const Dims& interior = {});
-Array pad_axis(Array x, Term value, int64_t axis, int64_t low, int64_t high, int64_t interior = 0);
+Array pad(Array x, ArrayLike value, const Dims& low, const Dims& high, const Dims& interior = {});
+Array pad_axis(Array x, ArrayLike value, int64_t axis, int64_t low, int64_t high, int64_t interior = 0);
 
 // Indexing. A gather clamps its indices and a scatter drops those out of range.
 
@@ -222,8 +224,8 @@ Array put_along(Array x, int64_t axis, Array index, Array updates, Combiner comb
 
 // Reductions, by Add, Multiply, Maximum, Minimum, And or Or.
 
-Array identity(Scope& scope, Opcode combiner, ElementType element);
-ir::Region combiner_region(Scope& scope, Combiner combiner, ElementType element);
+Array identity(ArrayScope& scope, Opcode combiner, ElementType element);
+ir::Region combiner_region(ArrayScope& scope, Combiner combiner, ElementType element);
 Array reduce(Opcode combiner, Array x, const Dims& axes, bool keep = false);
 Array sum(Array x, const Dims& axes, bool keep = false);
 Array sum(Array x);
@@ -233,20 +235,14 @@ Array scan(Opcode combiner, Array x, int64_t axis);
 Array dot(Array a, Array b, const Dims& a_summed, const Dims& b_summed, const Dims& a_batch = {},
           const Dims& b_batch = {});
 
-/// Sliding windows over the last axes of an array.
-struct Windows {
-  Dims sizes;
-  Dims strides;
-  Dims dilations;
-  Dims low;
-  Dims high;
-};
-Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region combiner, const Windows& windows);
-Array reduce_windows(Opcode combiner, Array x, const Windows& windows);
+/// The windows slide over the last axes of an array, which has no base dilation.
+Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region combiner,
+                      const ir::WindowGeometry& windows);
+Array reduce_windows(Opcode combiner, Array x, const ir::WindowGeometry& windows);
 
 /// Both functions take the carried arrays and then the invariant ones. A failed check ends the loop.
-Arrays while_loop(Scope& scope, const Arrays& carried, const Arrays& invariants,
-                  const std::function<Array(Scope&, const Arrays&)>& condition,
-                  const std::function<Arrays(Scope&, const Arrays&)>& body);
+Arrays while_loop(ArrayScope& scope, const Arrays& carried, const Arrays& invariants,
+                  const std::function<Array(ArrayScope&, const Arrays&)>& condition,
+                  const std::function<Arrays(ArrayScope&, const Arrays&)>& body);
 
 }  // namespace ferrule::aten::converters

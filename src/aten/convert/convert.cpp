@@ -50,15 +50,24 @@ class SegmentConverter {
     conversion_.module.name = "segment";
     conversion_.module.is_eager = true;
     conversion_.module.functions.push_back({"main", scope_.finish(outputs_)});
-    ir::verify(conversion_.module);
+    verify();
     return std::move(conversion_);
   }
 
  private:
+  void verify() const {
+    try {
+      ir::verify(conversion_.module);
+    } catch (const Error& error) {
+      if (error.code() != Code::InvalidArgument) throw;
+      fail(Code::Internal, "internal error: a converter made a wrong graph: ", error.what());
+    }
+  }
+
   Array take(const Strided& tensor) {
     const Array memory = scope_.parameter(tensor.memory.type());
     const Array x = converters::in_order(permute(memory, converters::inverse(tensor.order)), tensor.order);
-    return x.with_strides(x.strides(), tensor.is_whole);
+    return x.with_strides(tensor.outline.empty() ? x.strides() : tensor.outline, tensor.is_whole);
   }
 
   Items take(std::span<const Datum> data) {
@@ -104,12 +113,29 @@ class SegmentConverter {
   }
 
   converters::Ledger& ledger_;
-  converters::Scope scope_;
+  converters::ArrayScope scope_;
   Conversion conversion_;
   converters::Arrays outputs_;
 };
 
 }  // namespace
+
+Dims outline_of(const Strided& tensor, std::span<const int64_t> strides) {
+  Dims outline(strides.size());
+  int64_t run = 1;
+  int64_t real_run = 1;
+  for (size_t i = strides.size(); i-- > 0;) {
+    const int64_t axis = tensor.order[i];
+    const int64_t size = tensor.memory.type().dims[i];
+    if (size > 1 && strides[axis] == 0) continue;
+    if (size > 1 && strides[axis] != real_run) run *= 2;
+    outline[axis] = run;
+    if (size <= 1) continue;
+    run *= size;
+    real_run = strides[axis] * size;
+  }
+  return outline;
+}
 
 std::vector<const Datum*> leaves_of(std::span<const Datum> arguments) {
   std::vector<const Datum*> leaves;
@@ -123,6 +149,7 @@ std::variant<Conversion, Declined> convert(const Region& segment, std::span<cons
   try {
     return SegmentConverter(ledger).run(segment, arguments, weights);
   } catch (const Error& error) {
+    if (error.code() == Code::Internal) throw;
     ledger.current.reason = error.what();
   } catch (const std::logic_error&) {
     ledger.current.reason = converters::kBadShapes;

@@ -4,6 +4,7 @@
 
 #include "aten/convert/table.h"
 #include "aten/query.h"
+#include "base/stack.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -79,7 +80,7 @@ class Captures {
   Arrays arrays_;
 };
 
-Arrays arrays_of(Scope& scope, const Items& items) {
+Arrays arrays_of(ArrayScope& scope, const Items& items) {
   Arrays arrays;
   map_leaves(items, [&](const Item& leaf) {
     arrays.push_back(leaf.array(scope));
@@ -103,7 +104,7 @@ using Step = std::function<Items(Frame&, const Items& carried, const Items& inva
 Items carry(Frame& frame, const Op& op, const Items& carried, const Items& invariants, const Step& condition,
             const Step& body) {
   const Captures captures(frame, op, invariants);
-  const auto run = [&](const Step& step, Scope& scope, const Arrays& parameters) {
+  const auto run = [&](const Step& step, ArrayScope& scope, const Arrays& parameters) {
     Frame inner{scope};
     const Items captured = captures.enter(inner, parameters);
     return step(inner, with_arrays(carried, parameters), captured);
@@ -111,10 +112,10 @@ Items carry(Frame& frame, const Op& op, const Items& carried, const Items& invar
   const Declined self = frame.scope.ledger().current;
   const Arrays results = while_loop(
       frame.scope, arrays_of(frame.scope, carried), captures.arrays(),
-      [&](Scope& scope, const Arrays& parameters) {
+      [&](ArrayScope& scope, const Arrays& parameters) {
         return truth_of(scope, run(condition, scope, parameters).at(0)).array(scope);
       },
-      [&](Scope& scope, const Arrays& parameters) {
+      [&](ArrayScope& scope, const Arrays& parameters) {
         const Items next = run(body, scope, parameters);
         scope.ledger().current = self;
         require(have_one_form(next, carried), "a carried value changes its type or shape");
@@ -123,13 +124,11 @@ Items carry(Frame& frame, const Op& op, const Items& carried, const Items& invar
   return with_arrays(carried, results);
 }
 
-/// Follows the importer where it knows a result's layout better than the converter does.
-Item in_known_order(const Item& item, const aten::Type& type) {
-  if (!item.is_tensor() || !type.order) return item;
-  const Array x = item.tensor();
-  const Dims& order = *type.order;
-  if (std::ssize(order) != x.rank() || !other_axes(x.rank(), order).empty() || follows(x, order)) return item;
-  return x.with_strides(in_order(x, order).strides(), x.is_whole());
+/// Tracing turns `reshape` into `view` where the strides that it predicts allow one. The real ones may not.
+bool is_traced_view(const Region& region, const Op& op) {
+  const std::string& name = op.attributes.name;
+  return op.opcode == aten::Opcode::Call && (name == "aten::view" || name == "aten::_unsafe_view") &&
+         op.results.size() == 1 && region.type(op.results[0]).dims;
 }
 
 std::string name_of(const Op& op) {
@@ -167,7 +166,7 @@ Item item_of(const Literal& literal) {
   return {};
 }
 
-Item truth_of(Scope& scope, const Item& condition) {
+Item truth_of(ArrayScope& scope, const Item& condition) {
   const Item number = condition.unboxed();
   if (number.is_constant()) return number.flag();
   const Array truth = number.array(scope, Bool);
@@ -176,6 +175,7 @@ Item truth_of(Scope& scope, const Item& condition) {
 }
 
 std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, const Items& arguments) {
+  check_stack();
   if (!visited_.insert(&region).second) repeats_left_ -= std::ssize(region.ops()) + 1;
   require(repeats_left_ >= 0, "it would have to be unrolled too far");
   if (arguments.size() != region.parameters().size())
@@ -190,15 +190,14 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
   for (const Op& op : region.ops()) {
     frame.scope.ledger().current = {name_of(op), op.location};
     frame.scope.builder().set_location(op.location);
-    const std::optional<Items> results = evaluate(frame, op, look_up(op.operands));
+    const Items operands = look_up(op.operands);
+    const std::optional<Items> results =
+        is_traced_view(region, op) ? Items(1, convert_call(frame.scope, {"aten::reshape"}, operands))
+                                   : evaluate(frame, op, operands);
     if (!results) return std::nullopt;
     if (results->size() != op.results.size())
       decline("expected ", op.results.size(), " results, found ", results->size());
-    for (size_t i = 0; i < results->size(); ++i) {
-      const Item& result = (*results)[i];
-      values[op.results[i]] =
-          op.opcode == aten::Opcode::Call ? in_known_order(result, region.type(op.results[i])) : result;
-    }
+    for (size_t i = 0; i < results->size(); ++i) values[op.results[i]] = (*results)[i];
   }
   return look_up(region.results());
 }
@@ -240,8 +239,8 @@ std::optional<Items> Evaluator::conditional(Frame& frame, const Op& op, const It
   if (!condition.is_constant()) {
     try {
       return build_case(frame, op, condition.array(frame.scope), captures);
-    } catch (const Error&) {
-      if (!condition.has_value()) throw;
+    } catch (const Error& error) {
+      if (error.code() == Code::Internal || !condition.has_value()) throw;
     }
   }
   return evaluate(frame, op.regions.at(condition.flag() ? 0 : 1), captures);
@@ -252,7 +251,7 @@ std::optional<Items> Evaluator::build_case(Frame& frame, const Op& op, Array con
   Ledger& ledger = frame.scope.ledger();
   const Declined self = ledger.current;
   const Captures captured(frame, op, captures);
-  Scope scopes[] = {Scope(ledger), Scope(ledger)};
+  ArrayScope scopes[] = {ArrayScope(ledger), ArrayScope(ledger)};
   std::optional<Items> returned[2];
   for (int side = 0; side < 2; ++side) {
     Arrays parameters;
@@ -282,7 +281,7 @@ std::optional<Items> Evaluator::build_case(Frame& frame, const Op& op, Array con
         return leaf.peek();
       }
       const Array array = leaf.array(scopes[lead]);
-      Scope& scope = scopes[1 - lead];
+      ArrayScope& scope = scopes[1 - lead];
       outputs[lead].push_back(array);
       outputs[1 - lead].push_back(is_alone ? scope.full(array.element(), array.dims(), 0)
                                            : other.array(scope));
@@ -292,7 +291,7 @@ std::optional<Items> Evaluator::build_case(Frame& frame, const Op& op, Array con
   const bool may_fail = scopes[0].status() || scopes[1].status();
   ir::Op branch{Opcode::Case};
   for (const int side : {1, 0}) {
-    Scope& scope = scopes[side];
+    ArrayScope& scope = scopes[side];
     if (may_fail) outputs[side].push_back(scope.status() ? scope.status() : scope.integer(I32, 0));
     branch.regions.push_back(scope.finish(outputs[side]));
   }
@@ -317,8 +316,8 @@ std::optional<Items> Evaluator::loop(Frame& frame, const Op& op, const Items& op
   try {
     if (is_short) return unroll(frame, op, operands);
     return build_loop(frame, op, operands);
-  } catch (const Error&) {
-    if (!trips.has_value() || !operands.at(1).has_value()) throw;
+  } catch (const Error& error) {
+    if (error.code() == Code::Internal || !trips.has_value() || !operands.at(1).has_value()) throw;
   }
   frame.scope.ledger().current = self;
   if (is_short) return build_loop(frame, op, operands);

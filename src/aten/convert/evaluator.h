@@ -9,13 +9,13 @@ namespace ferrule::aten::converters {
 
 /// A region under construction, and the weights that it can use.
 struct Frame {
-  Scope& scope;
+  ArrayScope& scope;
   std::map<int64_t, Array> weights;
 };
 
 Item item_of(const Literal& literal);
 /// The bool that a number, or a tensor of one element, stands for.
-Item truth_of(Scope& scope, const Item& condition);
+Item truth_of(ArrayScope& scope, const Item& condition);
 
 class Evaluator {
  public:

@@ -5,8 +5,6 @@
 
 namespace ferrule::aten::converters {
 
-/// Rounds as a division does, where back ends would multiply by the reciprocal of a constant.
-Array divide_exactly(Array a, Array b);
 /// Python's `//` and `%`, for integers and floats. Integer divisors are checked.
 Array floor_divide(Array a, Array b);
 Array floor_remainder(Array a, Array b);
@@ -18,6 +16,8 @@ Array softmax(Array x, int64_t axis);
 /// Gives zeros for a row that is all -inf.
 Array safe_softmax(Array x, int64_t axis);
 Array log_softmax(Array x, int64_t axis);
+/// A mean that keeps its axes, and is exact where the elements are equal.
+Array centre_of(Array x, const Dims& axes);
 /// The p-norm.
 Array norm(Array x, double order, const Dims& axes, bool keep);
 

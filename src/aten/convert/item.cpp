@@ -71,7 +71,7 @@ Item Item::with_array(Array array) const {
   return item;
 }
 
-Item Item::boxed(Scope& scope) const {
+Item Item::boxed(ArrayScope& scope) const {
   Item item = with_array(array(scope));
   item.kind_ = Kind::Tensor;
   return item;
@@ -166,9 +166,9 @@ Dims Item::integers(int64_t count) const {
   return result;
 }
 
-Array Item::array(Scope& scope) const { return array(scope, element()); }
+Array Item::array(ArrayScope& scope) const { return array(scope, element()); }
 
-Array Item::array(Scope& scope, ElementType element) const {
+Array Item::array(ArrayScope& scope, ElementType element) const {
   if (!is_number()) return element == tensor().element() ? array_ : cast(array_, element);
   if (!is_constant()) return cast(array_, element);
   if (element_ != F64) return scope.integer(element, integer_);
@@ -176,7 +176,7 @@ Array Item::array(Scope& scope, ElementType element) const {
   return scope.full(element, {}, compute_type(element) == F32 ? static_cast<float>(real_) : real_);
 }
 
-Array Item::scalar(Scope& scope, ElementType element) const {
+Array Item::scalar(ArrayScope& scope, ElementType element) const {
   if (!is_number() || element == Bool || element == element_ || element_ == Bool)
     return array(scope, element);
   auto [lowest, highest] = finite_range(part_type(element));

@@ -49,7 +49,7 @@ class Item {
   /// The same number or tensor, in another scope.
   Item with_array(Array array) const;
   /// A tensor of rank 0 that remembers this number, and the way back.
-  Item boxed(Scope& scope) const;
+  Item boxed(ArrayScope& scope) const;
   Item unboxed() const;
 
   Kind kind() const { return kind_; }
@@ -85,11 +85,11 @@ class Item {
   Dims integers(int64_t count) const;
 
   /// A tensor, or a number as an array of its own type. It does not read the number.
-  Array array(Scope& scope) const;
+  Array array(ArrayScope& scope) const;
   /// The same, cast. Integers wrap.
-  Array array(Scope& scope, ElementType element) const;
+  Array array(ArrayScope& scope, ElementType element) const;
   /// The same, but a number must fit the type, as a Scalar argument must.
-  Array scalar(Scope& scope, ElementType element) const;
+  Array scalar(ArrayScope& scope, ElementType element) const;
 
  private:
   Kind known_kind() const;

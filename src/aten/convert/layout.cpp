@@ -32,16 +32,14 @@ bool is_contiguous(Array x) { return is_dense_in(x, sequence(0, x.rank())); }
 
 bool is_dense(Array x) { return is_dense_in(x, order_of(x)); }
 
-bool follows(Array x, const Dims& order) {
-  Dims strides;
-  for (const int64_t axis : order) {
-    if (x.size(axis) > 1 && x.strides()[axis] != 0) strides.push_back(x.strides()[axis]);
-  }
-  return std::ranges::is_sorted(strides, std::greater());
-}
-
 Dims elementwise_order(const Dims& dims, const Arrays& operands) {
-  if (std::ranges::all_of(operands, is_contiguous)) return sequence(0, std::ssize(dims));
+  // TensorIterator's short cuts decide only where axes of one element lie.
+  if (std::ranges::all_of(operands, [&](Array x) { return x.dims() == dims; })) {
+    if (std::ranges::all_of(operands, is_contiguous)) return sequence(0, std::ssize(dims));
+    if (dims.size() == 4 &&
+        std::ranges::all_of(operands, [](Array x) { return is_dense_in(x, channels_last_order(4)); }))
+      return channels_last_order(4);
+  }
   std::vector<Dims> strides;
   for (const Array x : operands) {
     if (x.rank() > std::ssize(dims)) continue;
@@ -76,9 +74,20 @@ Dims order_by_strides(const Dims& dims, const std::vector<Dims>& strides) {
   return order;
 }
 
-Dims order_of(Array x) { return elementwise_order(x.dims(), {x}); }
+Dims order_of(Array x) {
+  if (x.count() == 0) return sequence(0, x.rank());
+  Dims order = sequence(0, x.rank());
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int64_t axis) { return std::pair(x.strides()[axis], x.size(axis)); });
+  return dense_strides(x.dims(), order) == x.strides() ? order : elementwise_order(x.dims(), {x});
+}
 
 Array laid_out_like(Array result, Array source) { return in_order(result, order_of(source)); }
+
+Array promoted(ArrayScope& scope, const Item& operand, ElementType type) {
+  const Array x = operand.array(scope, type);
+  return operand.is_number() || operand.element() == type ? x : laid_out_like(x, operand.tensor());
+}
 
 Dims channels_last_order(int64_t rank) { return join(join({0}, sequence(2, rank)), {1}); }
 

@@ -11,12 +11,10 @@ enum class Format : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d
 Dims inverse(const Dims& permutation);
 /// `x`, dense in this order.
 Array in_order(Array x, const Dims& order);
-/// Axes of one element do not count, here and in `follows`.
+/// Axes of one element do not count.
 bool is_dense_in(Array x, const Dims& order);
 bool is_contiguous(Array x);
 bool is_dense(Array x);
-/// Whether the strides of `x` descend in this order, but for those that are zero.
-bool follows(Array x, const Dims& order);
 
 /// The order of the result of an elementwise op, whose operands broadcast to `dims`. Earlier ones prevail.
 Dims elementwise_order(const Dims& dims, const Arrays& operands);
@@ -25,6 +23,8 @@ Dims order_by_strides(const Dims& dims, const std::vector<Dims>& strides);
 Dims order_of(Array x);
 /// `result`, laid out as `empty_like(source)` is.
 Array laid_out_like(Array result, Array source);
+/// An operand of an elementwise op in the op's type. PyTorch makes a dense copy of a tensor of another type.
+Array promoted(ArrayScope& scope, const Item& operand, ElementType type);
 
 Dims channels_last_order(int64_t rank);
 /// `Tensor::suggest_memory_format`.

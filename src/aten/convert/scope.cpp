@@ -21,25 +21,25 @@ Array Array::with_strides(Dims strides, bool is_whole) const {
   return scope().wrap(value(), std::move(strides), is_whole);
 }
 
-Scope::Scope(Ledger& ledger) : ledger_(ledger) { builder_.set_location(ledger.current.location); }
+ArrayScope::ArrayScope(Ledger& ledger) : ledger_(ledger) { builder_.set_location(ledger.current.location); }
 
-Scope::~Scope() = default;
+ArrayScope::~ArrayScope() = default;
 
-Array Scope::wrap(Value value) { return wrap(value, strides_of(region_.type(value).dims), false); }
+Array ArrayScope::wrap(Value value) { return wrap(value, strides_of(region_.type(value).dims), false); }
 
-Array Scope::wrap(Value value, Dims strides, bool is_whole) {
+Array ArrayScope::wrap(Value value, Dims strides, bool is_whole) {
   ensure(std::ssize(strides) == region_.type(value).rank(), "an array has one stride for each axis");
   return Array(
       nodes_.emplace_back(Array::Node{this, value, region_.type(value), std::move(strides), is_whole}));
 }
 
-Array Scope::parameter(const Type& type) { return wrap(region_.add_parameter(type)); }
+Array ArrayScope::parameter(const Type& type) { return wrap(region_.add_parameter(type)); }
 
-Array Scope::parameter_like(Array outer) {
+Array ArrayScope::parameter_like(Array outer) {
   return wrap(region_.add_parameter(outer.type()), outer.strides(), outer.is_whole());
 }
 
-Arrays Scope::append(ir::Op op, const Arrays& operands, std::vector<Type> result_types) {
+Arrays ArrayScope::append(ir::Op op, const Arrays& operands, std::vector<Type> result_types) {
   for (const Array operand : operands) op.operands.push_back(operand.value());
   Arrays results;
   for (const Value result : builder_.append(std::move(op), std::move(result_types)))
@@ -47,62 +47,62 @@ Arrays Scope::append(ir::Op op, const Arrays& operands, std::vector<Type> result
   return results;
 }
 
-ir::Region Scope::finish(const Arrays& results) {
+ir::Region ArrayScope::finish(const Arrays& results) {
   Values values;
   for (const Array result : results) values.push_back(result.value());
   region_.set_results(std::move(values));
   return std::move(region_);
 }
 
-Array Scope::full(ElementType element, const Dims& dims, double value) {
+Array ArrayScope::full(ElementType element, const Dims& dims, double value) {
   for (const int64_t size : dims) require(size >= 0, "a size is negative");
   return wrap(builder_.full({element, dims}, value));
 }
 
-Array Scope::integer(ElementType element, int64_t value) {
+Array ArrayScope::integer(ElementType element, int64_t value) {
   return wrap(builder_.full_integer({element, {}}, value));
 }
 
-Array Scope::iota(ElementType element, const Dims& dims, int64_t axis) {
+Array ArrayScope::iota(ElementType element, const Dims& dims, int64_t axis) {
   for (const int64_t size : dims) require(size >= 0, "a size is negative");
   return wrap(builder_.iota({element, dims}, axis));
 }
 
-Array Scope::integers(const Dims& values) {
+Array ArrayScope::integers(const Dims& values) {
   if (values.empty()) return full(I64, {0}, 0);
   return wrap(builder_.constant(Tensor({I64, {std::ssize(values)}}, values.data())));
 }
 
-Array Scope::reals(ElementType element, const std::vector<double>& values) {
+Array ArrayScope::reals(ElementType element, const std::vector<double>& values) {
   Tensor tensor(Type{element, {std::ssize(values)}});
   for (size_t i = 0; i < values.size(); ++i) tensor.set_bits(i, encode(element, values[i]));
   return wrap(builder_.constant(std::move(tensor)));
 }
 
-void Scope::check(Array holds, std::string reason) {
+void ArrayScope::check(Array holds, std::string reason) {
   if (holds.count() == 0) return;
   ledger_.checks.push_back({ledger_.current.op, ledger_.current.location, std::move(reason)});
   merge_status(where(reduce(Opcode::And, holds, sequence(0, holds.rank())), 0,
                      integer(I32, std::ssize(ledger_.checks))));
 }
 
-void Scope::merge_status(Array status) {
+void ArrayScope::merge_status(Array status) {
   status_ = status_ ? where(ne(status_, 0), status_, status) : status;
 }
 
-Arrays while_loop(Scope& scope, const Arrays& carried, const Arrays& invariants,
-                  const std::function<Array(Scope&, const Arrays&)>& condition,
-                  const std::function<Arrays(Scope&, const Arrays&)>& body) {
+Arrays while_loop(ArrayScope& scope, const Arrays& carried, const Arrays& invariants,
+                  const std::function<Array(ArrayScope&, const Arrays&)>& condition,
+                  const std::function<Arrays(ArrayScope&, const Arrays&)>& body) {
   Arrays operands = carried;
   operands.insert(operands.end(), invariants.begin(), invariants.end());
-  const auto parameters_in = [&](Scope& inner) {
+  const auto parameters_in = [&](ArrayScope& inner) {
     Arrays parameters;
     for (const Array operand : operands) parameters.push_back(inner.parameter_like(operand));
     return parameters;
   };
   // The status is carried in front of the rest.
   std::vector<Type> types{{I32, {}}};
-  Scope step(scope.ledger());
+  ArrayScope step(scope.ledger());
   const Array unchanged = step.parameter(types[0]);
   Arrays next = body(step, parameters_in(step));
   require(next.size() == carried.size(), "the loop's body returns another number of values than it carries");
@@ -113,7 +113,7 @@ Arrays while_loop(Scope& scope, const Arrays& carried, const Arrays& invariants,
   }
   next.insert(next.begin(), step.status() ? step.status() : unchanged);
 
-  Scope test(scope.ledger());
+  ArrayScope test(scope.ledger());
   const Array status = test.parameter(types[0]);
   Array goes_on = condition(test, parameters_in(test));
   require(!test.status(), "the loop's condition may raise");

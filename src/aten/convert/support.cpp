@@ -78,7 +78,7 @@ class Trial {
   const Region& region_;
   const Row& row_;
   Ledger ledger_;
-  Scope scope_{ledger_};
+  ArrayScope scope_{ledger_};
   bool is_complete_ = true;
 };
 
@@ -102,6 +102,7 @@ std::string why_unsupported(const Region& region, const Op& call) {
   } catch (const NotKnown&) {
     return {};
   } catch (const Error& error) {
+    if (error.code() == Code::Internal) throw;
     return error.what();
   } catch (const std::logic_error&) {
     return kBadShapes;

@@ -62,7 +62,7 @@ using Table = std::map<std::string, Entry, std::less<>>;
 
 Table make_table() {
   Table table;
-  for (const Rows rows :
+  for (const ConverterRows rows :
        {activation_rows(), attention_rows(), convolution_rows(), creation_rows(), fourier_rows(),
         indexing_rows(), loss_rows(), metadata_rows(), movement_rows(), normalisation_rows(), number_rows(),
         pointwise_rows(), pooling_rows(), product_rows(), recurrent_rows(), reduction_rows(),
@@ -94,7 +94,8 @@ const Entry* find_entry(std::string_view name) {
   return found == table().end() ? nullptr : &found->second;
 }
 
-Call bind(Scope& scope, const Entry& entry, const std::vector<std::string>& names, const Items& operands) {
+Call bind(ArrayScope& scope, const Entry& entry, const std::vector<std::string>& names,
+          const Items& operands) {
   if (entry.row->signature == "...") return {scope, {}, operands};
   const std::vector<Parameter>& parameters = entry.parameters;
   std::vector<const Item*> given(parameters.size());
@@ -145,12 +146,12 @@ void prepare(Call& call, const Entry& entry, const Arrays& tensors) {
       decline(x.element(), " is not supported");
     require(x.rank() <= 64, "a tensor has more than 64 dimensions");
   }
-  Items promoted;
+  Items marked;
   for (size_t i = 0; i < call.names.size(); ++i) {
-    if (entry.parameters[i].is_promoted) promoted.push_back(call.arguments[i]);
+    if (entry.parameters[i].is_promoted) marked.push_back(call.arguments[i]);
   }
-  if (promoted.empty() && tensors.empty()) return;
-  ElementType type = promoted.empty() ? tensors[0].element() : result_type(promoted);
+  if (marked.empty() && tensors.empty()) return;
+  ElementType type = marked.empty() ? tensors[0].element() : result_type(marked);
   const bool is_integral = !is_float(part_type(type));
   if ((has(entry, kNumeric) && type == Bool) || (has(entry, kIntegral) && !is_integral) ||
       (has(entry, kFloat) && is_integral))
@@ -158,11 +159,11 @@ void prepare(Call& call, const Entry& entry, const Arrays& tensors) {
   if (has(entry, kToFloat) && is_integral) type = F32;
   call.known_type = type;
 
-  const ElementType computed = has(entry, kWiden) ? compute_type(type) : type;
   for (size_t i = 0; i < call.names.size(); ++i) {
     Item& argument = call.arguments[i];
     if (entry.parameters[i].is_promoted && !argument.is_none()) {
-      argument = cast(argument.array(call.scope, argument.is_number() ? computed : type), computed);
+      const Array x = promoted(call.scope, argument, type);
+      argument = has(entry, kWiden) ? widen(x) : x;
     } else if (has(entry, kWiden)) {
       argument = map_tensors(argument, [&](Array x) {
         if (is_float(part_type(x.element())) && x.element() != type)
@@ -173,17 +174,20 @@ void prepare(Call& call, const Entry& entry, const Arrays& tensors) {
   }
 }
 
-Item run(Scope& scope, const Entry& entry, const std::vector<std::string>& names, const Items& operands) {
+Item run(ArrayScope& scope, const Entry& entry, const std::vector<std::string>& names,
+         const Items& operands) {
   Call call = bind(scope, entry, names, operands);
   if (std::ranges::any_of(operands, is_unknown)) return entry.row->convert(call);
   Arrays tensors;
   collect_tensors(call.arguments, tensors);
   prepare(call, entry, tensors);
   if (has(entry, kFree)) return entry.row->convert(call);
+  Arrays prepared;
+  collect_tensors(call.arguments, prepared);
   return map_tensors(entry.row->convert(call), [&](Array x) {
     if (has(entry, kWiden) && x.element() == compute_type(call.type()))
       x = cast(x, call.type()).with_strides(x.strides());
-    if (has(entry, kPointwise)) x = in_order(x, elementwise_order(x.dims(), tensors));
+    if (has(entry, kPointwise)) x = in_order(x, elementwise_order(x.dims(), prepared));
     if (has(entry, kImage)) x = in_suggested_format(x, tensors.at(0));
     const auto covers = [&](Array source) { return source.is_whole() && source.count() == x.count(); };
     bool is_whole = is_dense(x);
@@ -221,7 +225,7 @@ const Row* find_row(std::string_view name) {
   return entry ? entry->row : nullptr;
 }
 
-Item convert_call(Scope& scope, const aten::Attributes& attributes, const Items& operands) {
+Item convert_call(ArrayScope& scope, const aten::Attributes& attributes, const Items& operands) {
   if (const Entry* entry = find_entry(attributes.name))
     return run(scope, *entry, attributes.argument_names, operands);
   const Entry* entry = find_entry(functional_name(attributes.name));

@@ -36,7 +36,7 @@ enum Trait : uint16_t {
 
 /// A call of an operator, with its defaults filled in.
 struct Call {
-  Scope& scope;
+  ArrayScope& scope;
   std::vector<std::string_view> names;
   Items arguments;
   std::optional<ElementType> known_type;
@@ -64,38 +64,38 @@ struct Row {
   /// Separated by spaces, without "aten::".
   std::string_view names;
   /// The arguments as the schema has them: "name", "name=default", or "name?" for a default of None. A '$' in
-  /// front marks one for promotion: it arrives as a tensor of the common type. "OPTIONS" stands for dtype,
-  /// layout, device and pin_memory. "..." takes any arguments, by position.
+  /// front marks one for promotion: it arrives as a tensor, rounded to the common type. "OPTIONS" stands for
+  /// dtype, layout, device and pin_memory. "..." takes any arguments, by position.
   std::string_view signature;
   unsigned traits;
   Converter convert;
 };
 
-using Rows = std::span<const Row>;
+using ConverterRows = std::span<const Row>;
 
-Rows activation_rows();
-Rows attention_rows();
-Rows convolution_rows();
-Rows creation_rows();
-Rows fourier_rows();
-Rows indexing_rows();
-Rows loss_rows();
-Rows metadata_rows();
-Rows movement_rows();
-Rows normalisation_rows();
-Rows number_rows();
-Rows pointwise_rows();
-Rows pooling_rows();
-Rows product_rows();
-Rows recurrent_rows();
-Rows reduction_rows();
-Rows resampling_rows();
-Rows view_rows();
+ConverterRows activation_rows();
+ConverterRows attention_rows();
+ConverterRows convolution_rows();
+ConverterRows creation_rows();
+ConverterRows fourier_rows();
+ConverterRows indexing_rows();
+ConverterRows loss_rows();
+ConverterRows metadata_rows();
+ConverterRows movement_rows();
+ConverterRows normalisation_rows();
+ConverterRows number_rows();
+ConverterRows pointwise_rows();
+ConverterRows pooling_rows();
+ConverterRows product_rows();
+ConverterRows recurrent_rows();
+ConverterRows reduction_rows();
+ConverterRows resampling_rows();
+ConverterRows view_rows();
 
 /// Null where there is none. An in-place operator has the row of its functional form.
 const Row* find_row(std::string_view name);
 /// Converts a call. An in-place operator gives the new value of its first argument, and updates no alias.
-Item convert_call(Scope& scope, const aten::Attributes& attributes, const Items& operands);
+Item convert_call(ArrayScope& scope, const aten::Attributes& attributes, const Items& operands);
 
 /// Counts from the end where negative. As in PyTorch, a tensor of rank 0 has the axis 0.
 int64_t wrap_axis(int64_t axis, int64_t rank);

@@ -29,7 +29,7 @@ Item gelu_backward(const Call& c) {
          (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kGeluCubic * x * x));
 }
 
-Array elu(Array x, Term alpha, Term scale, Term input_scale) {
+Array elu(Array x, ArrayLike alpha, ArrayLike scale, ArrayLike input_scale) {
   return where(x > 0, x, expm1(x * input_scale) * alpha) * scale;
 }
 
@@ -213,7 +213,7 @@ constexpr Row kRows[] = {
     {"sigmoid_backward", "grad_output output", kActivation,
      [](const Call& c) -> Item { return c[0].tensor() * (1 - c[1].tensor()) * c[1].tensor(); }},
     {"tanh_backward", "grad_output output", kActivation,
-     [](const Call& c) -> Item { return c[0].tensor() * (1 - square(c[1].tensor())); }},
+     [](const Call& c) -> Item { return c[0].tensor() * fma(c[1].tensor(), -c[1].tensor(), 1); }},
     {"hardsigmoid_backward", "grad_output self", kActivation,
      [](const Call& c) -> Item { return where(abs(c[1].tensor()) < 3, c[0].tensor() / 6, 0); }},
     {"hardswish_backward", "grad_output self", kActivation,
@@ -221,8 +221,8 @@ constexpr Row kRows[] = {
        const Array x = c[1].tensor();
        return where(x <= -3, 0, where(x < 3, c[0].tensor() * (x / 3 + 0.5), c[0].tensor()));
      }},
-    {"log_sigmoid_backward", "grad_output self buffer", kActivation,
-     [](const Call& c) -> Item { return c[0].tensor() * sigmoid(-c[1].tensor()); }},
+    {"log_sigmoid_backward", "grad_output self buffer", kFloat,
+     [](const Call& c) -> Item { return laid_out_like(c.self() * sigmoid(-c[1].tensor()), c.self()); }},
     {"glu_backward", "grad_output self dim", kFloat, glu_backward},
     {"_softmax_backward_data", "grad_output output dim input_dtype", kFloat, softmax_backward<false>},
     {"_log_softmax_backward_data", "grad_output output dim input_dtype", kFloat, softmax_backward<true>},
@@ -255,6 +255,6 @@ Array log_softmax(Array x, int64_t axis) {
   return shifted - log(sum(exp(shifted), {axis}, true));
 }
 
-Rows activation_rows() { return kRows; }
+ConverterRows activation_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -206,6 +206,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows attention_rows() { return kRows; }
+ConverterRows attention_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -96,7 +96,16 @@ Array to_weight(Array image, Array features, const Geometry& g, const Dims& dims
   return convolve(image, features, dims);
 }
 
-Array in_format_of(Array result, Array input, Array weight) {
+/// Whether PyTorch gives a convolution of volumes to oneDNN. Its other kernels have no channels last.
+bool uses_onednn(const Call& c, Array input, Array weight) {
+  constexpr int64_t kLargeInput = 20480;
+  if (c.type() != F32) return c.type() == BF16;
+  return c["groups"].integer() > 1 || std::min(weight.size(-1), weight.size(-2)) > 3 || input.size(0) > 1 ||
+         input.count() > kLargeInput * input.size(-1);
+}
+
+Array in_format_of(const Call& c, Array result, Array input, Array weight) {
+  if (input.rank() == 5 && !uses_onednn(c, input, weight)) return result;
   return in_format_of_batch(result, suggests_channels_last(input) ? input : weight);
 }
 
@@ -107,19 +116,20 @@ Array forward(const Call& c, Array x, bool is_transposed) {
   Dims sizes = spatial(x);
   const bool is_same = c["padding"].is_text() && c["padding"].text() == "same";
   require(!c["padding"].is_text() || is_same || c["padding"].text() == "valid", "the padding is unknown");
+  if (!is_transposed && !is_same) {
+    sizes = ir::window_counts(sizes, {spatial(weight), g.strides, g.dilations, g.padding, g.padding});
+    require(!contains(sizes, 0), "the kernel is larger than the padded input");
+  }
   for (size_t i = 0; i < sizes.size(); ++i) {
     const int64_t reach = g.reach(weight, i);
     if (is_transposed) {
       const int64_t extra = c["output_padding"].integers(std::ssize(sizes))[i];
       require(extra >= 0 && extra < std::max(g.strides[i], g.dilations[i]),
               "the output padding is out of range");
-      sizes[i] = product({sizes[i] - 1, g.strides[i]}) - 2 * g.padding[i] + reach + extra + 1;
+      sizes[i] = ir::padded_size(sizes[i], g.strides[i], -g.padding[i], reach + extra - g.padding[i]);
     } else if (is_same) {
       require(g.strides[i] == 1, "padding 'same' takes no stride");
       g.padding[i] = reach / 2;
-    } else {
-      require(sizes[i] + 2 * g.padding[i] > reach, "the kernel is larger than the padded input");
-      sizes[i] = (sizes[i] + 2 * g.padding[i] - reach - 1) / g.strides[i] + 1;
     }
   }
   Array result = is_transposed ? to_image(x, weight, g, sizes) : to_features(x, weight, g, sizes);
@@ -127,7 +137,7 @@ Array forward(const Call& c, Array x, bool is_transposed) {
     require(bias.dims() == Dims{result.size(1)}, "expected one bias for each channel");
     result = result + broadcast(bias, result.dims(), {1});
   }
-  return is_transposed && x.rank() == 5 ? result : in_format_of(result, x, weight);
+  return in_format_of(c, result, x, weight);
 }
 
 Item general(const Call& c) { return forward(c, c.self(), c["transposed"].flag()); }
@@ -155,10 +165,10 @@ Item backward(const Call& c) {
   Arrays results(3);
   if (wanted[0])
     results[0] =
-        in_format_of((is_transposed ? to_features : to_image)(grad, weight, g, spatial(x)), x, weight);
+        in_format_of(c, (is_transposed ? to_features : to_image)(grad, weight, g, spatial(x)), x, weight);
   if (wanted[1])
-    results[1] = in_format_of(to_weight(is_transposed ? grad : x, is_transposed ? x : grad, g, weight.dims()),
-                              x, weight);
+    results[1] = in_format_of(
+        c, to_weight(is_transposed ? grad : x, is_transposed ? x : grad, g, weight.dims()), x, weight);
   if (wanted[2]) results[2] = sum(grad, other_axes(grad.rank(), {1}));
   return results;
 }
@@ -195,6 +205,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows convolution_rows() { return kRows; }
+ConverterRows convolution_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

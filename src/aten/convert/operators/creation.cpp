@@ -74,8 +74,8 @@ Item linspace(const Call& c) {
   const Array start = c["start"].scalar(c.scope, type);
   const Array end = c["end"].scalar(c.scope, type);
   if (steps <= 1) return expand(start, {steps});
-  const Array step = divide_exactly(end - start, c.scope.integer(type, steps - 1));
-  return where(index < steps / 2, start + step * index, end - step * (steps - 1 - index));
+  const Array step = (end - start) / (steps - 1);
+  return where(index < steps / 2, fma(index, step, start), fma(index - (steps - 1), step, end));
 }
 
 Item eye(const Call& c) {
@@ -139,7 +139,7 @@ Item resize(const Call& c) {
 }
 
 /// Nested lists of numbers.
-Array from_numbers(Scope& scope, const Item& data, ElementType type) {
+Array from_numbers(ArrayScope& scope, const Item& data, ElementType type) {
   if (!data.is_list()) return data.scalar(scope, type);
   Arrays rows;
   for (const Item& item : data.list()) rows.push_back(from_numbers(scope, item, type));
@@ -236,6 +236,6 @@ void require_plain_options(const Call& call) {
   dtype_or(call["dtype"], F32);
 }
 
-Rows creation_rows() { return kRows; }
+ConverterRows creation_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -122,6 +122,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows fourier_rows() { return kRows; }
+ConverterRows fourier_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -89,8 +89,10 @@ Array put_slices(const Call& c, Array source, Combiner combiner) {
 }
 
 Item index_add(const Call& c) {
-  return put_slices(c, c["alpha"].is(1) ? c.tensor("source") : c.tensor("source") * c.scalar("alpha"),
-                    Opcode::Add);
+  const Array source = c.tensor("source");
+  require(source.element() == c.self().element(), "the source has another type");
+  if (c["alpha"].is(1)) return put_slices(c, source, Opcode::Add);
+  return put_slices(c, widen(cast(source, c.type()) * c["alpha"].scalar(c.scope, c.type())), Opcode::Add);
 }
 
 Item index_copy(const Call& c) {
@@ -356,6 +358,6 @@ Array checked_index(Array index, int64_t size) {
   return index;
 }
 
-Rows indexing_rows() { return kRows; }
+ConverterRows indexing_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -192,6 +192,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows loss_rows() { return kRows; }
+ConverterRows loss_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

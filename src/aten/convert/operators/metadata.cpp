@@ -120,6 +120,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows metadata_rows() { return kRows; }
+ConverterRows metadata_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

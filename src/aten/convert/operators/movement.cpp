@@ -6,7 +6,7 @@
 namespace ferrule::aten::converters {
 namespace {
 
-Arrays promoted(Arrays parts) {
+Arrays in_common_type(Arrays parts) {
   require(!parts.empty(), "expected at least one tensor");
   ElementType type = parts[0].element();
   for (const Array part : parts) type = promote(type, part.element());
@@ -15,7 +15,7 @@ Arrays promoted(Arrays parts) {
 }
 
 Array joined(const Arrays& tensors, int64_t dim) {
-  Arrays parts = promoted(tensors);
+  Arrays parts = in_common_type(tensors);
   const Array first = parts[0];
   const bool channels_last = std::ranges::all_of(parts, suggests_channels_last);
   // An empty vector may stand beside tensors of any shape.
@@ -30,7 +30,7 @@ Item stack_tensors(const Call& c) {
   const Dims dims = parts.at(0).dims();
   const int64_t axis = wrap_axis(c["dim"].integer(), std::ssize(dims) + 1);
   for (const Array part : parts) require(part.dims() == dims, "the tensors differ in shape");
-  const Array result = stack(promoted(parts), axis);
+  const Array result = stack(in_common_type(parts), axis);
   if (axis == std::ssize(dims)) return result;
   // PyTorch views the result of `cat`.
   return result.with_strides(view_strides(joined(parts, axis), result.dims()).value_or(result.strides()));
@@ -220,14 +220,11 @@ struct Patches {
     const Dims kernel = c["kernel_size"].integers(2);
     const Dims dilation = c["dilation"].integers(2);
     const Dims stride = c["stride"].integers(2);
-    Dims dims = kernel;
-    for (int i = 0; i < 2; ++i) {
-      padded.push_back(image[i] + 2 * padding[i]);
-      const int64_t slack = padded[i] - product({kernel[i] - 1, dilation[i]}) - 1;
-      require(std::min({kernel[i], dilation[i], stride[i], image[i]}) > 0 && padding[i] >= 0 && slack >= 0,
-              "the windows do not fit the image");
-      dims.push_back(slack / stride[i] + 1);
-    }
+    require(std::ranges::min(join(join(kernel, dilation), image)) > 0 && std::ranges::min(padding) >= 0,
+            "a size, dilation or padding is out of range");
+    padded = ir::padded_dims(image, padding, padding, {0, 0});
+    const Dims dims = join(kernel, ir::window_counts(padded, {kernel, stride, dilation}));
+    require(product(dims) > 0, "the windows do not fit the image");
     const auto coordinate = [&](int i) {
       return c.scope.iota(I64, dims, i) * dilation[i] + c.scope.iota(I64, dims, 2 + i) * stride[i];
     };
@@ -291,6 +288,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows movement_rows() { return kRows; }
+ConverterRows movement_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

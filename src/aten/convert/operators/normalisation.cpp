@@ -42,7 +42,7 @@ struct Standardised {
   Array scale;
   Array values;
 
-  Standardised(Array x, const Dims& axes, double eps) : centre(mean(x, axes, true)) {
+  Standardised(Array x, const Dims& axes, double eps) : centre(centre_of(x, axes)) {
     const Array centred = x - centre;
     variance = mean(square(centred), axes, true);
     scale = rsqrt(variance + eps);
@@ -52,7 +52,7 @@ struct Standardised {
 
 /// The gradient of the input, from that of the standardised values.
 Array standardise_backward(Array grad, Array values, Array scale, const Dims& axes) {
-  return (grad - mean(grad, axes, true) - values * mean(grad * values, axes, true)) * scale;
+  return (grad - centre_of(grad, axes) - values * mean(grad * values, axes, true)) * scale;
 }
 
 Dims trailing_axes(Array x, const Dims& shape) {
@@ -254,6 +254,6 @@ Array layer_norm(Array x, const Dims& shape, Array weight, Array bias, double ep
                 shaped(bias, shape));
 }
 
-Rows normalisation_rows() { return kRows; }
+ConverterRows normalisation_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

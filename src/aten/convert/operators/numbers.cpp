@@ -79,7 +79,7 @@ double nonzero(const Item& divisor) {
 Item true_divide(const Call& c) {
   return evaluate(
       c, F64, [](const Item& a, const Item& b) -> Item { return a.real() / nonzero(b); },
-      [](Array a, Array b) { return divide_exactly(a, nonzero(b)); });
+      [](Array a, Array b) { return a / nonzero(b); });
 }
 
 Item floored_remainder(const Item& a, const Item& b) {
@@ -278,6 +278,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows number_rows() { return kRows; }
+ConverterRows number_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -1,9 +1,9 @@
 // Elementwise arithmetic, comparisons and elementary functions.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "aten/convert/functions.h"
-#include "base/float_format.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -27,53 +27,92 @@ Array nonzero_divisor(Array b) {
 /// Whether a remainder with the sign of the dividend must be moved to the sign of the divisor.
 Array has_wrong_sign(Array remainder, Array b) { return ne(remainder, 0) & ne(remainder < 0, b < 0); }
 
-Array times_alpha(const Call& c, Array x) {
+/// The operands of arithmetic that promotes for itself, in the type of its result.
+struct Operands {
+  ElementType type;
+  Array a;
+  Array b;
+  /// Whether `b` is a single value that scales `a`. It is then in the compute type, not rounded to `type`.
+  bool is_factor = false;
+
+  Operands(const Call& c, const Item& first, const Item& second, ElementType common)
+      : type(common), a(promoted(c.scope, first, type)), b(promoted(c.scope, second, type)) {}
+
+  /// For multiplication and division.
+  Operands(const Call& c, ElementType common) : Operands(c, c[0], c[1], common) {
+    is_factor = std::ranges::all_of(
+        sequence(0, b.rank()), [&](int64_t axis) { return b.size(axis) == 1 || b.strides()[axis] == 0; });
+    if (is_factor) b = c[1].array(c.scope, compute_type(type)).with_strides(b.strides());
+  }
+
+  Array finish(Array result) const {
+    return in_order(cast(result, type), elementwise_order(result.dims(), {a, b}));
+  }
+};
+
+/// a + alpha * b, or a - alpha * b.
+Array combine(const Call& c, const Item& first, const Item& second, Opcode opcode) {
+  const Operands x(c, first, second, result_type({first, second}));
   const Item& alpha = c["alpha"];
-  require(is_float(part_type(c.type())) || alpha.element() != F64,
-          "alpha is a float, but the tensors are not");
-  require(c.type() == Bool || alpha.element() != Bool, "alpha is a bool, but the tensors are not");
-  return alpha.is(1) ? x : x * c.scalar("alpha");
+  require(is_float(part_type(x.type)) || alpha.element() != F64, "alpha is a float, but the tensors are not");
+  require(x.type == Bool || alpha.element() != Bool, "alpha is a bool, but the tensors are not");
+  if (alpha.is(1)) return x.finish(apply(opcode, widen(x.a), widen(x.b)));
+  const Array factor = widen(alpha.scalar(c.scope, x.type));
+  if (!is_float(x.type)) return x.finish(apply(opcode, x.a, x.b * factor));
+  return x.finish(fma(widen(x.b), opcode == Opcode::Add ? factor : -factor, widen(x.a)));
 }
 
-Item add(const Call& c) { return c.self() + times_alpha(c, c[1].tensor()); }
+Item add(const Call& c) { return combine(c, c[0], c[1], Opcode::Add); }
 
-/// It promotes for itself, to see bools that promotion would hide.
 template <bool is_reversed>
 Item subtract(const Call& c) {
   require(c[0].element() != Bool && c[1].element() != Bool, "bools cannot be subtracted");
-  Call promoted = c;
-  promoted.known_type = result_type({c[0], c[1]});
-  const auto operand = [&](const Item& item) {
-    return widen(item.array(c.scope, item.is_number() ? compute_type(promoted.type()) : promoted.type()));
-  };
-  const Array a = operand(c[is_reversed ? 1 : 0]);
-  const Array b = operand(c[is_reversed ? 0 : 1]);
-  const Array result = cast(a - times_alpha(promoted, b), promoted.type());
-  const Array first = c[is_reversed ? 1 : 0].array(c.scope);
-  return in_order(result, elementwise_order(result.dims(), {first, c[is_reversed ? 0 : 1].array(c.scope)}));
+  return combine(c, c[is_reversed ? 1 : 0], c[is_reversed ? 0 : 1], Opcode::Subtract);
+}
+
+Item multiply(const Call& c) {
+  const Operands x(c, result_type({c[0], c[1]}));
+  return x.finish(widen(x.a) * widen(x.b));
+}
+
+Item divide_rounding(const Call& c, bool rounds_down) {
+  const Operands x(c, result_type({c[0], c[1]}));
+  require(x.type != Bool, "bools cannot be divided with rounding");
+  // Between two narrow tensors, every step is rounded to their type.
+  const Array a = x.is_factor ? widen(x.a) : x.a;
+  if (rounds_down) return x.finish(floor_divide(a, x.b));
+  return x.finish(is_integer(x.type) ? a / nonzero_divisor(x.b) : truncate(a / x.b));
 }
 
 Item divide(const Call& c) {
-  const Array a = c.self();
-  const Array b = c[1].tensor();
-  if (c["rounding_mode"].is_none()) {
-    return is_float(a.element()) ? divide_exactly(a, b) : divide_exactly(cast(a, F32), cast(b, F32));
+  if (const Item& mode = c["rounding_mode"]; !mode.is_none()) {
+    require(mode.text() == "floor" || mode.text() == "trunc", "the rounding mode is unknown");
+    return divide_rounding(c, mode.text() == "floor");
   }
-  require(c.type() != Bool, "bools cannot be divided with rounding");
-  if (c["rounding_mode"].text() == "floor") return floor_divide(a, b);
-  require(c["rounding_mode"].text() == "trunc", "the rounding mode is unknown");
-  if (is_integer(c.type())) return a / nonzero_divisor(b);
-  return truncate(widen(cast(divide_exactly(a, b), c.type())));
+  const ElementType type = result_type({c[0], c[1]});
+  const Operands x(c, is_float(type) ? type : F32);
+  return x.finish(widen(x.a) / widen(x.b));
 }
 
+/// The exponent is rounded to the type. PyTorch has no special exponents for float16.
 Item raise_to_number(const Call& c) {
   const ElementType type = result_type({c[0], c[1]});
   require(type != Bool, "it is not defined for bools");
-  const Array base = widen(c[0].array(c.scope, type));
-  if (is_float(type) && c[1].has_value()) return cast(power(base, c[1].real()), type);
-  if (is_float(type)) return cast(apply(Opcode::Power, base, c[1].array(c.scope, base.element())), type);
-  require(c[1].integer() >= 0, "an integer cannot be raised to a negative power");
+  const Array base = c[0].array(c.scope, type);
+  if (is_float(type) && c[1].has_value()) {
+    const double exponent = c[1].real();
+    if (type != F16) return power(base, exponent);
+  }
+  require(is_float(type) || c[1].integer() >= 0, "an integer cannot be raised to a negative power");
   return apply(Opcode::Power, base, c[1].scalar(c.scope, type));
+}
+
+/// It also serves `pow_.Scalar`, whose exponent is the number.
+Item raise_number(const Call& c) {
+  if (c[1].is_number()) return raise_to_number(c);
+  const ElementType type = result_type({c[0], c[1]});
+  require(type != Bool, "it is not defined for bools");
+  return apply(Opcode::Power, c[0].array(c.scope, type), c[1].array(c.scope, type));
 }
 
 /// The bounds are numbers, tensors or None.
@@ -88,8 +127,9 @@ Array clamped(const Call& c, const Item& low, const Item& high) {
 
 Item lerp(const Call& c) {
   const Array weight = c["weight"].scalar(c.scope, c.self().element());
-  const Array distance = c.tensor("end") - c.self();
-  return where(abs(weight) < 0.5, c.self() + weight * distance, c.tensor("end") - distance * (1 - weight));
+  const Array end = c.tensor("end");
+  const Array is_small = abs(weight) < 0.5;
+  return fma(end - c.self(), where(is_small, weight, weight - 1), where(is_small, c.self(), end));
 }
 
 Item masked_fill(const Call& c) {
@@ -112,8 +152,8 @@ Item round_to_decimals(const Call& c) {
   const int64_t decimals = c["decimals"].integer();
   const Array scale =
       c.scope.full(c.self().element(), {}, std::pow(10.0, std::abs(static_cast<double>(decimals))));
-  if (decimals < 0) return apply(Opcode::RoundEven, divide_exactly(c.self(), scale)) * scale;
-  return divide_exactly(apply(Opcode::RoundEven, c.self() * scale), scale);
+  if (decimals < 0) return apply(Opcode::RoundEven, c.self() / scale) * scale;
+  return apply(Opcode::RoundEven, c.self() * scale) / scale;
 }
 
 Array sign(Array x) {
@@ -174,15 +214,19 @@ Array logarithm(Array x, double base) {
 }
 
 Item logit(const Call& c) {
-  const double eps = c["eps"].real_or(-1);
-  const Array x =
-      eps < 0 ? c.self() : where(c.self() < eps, eps, minimum(c.self(), 1 - full_like(c.self(), eps)));
+  Array x = c.self();
+  if (c["eps"].real_or(-1) >= 0) {
+    const Array low = c["eps"].array(c.scope, c.type());
+    x = where(x < widen(low), widen(low), minimum(x, widen(1 - low)));
+  }
   return log(x / (1 - x));
 }
 
-/// x * y, but 0 where x is, unless `argument` is NaN.
-Array times_logarithm(Array x, Array argument, Array y) {
-  return where(eq(x, 0) & ~is_nan(argument), 0, x * y);
+/// x * log(y), but 0 where x is, unless y is NaN.
+Item times_logarithm(const Call& c) {
+  const Array x = c.self();
+  const Array y = c[1].tensor();
+  return where(eq(x, 0) & ~is_nan(y), 0, x * widen(cast(log(y), c.type())));
 }
 
 Array is_infinite(Array x, Array compared, double infinity) {
@@ -209,15 +253,14 @@ Item binary(const Call& c) {
   return apply(opcode, c.self(), c[1].tensor());
 }
 
-template <Array (*function)(Term, Term)>
+template <Array (*function)(ArrayLike, ArrayLike)>
 Item binary(const Call& c) {
   return function(c.self(), c[1].tensor());
 }
 
-/// Numbers are rounded to the type before it widens.
 template <Array (*function)(Array, Array)>
-Item binary_of_rounded(const Call& c) {
-  return cast(function(widen(c.self()), widen(c[1].tensor())), c.type());
+Item binary(const Call& c) {
+  return function(c.self(), c[1].tensor());
 }
 
 template <Opcode opcode>
@@ -235,32 +278,35 @@ Item extremum_of_numbers(const Call& c) {
 Array truncated_remainder(Array a, Array b) { return a % nonzero_divisor(b); }
 
 constexpr unsigned kMath = kPointwise | kToFloat;
-constexpr unsigned kArithmetic = kPointwise | kWiden | kComplex;
+constexpr unsigned kArithmetic = kRunTimeNumbers | kComplex;
 constexpr unsigned kBitwise = kPointwise | kIntegral;
 constexpr std::string_view kTwo = "$self $other";
 
 constexpr Row kRows[] = {
-    {"add.Tensor add.Scalar", "$self $other alpha=1", kArithmetic, add},
-    {"sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", "self other alpha=1",
-     kRunTimeNumbers | kComplex, subtract<false>},
+    {"add.Tensor add.Scalar", "self other alpha=1", kArithmetic, add},
+    {"sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", "self other alpha=1", kArithmetic,
+     subtract<false>},
     {"rsub.Tensor rsub.Scalar", "self other alpha=1", kRunTimeNumbers, subtract<true>},
-    {"mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", kTwo, kArithmetic, binary<Opcode::Multiply>},
-    {"div.Tensor div.Scalar divide.Tensor divide.Scalar true_divide.Tensor true_divide.Scalar", kTwo, kMath,
-     divide},
-    {"div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode", "$self $other rounding_mode",
-     kPointwise | kWiden, divide},
-    {"floor_divide floor_divide.Scalar", kTwo, kPointwise | kWiden | kNumeric,
-     [](const Call& c) -> Item { return floor_divide(c.self(), c[1].tensor()); }},
-    {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", kTwo, kPointwise | kNumeric,
-     binary_of_rounded<floor_remainder>},
-    {"fmod.Tensor fmod.Scalar", kTwo, kPointwise | kNumeric, binary_of_rounded<truncated_remainder>},
+    {"mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", "self other", kArithmetic, multiply},
+    {"div.Tensor div.Scalar divide.Tensor divide.Scalar true_divide.Tensor true_divide.Scalar", "self other",
+     kRunTimeNumbers, divide},
+    {"div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode", "self other rounding_mode",
+     kRunTimeNumbers, divide},
+    {"floor_divide floor_divide.Scalar", "self other", kRunTimeNumbers,
+     [](const Call& c) { return divide_rounding(c, true); }},
+    {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", kTwo, kPointwise | kWiden | kNumeric,
+     binary<floor_remainder>},
+    {"fmod.Tensor fmod.Scalar", kTwo, kPointwise | kWiden | kNumeric, binary<truncated_remainder>},
     {"pow.Tensor_Scalar", "self exponent", kPointwise, raise_to_number},
     {"pow.Tensor_Tensor", "$self $exponent", kPointwise | kWiden | kNumeric, binary<Opcode::Power>},
-    {"pow.Scalar", "$self $exponent", kWiden | kNumeric | kRunTimeNumbers, binary<Opcode::Power>},
+    {"pow.Scalar", "self exponent", kRunTimeNumbers, raise_number},
     {"square", "self", kPointwise | kWiden,
      [](const Call& c) -> Item { return square(c.type() == Bool ? cast(c.self(), I64) : c.self()); }},
     {"addcmul", "$self $tensor1 $tensor2 value=1", kPointwise | kWiden | kNumeric,
-     [](const Call& c) -> Item { return c.self() + c.scalar("value") * c[1].tensor() * c[2].tensor(); }},
+     [](const Call& c) -> Item {
+       const Array scaled = c.scalar("value") * c[1].tensor();
+       return is_float(c.type()) ? fma(scaled, c[2].tensor(), c.self()) : c.self() + scaled * c[2].tensor();
+     }},
     {"addcdiv", "self tensor1 tensor2 value=1", kPointwise | kFloat,
      [](const Call& c) -> Item { return c.self() + c.scalar("value") * c[1].tensor() / c[2].tensor(); }},
     {"lerp.Scalar lerp.Tensor", "self end weight", kPointwise | kFloat, lerp},
@@ -268,7 +314,7 @@ constexpr Row kRows[] = {
     {"abs absolute prim::abs", "...", kPointwise | kNumeric | kComplex, unary<abs>},
     {"sign sgn", "self", kPointwise, unary<sign>},
     {"signbit", "self", kPointwise, unary<sign_bit>},
-    {"copysign.Tensor copysign.Scalar", kTwo, kMath, binary_of_rounded<copy_sign>},
+    {"copysign.Tensor copysign.Scalar", kTwo, kMath, binary<copy_sign>},
     {"complex", "real imag", kPointwise,
      [](const Call& c) -> Item { return complex(c.self(), c[1].tensor()); }},
     {"polar", "abs angle", kPointwise,
@@ -317,10 +363,9 @@ constexpr Row kRows[] = {
      [](const Call& c) -> Item { return 0.5 * (log1p(c.self()) - log1p(-c.self())); }},
     {"deg2rad", "$self", kMath, [](const Call& c) -> Item { return c.self() * (std::numbers::pi / 180); }},
     {"rad2deg", "$self", kMath, [](const Call& c) -> Item { return c.self() * (180 / std::numbers::pi); }},
-    {"hypot", kTwo, kPointwise | kFloat, binary_of_rounded<hypot>},
+    {"hypot", kTwo, kPointwise | kFloat, binary<hypot>},
     {"logaddexp", kTwo, kPointwise | kFloat, log_add_exp},
-    {"xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", kTwo, kMath,
-     [](const Call& c) -> Item { return times_logarithm(c.self(), c[1].tensor(), log(c[1].tensor())); }},
+    {"xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", kTwo, kMath, times_logarithm},
 
     {"eq.Tensor eq.Scalar", kTwo, kPointwise | kComplex, binary<eq>},
     {"ne.Tensor ne.Scalar not_equal.Tensor not_equal.Scalar", kTwo, kPointwise | kComplex, binary<ne>},
@@ -381,22 +426,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Array divide_exactly(Array a, Array b) {
-  const ir::Region& region = b.scope().builder().region();
-  const ir::Op* source = region.producer(b.value());
-  while (source && (source->opcode == Opcode::Broadcast || source->opcode == Opcode::Reshape ||
-                    source->opcode == Opcode::Convert)) {
-    source = region.producer(source->operands[0]);
-  }
-  if (!source || source->opcode != Opcode::Constant) return a / b;
-  const Tensor& constant = source->attributes[attr::value];
-  const ElementType element = constant.type().element;
-  const bool is_power_of_two = is_float(element) && constant.is_splat() &&
-                               (constant.bits(0) & float_format(element).mantissa_mask()) == 0;
-  if (is_power_of_two) return a / b;
-  return a / b.scope().append({Opcode::Barrier}, {b}, {b.type()})[0];
-}
-
 Array floor_divide(Array a, Array b) {
   const Array remainder = a % nonzero_divisor(b);
   const Array borrow = cast(has_wrong_sign(remainder, b), a.element());
@@ -414,11 +443,13 @@ Array floor_remainder(Array a, Array b) {
 Array power(Array base, double exponent) {
   if (exponent == 0.5) return sqrt(base);
   if (exponent == -0.5) return rsqrt(base);
+  if (exponent == -1) return 1 / base;
+  if (exponent == -2) return 1 / (base * base);
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
   return apply(Opcode::Power, base, exponent);
 }
 
-Rows pointwise_rows() { return kRows; }
+ConverterRows pointwise_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -8,7 +8,7 @@ namespace ferrule::aten::converters {
 namespace {
 
 struct Pool {
-  Windows windows;
+  ir::WindowGeometry windows;
   Dims padding;
   /// The sizes of the pooled axes, before and after.
   Dims input;
@@ -25,16 +25,19 @@ struct Pool {
     windows.dilations = c["dilation"].is_none() ? Dims(rank, 1) : c["dilation"].integers(rank);
     windows.low = padding;
     for (int64_t i = 0; i < rank; ++i) {
-      const int64_t stride = windows.strides[i];
-      require(std::min({windows.sizes[i], stride, windows.dilations[i]}) > 0 && padding[i] >= 0 &&
+      require(std::min({windows.sizes[i], windows.strides[i], windows.dilations[i]}) > 0 && padding[i] >= 0 &&
                   padding[i] <= windows.sizes[i] / 2,
               "a size, stride, dilation or padding is out of range");
-      const int64_t span = product({windows.sizes[i] - 1, windows.dilations[i]}) + 1;
-      const int64_t slack = input[i] + 2 * padding[i] - span + (c["ceil_mode"].flag() ? stride - 1 : 0);
-      require(slack >= 0, "the window is larger than the padded input");
-      // No window starts in the padding at the end.
-      output.push_back(std::min(slack / stride + 1, ceil_div(input[i] + padding[i], stride)));
-      windows.high.push_back(std::max<int64_t>((output[i] - 1) * stride + span - input[i] - padding[i], 0));
+      windows.high.push_back(padding[i] + (c["ceil_mode"].flag() ? windows.strides[i] - 1 : 0));
+    }
+    output = ir::window_counts(input, windows);
+    for (int64_t i = 0; i < rank; ++i) {
+      require(output[i] > 0, "the window is larger than the padded input");
+      // No window starts in the padding at the end, and none of it is left over.
+      output[i] = std::min(output[i], ceil_div(input[i] + padding[i], windows.strides[i]));
+      const int64_t span = ir::padded_size(windows.sizes[i], windows.dilations[i], 0, 0);
+      windows.high[i] =
+          std::max<int64_t>((output[i] - 1) * windows.strides[i] + span - input[i] - padding[i], 0);
     }
   }
 };
@@ -44,7 +47,7 @@ Array max_values(Array x, const Pool& pool) { return reduce_windows(Opcode::Maxi
 /// The flat position in its image of each window's first maximum, or last NaN.
 Array max_positions(Array x, const Pool& pool) {
   require(product(pool.input) < INT32_MAX, "the image is too large");
-  Scope inner(x.scope().ledger());
+  ArrayScope inner(x.scope().ledger());
   const Array a = inner.parameter({x.element(), {}});
   const Array a_position = inner.parameter({I32, {}});
   const Array b = inner.parameter(a.type());
@@ -133,7 +136,7 @@ Item average_pool_backward(const Call& c) {
     interior.push_back(pool.windows.strides[i] - 1);
   }
   const Array spread = pad(c.self() / divisors(c, pool), 0, low, high, interior);
-  const Windows windows{pool.windows.sizes, Dims(rank, 1), Dims(rank, 1), Dims(rank), Dims(rank)};
+  const ir::WindowGeometry windows{pool.windows.sizes, Dims(rank, 1), Dims(rank, 1), Dims(rank), Dims(rank)};
   const Array grad = reshape(reduce_windows(Opcode::Add, spread, windows), x.dims());
   return rank == 3 ? grad : in_format_of(grad, x, rank);
 }
@@ -165,6 +168,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows pooling_rows() { return kRows; }
+ConverterRows pooling_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -239,6 +239,6 @@ Array matmul(Array a, Array b) {
   return dot(stretch(a), stretch(b), {rank + 1}, {rank}, sequence(0, rank), sequence(0, rank));
 }
 
-Rows product_rows() { return kRows; }
+ConverterRows product_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

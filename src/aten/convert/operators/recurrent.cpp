@@ -49,7 +49,7 @@ Item single_step(const Call& c) {
 /// Runs one direction of a layer over [steps, batch, features]. Returns the outputs, then the last state.
 /// `parameters` are w_ih and w_hh, then b_ih and b_hh if it has biases, then a projection if it has one.
 Arrays run_layer(Cell cell, Array x, const Arrays& state, const Arrays& parameters, bool is_reversed) {
-  Scope& scope = x.scope();
+  ArrayScope& scope = x.scope();
   const int64_t steps = x.size(0);
   const bool has_biases = parameters.size() >= 4;
   const bool projects = parameters.size() % 2 == 1;
@@ -58,8 +58,8 @@ Arrays run_layer(Cell cell, Array x, const Arrays& state, const Arrays& paramete
   Arrays invariants = parameters;
   invariants[0] = linear(x, parameters[0], has_biases ? parameters[2] : Array());
   const Arrays results = while_loop(
-      scope, carried, invariants, [&](Scope&, const Arrays& values) { return values[0] < steps; },
-      [&](Scope&, const Arrays& values) {
+      scope, carried, invariants, [&](ArrayScope&, const Arrays& values) { return values[0] < steps; },
+      [&](ArrayScope&, const Arrays& values) {
         const Array step = is_reversed ? steps - 1 - values[0] : values[0];
         const Arrays last(values.begin() + 2, values.begin() + std::ssize(carried));
         const std::span fixed = std::span(values).subspan(carried.size());
@@ -124,6 +124,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows recurrent_rows() { return kRows; }
+ConverterRows recurrent_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

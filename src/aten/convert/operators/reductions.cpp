@@ -37,7 +37,7 @@ Item average(const Call& c) {
   const ElementType type = dtype_or(c["dtype"], c.type());
   require(is_float(type), "it is only defined for floats");
   const Array total = sum(input_as(c, type), reduced_axes(c), keeps(c));
-  return cast(divide_exactly(total, c.scope.integer(total.element(), reduced_count(c))), type);
+  return cast(total / reduced_count(c), type);
 }
 
 Array extreme(const Call& c, Opcode combiner) {
@@ -86,7 +86,7 @@ Item variance(const Call& c) {
   const Dims axes = reduced_axes(c);
   // PyTorch accumulates these in double precision.
   const Array x = cast(c.self(), F64);
-  const Array centre = mean(x, axes, true);
+  const Array centre = centre_of(x, axes);
   Array spread = sum(square(x - centre), axes, keeps(c)) /
                  std::max(static_cast<double>(reduced_count(c)) - correction, 0.0);
   spread = cast(is_root ? sqrt(spread) : spread, c.type());
@@ -135,7 +135,7 @@ Array sort_key(Array x) { return is_float(x.element()) ? where(is_nan(x), kNan, 
 
 /// The stable permutation that sorts an axis.
 Array sorted_positions(Array x, int64_t axis, bool descending) {
-  Scope inner(x.scope().ledger());
+  ArrayScope inner(x.scope().ledger());
   Arrays parameters;
   for (const ElementType element : {x.element(), x.element(), I64, I64})
     parameters.push_back(inner.parameter({element, {}}));
@@ -256,6 +256,21 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
+Array centre_of(Array x, const Dims& axes) {
+  if (x.count() == 0) return mean(x, axes, true);
+  const auto sample = [&](int64_t quarters) {
+    Array element = x;
+    for (const int64_t axis : axes) element = slice(element, axis, x.size(axis) * quarters / 4, 1);
+    return element;
+  };
+  // Differences from one element are summed. An outlier there would cost precision by the root of the count.
+  constexpr int64_t kFew = 256;
+  Array pivot = sample(2);
+  if (product(pick(x.dims(), axes)) > kFew)
+    pivot = clamp(pivot, minimum(sample(1), sample(3)), maximum(sample(1), sample(3)));
+  return pivot + mean(x - pivot, axes, true);
+}
+
 Array norm(Array x, double order, const Dims& axes, bool keep) {
   if (order == 0) return sum(cast(ne(x, 0), x.element()), axes, keep);
   if (order == 1 || product(pick(x.dims(), axes)) == 1) return sum(abs(x), axes, keep);
@@ -264,6 +279,6 @@ Array norm(Array x, double order, const Dims& axes, bool keep) {
   return power(sum(power(abs(x), order), axes, keep), 1 / order);
 }
 
-Rows reduction_rows() { return kRows; }
+ConverterRows reduction_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

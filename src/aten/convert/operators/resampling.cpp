@@ -15,7 +15,7 @@ struct Taps {
   /// Empty where all are 1.
   std::vector<double> weights;
 
-  Array index(Scope& scope) const {
+  Array index(ArrayScope& scope) const {
     return reshape(scope.integers(inputs), {std::ssize(inputs) / width, width});
   }
 
@@ -70,7 +70,8 @@ Item adaptive_average(const Call& c) {
   const Dims sizes = adaptive_sizes(c, rank);
   Array x = c.self();
   const int64_t first = x.rank() - rank;
-  if (product(sizes) == 1) return mean(x, sequence(first, x.rank()), true);
+  const auto finish = [&](Array y) { return rank < 3 && first == 2 ? in_format_of_batch(y, c.self()) : y; };
+  if (product(sizes) == 1) return finish(mean(x, sequence(first, x.rank()), true));
   for (int64_t axis = x.rank() - 1; axis >= first; --axis) {
     const int64_t size = sizes[axis - first];
     if (x.size(axis) % size == 0) {
@@ -82,7 +83,7 @@ Item adaptive_average(const Call& c) {
       x = resample(x, axis, adaptive_taps(x.size(axis), size));
     }
   }
-  return rank < 3 && first == 2 ? in_format_of_batch(x, c.self()) : x;
+  return finish(x);
 }
 
 template <int rank>
@@ -130,29 +131,75 @@ std::vector<T> cubic_weights(T t) {
   return {far(t + 1), near(t), near(1 - t), far(2 - t)};
 }
 
-/// `Real` is the type in which PyTorch computes positions, whose rounding decides between neighbours.
+/// One axis of an interpolation.
+struct Resizing {
+  int64_t input;
+  int64_t output;
+  /// 0 where only sizes are given.
+  double factor;
+  bool aligns_corners;
+
+  Resizing(const Call& c, int64_t from, int64_t to, double given_factor)
+      : input(from),
+        output(to),
+        factor(given_factor),
+        aligns_corners(!c["align_corners"].is_none() && c["align_corners"].flag()) {
+    require(input > 0 && output > 0, "a size is not positive");
+  }
+
+  /// `Real` is the type in which PyTorch computes positions, whose rounding decides between neighbours.
+  template <typename Real>
+  Real step() const {
+    if (aligns_corners) return output > 1 ? static_cast<Real>(input - 1) / static_cast<Real>(output - 1) : 0;
+    return factor > 0 ? static_cast<Real>(1 / factor) : static_cast<Real>(input) / static_cast<Real>(output);
+  }
+
+  /// Where the centre of an output lies among those of the inputs.
+  template <typename Real>
+  Real source(int64_t i, bool is_fused) const {
+    if (aligns_corners) return step<Real>() * static_cast<Real>(i);
+    const Real centre = static_cast<Real>(i) + Real{0.5};
+    return is_fused ? std::fma(step<Real>(), centre, Real{-0.5}) : step<Real>() * centre - Real{0.5};
+  }
+
+  int64_t pixel(double position) const {
+    return static_cast<int64_t>(std::clamp<double>(std::floor(static_cast<float>(position)), 0, input - 1));
+  }
+};
+
+/// PyTorch has two kernels for the nearest modes, which pick different pixels. The general one works for any
+/// strides. The other serves small images, dense channels and all gradients.
 template <typename Real>
-Taps interpolation_taps(Mode mode, int64_t input, int64_t output, double factor, bool aligns_corners) {
-  Real scale =
-      factor > 0 ? static_cast<Real>(1 / factor) : static_cast<Real>(input) / static_cast<Real>(output);
-  if (aligns_corners) scale = output > 1 ? static_cast<Real>(input - 1) / static_cast<Real>(output - 1) : 0;
+Taps nearest_taps(Mode mode, const Resizing& axis, bool is_general) {
+  const bool ignores_factor = !is_general && (axis.output == axis.input || axis.output == 2 * axis.input);
+  const double step = is_general ? axis.step<Real>() : axis.step<float>();
   Taps taps;
-  const auto add = [&](double position) {
-    taps.inputs.push_back(static_cast<int64_t>(std::clamp<double>(position, 0, input - 1)));
-  };
-  for (int64_t i = 0; i < output; ++i) {
-    if (mode == Mode::Nearest || mode == Mode::NearestExact) {
-      add(std::floor(static_cast<float>(scale * (i + (mode == Mode::Nearest ? 0 : 0.5)))));
-      continue;
+  for (int64_t i = 0; i < axis.output; ++i) {
+    const auto position = static_cast<double>(i);
+    if (mode == Mode::Nearest) {
+      taps.inputs.push_back(ignores_factor ? i / (axis.output / axis.input) : axis.pixel(position * step));
+    } else {
+      taps.inputs.push_back(
+          axis.pixel(is_general ? axis.source<Real>(i, true) + 0.5 : (position + 0.5) * step));
     }
-    Real position = aligns_corners ? scale * i : scale * (i + Real{0.5}) - Real{0.5};
-    if (mode == Mode::Linear) position = input == output ? i : std::max<Real>(position, 0);
-    const Real below = std::min<Real>(std::floor(position), input - 1);
-    const double past = std::clamp<Real>(position - below, 0, 1);
-    const std::vector<double> weights =
-        mode == Mode::Linear ? std::vector{1 - past, past} : cubic_weights(past);
-    taps.width = std::ssize(weights);
-    for (int64_t tap = 0; tap < taps.width; ++tap) add(below + tap - (mode == Mode::Linear ? 0 : 1));
+  }
+  return taps;
+}
+
+template <typename Real>
+Taps weighted_taps(Mode mode, const Resizing& axis, bool is_backward) {
+  const bool is_linear = mode == Mode::Linear;
+  // Whatever the factor, a linear mode leaves alone an axis that keeps its size.
+  const bool copies = is_linear && axis.input == axis.output;
+  Taps taps{is_linear ? 2 : 4};
+  for (int64_t i = 0; i < axis.output; ++i) {
+    const Real position = copies ? static_cast<Real>(i) : axis.source<Real>(i, is_linear || !is_backward);
+    const int64_t below = !is_linear && position < 0 ? -1 : copies ? i : axis.pixel(position);
+    const double past = std::clamp<Real>(position - static_cast<Real>(below), 0, 1);
+    const std::vector<double> weights = is_linear ? std::vector{1 - past, past} : cubic_weights(past);
+    for (int64_t tap = 0; tap < taps.width; ++tap)
+      taps.inputs.push_back(
+          copies ? i : std::clamp<int64_t>(below + tap - (is_linear ? 0 : 1), 0, axis.input - 1));
     taps.weights.insert(taps.weights.end(), weights.begin(), weights.end());
   }
   return taps;
@@ -165,11 +212,22 @@ double scale_factor(const Call& c, int rank, int i) {
   return c[rank == 1 ? "scales" : kNames[3 - rank + i]].real_or(0);
 }
 
-Taps taps_for(const Call& c, Mode mode, int64_t input, int64_t output, double factor) {
-  require(input > 0 && output > 0, "a size is not positive");
-  const bool aligns_corners = !c["align_corners"].is_none() && c["align_corners"].flag();
-  return (c.type() == F64 ? interpolation_taps<double> : interpolation_taps<float>)(mode, input, output,
-                                                                                    factor, aligns_corners);
+enum class Pass : uint8_t { General, Special, Backward };
+
+Taps taps_for(const Call& c, Mode mode, const Resizing& axis, Pass pass) {
+  const bool is_double = c.type() == F64;
+  if (mode == Mode::Nearest || mode == Mode::NearestExact)
+    return (is_double ? nearest_taps<double> : nearest_taps<float>)(mode, axis, pass == Pass::General);
+  return (is_double ? weighted_taps<double> : weighted_taps<float>)(mode, axis, pass == Pass::Backward);
+}
+
+/// The kernel that PyTorch picks for these sizes of the result.
+Pass forward_pass(Array x, const Dims& sizes) {
+  constexpr int64_t kSmallImage = 128;
+  const bool has_dense_channels =
+      x.rank() > 3 && x.size(1) > 3 && is_dense_in(x, channels_last_order(x.rank()));
+  const bool is_small = x.rank() == 4 && sizes[0] + sizes[1] <= kSmallImage;
+  return has_dense_channels || is_small ? Pass::Special : Pass::General;
 }
 
 template <Mode mode, int rank>
@@ -178,15 +236,16 @@ Item upsample(const Call& c) {
   require(x.rank() == rank + 2 && x.size(1) > 0, "expected a batch of images");
   require(c["output_size"].is_none() != c["scale_factors"].is_none(),
           "expected either sizes or scale factors");
-  for (int i = rank - 1; i >= 0; --i) {
-    const int64_t axis = i + 2;
-    const double factor = scale_factor(c, rank, i);
-    const double scaled = static_cast<double>(x.size(axis)) * factor;
+  Dims sizes;
+  for (int i = 0; i < rank; ++i) {
+    const double scaled = static_cast<double>(x.size(i + 2)) * scale_factor(c, rank, i);
     require(scaled >= 0 && scaled < 0x1p31, "a scale factor is out of range");
-    const int64_t size =
-        c["output_size"].is_none() ? static_cast<int64_t>(scaled) : c["output_size"].integers(rank)[i];
-    x = resample(x, axis, taps_for(c, mode, x.size(axis), size, factor));
+    sizes.push_back(c["output_size"].is_none() ? static_cast<int64_t>(scaled)
+                                               : c["output_size"].integers(rank)[i]);
   }
+  const Pass pass = forward_pass(x, sizes);
+  for (int i = rank - 1; i >= 0; --i)
+    x = resample(x, i + 2, taps_for(c, mode, {c, x.size(i + 2), sizes[i], scale_factor(c, rank, i)}, pass));
   return x;
 }
 
@@ -194,9 +253,13 @@ template <Mode mode, int rank>
 Item upsample_backward(const Call& c) {
   Array grad = c.self();
   const Dims dims = c["input_size"].integers(rank + 2);
+  require(grad.dims() == join({dims[0], dims[1]}, c["output_size"].integers(rank)),
+          "the gradient has another shape than the result");
+  // PyTorch does not look at the factors here, although its forward pass does.
+  if (mode == Mode::Cubic && grad.dims() == dims) return reshape(grad, dims);
   for (int i = 0; i < rank; ++i) {
-    grad = resample_backward(grad, i + 2, dims[i + 2],
-                             taps_for(c, mode, dims[i + 2], grad.size(i + 2), scale_factor(c, rank, i)));
+    const Resizing axis(c, dims[i + 2], grad.size(i + 2), scale_factor(c, rank, i));
+    grad = resample_backward(grad, i + 2, axis.input, taps_for(c, mode, axis, Pass::Backward));
   }
   return grad;
 }
@@ -225,7 +288,7 @@ class GridSampler {
     for (int i = 0; i < 2; ++i) {
       const int64_t size = image_.size(3 - i);
       const Array unit = unsqueeze(squeeze(slice(grid_, 3, i, 1), 3), 1) + 1;
-      const Array exact = aligns_corners_ ? unit * ((size - 1) / 2.0) : unit * (size / 2.0) - 0.5;
+      const Array exact = aligns_corners_ ? unit * ((size - 1) / 2.0) : fma(unit, size / 2.0, -0.5);
       const Array at = mode == kBicubic ? exact : folded(exact, size);
       const Array below = floor(at);
       if (mode == kNearest) {
@@ -323,6 +386,17 @@ constexpr Row kRows[] = {
      upsample_backward<Mode::Nearest, 1>},
     {"upsample_nearest2d_backward", "grad_output output_size input_size scales_h? scales_w?", kTraits,
      upsample_backward<Mode::Nearest, 2>},
+    {"upsample_nearest3d_backward", "grad_output output_size input_size scales_d? scales_h? scales_w?",
+     kFloat, upsample_backward<Mode::Nearest, 3>},
+    {"_upsample_nearest_exact1d_backward", "grad_output output_size input_size scales?", kTraits,
+     upsample_backward<Mode::NearestExact, 1>},
+    {"_upsample_nearest_exact2d_backward", "grad_output output_size input_size scales_h? scales_w?", kTraits,
+     upsample_backward<Mode::NearestExact, 2>},
+    {"_upsample_nearest_exact3d_backward", "grad_output output_size input_size scales_d? scales_h? scales_w?",
+     kFloat, upsample_backward<Mode::NearestExact, 3>},
+    {"upsample_trilinear3d_backward",
+     "grad_output output_size input_size align_corners scales_d? scales_h? scales_w?", kTraits,
+     upsample_backward<Mode::Linear, 3>},
     {"upsample_linear1d_backward", "grad_output output_size input_size align_corners scales?", kTraits,
      upsample_backward<Mode::Linear, 1>},
     {"upsample_bilinear2d_backward", "grad_output output_size input_size align_corners scales_h? scales_w?",
@@ -335,6 +409,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows resampling_rows() { return kRows; }
+ConverterRows resampling_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters

@@ -462,6 +462,6 @@ constexpr Row kRows[] = {
 
 Array at_least_1d(Array x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 
-Rows view_rows() { return kRows; }
+ConverterRows view_rows() { return kRows; }
 
 }  // namespace ferrule::aten::converters
