@@ -1,34 +1,13 @@
 // Reads the JSON files of a `torch.export` archive (.pt2). It needs neither Python nor libtorch.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "aten/graph.h"
 
 namespace ferrule::aten {
-
-/// An integer expression over named sizes, such as `2*s0 + 1`.
-struct SizeExpression {
-  enum class Kind : uint8_t { Constant, Symbol, Add, Multiply, FloorDivide, Modulo, Max, Min, Power, Other };
-
-  Kind kind = Kind::Constant;
-  int64_t constant = 0;
-  std::string symbol;
-  std::vector<SizeExpression> operands;
-
-  /// Nothing where a symbol has no value, the kind is Other, or the arithmetic overflows or divides by zero.
-  std::optional<int64_t> evaluate(
-      const std::function<std::optional<int64_t>(const std::string&)>& value_of) const;
-};
-
-/// From SymPy's `srepr`, as in "Mul(Integer(2), Symbol('s0', integer=True))".
-SizeExpression parse_size_expression(std::string_view text);
-/// For example "2*s0 + 1".
-std::string to_string(const SizeExpression& expression);
 
 /// How flat arguments or results nest.
 struct Pytree {
@@ -39,6 +18,8 @@ struct Pytree {
   /// For each child of a dict, a string or an integer. A registered class with named fields, such as a
   /// Hugging Face output, is a dict. A named tuple is a tuple.
   std::vector<Literal> keys;
+  /// Of a named tuple, where the archive has them.
+  std::vector<std::string> fields;
 };
 
 struct Exported {
@@ -54,13 +35,13 @@ struct Exported {
   struct Leaf {
     std::string name;
     Type type;
-    /// A tensor's extents, or the one value of a symbolic integer.
-    std::vector<SizeExpression> sizes;
+    /// A tensor's extents, or the one value of a symbolic integer, each a number or SymPy's `srepr`.
+    std::vector<std::string> sizes;
     /// The only value that an argument may have, fixed at export.
     std::optional<Literal> fixed;
   };
   struct Range {
-    /// As `to_string` gives it: mostly one symbol.
+    /// Mostly one symbol.
     std::string expression;
     std::optional<int64_t> least;
     std::optional<int64_t> most;
@@ -86,6 +67,8 @@ struct Exported {
   /// The names of `forward`'s arguments, where the archive has them.
   std::vector<std::string> argument_names;
   std::vector<Range> ranges;
+  /// Further conditions on the arguments, in Python.
+  std::vector<std::string> guards;
   /// The version of PyTorch that wrote it; may be empty.
   std::string torch_version;
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -11,21 +12,45 @@ namespace {
 
 constexpr size_t kDeepest = 1000;
 
+/// Python writes NaN, Infinity and -Infinity bare, and the parser takes none of them. This overwrites each
+/// with a zero, and returns their values by their positions among all that stands bare: numbers, bools and
+/// nulls.
+std::map<size_t, double> hide_non_finite(std::string& text) {
+  constexpr const char* kSeparators = " \t\r\n,:[]{}\xef\xbb\xbf";
+  std::map<size_t, double> found;
+  if (text.find("NaN") == std::string::npos && text.find("Infinity") == std::string::npos) return found;
+  size_t position = 0;
+  for (size_t at = 0; (at = text.find_first_not_of(kSeparators, at)) != std::string::npos;) {
+    if (text[at] == '"') {
+      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\';
+      ++at;
+      continue;
+    }
+    const std::string word = text.substr(at, text.find_first_of(kSeparators, at) - at);
+    if (word == "NaN" || word == "Infinity" || word == "-Infinity") {
+      found[position] = Json(word).real();
+      text.replace(at, word.size(), word.size(), ' ')[at] = '0';
+    }
+    ++position;
+    at += word.size();
+  }
+  return found;
+}
+
 /// Receives the parser's events. It keeps the open containers on the heap, so depth costs no stack.
 class TreeBuilder {
  public:
+  explicit TreeBuilder(std::map<size_t, double> non_finite) : non_finite_(std::move(non_finite)) {}
   Json take() { return std::move(root_); }
 
-  bool null() { return add({}); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
+  bool null() { return add_bare({}); }
+  bool boolean(bool value) { return add_bare(value); }
+  bool number_integer(int64_t value) { return add_bare(value); }
   bool number_unsigned(uint64_t value) {
-    if (value > std::numeric_limits<int64_t>::max()) too_large(cat(value));
-    return add(value);
+    return add_bare(value > std::numeric_limits<int64_t>::max() ? Json(cat(value)) : Json(value));
   }
   bool number_float(double value, const std::string& text) {
-    if (text.find_first_of(".eE") == std::string::npos) too_large(text);
-    return add(value);
+    return add_bare(text.find_first_of(".eE") == std::string::npos ? Json(text) : Json(value));
   }
   bool string(std::string& value) { return add(std::move(value)); }
   bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
@@ -49,8 +74,9 @@ class TreeBuilder {
     Json::Object members;
   };
 
-  [[noreturn]] static void too_large(const std::string& text) {
-    fail(Code::InvalidArgument, "bad JSON: the integer ", text.substr(0, 40), " does not fit int64");
+  bool add_bare(Json value) {
+    const auto hidden = non_finite_.find(bare_count_++);
+    return add(hidden == non_finite_.end() ? std::move(value) : Json(hidden->second));
   }
   bool open(bool is_object) {
     if (open_.size() == kDeepest) fail(Code::InvalidArgument, "bad JSON: nested deeper than ", kDeepest);
@@ -72,6 +98,8 @@ class TreeBuilder {
     return true;
   }
 
+  std::map<size_t, double> non_finite_;
+  size_t bare_count_ = 0;
   Json root_;
   std::vector<Container> open_;
 };
@@ -114,8 +142,9 @@ Json::~Json() = default;
 bool Json::operator==(const Json& other) const = default;
 
 Json Json::parse(std::string_view text) {
-  TreeBuilder builder;
-  nlohmann::json::sax_parse(text, &builder);
+  std::string strict(text);
+  TreeBuilder builder(hide_non_finite(strict));
+  nlohmann::json::sax_parse(strict, &builder);
   return builder.take();
 }
 

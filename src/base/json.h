@@ -38,7 +38,7 @@ class Json {
     return Array(items.begin(), items.end());
   }
 
-  /// Throws InvalidArgument on bad syntax, an integer beyond int64, or nesting deeper than 1,000.
+  /// Takes bare NaN and Infinity too. An integer beyond int64 becomes text. Nesting is limited to 1,000.
   static Json parse(std::string_view text);
   /// On one line where `indent` is negative. Numbers that are not finite become the strings "Infinity",
   /// "-Infinity" and "NaN", which `real` accepts.

@@ -101,6 +101,8 @@ class Session {
   bool has_shapes() const { return !request_.inputs.empty() || !request_.sizes.empty(); }
 
   Answer run() {
+    stage_ = Exit::Output;
+    check_extension(request_.output, {".npz", ".npy", ".json"});
     const Method method = choose_method(load());
     const Keywords arguments = arguments_for(method, false);
     // A placeholder is the input's fault, though its error has the code of a missing library.
@@ -114,6 +116,8 @@ class Session {
   }
 
   Answer compile() {
+    stage_ = Exit::Output;
+    check_extension(request_.output, {".ferrule"});
     const Model model = load();
     const Method method = choose_method(model);
     Answer answer;

@@ -11,6 +11,7 @@
 #include "base/hash.h"
 #include "cli/json_values.h"
 #include "cli/npy.h"
+#include "cli/safetensors.h"
 #include "formats/zip.h"
 #include "values/signatures.h"
 
@@ -23,14 +24,49 @@ using values::ValuePath;
 struct Literal {
   std::string text;
 };
-using Archive = std::vector<std::pair<std::string, Array>>;
-using Input = std::variant<Array, Json, Literal, Archive>;
+using Input = std::variant<InputArray, Json, Literal, NamedArrays>;
 
 bool is_file(const std::string& word) { return access(word.c_str(), F_OK) == 0; }
 
 /// A misspelt file must not pass for a string.
 bool names_file(const std::string& word) {
-  return word == "-" || word.ends_with(".npy") || word.ends_with(".npz") || word.ends_with(".json");
+  const std::string extension = formats::extension_of(word);
+  return word == "-" || extension == ".npy" || extension == ".npz" || extension == ".json" ||
+         extension == ".safetensors";
+}
+
+bool may_take_string(const ValueType& type) {
+  return type.kind() == ValueType::String || type.kind() == ValueType::Any ||
+         std::ranges::any_of(type.members(), may_take_string);
+}
+
+/// Nothing where the text is no JSON.
+std::optional<Json> json_in(const std::string& text) {
+  try {
+    return Json::parse(text);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+Input read_contents(const formats::Bytes& file, const std::string& extension, int64_t max_bytes) {
+  if (file.view.empty()) fail(Code::DataLoss, "the file is empty");
+  if (formats::is_zip(file.view)) return read_npz(file, max_bytes);
+  if (is_npy(file.view)) return read_npy(file);
+  if (is_safetensors(file.view)) return read_safetensors(file);
+  if (file.view.starts_with("version https://git-lfs"))
+    fail(Code::InvalidArgument, "not an input, but a Git LFS pointer to one");
+  // These say best what is wrong with a file of their own name.
+  if (extension == ".npy") return read_npy(file);
+  if (extension == ".npz") return read_npz(file, max_bytes);
+  if (extension == ".safetensors") return read_safetensors(file);
+  try {
+    return Json::parse(formats::without_byte_order_mark(file).view);
+  } catch (const Error& error) {
+    if (extension == ".json") throw;
+    fail(error.code(),
+         "an input is a .npy, .npz, safetensors or JSON file, and this is none: ", error.what());
+  }
 }
 
 /// For example "float32[3,16]".
@@ -41,7 +77,7 @@ std::optional<Value> placeholder_from(const std::string& text) {
   return Value::placeholder({*element, Json::parse(text.substr(bracket)).integers()});
 }
 
-Value value_of(const Array& array, const Spec& spec, const ValuePath& path) {
+Value value_of(const InputArray& array, const Spec& spec, const ValuePath& path) {
   const Type& type = array.tensor.type();
   if (!array.is_opaque) return array.tensor;
   if (!spec.element || byte_width(*spec.element) != byte_width(type.element))
@@ -57,6 +93,7 @@ class InputReader {
     for (const Parameter& parameter : signature.parameters) {
       places_.push_back({parameter.name, &parameter.spec});
       add_places(parameter.name, parameter.spec);
+      takes_strings_ |= may_take_string(parameter.spec.type);
     }
   }
 
@@ -90,6 +127,15 @@ class InputReader {
     size_t order;
   };
 
+  static bool may_be_object(const Json& json, const Spec& spec) {
+    const ValueType::Kind kind = without_optional(spec.type).kind();
+    const auto is_key = [&](const auto& member) {
+      return std::ranges::count(spec.keys, Value(member.first)) > 0;
+    };
+    if (kind == ValueType::Dict) return !spec.items || std::ranges::all_of(json.object(), is_key);
+    return kind == ValueType::Any || is_described_tensor(json);
+  }
+
   static std::string item_name(const std::string& name, const Spec& spec, size_t position) {
     return cat(name, '.', spec.keys.empty() ? cat(position) : key_text(spec.keys[position]));
   }
@@ -103,22 +149,21 @@ class InputReader {
   }
 
   Input read(const std::string& word) const {
-    // A plain word such as `true` must not depend on what the folder holds.
-    const bool could_be_path = word.find_first_of("/.") != std::string::npos;
-    if (!names_file(word) && !(could_be_path && is_file(word))) return Literal{word};
+    // A word that is a value, such as `true`, must not depend on what the folder holds.
+    const auto is_value = [&] {
+      return json_in(word) || (takes_strings_ && word.find_first_of("/.") == std::string::npos);
+    };
+    if (!names_file(word) && (!is_file(word) || is_value())) return Literal{word};
     const formats::Bytes file = formats::InputFile(word == "-" ? "/dev/stdin" : word, max_bytes_).all();
     try {
-      if (formats::is_zip(file.view)) return read_npz(file, max_bytes_);
-      if (is_npy(file.view) || word.ends_with(".npy")) return read_npy(file);
-      if (word.ends_with(".npz")) return read_npz(file, max_bytes_);
-      return Json::parse(file.view);
+      return read_contents(file, formats::extension_of(word), max_bytes_);
     } catch (const Error& error) {
       fail(error.code(), word, ": ", error.what());
     }
   }
 
   void add_by_name(const std::string& name, Input input) {
-    if (Archive* archive = std::get_if<Archive>(&input)) {
+    if (NamedArrays* archive = std::get_if<NamedArrays>(&input)) {
       const auto place = std::ranges::find(places_, name, &Place::name);
       if (archive->size() == 1 && place != places_.end() &&
           without_optional(place->spec->type).kind() == ValueType::Tensor)
@@ -133,12 +178,20 @@ class InputReader {
   /// A tensor or a scalar goes to the next leaf, however deep that lies. Anything else fills the next place
   /// whole.
   void add_by_position(Input input) {
-    if (Archive* archive = std::get_if<Archive>(&input)) {
+    const auto is_parameter = [&](const auto& member) {
+      return std::ranges::count(signature_.parameters, member.first.substr(0, member.first.find('.')),
+                                &Parameter::name) > 0;
+    };
+    // An object of all the arguments by name, unless it may be the next one itself.
+    const Json* json = std::get_if<Json>(&input);
+    if (json && json->is_object() && !json->object().empty() &&
+        std::ranges::all_of(json->object(), is_parameter) &&
+        (next_ == places_.size() || !may_be_object(*json, *places_[next_].spec))) {
+      for (const auto& [name, member] : json->object()) add_by_name(name, member);
+      return;
+    }
+    if (NamedArrays* archive = std::get_if<NamedArrays>(&input)) {
       const auto is_unnamed = [](const auto& member) { return member.first.starts_with("arr_"); };
-      const auto is_parameter = [&](const auto& member) {
-        return std::ranges::count(signature_.parameters, member.first.substr(0, member.first.find('.')),
-                                  &Parameter::name) > 0;
-      };
       if (std::ranges::all_of(*archive, is_unnamed) || std::ranges::any_of(*archive, is_parameter)) {
         for (auto& member : *archive)
           is_unnamed(member) ? add_by_position(std::move(member.second))
@@ -148,7 +201,7 @@ class InputReader {
     }
     const Literal* literal = std::get_if<Literal>(&input);
     const bool is_tensor =
-        std::holds_alternative<Array>(input) || (literal && placeholder_from(literal->text));
+        std::holds_alternative<InputArray>(input) || (literal && placeholder_from(literal->text));
     const bool is_leaf =
         is_tensor || (literal && !literal->text.starts_with('[') && !literal->text.starts_with('{'));
     const auto is_passed_over = [&](const Spec& spec) {
@@ -168,7 +221,7 @@ class InputReader {
   Value tensor_from(const std::string& text, const Spec& spec, const ValuePath& path) const {
     if (std::optional<Value> placeholder = placeholder_from(text)) return *placeholder;
     const Input input = read(text);
-    if (const Array* array = std::get_if<Array>(&input)) return value_of(*array, spec, path);
+    if (const InputArray* array = std::get_if<InputArray>(&input)) return value_of(*array, spec, path);
     values::mismatch(path, to_string(spec), Json(text).dump(), ", which is no .npy file");
   }
 
@@ -176,7 +229,7 @@ class InputReader {
     const TensorSource source = [&](const std::string& text, const Spec& wanted) {
       return tensor_from(text, wanted, path);
     };
-    if (const Array* array = std::get_if<Array>(&input)) return value_of(*array, spec, path);
+    if (const InputArray* array = std::get_if<InputArray>(&input)) return value_of(*array, spec, path);
     if (const Json* json = std::get_if<Json>(&input)) return value_from_json(*json, spec, path, source);
     const std::string& text = std::get<Literal>(input).text;
     const bool wants_string = without_optional(spec.type).kind() == ValueType::String;
@@ -187,7 +240,8 @@ class InputReader {
       json = Json::parse(text);
     } catch (const Error& error) {
       values::mismatch(path, to_string(spec), text.substr(0, 100),
-                       cat(", which is no file, and ", error.what()));
+                       is_file(text) ? cat("; write ./", text, " for the file")
+                                     : cat(", which is no file, and ", error.what()));
     }
     return value_from_json(json, spec, path, source);
   }
@@ -243,6 +297,7 @@ class InputReader {
   /// Each parameter, followed by the places inside it that are not fixed.
   std::vector<Place> places_;
   size_t next_ = 0;
+  bool takes_strings_ = false;
   std::map<std::string, Given> inputs_;
 };
 

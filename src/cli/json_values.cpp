@@ -20,7 +20,55 @@ Value scalar_of(const Json& json) {
   return json.is_text() ? Value(json.text()) : Value();
 }
 
+/// A tensor's elements may be quoted, as those are that JSON cannot spell.
+Value element_of(const Json& json) {
+  if (!json.is_text() || json.text().find_first_of("[{\"") != std::string::npos) return scalar_of(json);
+  try {
+    return scalar_of(Json::parse(json.text()));
+  } catch (const Error&) {
+    return json.text();
+  }
+}
+
 bool is_not_finite(const Json& json) { return json == "NaN" || json == "Infinity" || json == "-Infinity"; }
+
+/// JSON has one kind of number, and masks are often written in it. So this is the number as a bool, int or
+/// float, where that loses nothing, and otherwise the value as it is.
+Value as_kind(Value value, ValueType::Kind wanted) {
+  if (value.kind() != ValueType::Int && value.kind() != ValueType::Float) return value;
+  const double real = value.as_float();
+  if (wanted == ValueType::Bool && (real == 0 || real == 1)) return real == 1;
+  // Beyond 2^53 the digits have been rounded.
+  if (wanted == ValueType::Int && real == std::trunc(real) && std::abs(real) < 0x1p53)
+    return static_cast<int64_t>(real);
+  return value;
+}
+
+/// An integer beyond int64 is text, in what Ferrule prints and in what it parses.
+template <typename T>
+std::optional<T> large_number(const Value& value) {
+  if (value.kind() != ValueType::String) return std::nullopt;
+  const std::string& text = value.as_string();
+  T number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const bool is_large = error == std::errc() && end == text.data() + text.size() &&
+                        std::abs(static_cast<double>(number)) >= 0x1p63;
+  return is_large ? std::optional(number) : std::nullopt;
+}
+
+bool store_element(Value number, Tensor& tensor, int64_t position) {
+  const ElementType element = tensor.type().element;
+  if (const auto large = element == ElementType::U64 ? large_number<uint64_t>(number) : std::nullopt) {
+    tensor.set_bits(position, *large);
+    return true;
+  }
+  if (const auto large = large_number<double>(number)) number = *large;
+  if (number.kind() == ValueType::Bool) number = int64_t{number.as_bool()};
+  const ValueType::Kind wanted = element == ElementType::Bool ? ValueType::Bool
+                                 : is_integer(element)        ? ValueType::Int
+                                                              : ValueType::Float;
+  return values::store_number(as_kind(std::move(number), wanted), tensor, position);
+}
 
 /// The elements of nested arrays, which must have the extents of `dims` from `axis` on.
 void flatten(const Json& json, const Dims& dims, size_t axis, const ValuePath& path,
@@ -28,7 +76,7 @@ void flatten(const Json& json, const Dims& dims, size_t axis, const ValuePath& p
   if (axis == dims.size()) {
     if (json.is_array() || json.is_object())
       values::mismatch(path, "a number", json.is_array() ? "an array" : "an object");
-    numbers.push_back(is_not_finite(json) ? Value(json.real()) : scalar_of(json));
+    numbers.push_back(element_of(json));
     return;
   }
   if (!json.is_array() || std::ssize(json.array()) != dims[axis])
@@ -56,15 +104,11 @@ Tensor tensor_of(const Json& json, std::optional<ElementType> element, const Val
   flatten(json, dims, 0, path, numbers);
   Tensor tensor({element.value_or(natural_element(numbers)), dims});
   for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-    if (!values::store_number(numbers[i], tensor, i))
-      values::mismatch(path, cat("elements of ", dtype_name(tensor.type().element)), to_string(numbers[i]));
+    if (!store_element(numbers[i], tensor, i))
+      values::mismatch(path, cat("elements of ", dtype_name(tensor.type().element)), to_string(numbers[i]),
+                       cat(" as element ", i));
   }
   return tensor;
-}
-
-bool is_described_tensor(const Json& json) {
-  return json.is_object() && json.find("dtype") && json.find("data") &&
-         json.object().size() == (json.find("shape") ? 3 : 2);
 }
 
 /// A complex element is two numbers here.
@@ -73,7 +117,9 @@ Tensor described_tensor(const Json& json, const ValuePath& path) {
   const Json* shape = json.find("shape");
   Tensor flat = tensor_of(json["data"], shape ? part_type(element) : element, path);
   if (!shape) return flat;
-  const Type type{element, shape->integers()};
+  Type type{element};
+  for (const Json& extent : shape->array())
+    type.dims.push_back(as_kind(scalar_of(extent), ValueType::Int).as_int());
   if (std::ranges::any_of(type.dims, [](int64_t extent) { return extent < 0; }) ||
       type.bytes() != flat.type().bytes())
     values::mismatch(path, cat("the data of ", values::describe(type)), cat(flat.type().size(), " numbers"));
@@ -112,6 +158,11 @@ Json tensor_to_json(const Value& value, int64_t most_elements) {
 
 }  // namespace
 
+bool is_described_tensor(const Json& json) {
+  return json.is_object() && json.find("dtype") && json.find("data") &&
+         json.object().size() == (json.find("shape") ? 3 : 2);
+}
+
 const ValueType& without_optional(const ValueType& type) {
   return type.kind() == ValueType::Optional ? type.members()[0] : type;
 }
@@ -145,8 +196,9 @@ Value value_from_json(const Json& json, const Spec& spec, const ValuePath& path,
   const ValueType::Kind kind = without_optional(spec.type).kind();
   if (kind != ValueType::Dict && is_described_tensor(json)) return described_tensor(json, path);
   if (kind == ValueType::Tensor && !json.is_null() && !json.is_object())
-    return json.is_text() && !is_not_finite(json) ? source(json.text(), spec)
-                                                  : tensor_of(json, spec.element, path);
+    return json.is_text() && !is_not_finite(json) && !large_number<double>(json.text())
+               ? source(json.text(), spec)
+               : tensor_of(json, spec.element, path);
   if (kind == ValueType::Float && is_not_finite(json)) return json.real();
 
   if (json.is_array()) {
@@ -159,7 +211,9 @@ Value value_from_json(const Json& json, const Spec& spec, const ValuePath& path,
     return kind == ValueType::Tuple ? Value::tuple(std::move(items))
                                     : Value::list(std::move(items), common.value_or(ValueType::Any));
   }
-  if (!json.is_object()) return scalar_of(json);
+  if (const auto large = kind == ValueType::Float ? large_number<double>(scalar_of(json)) : std::nullopt)
+    return *large;
+  if (!json.is_object()) return as_kind(scalar_of(json), kind);
   Value::Entries entries;
   for (const auto& [name, member] : json.object()) {
     const Value key = key_from_text(name, spec);

@@ -18,6 +18,9 @@ using TensorSource = std::function<Value(const std::string& text, const Spec& sp
 Value value_from_json(const Json& json, const Spec& spec, const values::ValuePath& path,
                       const TensorSource& source);
 
+/// Whether it is {"dtype", "shape", "data"}, in which the shape may be absent.
+bool is_described_tensor(const Json& json);
+
 /// A tensor is {"dtype", "shape", "data"}, with the elements in one flat array. It has at most
 /// `most_elements`.
 Json value_to_json(const Value& value, int64_t most_elements = INT64_MAX);

@@ -125,13 +125,6 @@ Tensor with_bytes_swapped(const Tensor& tensor) {
   return swapped;
 }
 
-Tensor normalised_bools(const Tensor& tensor) {
-  Tensor bools(tensor.type());
-  std::ranges::transform(tensor.elements<uint8_t>(), bools.elements<uint8_t>().begin(),
-                         [](uint8_t byte) { return byte != 0; });
-  return bools;
-}
-
 Tensor widened(const Tensor& tensor) {
   const ElementType element = tensor.type().element;
   if (numpy_has(element)) return tensor;
@@ -156,9 +149,17 @@ std::string header_for(std::string_view descr, const Dims& dims) {
 
 }  // namespace
 
+Tensor with_plain_bools(const Tensor& tensor) {
+  if (tensor.type().element != ElementType::Bool) return tensor;
+  Tensor bools(tensor.type());
+  std::ranges::transform(tensor.elements<uint8_t>(), bools.elements<uint8_t>().begin(),
+                         [](uint8_t byte) { return byte != 0; });
+  return bools;
+}
+
 bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-Array read_npy(const Bytes& file) {
+InputArray read_npy(const Bytes& file) {
   const std::string_view start = file.part(0, 12, "the .npy header").view;
   if (!is_npy(start)) fail(Code::DataLoss, "not a .npy file, or one that is damaged at its start");
   const int version = static_cast<uint8_t>(start[6]);
@@ -182,13 +183,19 @@ Array read_npy(const Bytes& file) {
   if (*header.is_fortran) std::ranges::reverse(order);
   Tensor tensor = formats::row_major(data.as_tensor(type.with_dims(pick(type.dims, order))), order);
   if (header.descr[0] == '>') tensor = with_bytes_swapped(tensor);
-  return {element == ElementType::Bool ? normalised_bools(tensor) : tensor, is_opaque};
+  return {with_plain_bools(tensor), is_opaque};
 }
 
-std::vector<std::pair<std::string, Array>> read_npz(const Bytes& file, int64_t max_bytes) {
+NamedArrays read_npz(const Bytes& file, int64_t max_bytes) {
   const formats::ZipReader zip(file, max_bytes);
-  std::vector<std::pair<std::string, Array>> arrays;
+  NamedArrays arrays;
   for (const formats::ZipReader::Entry& entry : zip.entries()) {
+    if (entry.name.ends_with("/data.pkl"))
+      fail(Code::InvalidArgument,
+           "a pickle from torch.save, which Ferrule never loads; save the tensors as safetensors or with "
+           "NumPy");
+    // Folders, and what macOS adds to the archives that it makes.
+    if (entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/")) continue;
     try {
       arrays.emplace_back(entry.name.substr(0, entry.name.size() - (entry.name.ends_with(".npy") ? 4 : 0)),
                           read_npy(formats::ZipReader::read(entry)));
@@ -199,7 +206,7 @@ std::vector<std::pair<std::string, Array>> read_npz(const Bytes& file, int64_t m
   return arrays;
 }
 
-Encoded encode_npy(const Tensor& tensor) {
+NpyFile encode_npy(const Tensor& tensor) {
   const Tensor wide = widened(tensor);
   const ElementType element = wide.type().element;
   const int width = byte_width(element);
@@ -208,7 +215,7 @@ Encoded encode_npy(const Tensor& tensor) {
           Bytes::of(wide)};
 }
 
-Encoded encode_npy(std::string_view text) {
+NpyFile encode_npy(std::string_view text) {
   std::vector<uint32_t> points;
   for (const uint8_t byte : text) {
     const int ones = std::countl_one(byte);

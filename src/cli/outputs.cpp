@@ -1,5 +1,6 @@
 #include "cli/outputs.h"
 
+#include <algorithm>
 #include <deque>
 #include <set>
 
@@ -31,8 +32,13 @@ Leaves leaves_of(const Value& result) {
   return leaves;
 }
 
+std::string unquoted(std::string text) {
+  std::erase(text, '"');
+  return text;
+}
+
 /// Nothing for None and empty containers.
-std::optional<Encoded> encode(const Value& leaf) {
+std::optional<NpyFile> encode(const Value& leaf) {
   const ValueType::Kind kind = leaf.kind();
   if (kind == ValueType::Tensor) return encode_npy(leaf.as_tensor());
   if (kind == ValueType::String) return encode_npy(leaf.as_string());
@@ -45,23 +51,31 @@ std::optional<Encoded> encode(const Value& leaf) {
 
 }  // namespace
 
+void check_extension(const std::string& path, const std::vector<std::string>& known) {
+  const std::string extension = formats::extension_of(path);
+  if (!extension.empty() && std::ranges::count(known, extension) == 0)
+    fail(Code::InvalidArgument, "cannot write ", path, ": the extension ", extension, " is not one of ",
+         known);
+}
+
 void write_result(const std::string& path, const Value& result) {
-  if (path.ends_with(".json")) {
+  const std::string extension = formats::extension_of(path);
+  if (extension == ".json") {
     const std::string text = value_to_json(result).dump();
     return formats::write_file(path, std::vector<std::string_view>{text, "\n"});
   }
-  std::deque<Encoded> arrays;
+  std::deque<NpyFile> arrays;
   std::vector<formats::ZipInput> files;
   std::set<std::string> names;
   for (const auto& [name, leaf] : leaves_of(result)) {
-    std::optional<Encoded> encoded = encode(leaf);
+    std::optional<NpyFile> encoded = encode(leaf);
     if (!encoded) continue;
     if (!names.insert(name).second)
       fail(Code::InvalidArgument, "two results are named ", name, "; write .json instead");
-    const Encoded& array = arrays.emplace_back(std::move(*encoded));
+    const NpyFile& array = arrays.emplace_back(std::move(*encoded));
     files.push_back({name + ".npy", {array.header, array.data.view}});
   }
-  if (!path.ends_with(".npy")) return formats::write_zip(path, files);
+  if (extension != ".npy") return formats::write_zip(path, files);
   if (files.size() != 1)
     fail(Code::InvalidArgument, "a .npy file holds one array, but the result has ", files.size(),
          "; write .npz instead");
@@ -75,8 +89,7 @@ std::string summarise(const Value& result) {
     text += cat(name, ": ", leaf);
     if (leaf.kind() == ValueType::Tensor && leaf.tensor_type().bytes() > 0) {
       const Json::Array data = value_to_json(leaf, kShown + 1)["data"].array();
-      for (size_t i = 0; i < data.size(); ++i)
-        text += ' ' + (i == kShown ? "..." : data[i].is_text() ? data[i].text() : data[i].dump());
+      for (size_t i = 0; i < data.size(); ++i) text += ' ' + (i == kShown ? "..." : unquoted(data[i].dump()));
     }
     text += '\n';
   }

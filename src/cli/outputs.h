@@ -2,10 +2,14 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "ferrule/value.h"
 
 namespace ferrule::cli {
+
+/// Throws InvalidArgument where the path has an extension, in whatever case, that is none of those known.
+void check_extension(const std::string& path, const std::vector<std::string>& known);
 
 /// As .npy or .json where the path ends so, and otherwise as .npz.
 void write_result(const std::string& path, const Value& result);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cctype>
 #include <cerrno>
 #include <climits>
 #include <filesystem>
@@ -145,6 +146,12 @@ Bytes InputFile::part(uint64_t offset, uint64_t size, std::string_view what) con
     done += std::max<ssize_t>(count, 0);
   }
   return {{data.get(), size}, data};
+}
+
+std::string extension_of(const std::string& path) {
+  std::string extension = std::filesystem::path(path).extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
 }
 
 Bytes without_byte_order_mark(Bytes bytes) {

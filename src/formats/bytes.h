@@ -68,6 +68,9 @@ class InputFile {
   uint64_t size_ = 0;
 };
 
+/// In lower case and with its dot, as ".json"; empty where there is none.
+std::string extension_of(const std::string& path);
+
 /// Text in UTF-8, without the byte order mark with which Windows saves that or UTF-16. Other bytes
 /// themselves.
 Bytes without_byte_order_mark(Bytes bytes);

@@ -1,7 +1,5 @@
 #include "formats/read_model.h"
 
-#include <strings.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -26,9 +24,8 @@ ModelFile open_package(const InputFile& file) {
 void refuse_code_that_runs_on_loading(const ZipReader& zip, const std::string& folder) {
   for (const ZipReader::Entry& entry : zip.entries()) {
     // libtorch finds entries whatever their case, so every one that could hold source is searched.
-    const bool is_source =
-        entry.name.size() > 3 && strcasecmp(entry.name.c_str() + entry.name.size() - 3, ".py") == 0;
-    if (is_source && ZipReader::read(entry).view.find("__setstate__") != std::string_view::npos) {
+    if (extension_of('_' + entry.name.substr(entry.name.rfind('/') + 1)) == ".py" &&
+        ZipReader::read(entry).view.find("__setstate__") != std::string_view::npos) {
       fail(Code::PermissionDenied, entry.name.substr(std::min(folder.size(), entry.name.size())),
            " defines __setstate__, which would run while the model loads; load it as trusted to allow that");
     }

@@ -58,8 +58,10 @@ class SchemaCall {
     const std::vector<std::string>& names = call.attributes.argument_names;
     if (schema().is_vararg()) return;
     for (size_t i = 0; i < arguments.size(); ++i) {
-      const size_t position =
-          names.empty() ? i : std::ranges::find(names, arguments[i].name()) - names.begin();
+      // An operand without a name is positional.
+      const size_t position = names.empty() || (i < names.size() && names[i].empty())
+                                  ? i
+                                  : std::ranges::find(names, arguments[i].name()) - names.begin();
       const bool is_given = position < call.operands.size();
       if (!is_given && !arguments[i].default_value())
         fail(Code::InvalidArgument, describe(call), " lacks the argument ", arguments[i].name());

@@ -1,7 +1,8 @@
-// The integer expressions and constraints of a signature.
+// The expressions of a signature: sizes such as "2*b + 1", and constraints such as "math.ceil(a / 3) % 2 ==
+// 1".
 //
-// Expressions in a signature are made of integers, symbols, + - * // % ^ **, parentheses, floordiv(a, b),
-// mod(a, b), min(a, ...) and max(a, ...). A constraint joins two with == != <= >= < or >.
+// They are Python's, and mean what they do there, but for `^`, which is a power as JAX prints it, and `xor`.
+// docs/package.md lists the operators and functions.
 #pragma once
 
 #include <cstdint>
@@ -18,29 +19,29 @@ inline constexpr int64_t kUnsolved = INT64_MIN;
 
 class SizeExpression {
  public:
-  /// `number_of` gives a symbol's position among the sizes. A comparison is worth 1 or 0. Throws
-  /// InvalidArgument on bad syntax.
+  /// `number_of` gives a symbol's position among the sizes. Throws InvalidArgument on bad syntax.
   SizeExpression(std::string_view text, const std::function<size_t(std::string_view)>& number_of);
 
-  /// Nothing where a symbol is unsolved, or the arithmetic overflows or divides by zero.
+  /// A truth is worth 1 or 0. Nothing where a symbol is unsolved, Python would raise, an integer on the way
+  /// outgrows 128 bits, or the result is no int64.
   std::optional<int64_t> evaluate(std::span<const int64_t> sizes) const;
   /// Each once.
   const std::vector<size_t>& symbols() const { return symbols_; }
-  bool is_symbol() const { return steps_.size() == 1 && !symbols_.empty(); }
+  bool is_symbol() const { return terms_.size() == 1 && !symbols_.empty(); }
+
+  enum class Operator : uint8_t;
 
  private:
   class Parser;
-  enum class Operation : uint8_t;
-  /// Its operands are earlier steps, except that those of a constant or symbol are its value or number.
-  struct Step {
-    Operation operation;
-    int64_t left;
-    int64_t right;
+  /// Its operands are earlier terms, except that a literal has its bits, and a symbol its number, in `a`.
+  struct Subexpression {
+    Operator op;
+    uint64_t a;
+    uint64_t b;
+    uint64_t c;
   };
 
-  static std::optional<int64_t> apply(Operation operation, int64_t a, int64_t b);
-
-  std::vector<Step> steps_;
+  std::vector<Subexpression> terms_;
   std::vector<size_t> symbols_;
 };
 

@@ -33,9 +33,10 @@ TEST(Exported, DescribesArgumentsAndResults) {
   EXPECT_EQ(spell(exported.output_tree), "dict[y=*, rest=list[*, *]]");
   EXPECT_EQ(cat(exported.argument_names), "[x, pair, scale, mask]");
   ASSERT_EQ(exported.inputs.size(), 5);
-  const std::string batch = exported.inputs[0].sizes[0].symbol;
+  const std::string batch = exported.ranges.at(1).expression;
+  const std::string symbol = cat("Symbol('", batch, "', positive=True, integer=True)");
   EXPECT_EQ(cat(exported.inputs[0].sizes, exported.inputs[1].sizes),
-            cat('[', batch, ", 4][2*", batch, " + 1]"));
+            cat('[', symbol, ", 4][Add(Mul(Integer(2), ", symbol, "), Integer(1))]"));
   EXPECT_FALSE(exported.inputs[0].fixed);
   EXPECT_EQ(exported.inputs[2].fixed, Literal{"text"});
   EXPECT_EQ(exported.inputs[3].fixed, Literal{int64_t{2}});
@@ -97,24 +98,6 @@ TEST(Exported, RefusesWhatItCannotTrust) {
   EXPECT_PRED_FORMAT2(IsSubstring, "uses other before it is defined",
                       refusal(Code::InvalidArgument, R"("arg":{"as_tensor":{"name":"x"}})",
                               R"("arg":{"as_tensor":{"name":"other"}})"));
-}
-
-TEST(SizeExpression, FollowsPythonsArithmetic) {
-  const auto at_seven = [](const std::string& text) {
-    return parse_size_expression(text).evaluate(
-        [](const std::string& name) { return name == "s" ? std::optional<int64_t>(7) : std::nullopt; });
-  };
-  const std::string s = "Symbol('s', positive=True, integer=True)";
-  EXPECT_EQ(at_seven("FloorDiv(Mul(Integer(-1), " + s + "), Integer(2))"), -4);
-  EXPECT_EQ(at_seven("PythonMod(" + s + ", Integer(-3))"), -2);
-  EXPECT_EQ(at_seven("Max(Integer(1), Pow(" + s + ", Integer(2)))"), 49);
-  for (const std::string& text : {"Mod(" + s + ", Integer(0))", "Pow(" + s + ", Integer(30))",
-                                  "Sine(" + s + ")", std::string("Symbol('t')")})
-    EXPECT_EQ(at_seven(text), std::nullopt) << text;
-  EXPECT_EQ(to_string(parse_size_expression("FloorDiv(Add(" + s + ", Integer(-1)), Integer(2))")),
-            "(s - 1)//2");
-  for (const char* text : {"", "Add(", "Symbol('s", "Integer(1))"})
-    error_of(Code::InvalidArgument, [&] { parse_size_expression(text); });
 }
 
 }  // namespace

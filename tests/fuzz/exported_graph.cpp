@@ -3,6 +3,7 @@
 // Seeds: tests/aten/exported
 #include "aten/exported.h"
 #include "aten/partition.h"
+#include "formats/pt2/signature.h"
 #include "target.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -10,12 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   return feed(data, size, [](std::string_view input) {
     const Json files = Json::parse(input);
     const aten::Exported exported = aten::read_exported(files.at(0), files.at(1), files.at(2));
-    for (const aten::Exported::Leaf& leaf : exported.inputs) {
-      for (const aten::SizeExpression& extent : leaf.sizes) {
-        to_string(extent);
-        extent.evaluate([](const std::string&) { return 3; });
-      }
-    }
+    to_string(formats::signature_of(exported));
     aten::partition_program(exported.program, {});
   });
 }

@@ -1,4 +1,4 @@
-// Loading a package, down to its program. Seeds: tests/model/packages.
+// Loading a package, down to its program.
 // Seeds: tests/model/packages
 #include "ferrule/model.h"
 #include "files.h"

@@ -1,5 +1,4 @@
-// A signature and arguments in JSON, as the command reads them, and their checking. Seeds:
-// tests/fuzz/seeds/values.
+// A signature and arguments in JSON, as the command reads them, and their checking.
 // Seeds: tests/fuzz/seeds/values
 #include "cli/json_values.h"
 #include "files.h"

@@ -1,6 +1,7 @@
 """The `ferrule` command: its inputs, outputs and exit statuses."""
 
 import json
+import struct
 import subprocess
 from pathlib import Path
 
@@ -114,7 +115,7 @@ def test_refuses_bad_arrays():
         "strings.npy": "'<U1'",
         "records.npy": "records",
         "short.npy": "truncated",
-        "empty.npy": "truncated",
+        "empty.npy": "empty",
         "flipped.npz": "damaged",
         "large.npz": "limit of 100000 bytes",
         "absent.npy": "No such file",
@@ -157,6 +158,71 @@ def test_a_json_array_is_one_input():
     result = answer("run", "identity", '[0.1,-2,"NaN"]', "[]")["result"]
     assert [tensor["data"] for tensor in result] == [[0.1, -2, "NaN"], []]
     assert "[1]: expected a number, got an array" in ferrule("run", "identity", "[1,[2],3]", "[]", status=4)
+
+
+def test_json_as_python_and_ferrule_write_it():
+    write_identity([np.zeros(4, "f4"), np.zeros(2, "i4"), np.zeros(2, "?"), np.zeros(2, "u8")])
+    data = [[np.nan, -np.inf, 10**20, True], ["1.0", True], [0, 1.0], [2**64 - 1, 2**63]]
+    expected = [["NaN", "-Infinity", 1e20, 1], [1, 1], [False, True], [str(2**64 - 1), str(2**63)]]
+    result = answer("run", "identity", *map(json.dumps, data))["result"]
+    assert [tensor["data"] for tensor in result] == expected
+    assert answer("run", "identity", *map(json.dumps, result))["result"] == result
+    by_name = json.dumps({f"arg{i}": item for i, item in enumerate(data)})
+    for name, encoding in ("ALL.JSON", "utf-16"), ("all", "utf-8-sig"):
+        Path(name).write_text(by_name, encoding)
+        assert answer("run", "identity", name)["result"] == result
+    for position, wrong in (
+        (1, [1.5, 1]),
+        (1, ["n/a", 1]),
+        (1, [2.0**31, 1]),
+        (2, [0, 2]),
+        (3, [2**64, 0]),
+        (3, [1e17, 0]),
+    ):
+        words = map(json.dumps, [*data[:position], wrong, *data[position + 1 :]])
+        assert f"arg{position}: expected elements of" in ferrule("run", "identity", *words, status=4)
+
+
+def test_safetensors_are_read_by_name():
+    arrays = np.array([1.5, -2], ml_dtypes.bfloat16), np.arange(6).reshape(2, 3)
+    write_identity(arrays)
+    header = json.dumps(
+        {
+            "__metadata__": {"format": "pt"},
+            "arg1": {"dtype": "I64", "shape": [2, 3], "data_offsets": [4, 52]},
+            "arg0": {"dtype": "BF16", "shape": [2], "data_offsets": [0, 4]},
+        }
+    ).encode()
+    whole = struct.pack("<Q", len(header)) + header + b"".join(array.tobytes() for array in arrays)
+    Path("x.safetensors").write_bytes(whole)
+    result = answer("run", "identity", "x.safetensors")["result"]
+    assert [tensor["data"] for tensor in result] == [[1.5, -2], list(range(6))]
+    Path("x.safetensors").write_bytes(whole[:-1])
+    assert "truncated" in ferrule("run", "identity", "x.safetensors", status=4)
+
+
+def test_an_output_is_what_its_extension_says():
+    write_identity([np.zeros(1, "f4")])
+    for name, start in ("OUT.JSON", b"{"), ("OUT.Npy", b"\x93NUMPY"), ("OUT.NPZ", b"PK"), ("out", b"PK"):
+        ferrule("run", "identity", "[1]", "-o", name)
+        assert Path(name).read_bytes().startswith(start)
+    for words in ["run", "identity", "[1]"], ["compile", "identity"]:
+        assert "extension .csv" in ferrule(*words, "-o", "out.csv", status=6)
+    assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r"), ("utf-16", "\r\n")])
+def test_stablehlo_text_as_other_tools_save_it(encoding, newline):
+    text = """// A comment.
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %a = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+      %b = "arith.constant"() <{value = dense<3.0> : tensor<2xf32>}> : () -> tensor<2xf32>
+      %0 = stablehlo.add %x, %a : tensor<2xf32>
+      %1 = stablehlo.multiply %0, %b : tensor<2xf32>
+      return %1 : tensor<2xf32>
+    }"""
+    Path("model.mlir").write_text(text, encoding, newline=newline)
+    assert answer("run", "model.mlir", "[1, 1]")["result"]["data"] == [6, 9]
 
 
 def test_a_wrong_argument_names_its_path(nested):

@@ -215,7 +215,9 @@ def test_versions_of_the_format(write):
             struct.pack_into("<H", other, field_position(data, field)[0], 0)
         assert_close(ferrule.load(write(other))(noise(3)), noise(3) ** 2)
     struct.pack_into("<H", data, field_position(data, 0)[1], 99)
-    with pytest.raises(NotImplementedError, match="version 99, which is newer"):
+    assert_close(ferrule.load(write(data))(noise(3)), noise(3) ** 2)
+    struct.pack_into("<H", data, field_position(data, 2)[0], 0)
+    with pytest.raises(NotImplementedError, match=r"version 99, which is newer.*structure of its arguments"):
         ferrule.load(write(data))
 
 

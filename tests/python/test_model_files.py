@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from torch.export import Dim
+from torch.nn import functional as F
 
 import ferrule as library
 from command import answer, ferrule
+from torch_support import Function
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore:::copyreg")
 
@@ -91,6 +93,69 @@ def test_derived_sizes_and_guards():
         assert f"{path}: expected" in ferrule(
             "bench", "model.pt2", *(f"float32[{n}]" for n in sizes), status=4
         )
+
+
+@pytest.mark.parametrize("path", ["model.pt2", "model.pt", "model.ferrule"])
+@pytest.mark.parametrize("fallback_ops", [[], ["aten::linear"]])
+def test_a_loaded_model_does_not_depend_on_its_file(path, fallback_ops):
+    module, x = torch.nn.Linear(128, 128), torch.randn(3, 128)
+    export(module, x, dynamic_shapes=[{0: Dim("b")}])
+    torch.jit.script(module).save("model.pt")
+    library.load("model.pt2").save("model.ferrule")
+    model = library.load(path, fallback_ops=fallback_ops)
+    assert str(Path(path).resolve()) not in Path("/proc/self/maps").read_text()
+    for rows, contents in (3, bytes(Path(path).stat().st_size)), (2, b""):
+        Path(path).write_bytes(contents)
+        torch.testing.assert_close(torch.tensor(model(x[:rows].numpy())), module(x[:rows]))
+
+
+def test_effects_keep_their_place_without_tokens():
+    export(Function(lambda x: torch.linalg.inv(x * 2)), torch.eye(3))
+    torch.export.save(torch.export.load("model.pt2").run_decompositions(), "model.pt2")
+    assert b"with_effects" in Path("model.pt2").read_bytes()
+    library.load("model.pt2").save("model.ferrule")
+    for model in map(library.load, ["model.pt2", "model.ferrule"]):
+        np.testing.assert_array_equal(model(np.eye(3, dtype="f4")), np.eye(3) / 2)
+        with pytest.raises(ValueError, match="singular"):
+            model(np.zeros((3, 3), "f4"))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "fallback_ops", [[], ["aten::linear", "aten::einsum", "aten::layer_norm", "aten::mse_loss"]]
+)
+def test_autocast_blocks_round_as_eager_does(dtype, fallback_ops):
+    def function(x, w):
+        with torch.autocast("cpu", dtype):
+            y = F.linear(x, w, w[0])
+            with torch.autocast("cpu", enabled=False):
+                exact = x @ w
+            results = y, F.linear(y, w), torch.einsum("ij,jk", y, w), F.layer_norm(y, [4], w[1], w[2])
+            wide = F.mse_loss(y, y * 2), torch.cat([y, x]), y + x, exact
+        return *(result.float() for result in results), *wide
+
+    arguments = torch.randn(3, 4), torch.randn(4, 4)
+    export(Function(function), *arguments)
+    results = library.load("model.pt2", fallback_ops=fallback_ops)(*(a.numpy() for a in arguments))
+    torch.testing.assert_close(tuple(map(torch.tensor, results)), function(*arguments))
+
+
+def test_a_program_from_a_gpu_runs_on_the_processor():
+    def function(x, bias):
+        y = (x + torch.arange(8, device=x.device)).to(x.device, torch.float32)
+        if torch.compiler.is_exporting():
+            return torch.ops.aten._scaled_dot_product_efficient_attention(y, x, x, bias, False, scale=0.5)[0]
+        return F.scaled_dot_product_attention(y, x, x, bias, scale=0.5)
+
+    arguments = torch.randn(1, 2, 8, 8), torch.randn(1, 2, 8, 8)
+    export(Function(function), *arguments)
+    with zipfile.ZipFile("model.pt2") as old, zipfile.ZipFile("cuda.pt2", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"cpu", "index": null', b'"cuda", "index": 0'))
+    assert b'"cuda"' in Path("cuda.pt2").read_bytes()
+    for options in {"require_full_compilation": True}, {"fallback_ops": ["aten::arange"]}:
+        result = library.load("cuda.pt2", **options)(*(a.numpy() for a in arguments))
+        torch.testing.assert_close(torch.tensor(result), function(*arguments))
 
 
 class Stateful(torch.nn.Module):

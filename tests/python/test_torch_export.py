@@ -53,31 +53,20 @@ def test_pytrees_and_keywords(nested):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"pair": (torch.ones(11, 2), torch.ones(11, 2))}, r"shape\[0\] to be <= 10"),
-        ({"pair": (torch.ones(4, 2), torch.ones(5, 2))}, r"shape\[0\] to be equal to 4"),
-        ({"pair": (torch.ones(4, 3), torch.ones(4, 2))}, r"shape\[1\] to be equal to 2"),
-        ({"pair": (torch.ones(4, 2).double(), torch.ones(4, 2))}, "torch.float32, got torch.float64"),
-        ({"pair": (torch.ones(4, 2), None)}, "pair_1: expected a tensor"),
+        ({"pair": (torch.ones(11, 2), torch.ones(11, 2))}, r"got float32\[11,2\]; 0 <= s\d+ <= 10"),
+        ({"pair": (torch.ones(4, 2), torch.ones(5, 2))}, r"pair\[1\]: .*s\d+ = 4 in pair\[0\]"),
+        ({"pair": (torch.ones(4, 3), torch.ones(4, 2))}, r"expected float32\[s\d+,2\], got float32\[4,3\]"),
+        ({"pair": (torch.ones(4, 2).double(), torch.ones(4, 2))}, r"expected float32.*got float64"),
+        ({"pair": (torch.ones(4, 2), None)}, r"pair\[1\]: expected float32.*got None"),
         ({"extra": {"shift": torch.ones(2)}}, "scale"),
         ({"mask": torch.ones(2)}, "mask: expected None"),
-        ({"power": 3}, "equal to 2, but got 3"),
-        ({"other": 3}, "was exported with"),
+        ({"power": 3}, "power: expected 2, got 3"),
+        ({"other": 3}, "unexpected keyword argument 'other'"),
     ],
 )
 def test_arguments_must_fit_the_export(nested, changes, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         nested(**nested_arguments(**changes))
-
-
-def test_guards_that_tracing_added_are_checked():
-    class Chooses(nn.Module):
-        def forward(self, x):
-            return x.sin() if x.shape[0] % 3 != 1 else x.cos()
-
-    compiled, _ = through_export(Chooses(), torch.ones(6), dynamic_shapes=[{0: Dim.AUTO}])
-    assert_close(compiled(torch.ones(9)), torch.ones(9).sin())
-    with pytest.raises((AssertionError, RuntimeError), match="3"):
-        compiled(torch.ones(7))
 
 
 def test_gradients_of_arguments_and_autocast_are_left_to_pytorch():

@@ -103,6 +103,12 @@ TEST(Binder, SolvesSymbolsInAnyOrder) {
             "x: the arguments do not determine the symbols of float32[a*b]");
 }
 
+TEST(Binder, RefusesWhereAConstraintHasNoValue) {
+  const Signature signature{"f", {{"x", vector_of("a")}}, {}, {{"a"}}, {"6 % a == 0"}};
+  EXPECT_EQ(sizes(signature, {floats(3)}), Dims{3});
+  EXPECT_TRUE(refusal(signature, {floats(0)}).ends_with("6 % a == 0, but a = 0 in x"));
+}
+
 TEST(Binder, TakesSymbolsFromInts) {
   const Signature signature{
       "f", {{"n", {.type = ValueType::Int, .expression = "s"}}, {"x", vector_of("s")}}, {}, {{"s"}}};
@@ -152,7 +158,21 @@ TEST(SizeExpression, FollowsPython) {
   EXPECT_EQ(value("min(a, 0) <= -7"), 1);
   EXPECT_EQ(value("mod(1, a + 7)"), std::nullopt);
   EXPECT_EQ(value("a^40"), std::nullopt);
-  for (const char* text : {"", "a +", "(a", "2a", "f(a)", "a < 1 < 2", "99999999999999999999"})
+  EXPECT_EQ(value("math.ceil(a / 2) + math.floor(a / 2) * 10 + math.trunc(0.5*torch.sym_float(a)) * 100"),
+            -343);
+  EXPECT_EQ(value("round(2.5) + round(3.5) * 10 + round(a / 2) * 100"), -358);
+  EXPECT_EQ(value("round(2.675, 2) == 2.67 and -7.5 % 2 == 0.5 and -7.5 // 2 == -4 and 2**-1 == 5e-1"), 1);
+  EXPECT_EQ(value("(a & 12) + (a | 2) + (a xor 1) + abs(a)"), 2);
+  EXPECT_EQ(value("a == -7 or 1 // (a + 7) > 0"), 1);
+  EXPECT_EQ(value("a != -7 and 1 // (a + 7) > 0"), 0);
+  EXPECT_EQ(value("(1 if not a < 0 else 2 if True else 3) * torch.sym_max(a, 5)"), 10);
+  EXPECT_EQ(value("torch._sym_sqrt(-a) > 2.6 and math.log2(8) == 3 and a > -math.inf"), 1);
+  EXPECT_EQ(value("9223372036854775807 - a > 2**63 and 2**100 % 7 == 2 and (-1)**1001 == -1"), 1);
+  for (const char* text :
+       {"a / 0 > 1", "math.sqrt(a) > 1", "a / 2", "2**200 > 1", "int(math.nan)", "0.5 & 1"})
+    EXPECT_EQ(value(text), std::nullopt) << text;
+  for (const char* text :
+       {"ceil(a, 2)", "a if a", "", "a +", "(a", "2a", "f(a)", "a < 1 < 2", "99999999999999999999"})
     EXPECT_ERROR_WITH(value(text), "cannot read the size");
   EXPECT_ERROR_WITH(value(std::string(100000, '(').c_str()), "cannot read the size");
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aten/exported/autocast.h"
 #include "aten/exported/schema.h"
 #include "aten/names.h"
 
@@ -11,6 +12,9 @@ namespace {
 using Kind = Type::Kind;
 
 constexpr std::string_view kHigherOrder = "higher_order::";
+constexpr std::string_view kGpuAttention[] = {"aten::_scaled_dot_product_cudnn_attention",
+                                              "aten::_scaled_dot_product_efficient_attention",
+                                              "aten::_scaled_dot_product_flash_attention"};
 
 /// The type of an Argument that is a list of values, if it is one.
 std::optional<Type> list_type(const std::string& tag) {
@@ -25,9 +29,9 @@ std::optional<Type> list_type(const std::string& tag) {
 }
 
 /// The single values among Arguments, with lists spelt out.
-std::vector<const Json*> flat_arguments(const Json& arguments) {
+std::vector<const Json*> flat_arguments(std::span<const Json> arguments) {
   std::vector<const Json*> flat;
-  for (const Json& argument : arguments.array()) {
+  for (const Json& argument : arguments) {
     const auto& [tag, content] = variant_of(argument);
     if (!list_type(tag)) {
       flat.push_back(&argument);
@@ -38,10 +42,15 @@ std::vector<const Json*> flat_arguments(const Json& arguments) {
   return flat;
 }
 
+[[noreturn]] void refuse_higher_order(const Op& op) {
+  fail(Code::Unimplemented, "the archive uses ", describe(op),
+       ", which Ferrule cannot read; of the higher-order operators it reads cond and while_loop");
+}
+
 }  // namespace
 
-GraphReader::GraphReader(const Json& graph, Region& region, Location location)
-    : graph_(graph), region_(region), location_(std::move(location)) {
+GraphReader::GraphReader(const Json& graph, Region& region, Location location, bool is_autocast)
+    : graph_(graph), region_(region), location_(std::move(location)), is_autocast_(is_autocast) {
   constexpr std::pair<const char*, Kind> kTables[] = {{"tensor_values", Kind::Tensor},
                                                       {"sym_int_values", Kind::Int},
                                                       {"sym_bool_values", Kind::Bool},
@@ -77,10 +86,11 @@ void GraphReader::define(const Json& argument, Value value) {
   if (const std::string* name = value_name(argument)) values_[*name] = value;
 }
 
-Values GraphReader::read_body() {
+Values GraphReader::read_body(size_t token_count) {
   for (const Json& node : graph_["nodes"].array()) read_node(node);
   Values outputs;
-  for (const Json* output : flat_arguments(graph_["outputs"])) outputs.push_back(use(*output));
+  const std::vector<const Json*> flat = flat_arguments(graph_["outputs"].array());
+  for (size_t i = token_count; i < flat.size(); ++i) outputs.push_back(use(*flat[i]));
   return outputs;
 }
 
@@ -98,7 +108,17 @@ Value GraphReader::use(const Json& argument) {
   const auto found = values_.find(*name);
   if (found == values_.end())
     fail(Code::InvalidArgument, "the exported graph uses ", *name, " before it is defined");
-  return found->second;
+  Type type = region_.type(found->second);
+  if (!cast_ || !type.element || type.element == cast_ || !is_autocast_eligible(*type.element))
+    return found->second;
+  type.element = cast_;
+  const Value dtype =
+      add({.opcode = Opcode::Constant, .attributes = {.literal = {scalar_type_number(*cast_)}}}, {Kind::Int});
+  return add({.opcode = Opcode::Call,
+              .operands = {found->second, dtype},
+              .attributes = {.name = "aten::_to_copy", .argument_names = {"self", "dtype"}},
+              .location = location_},
+             std::move(type));
 }
 
 Values GraphReader::use_items(const Json& list) {
@@ -116,10 +136,13 @@ void GraphReader::read_node(const Json& node) {
         .attributes = {.name = operator_name(node["target"].text()), .modules = modules_of(node["metadata"])},
         .location = location_of(node["metadata"])};
   if (!op.location) op.location = location_;
-  if (!op.attributes.name.starts_with(kHigherOrder)) return read_call(node, std::move(op));
+  if (op.attributes.name == "higher_order::with_effects") return read_effect(node, std::move(op));
+  if (std::ranges::count(kGpuAttention, op.attributes.name) > 0) return read_attention(node, std::move(op));
+  if (!op.attributes.name.starts_with(kHigherOrder))
+    return read_call(node["inputs"].array(), node["outputs"].array(), std::move(op));
   const std::string what = describe(op);
   const Values results = read_higher_order(node, std::move(op));
-  const std::vector<const Json*> outputs = flat_arguments(node["outputs"]);
+  const std::vector<const Json*> outputs = flat_arguments(node["outputs"].array());
   // An operator that returns nothing is written as returning None.
   if (results.empty() &&
       std::ranges::none_of(outputs, [](const Json* output) { return value_name(*output); }))
@@ -130,16 +153,57 @@ void GraphReader::read_node(const Json& node) {
   for (size_t i = 0; i < results.size(); ++i) define(*outputs[i], results[i]);
 }
 
-void GraphReader::read_call(const Json& node, Op op) {
+/// It takes a token, an operator and its arguments, and returns a token and the operator's results.
+void GraphReader::read_effect(const Json& node, Op op) {
+  op.attributes.name = operator_name(node["inputs"].at(1)["arg"]["as_operator"].text());
+  if (op.attributes.name.starts_with(kHigherOrder)) refuse_higher_order(op);
+  op.attributes.aliasing = Aliasing{.has_side_effects = true};
+  const std::span<const Json> outputs = node["outputs"].array();
+  read_call(std::span(node["inputs"].array()).subspan(2), outputs.subspan(outputs.empty() ? 0 : 1),
+            std::move(op));
+}
+
+/// Decomposing on a GPU chooses a kernel that the processor lacks. Its further results serve only gradients.
+void GraphReader::read_attention(const Json& node, Op op) {
+  op.attributes.name = "aten::scaled_dot_product_attention";
+  Json::Array inputs;
+  for (const Json& input : node["inputs"].array()) {
+    const Json& name = input["name"];
+    if (name != "compute_log_sumexp" && name != "return_debug_mask")
+      inputs.emplace_back(
+          Json::Object{{"name", name == "attn_bias" ? "attn_mask" : name}, {"arg", input["arg"]}});
+  }
+  inputs.emplace_back(Json::Object{{"name", "enable_gqa"}, {"arg", Json::Object{{"as_bool", true}}}});
+  read_call(inputs, {&node["outputs"].at(0), 1}, std::move(op));
+}
+
+std::optional<ElementType> GraphReader::cast_for(const Op& op, std::span<const Json> inputs,
+                                                 std::span<const Json> outputs) const {
+  const auto elements_of = [&](std::span<const Json> arguments) {
+    std::vector<ElementType> elements;
+    for (const Json* argument : flat_arguments(arguments)) {
+      if (const std::optional<ElementType> element = type_of(*argument).element) elements.push_back(*element);
+    }
+    return elements;
+  };
+  Json::Array arguments;
+  for (const Json& input : inputs) {
+    if (arguments.emplace_back(input["arg"]).find("as_scalar_type")) return std::nullopt;
+  }
+  return autocast_target(op.attributes.name, elements_of(arguments), elements_of(outputs));
+}
+
+void GraphReader::read_call(std::span<const Json> inputs, std::span<const Json> outputs, Op op) {
   Attributes& attributes = op.attributes;
   const bool has_schema = attributes.name.find("::") != std::string::npos;
-  for (const Json& input : node["inputs"].array()) {
+  if (is_autocast_) cast_ = cast_for(op, inputs, outputs);
+  for (const Json& input : inputs) {
     op.operands.push_back(use(input["arg"]));
     if (has_schema) attributes.argument_names.push_back(input["name"].text());
   }
+  cast_.reset();
   if (attributes.name.starts_with("aten::_assert_async") || attributes.name == "aten::_assert_scalar")
     attributes.aliasing = Aliasing{.has_side_effects = true};
-  const Json::Array& outputs = node["outputs"].array();
   std::vector<Type> types;
   for (const Json& output : outputs) {
     std::optional<Type> list = list_type(variant_of(output).first);
@@ -170,10 +234,10 @@ Values GraphReader::read_higher_order(const Json& node, Op op) {
     op.operands.insert(op.operands.end(), items.begin(), items.end());
   };
   const std::string name = op.attributes.name.substr(kHigherOrder.size());
-  // Nothing here records gradients, and autocasting that is switched off changes nothing.
-  if (name == "wrap_with_set_grad_enabled") return read_inline(inputs.array(), 1, op.location);
-  if (name == "wrap_with_autocast" && argument(2) == Json(Json::Object{{"as_bool", false}}))
-    return read_inline(inputs.array(), 4, op.location);
+  // Nothing here records gradients.
+  if (name == "wrap_with_set_grad_enabled") return read_inline(inputs.array(), 1, op.location, is_autocast_);
+  if (name == "wrap_with_autocast")
+    return read_inline(inputs.array(), 4, op.location, is_autocast_ || argument(2)["as_bool"].boolean());
   if (name == "cond") {
     op.opcode = Opcode::If;
     op.operands = {use(argument(0))};
@@ -185,17 +249,17 @@ Values GraphReader::read_higher_order(const Json& node, Op op) {
     add_operands(3);
     op.regions = {read_region(argument(0), op.location), read_region(argument(1), op.location)};
   } else {
-    fail(Code::Unimplemented, "the archive uses ", describe(op),
-         ", which Ferrule cannot read; of the higher-order operators it reads cond and while_loop");
+    refuse_higher_order(op);
   }
   op.attributes.name.clear();
   std::vector<Type> types;
-  for (const Json* output : flat_arguments(node["outputs"])) types.push_back(type_of(*output));
+  for (const Json* output : flat_arguments(node["outputs"].array())) types.push_back(type_of(*output));
   if (op.regions.back().results().empty()) types.clear();
   return region_.append(std::move(op), std::move(types)).results;
 }
 
-Values GraphReader::read_inline(const Json::Array& inputs, size_t graph_position, const Location& location) {
+Values GraphReader::read_inline(const Json::Array& inputs, size_t graph_position, const Location& location,
+                                bool is_autocast) {
   if (graph_position >= inputs.size()) fail(Code::InvalidArgument, "a higher-order operator lacks its graph");
   const Json& graph = inputs[graph_position]["arg"]["as_graph"]["graph"];
   const Json::Array& parameters = graph["inputs"].array();
@@ -203,16 +267,16 @@ Values GraphReader::read_inline(const Json::Array& inputs, size_t graph_position
   if (parameters.size() != given)
     fail(Code::InvalidArgument, "a nested graph takes ", parameters.size(), " arguments, but is given ",
          given);
-  GraphReader reader(graph, region_, location);
+  GraphReader reader(graph, region_, location, is_autocast);
   for (size_t i = 0; i < given; ++i) reader.define(parameters[i], use(inputs[graph_position + 1 + i]["arg"]));
   return reader.read_body();
 }
 
-Region GraphReader::read_region(const Json& argument, const Location& location) {
+Region GraphReader::read_region(const Json& argument, const Location& location) const {
   const Json& graph = argument["as_graph"]["graph"];
   Region region;
-  GraphReader reader(graph, region, location);
-  for (const Json* input : flat_arguments(graph["inputs"]))
+  GraphReader reader(graph, region, location, is_autocast_);
+  for (const Json* input : flat_arguments(graph["inputs"].array()))
     reader.define(*input, region.add_parameter(reader.type_of(*input)));
   region.set_results(reader.read_body());
   return region;

@@ -56,7 +56,7 @@ class ProgramReader {
     for (size_t i = 0; i < specs.size(); ++i) read_input(specs[i], inputs[i]);
     const Dims result_positions = read_outputs();
     define_weights();
-    const Values outputs = graph_.read_body();
+    const Values outputs = graph_.read_body(token_count_);
     if (outputs.size() != result_positions.size())
       fail(Code::InvalidArgument, "the exported graph has ", outputs.size(), " outputs, but its signature ",
            result_positions.size());
@@ -91,6 +91,8 @@ class ProgramReader {
     const auto& [kind, content] = variant_of(spec);
     if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant")
       return read_weight(content[kind + "_name"].text(), argument);
+    // Ops with effects keep their order without one.
+    if (kind == "token") return;
     if (kind != "user_input" && kind != "constant_input") {
       fail(Code::Unimplemented, "the exported program takes ",
            kind == "custom_obj" ? "a pickled object, and Ferrule never unpickles"
@@ -138,6 +140,10 @@ class ProgramReader {
     for (const Json& spec : module_["signature"]["output_specs"].array()) {
       const auto& [kind, content] = variant_of(spec);
       const int64_t position = std::ssize(outputs) + std::ssize(mutations);
+      if (kind == "token" && position == 0) {
+        ++token_count_;
+        continue;
+      }
       if (kind == "user_output") {
         exported_.outputs.push_back(leaf_of(content["arg"]));
         outputs.push_back(position);
@@ -178,8 +184,9 @@ class ProgramReader {
 
   void read_trees() {
     const Json& signature = module_["module_call_graph"].at(0)["signature"];
-    exported_.input_tree = parse_pytree(signature["in_spec"].text());
-    exported_.output_tree = parse_pytree(signature["out_spec"].text());
+    const Json* named_tuples = module_.find("treespec_namedtuple_fields");
+    exported_.input_tree = parse_pytree(signature["in_spec"].text(), named_tuples);
+    exported_.output_tree = parse_pytree(signature["out_spec"].text(), named_tuples);
     const std::vector<Pytree>& halves = exported_.input_tree.children;
     if (halves.size() != 2 || halves[0].kind != Pytree::Kind::Tuple || halves[1].kind != Pytree::Kind::Dict ||
         count_leaves(exported_.input_tree) != exported_.inputs.size() ||
@@ -196,6 +203,7 @@ class ProgramReader {
   Region body_;
   GraphReader graph_;
   Exported exported_;
+  size_t token_count_ = 0;
   std::map<std::string_view, Payload> payloads_;
   std::map<std::string, int64_t> storage_numbers_;
   std::map<std::string, int64_t> weight_numbers_;
@@ -211,6 +219,9 @@ Exported read_exported(const Json& model, const Json& weights_config, const Json
   Exported exported = ProgramReader(model["graph_module"], weights_config, constants_config).read();
   for (const auto& [expression, range] : model["range_constraints"].object())
     exported.ranges.push_back({expression, bound_of(range.find("min_val")), bound_of(range.find("max_val"))});
+  if (const Json* guards = model.find("guards_code")) {
+    for (const Json& guard : guards->array()) exported.guards.push_back(guard.text());
+  }
   if (const Json* version = model.find("torch_version")) exported.torch_version = version->text();
   return exported;
 }

@@ -91,12 +91,18 @@ std::vector<Literal> keys_of(const Json& names) {
   return keys;
 }
 
-Pytree read_pytree(const Json& spec) {
+Pytree read_pytree(const Json& spec, const Json* named_tuples) {
   if (spec["type"].is_null()) return {};
   const std::string& type = spec["type"].text();
   Pytree tree{type == "builtins.list" || type == "collections.deque" ? Pytree::Kind::List
                                                                      : Pytree::Kind::Tuple};
-  for (const Json& child : spec["children_spec"].array()) tree.children.push_back(read_pytree(child));
+  for (const Json& child : spec["children_spec"].array())
+    tree.children.push_back(read_pytree(child, named_tuples));
+  if (type == "collections.namedtuple" && named_tuples && named_tuples->is_object()) {
+    if (const Json* definition = named_tuples->find(spec["context"].text())) {
+      for (const Json& field : (*definition)["field_names"].array()) tree.fields.push_back(field.text());
+    }
+  }
   if (tree.kind == Pytree::Kind::List || type == "builtins.tuple" || type == "collections.namedtuple")
     return tree;
 
@@ -136,10 +142,13 @@ Type tensor_type(const Json& meta) {
   return type;
 }
 
-SizeExpression size_of(const Json& size) {
+int64_t scalar_type_number(ElementType element) {
+  return std::ranges::find(kScalarTypes, element, &ScalarType::element)->in_c10;
+}
+
+std::string size_of(const Json& size) {
   const auto& [tag, content] = variant_of(size);
-  return tag == "as_int" ? SizeExpression{.constant = content.integer()}
-                         : parse_size_expression(content["expr_str"].text());
+  return tag == "as_int" ? cat(content.integer()) : content["expr_str"].text();
 }
 
 std::optional<std::pair<Literal, Type>> constant_of(const Json& argument) {
@@ -152,12 +161,8 @@ std::optional<std::pair<Literal, Type>> constant_of(const Json& argument) {
     return Constant{{renumber(content, kMemoryFormats, "memory format")}, {Kind::Int}};
   if (tag == "as_complex")
     return Constant{{std::complex(content["real"].real(), content["imag"].real())}, {Kind::Complex}};
-  if (tag == "as_device") {
-    const Json* index = content.find("index");
-    return Constant{
-        {cat(content["type"].text(), index && !index->is_null() ? cat(':', index->integer()) : "")},
-        {Kind::Device}};
-  }
+  // Wherever the program was traced, its host is now the processor.
+  if (tag == "as_device") return Constant{{content["type"] == "meta" ? "meta" : "cpu"}, {Kind::Device}};
   if (tag == "as_sym_int" || tag == "as_sym_bool" || tag == "as_sym_float" || tag == "as_optional_tensor")
     return constant_of(content);
   constexpr std::pair<std::string_view, Kind> kPlain[] = {
@@ -222,12 +227,12 @@ std::vector<std::pair<std::string, std::string>> modules_of(const Json& metadata
   return modules;
 }
 
-Pytree parse_pytree(const std::string& text) {
+Pytree parse_pytree(const std::string& text, const Json* named_tuples) {
   const Json spec = Json::parse(text);
   if (const int64_t version = spec.at(0).integer(); version != 1)
     fail(Code::Unimplemented, "the archive's pytrees have version ", version,
          ", but this Ferrule reads version 1");
-  return read_pytree(spec.at(1));
+  return read_pytree(spec.at(1), named_tuples);
 }
 
 }  // namespace ferrule::aten::exported

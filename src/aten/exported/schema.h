@@ -15,8 +15,10 @@ const std::pair<std::string, Json>& variant_of(const Json& json);
 
 /// From a TensorMeta.
 Type tensor_type(const Json& meta);
+/// c10's number for it.
+int64_t scalar_type_number(ElementType element);
 /// From a SymInt.
-SizeExpression size_of(const Json& size);
+std::string size_of(const Json& size);
 /// From an Argument, if it is a constant. Lists of tensors and of symbolic numbers are not.
 std::optional<std::pair<Literal, Type>> constant_of(const Json& argument);
 /// From an Argument that is one tensor or symbolic number; otherwise null.
@@ -27,7 +29,7 @@ std::string operator_name(const std::string& target);
 /// From a node's metadata: the innermost line of its stack trace that is not PyTorch's own.
 Location location_of(const Json& metadata);
 std::vector<std::pair<std::string, std::string>> modules_of(const Json& metadata);
-/// From a serialised TreeSpec.
-Pytree parse_pytree(const std::string& text);
+/// From a serialised TreeSpec. `named_tuples` has the fields of each by its name, and may be null.
+Pytree parse_pytree(const std::string& text, const Json* named_tuples);
 
 }  // namespace ferrule::aten::exported

@@ -14,7 +14,7 @@
 namespace ferrule::formats {
 namespace {
 
-/// Each version so far only adds fields.
+/// JAX raises the number for compatible changes too, so it only serves to explain a failure.
 constexpr int kNewestVersion = 13;
 constexpr int kOldestConvention = 9;
 constexpr int kNewestConvention = 10;
@@ -68,7 +68,7 @@ class Reader {
   explicit Reader(std::string_view bytes) : root_(FlatTable::root(bytes)), budget_(bytes.size()) {}
 
   Artifact run() {
-    check_versions();
+    check_convention();
     Artifact artifact{.program = root_.bytes(Module)};
     Signature& signature = artifact.signature;
     signature.name = text(root_.bytes(FunctionName));
@@ -90,11 +90,7 @@ class Reader {
   }
 
  private:
-  void check_versions() const {
-    if (const int version = root_.scalar<uint16_t>(Version); version > kNewestVersion) {
-      fail(Code::Unimplemented, "the jax.export artifact has the serialisation version ", version,
-           ", which is newer than ", kNewestVersion, ", the last that this Ferrule reads");
-    }
+  void check_convention() const {
     const int convention = root_.scalar<uint16_t>(CallingConvention);
     if (convention < kOldestConvention || convention > kNewestConvention) {
       fail(Code::Unimplemented, "the jax.export artifact has the calling convention version ", convention,
@@ -229,7 +225,17 @@ class Reader {
 
 }  // namespace
 
-Artifact read_artifact(std::string_view bytes) { return Reader(bytes).run(); }
+Artifact read_artifact(std::string_view bytes) {
+  const int version = FlatTable::root(bytes).scalar<uint16_t>(Version);
+  try {
+    return Reader(bytes).run();
+  } catch (const Error& error) {
+    if (version <= kNewestVersion) throw;
+    fail(Code::Unimplemented, "the jax.export artifact has the serialisation version ", version,
+         ", which is newer than ", kNewestVersion,
+         ", and holds something that this Ferrule cannot read: ", error.what());
+  }
+}
 
 bool is_jax_export(std::string_view bytes) {
   // There is no magic number. The root table comes first, after its layout unless it shares that of the

@@ -29,7 +29,7 @@ struct Artifact {
   std::string_view program;
 };
 
-/// Throws DataLoss on a damaged file, and Unimplemented on one that is newer than Ferrule.
+/// Throws DataLoss on a damaged file, and Unimplemented on a newer one that it cannot read.
 Artifact read_artifact(std::string_view bytes);
 
 }  // namespace ferrule::formats

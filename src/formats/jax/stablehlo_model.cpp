@@ -59,7 +59,7 @@ bool is_stablehlo(std::string_view bytes) {
   while (true) {
     bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
     if (!bytes.starts_with("//")) break;
-    bytes.remove_prefix(std::min(bytes.find('\n'), bytes.size()));
+    bytes.remove_prefix(std::min(bytes.find_first_of("\r\n"), bytes.size()));
   }
   // Aliases of locations and types may come first, as in "#loc1 = ...".
   const size_t name_end = std::min(bytes.find_first_of(" =\n"), bytes.size());

@@ -84,12 +84,7 @@ ExportedModel read_pt2(const ZipReader& zip, const std::string& folder, int64_t 
   aten::Exported exported =
       aten::read_exported(json, read_json(zip, cat(folder, "data/weights/", name, "_weights_config.json")),
                           read_json(zip, cat(folder, "data/constants/", name, "_constants_config.json")));
-  std::vector<std::string> guards;
-  if (const Json* code = json.find("guards_code")) {
-    for (const Json& guard : code->array()) guards.push_back(guard.text());
-  }
-
-  Signature signature = signature_of(exported, guards);
+  Signature signature = signature_of(exported);
   WeightReader reader(zip, folder, max_bytes);
   std::vector<aten::Strided> weights;
   for (size_t i = 0; i < exported.program.weights.size(); ++i)

@@ -1,16 +1,16 @@
 #include "formats/pt2/signature.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/error.h"
+#include "formats/pt2/guards.h"
+#include "formats/pt2/sympy.h"
 #include "values/size_expression.h"
 
 namespace ferrule::formats {
 namespace {
 
 using Leaves = std::span<const aten::Exported::Leaf>;
-using SizeKind = aten::SizeExpression::Kind;
 
 Value value_of(const aten::Literal& literal) {
   return std::visit(
@@ -40,25 +40,17 @@ ValueType type_of(aten::Type::Kind kind) {
   return kind == Tensor ? ValueType::Tensor : ValueType::Any;
 }
 
-/// Whether a size is a polynomial in symbols that `accepts` takes.
-bool is_polynomial(const aten::SizeExpression& size, const std::function<bool(const std::string&)>& accepts) {
-  if (size.kind == SizeKind::Symbol) return accepts(size.symbol);
-  return (size.kind == SizeKind::Constant || size.kind == SizeKind::Add || size.kind == SizeKind::Multiply) &&
-         std::ranges::all_of(size.operands,
-                             [&](const auto& operand) { return is_polynomial(operand, accepts); });
-}
-
 class SignatureMaker {
  public:
   explicit SignatureMaker(const aten::Exported& exported) : exported_(exported) {}
 
-  Signature make(const std::vector<std::string>& guards) {
+  Signature make() {
     add_parameters();
     is_input_ = false;
     leaves_ = exported_.outputs;
-    signature_.result = spec(exported_.output_tree, {});
+    signature_.result = spec(exported_.output_tree);
     check_no_leaves_left();
-    for (const std::string& guard : guards) add_constraint(guard);
+    add_guards(exported_.guards, arguments_, signature_);
     return std::move(signature_);
   }
 
@@ -69,7 +61,8 @@ class SignatureMaker {
       fail(Code::InvalidArgument, "the program's inputs are not arguments and keyword arguments");
     leaves_ = exported_.inputs;
     const auto add = [&](const std::string& name, const aten::Pytree& tree, bool is_keyword_only) {
-      signature_.parameters.push_back({name, spec(tree, cat("L['", name, "']")), {}, is_keyword_only});
+      path_ = {name};
+      signature_.parameters.push_back({name, spec(tree), {}, is_keyword_only});
     };
     const std::vector<std::string>& names = exported_.argument_names;
     for (size_t i = 0; i < groups[0].children.size(); ++i)
@@ -83,48 +76,55 @@ class SignatureMaker {
     if (!leaves_.empty()) fail(Code::InvalidArgument, "the program has more inputs or outputs than it nests");
   }
 
-  /// `source` is how guards name the place.
-  Spec spec(const aten::Pytree& tree, const std::string& source) {
+  Spec spec(const aten::Pytree& tree) {
     using enum aten::Pytree::Kind;
-    if (tree.kind == Leaf) return leaf_spec(source);
+    if (tree.kind == Leaf) return is_input_ ? arguments_.emplace_back(path_, leaf_spec()).spec : leaf_spec();
     std::vector<Value> keys;
     for (const aten::Literal& key : tree.keys) keys.push_back(value_of(key));
     std::vector<Spec> items;
     for (size_t i = 0; i < tree.children.size(); ++i) {
-      const Value key = i < keys.size() ? keys[i] : Value(i);
-      const std::string step =
-          key.kind() == ValueType::String ? cat("['", key.as_string(), "']") : cat('[', key, ']');
-      items.push_back(spec(tree.children[i], source + step));
+      const Value key = i < keys.size() ? keys[i] : i < tree.fields.size() ? Value(tree.fields[i]) : Value(i);
+      path_.push_back(key.kind() == ValueType::String ? key.as_string() : to_string(key));
+      items.push_back(spec(tree.children[i]));
+      path_.pop_back();
     }
     if (tree.kind == Dict) return Spec::dict(std::move(keys), std::move(items));
     return tree.kind == Tuple ? Spec::tuple(std::move(items)) : Spec::list(std::move(items));
   }
 
-  Spec leaf_spec(const std::string& source) {
+  Spec leaf_spec() {
     if (leaves_.empty()) fail(Code::InvalidArgument, "the program has fewer inputs or outputs than it nests");
     const aten::Exported::Leaf& leaf = std::exchange(leaves_, leaves_.subspan(1)).front();
     if (is_input_ && leaf.fixed) return Spec::fixed(value_of(*leaf.fixed));
     Spec spec{type_of(leaf.type.kind)};
-    if (spec.type.kind() == ValueType::Int && leaf.sizes.size() == 1)
-      spec.expression = dimension(leaf.sizes[0], source).expression;
+    if (spec.type.kind() == ValueType::Int && leaf.sizes.size() == 1) {
+      const Dimension value = dimension(leaf.sizes[0]);
+      // Tracing may have settled an int that was meant to vary.
+      spec.expression = is_input_ && value.extent >= 0 ? cat(value.extent) : value.expression;
+    }
     if (spec.type.kind() == ValueType::Tensor) {
       spec.element = leaf.type.element;
       spec.dims.emplace();
-      for (const aten::SizeExpression& size : leaf.sizes)
-        spec.dims->push_back(dimension(size, cat(source, ".size()[", spec.dims->size(), ']')));
+      for (const std::string& size : leaf.sizes) spec.dims->push_back(dimension(size));
     }
     return spec;
   }
 
   /// Inputs bring in symbols. An output's size that follows from none of those is free.
-  Dimension dimension(const aten::SizeExpression& size, const std::string& source) {
-    const auto accepts = [&](const std::string& name) {
-      if (is_input_ && !position_of(name)) add_symbol(name);
-      return position_of(name).has_value();
-    };
-    if (!is_polynomial(size, accepts)) return {};
-    if (is_input_) sources_[source] = to_string(size);
-    return size.kind == SizeKind::Constant ? Dimension{size.constant} : Dimension{-1, to_string(size)};
+  Dimension dimension(const std::string& srepr) {
+    const std::optional<std::string> text = size_from_srepr(srepr);
+    if (!text && is_input_)
+      fail(Code::Unimplemented, "Ferrule cannot evaluate the size ", srepr.substr(0, 300));
+    if (!text) return {};
+    bool is_free = false;
+    const values::SizeExpression size(*text, [&](std::string_view name) {
+      if (is_input_ && !position_of(name)) add_symbol(std::string(name));
+      is_free |= !position_of(name);
+      return 0;
+    });
+    if (is_free) return {};
+    const int64_t extent = size.symbols().empty() ? size.evaluate({}).value_or(-1) : -1;
+    return extent >= 0 ? Dimension{extent} : Dimension{-1, *text};
   }
 
   std::optional<size_t> position_of(std::string_view name) const {
@@ -142,46 +142,17 @@ class SignatureMaker {
     symbol.max = range->most.value_or(symbol.max);
   }
 
-  /// A guard such as "L['x'].size()[0] % 2 == 0" is an expression once the sizes in it are replaced.
-  void add_constraint(std::string guard) {
-    for (size_t at = 0; (at = guard.find("L[", at)) != std::string::npos;) {
-      const auto after = sources_.upper_bound(guard.substr(at));
-      if (after == sources_.begin() ||
-          guard.compare(at, std::prev(after)->first.size(), std::prev(after)->first) != 0)
-        return;
-      const auto& [source, size] = *std::prev(after);
-      const bool is_compound = size.find_first_of("+-*") != std::string::npos;
-      const std::string replacement = is_compound ? cat('(', size, ')') : size;
-      guard.replace(at, source.size(), replacement);
-      at += replacement.size();
-    }
-    const size_t equals = guard.find(" == ");
-    if (equals != std::string::npos && guard.substr(0, equals) == guard.substr(equals + 4)) return;
-    try {
-      const values::SizeExpression expression(guard, [&](std::string_view name) {
-        if (const std::optional<size_t> position = position_of(name)) return *position;
-        fail(Code::InvalidArgument, "no symbol");
-      });
-      if (!expression.symbols().empty() && std::ranges::count(signature_.constraints, guard) == 0)
-        signature_.constraints.push_back(guard);
-    } catch (const Error&) {
-      // Any other Python is beyond a signature. The operators still check their own arguments.
-      return;
-    }
-  }
-
   const aten::Exported& exported_;
   Signature signature_{"forward"};
   Leaves leaves_;
   bool is_input_ = true;
-  /// The inputs' sizes, by what guards call them.
-  std::map<std::string, std::string> sources_;
+  /// Of the place that is being described.
+  std::vector<std::string> path_;
+  std::vector<GuardedArgument> arguments_;
 };
 
 }  // namespace
 
-Signature signature_of(const aten::Exported& exported, const std::vector<std::string>& guards) {
-  return SignatureMaker(exported).make(guards);
-}
+Signature signature_of(const aten::Exported& exported) { return SignatureMaker(exported).make(); }
 
 }  // namespace ferrule::formats

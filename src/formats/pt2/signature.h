@@ -6,8 +6,7 @@
 
 namespace ferrule::formats {
 
-/// `guards` are the archive's conditions on the arguments, in Python. Those that compare sizes become
-/// constraints.
-Signature signature_of(const aten::Exported& exported, const std::vector<std::string>& guards);
+/// Throws Unimplemented for a guard that cannot become a constraint.
+Signature signature_of(const aten::Exported& exported);
 
 }  // namespace ferrule::formats

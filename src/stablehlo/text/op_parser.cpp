@@ -11,6 +11,7 @@ using syntax::Attribute;
 /// An op's name in the syntax tree.
 std::string_view tree_name(std::string_view name) {
   if (name == "builtin.module") return "module";
+  if (name == "arith.constant") return "constant";
   for (std::string_view dialect : {"stablehlo.", "func."}) {
     if (name.starts_with(dialect)) return name.substr(dialect.size());
   }
@@ -199,6 +200,7 @@ void OpParser::tail(Draft& draft) {
 }  // namespace text
 
 syntax::Program read_text(std::string_view text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   syntax::Program program(text.size());
   program.set_top_level(text::OpParser(text, program).top_level());
   return program;

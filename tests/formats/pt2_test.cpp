@@ -1,0 +1,56 @@
+#include "formats/pt2/guards.h"
+#include "formats/pt2/sympy.h"
+#include "values/support.h"
+
+namespace ferrule::formats {
+namespace {
+
+TEST(Sympy, BecomesAnExpression) {
+  const std::string s = "Symbol('s', positive=True, integer=True)";
+  EXPECT_EQ(size_from_srepr("12"), "12");
+  EXPECT_EQ(size_from_srepr("Add(Mul(Integer(2), " + s + "), Integer(-1))"), "2*s - 1");
+  EXPECT_EQ(size_from_srepr("FloorDiv(Add(" + s + ", Integer(1)), Mul(Integer(2), " + s + "))"),
+            "(s + 1)//(2*s)");
+  EXPECT_EQ(size_from_srepr("Add(" + s + ", FloorDiv(Integer(-1), " + s + "))"), "s + (-1)//s");
+  EXPECT_EQ(size_from_srepr("Mul(Integer(3), FloorDiv(" + s + ", Integer(2)))"), "3*(s//2)");
+  EXPECT_EQ(size_from_srepr("Max(Integer(1), Pow(" + s + ", Integer(2)))"), "max(1, s**2)");
+  for (const char* text : {"", "Add(", "Symbol('s", "Integer(1))", "Sine(1)"})
+    EXPECT_EQ(size_from_srepr(text), std::nullopt) << text;
+}
+
+/// The constraints that a guard becomes, or the error.
+std::string constraints(const std::string& guard) {
+  const auto matrix = [](const char* rows) { return Spec::tensor(ElementType::F32, {{-1, rows}, {3}}); };
+  const std::vector<GuardedArgument> arguments{{{"fixed"}, Spec::fixed(-2)},
+                                               {{"pair", "size"}, matrix("a")},
+                                               {{"xs_0", "it's", "1"}, matrix("2*b")},
+                                               {{"n"}, {.type = ValueType::Int, .expression = "c"}}};
+  Signature signature{.symbols = {{"a"}, {"b"}, {"c"}}};
+  const std::string error = error_of([&] { add_guards({guard, guard}, arguments, signature); });
+  return error == "no error" ? cat(signature.constraints) : error;
+}
+
+TEST(Guards, NameArgumentsInEveryWay) {
+  EXPECT_EQ(constraints("L['pair'].size.size()[0] > L['fixed']"), "[a > (-2)]");
+  EXPECT_EQ(constraints("L['xs'][0][\"it's\"][1].size()[0] != 4"), "[(2*b) != 4]");
+  EXPECT_EQ(constraints("L['flat_args'][3] < L['flat_args'][1].size()[1]"), "[c < 3]");
+  EXPECT_EQ(constraints("(L['kwargs']['n'] ^ 1) == 3"), "[(c xor 1) == 3]");
+}
+
+TEST(Guards, AboutLayoutTakeArgumentsAsDense) {
+  EXPECT_EQ(constraints("L['pair'].size.stride()[0] < L['n']"), "[(3*1) < c]");
+  EXPECT_EQ(constraints("L['pair'].size.stride()[0] != L['n']"), "[]");
+  EXPECT_EQ(constraints("L['n'] != L['pair'].size._base.size()[1]"), "[]");
+}
+
+TEST(Guards, ThatCannotBeCheckedAreNamed) {
+  for (const std::string guard :
+       {"L['absent'].size()[0] == 2", "G['limit'] > L['n']", "math.gamma(L['n']) > 2",
+        "L['pair'].size.size()[2] == 2", "L['pair'].size.item() > 0", "L['pair'].size._base.size()[1] > 5",
+        "L['pair'].size.storage_offset() > 2", "L['n"})
+    EXPECT_TRUE(constraints(guard).starts_with("UNIMPLEMENTED: the program is right only where `" + guard))
+        << constraints(guard);
+}
+
+}  // namespace
+}  // namespace ferrule::formats
