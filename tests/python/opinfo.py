@@ -3,7 +3,8 @@
 Each sample runs eagerly while its ATen calls are recorded: the composite operators, what they decompose
 into, and the backward pass. Calls that have a converter are compiled, many to a program, and compared on
 their values, types, shapes and strides. Calls on which PyTorch raises must raise too. Samples and calls
-are also repeated with the inputs of opinfo_variants.py.
+are also repeated with the inputs of opinfo_variants.py. An operator without a converter is compared with
+its decomposition.
 
     ./dev run python tests/python/opinfo.py [--samples N] [--dtypes N] [--share FRACTION] [--seed N] [PATTERN]
 """
@@ -119,6 +120,8 @@ def is_checkable(call):
             and t.is_cpu
             and not (t.is_conj() or t.is_neg() or t._is_zerotensor())
             and t.numel() <= LARGEST_TENSOR
+            # Eager multiplies a complex addend by 1, which makes NaN of infinities.
+            and not (t.is_complex() and t.isinf().any())
             for t in filter(is_tensor, pytree.tree_leaves(arguments))
         )
     )

@@ -28,10 +28,10 @@ def by_dynamo(function, *arguments):
     return results_of(*through_dynamo(function), arguments)
 
 
-def by_autograd(function, *arguments, **options):
+def by_autograd(function, *arguments):
     """The forward graph of training."""
     torch.compiler.reset()
-    compiled = torch.compile(function, backend="ferrule", options={"min_block_size": 1}, **options)
+    compiled = torch.compile(function, backend="ferrule", options={"min_block_size": 1})
     return results_of(compiled, ferrule.torch.reports, with_gradients(arguments))
 
 
@@ -56,11 +56,11 @@ def with_gradients(tensors):
     return [tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in tensors]
 
 
-def gradients(function, *arguments, **options):
-    """Ferrule's and eager's. Each result has an argument of its own, and a random gradient."""
+def gradients(function, *arguments):
+    """Ferrule's and eager's. Each result gets a random gradient."""
     torch.compiler.reset()
     found = []
-    for f in torch.compile(function, backend="ferrule", options={"min_block_size": 1}, **options), function:
+    for f in torch.compile(function, backend="ferrule", options={"min_block_size": 1}), function:
         leaves = with_gradients(arguments)
         results = f(*leaves)
         torch.manual_seed(1)
@@ -270,6 +270,15 @@ def test_as_strided_reads_eagers_memory(route):
 
     image = torch.arange(120.0).reshape(2, 5, 3, 4).contiguous(memory_format=torch.channels_last)
     assert_same(route(function, image), function(image))
+
+
+def test_as_strided_has_eagers_gradient():
+    def function(x):
+        y = x.roll(1, 0) * 2
+        return y.as_strided((6, 7), (5, 1)) + 0, y[1:].as_strided((3, 4), (7, 2)) + 0
+
+    image = torch.rand(2, 5, 3, 4).contiguous(memory_format=torch.channels_last)
+    assert_close(*gradients(function, image))
 
 
 @pytest.mark.parametrize("route", [by_dynamo, by_autograd])

@@ -19,6 +19,7 @@ from ferrule.torch import _metadata as metadata
 from ferrule.torch import _operators as operators
 from ferrule.torch._host_graph import host_reason, is_arithmetic
 from ferrule.torch._options import Options
+from ferrule.torch._tracing import in_order
 
 # Some decompositions lead back to their own operator.
 DEEPEST = 6
@@ -114,7 +115,7 @@ def missed_orders(node: Node, pieces: GraphModule) -> dict[int, list[int]]:
         return {}
     try:
         with torch._subclasses.fake_tensor.unset_fake_temporarily(), torch.no_grad():
-            zeros = pytree.tree_map(zeros_for, examples)
+            zeros = pytree.tree_map(metadata.zeros_for, examples)
             wanted, made = (
                 [metadata.dense_order(result) for result in metadata.tensors_in(function(*zeros))]
                 for function in (caller_of(node), pieces)
@@ -125,23 +126,12 @@ def missed_orders(node: Node, pieces: GraphModule) -> dict[int, list[int]]:
     return {i: order for i, order in enumerate(wanted) if order and order != made[i]}
 
 
-def zeros_for(example: Any) -> Any:
-    """Something real, with the sizes and strides of the traced call."""
-    if not isinstance(example, torch.Tensor):
-        return example.node.hint if hasattr(example, "node") else example
-    sizes, strides = pytree.tree_map(zeros_for, (list(example.shape), list(example.stride())))
-    tensor = torch.empty_strided(sizes, strides, dtype=example.dtype, device=example.device)
-    tensor.untyped_storage().fill_(0)
-    return tensor
-
-
 def laid_out(rule: Any, orders: dict[int, list[int]]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         results, spec = pytree.tree_flatten(rule(*args, **kwargs))
         positions = [i for i, result in enumerate(results) if isinstance(result, torch.Tensor)]
         for i, order in orders.items():
-            memory = results[positions[i]].permute(order).clone(memory_format=torch.contiguous_format)
-            results[positions[i]] = memory.permute([order.index(axis) for axis in range(len(order))])
+            results[positions[i]] = in_order(results[positions[i]], order)
         return pytree.tree_unflatten(results, spec)
 
     return call

@@ -23,7 +23,7 @@ from ferrule.torch._forced import mark_before_autograd
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._module_paths import name_modules
 from ferrule.torch._options import Options
-from ferrule.torch._tracing import keep_contiguous, loosen_views, whole_interpolations
+from ferrule.torch._tracing import keep_contiguous, loosen_views, settle_strided_memory, whole_interpolations
 
 # Used as a set that keeps its order.
 compiled_graphs: weakref.WeakKeyDictionary[CompiledGraph, None] = weakref.WeakKeyDictionary()
@@ -65,6 +65,7 @@ class Backend:
         if is_plain_inference(module, inputs) and (traced := trace_once(module, inputs)):
             return compile_graph(traced, {i for i, item in enumerate(inputs) if is_weight(item)})
         mark_before_autograd(module, parsed)
+        settle_strided_memory(module)
         with whole_interpolations():
             return compile_with_autograd(module, inputs, compile_graph)
 

@@ -92,6 +92,16 @@ def dense_order(tensor: torch.Tensor) -> list[int] | None:
     return order
 
 
+def zeros_for(example: Any) -> Any:
+    """Something real, with the sizes and strides of the traced call."""
+    if not isinstance(example, torch.Tensor):
+        return example.node.hint if hasattr(example, "node") else example
+    sizes, strides = ([zeros_for(n) for n in ns] for ns in (example.shape, example.stride()))
+    tensor = torch.empty_strided(sizes, strides, dtype=example.dtype, device=example.device)
+    tensor.untyped_storage().fill_(0)
+    return tensor
+
+
 def type_of(example: Any) -> Any:
     """In the JSON form of the host graph."""
     if isinstance(example, torch.Tensor):

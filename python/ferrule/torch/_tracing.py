@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 
 from ferrule.torch import _metadata as metadata
@@ -84,6 +85,61 @@ def is_temporary(node: Node) -> bool:
     """Whether the graph makes its memory, and reaches that only through this node's one user."""
     sources = (source for source in node.all_input_nodes if shares_memory(node, source))
     return node.op.startswith("call_") and len(node.users) == 1 and all(map(is_temporary, sources))
+
+
+def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """A copy whose axes lie in this order in memory."""
+    memory = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+    return memory.permute([order.index(axis) for axis in range(len(order))])
+
+
+def settle_strided_memory(module: GraphModule) -> None:
+    """In Dynamo's graph, spells out eager's layout of the memory that `as_strided` reads.
+
+    Its gradient is traced for the predicted layout. Only a run tells the real one, here on zeros.
+    """
+    values: dict[Node, Any] = {}
+    for node in list(module.graph.nodes):
+        if node.target not in ("as_strided", torch.as_strided):
+            continue
+        owner = node
+        while source := next((n for n in owner.all_input_nodes if shares_memory(owner, n)), None):
+            owner = source
+        predicted = owner.meta.get("example_value")
+        if (
+            not owner.op.startswith("call_")
+            or not isinstance(predicted, torch.Tensor)
+            or not predicted.is_cpu
+        ):
+            continue
+        try:
+            run_on_zeros(module, owner, values)
+        except (RuntimeError, IndexError, TypeError):
+            # An operator refuses zeros, or a size depends on data.
+            continue
+        order = metadata.dense_order(values[owner])
+        if order and order != metadata.dense_order(predicted):
+            with module.graph.inserting_after(owner):
+                copy = module.graph.call_function(in_order, (owner, order))
+            owner.replace_all_uses_with(copy, lambda user, copy=copy: user is not copy)
+            module.recompile()
+
+
+def run_on_zeros(module: GraphModule, wanted: Node, values: dict[Node, Any]) -> None:
+    """Adds `wanted` to `values`, with all that it depends on."""
+    needed = {wanted}
+    for node in reversed(module.graph.nodes):
+        if node in needed and node not in values:
+            needed.update(node.all_input_nodes)
+    interpreter = torch.fx.Interpreter(module)
+    interpreter.env = values
+    with unset_fake_temporarily(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        for node in module.graph.nodes:
+            if node in needed and node not in values:
+                is_given = node.op == "placeholder"
+                values[node] = (
+                    metadata.zeros_for(node.meta["example_value"]) if is_given else interpreter.run_node(node)
+                )
 
 
 def loosen_views(module: GraphModule) -> GraphModule:

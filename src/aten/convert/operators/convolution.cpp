@@ -99,6 +99,9 @@ Array to_weight(Array image, Array features, const Geometry& g, const Dims& dims
 /// Whether PyTorch gives a convolution of volumes to oneDNN. Its other kernels have no channels last.
 bool uses_onednn(const Call& c, Array input, Array weight) {
   constexpr int64_t kLargeInput = 20480;
+  if (!c["output_padding"].is_none() &&
+      !std::ranges::equal(c["output_padding"].integers(3), c["stride"].integers(3), std::less()))
+    return false;
   if (c.type() != F32) return c.type() == BF16;
   return c["groups"].integer() > 1 || std::min(weight.size(-1), weight.size(-2)) > 3 || input.size(0) > 1 ||
          input.count() > kLargeInput * input.size(-1);

@@ -70,7 +70,7 @@ Item kl_divergence(const Call& c) {
                            ? exp(target) * (target - c.self())
                            : where(eq(target, 0), 0, target * log(target)) - target * c.self();
   return reduction_of(c) == Reduction::None
-             ? in_order(losses, elementwise_order(losses.dims(), {target, c.self()}))
+             ? in_order(losses, elementwise_order(losses.dims(), {laid_out_like(target, target), c.self()}))
              : reduced(c, losses);
 }
 

@@ -404,9 +404,9 @@ constexpr Row kRows[] = {
     {"nan_to_num", "self nan? posinf? neginf?", kPointwise, nan_to_num},
 
     {"logical_not", "self", kPointwise, [](const Call& c) -> Item { return ~cast(c.self(), Bool); }},
-    {"logical_and", "self other", kPointwise, logical<Opcode::And>},
-    {"logical_or", "self other", kPointwise, logical<Opcode::Or>},
-    {"logical_xor", "self other", kPointwise, logical<Opcode::Xor>},
+    {"logical_and", kTwo, kPointwise, logical<Opcode::And>},
+    {"logical_or", kTwo, kPointwise, logical<Opcode::Or>},
+    {"logical_xor", kTwo, kPointwise, logical<Opcode::Xor>},
     {"bitwise_not", "self", kBitwise, unary<Opcode::Not>},
     {"bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor __and__.Tensor __and__.Scalar", kTwo,
      kBitwise, binary<Opcode::And>},
