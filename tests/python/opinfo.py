@@ -42,6 +42,11 @@ OTHER_DTYPES = [
 ]
 CALLS_IN_A_PROGRAM = 40
 LARGEST_TENSOR = 50_000
+# These read other memory than their arguments' unless those are laid out as autograd lays them out.
+ASSUME_A_LAYOUT = [
+    aten.native_group_norm_backward.default,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward.default,
+]
 # These round once, or in steps that are the same in every kernel of PyTorch's, so they must match exactly.
 EXACT = re.compile(
     r"aten::(add|r?sub|mul|div|true_divide|floor_divide|reciprocal|clamp.*|where|.*nearest.d)_?"
@@ -222,8 +227,7 @@ def calls_of(info, samples, dtypes, rng):
 
 def edits_of(call, rng):
     changes = []
-    # This kernel reads its arguments as if they were dense, which autograd sees to.
-    if rng.random() < 0.3 and call.op is not aten.native_group_norm_backward.default:
+    if rng.random() < 0.3 and call.op not in ASSUME_A_LAYOUT:
         changes.append(rng.choice([variants.channels_last, variants.mixed_layouts]))
     # This one rounds its number, unlike the overload that Python's `mul_` calls.
     if (

@@ -87,8 +87,27 @@ def extremes():
     aten.scaled_dot_product_attention(q, q, q, torch.tensor([[True], [False], [True]]).expand(3, 3))
 
 
+def layouts():
+    for batch, groups in (1, 1), (1, 2), (2, 1):
+        x = r(batch, 4, 3, 3, 3).contiguous(memory_format=torch.channels_last_3d)
+        aten.conv3d(x, r(4, 4 // groups, 2, 2, 2), groups=groups)
+        aten.avg_pool3d(x, [2, 2, 2])
+    aten.einsum("ij,kl->ijkl", [r(3, 2).t(), r(4, 4).t()])
+
+
+def rounded_scalars():
+    x = r(64).half()
+    aten.logical_and(x, torch.tensor(1e-8))
+    aten.logit(x, 1e-6)
+    aten.xlogy(x, 1.7)
+    aten.index_add(x, 0, torch.arange(64), x, alpha=1.7)
+    aten.pow_(torch.full((64,), -torch.inf), 0.5)
+
+
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
-@pytest.mark.parametrize("make_calls", [layers, statistics, functional_forms, extremes])
+@pytest.mark.parametrize(
+    "make_calls", [layers, statistics, functional_forms, extremes, layouts, rounded_scalars]
+)
 def test_calls_that_opinfo_lacks(make_calls):
     torch.manual_seed(0)
     checker = opinfo.Checker()

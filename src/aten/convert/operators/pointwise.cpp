@@ -213,11 +213,12 @@ Array logarithm(Array x, double base) {
   return where(eq(apply(Opcode::Power, base, nearest), x), nearest, quotient);
 }
 
+/// PyTorch rounds every step to a narrow type.
 Item logit(const Call& c) {
-  Array x = c.self();
+  Array x = cast(c.self(), c.type());
   if (c["eps"].real_or(-1) >= 0) {
     const Array low = c["eps"].array(c.scope, c.type());
-    x = where(x < widen(low), widen(low), minimum(x, widen(1 - low)));
+    x = where(x < low, low, minimum(x, 1 - low));
   }
   return log(x / (1 - x));
 }

@@ -119,8 +119,8 @@ Item average_pool(const Call& c) {
   require(rank < 3 || (compute_type(c.type()) == c.type() &&
                        std::ranges::equal(pool.input, pool.windows.sizes, std::greater_equal())),
           "the window is larger than the input, or the type is too narrow");
-  return in_format_of(reduce_windows(Opcode::Add, c.self(), pool.windows) / divisors(c, pool), c.self(),
-                      rank);
+  const Array result = reduce_windows(Opcode::Add, c.self(), pool.windows) / divisors(c, pool);
+  return rank == 3 ? result : in_format_of(result, c.self(), rank);
 }
 
 template <int rank>

@@ -142,7 +142,16 @@ Item einsum(const Call& c) {
   }
   const Dims permutation = result.axes_of(output);
   const Array permuted = permute(result.array, permutation);
-  return in_order(permuted, inverse(permutation));
+  if (!std::ranges::all_of(all_labels, [&](int64_t label) { return contains(output, label); }))
+    return in_order(permuted, inverse(permutation));
+  // With nothing to sum, PyTorch multiplies elementwise.
+  std::vector<Dims> strides;
+  for (const Labelled& x : operands) {
+    Dims& placed = strides.emplace_back();
+    for (const int64_t axis : x.axes_of(output))
+      placed.push_back(axis < x.array.rank() && x.array.size(axis) > 1 ? x.array.strides()[axis] : 0);
+  }
+  return in_order(permuted, order_by_strides(permuted.dims(), strides));
 }
 
 Item bilinear(const Call& c) {
