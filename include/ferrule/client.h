@@ -21,7 +21,7 @@
 namespace ferrule {
 
 namespace client {
-struct Access;
+struct Handles;
 struct BufferState;
 struct ExecutableState;
 struct Session;
@@ -44,7 +44,7 @@ class FERRULE_API Event {
   void wait() const;
 
  private:
-  friend client::Access;
+  friend client::Handles;
   std::shared_ptr<const client::Session> session_;
   void* handle_ = nullptr;
 };
@@ -77,7 +77,7 @@ class FERRULE_API Buffer {
   void erase();
 
  private:
-  friend client::Access;
+  friend client::Handles;
   std::shared_ptr<client::BufferState> state_;
 };
 
@@ -125,7 +125,7 @@ class FERRULE_API Executable {
   std::string serialise() const;
 
  private:
-  friend client::Access;
+  friend client::Handles;
   std::shared_ptr<const client::ExecutableState> state_;
 };
 
@@ -186,7 +186,7 @@ class FERRULE_API Client {
                 std::optional<int> device = {}) const;
 
  private:
-  friend client::Access;
+  friend client::Handles;
   std::shared_ptr<const client::Session> session_;
 };
 

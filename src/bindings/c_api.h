@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 
+#include "engine/stacks.h"
 #include "ferrule/export.h"
 
 extern "C" {
@@ -27,7 +28,7 @@ int32_t record_error() noexcept;
 template <typename Body>
 int32_t guarded(const Body& body) noexcept {
   try {
-    body();
+    with_stack(engine::kCallStackBytes, body);
     return 0;
   } catch (...) {
     return record_error();

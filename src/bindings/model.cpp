@@ -113,15 +113,15 @@ Value describe(const Report& report) {
                        report.json, report.svg});
 }
 
-Value answer(Request request, const Value& items) {
+Value answer(ModelRequest request, const Value& items) {
   switch (request) {
-    case Request::Load: return load(items[0], items[1]);
-    case Request::Describe: return describe(handle(items[0]));
-    case Request::Call: return call(handle(items[0]).methods.at(items[1].as_int()), items[2], items[3]);
-    case Request::Report: return describe(handle(items[0]).model.report());
-    case Request::Save: handle(items[0]).model.save(path(items[1])); return {};
-    case Request::Allocate: return Tensor(Type{ElementType::U8, {items[0].as_int()}});
-    case Request::TypeOf: return to_string(items[0].type());
+    case ModelRequest::Load: return load(items[0], items[1]);
+    case ModelRequest::Describe: return describe(handle(items[0]));
+    case ModelRequest::Call: return call(handle(items[0]).methods.at(items[1].as_int()), items[2], items[3]);
+    case ModelRequest::Report: return describe(handle(items[0]).model.report());
+    case ModelRequest::Save: handle(items[0]).model.save(path(items[1])); return {};
+    case ModelRequest::Allocate: return Tensor(Type{ElementType::U8, {items[0].as_int()}});
+    case ModelRequest::TypeOf: return to_string(items[0].type());
   }
   fail(Code::Internal, "internal error: an unknown request");
 }
@@ -138,7 +138,7 @@ int32_t ferrule_model_request(int32_t request, const char* bytes, int64_t size, 
     thread_local std::string kept;
     ferrule::values::Borrowed borrowed;
     const ferrule::Value items = ferrule::values::decode_value(std::string_view(bytes, size), borrowed);
-    kept = ferrule::values::encode_value(answer(static_cast<Request>(request), items), borrowed);
+    kept = ferrule::values::encode_value(answer(static_cast<ModelRequest>(request), items), borrowed);
     *reply = kept.data();
     *reply_size = std::ssize(kept);
   });

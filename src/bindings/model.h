@@ -8,7 +8,7 @@
 namespace ferrule::bindings {
 
 /// What `ferrule_model_request` does, with the items of its tuple and its reply. A model is an int.
-enum class Request : int32_t {
+enum class ModelRequest : int32_t {
   Load,      // path, dict of LoadOptions' and PartitionOptions' fields -> model
   Describe,  // model -> format, needs libtorch, the main method's position, signatures
   Call,      // model, method's position, tuple of arguments, tuple of (keyword, argument) -> result

@@ -1,19 +1,15 @@
-// What python/ferrule/torch calls to partition an FX graph and run its segments. None of it needs libtorch.
-//
-// Values cross as runs of 64-bit words; see torch_values.h.
+// What python/ferrule/torch calls to partition a program and run its segments, under the conventions of
+// c_api.h. Only the functions for TorchScript need libtorch.
 #pragma once
 
 #include <cstdint>
 
 #include "bindings/c_api.h"
-#include "ferrule/client.h"
 
 namespace ferrule::bindings {
 
-class FxProgram;
-
-/// The one client of Ferrule's plugin that runs on PyTorch's own threads.
-const Client& client_under_pytorch();
+/// A partitioned FX graph or TorchScript module. All its weights are live.
+struct TorchProgram;
 
 }  // namespace ferrule::bindings
 
@@ -27,24 +23,31 @@ FERRULE_API int32_t ferrule_torch_tables(const char** json) noexcept;
 /// members of Surroundings}. With a GPU, the arguments and results of segments are dense arrays in its
 /// memory.
 FERRULE_API int32_t ferrule_torch_partition(const char* request,
-                                            ferrule::bindings::FxProgram** program) noexcept;
-FERRULE_API void ferrule_torch_destroy(ferrule::bindings::FxProgram* program) noexcept;
-/// The partitioned host program.
-FERRULE_API int32_t ferrule_torch_program(const ferrule::bindings::FxProgram* program,
-                                          const char** json) noexcept;
-FERRULE_API int32_t ferrule_torch_report(const ferrule::bindings::FxProgram* program,
+                                            ferrule::bindings::TorchProgram** program) noexcept;
+FERRULE_API void ferrule_torch_destroy(ferrule::bindings::TorchProgram* program) noexcept;
+FERRULE_API int32_t ferrule_torch_report(const ferrule::bindings::TorchProgram* program,
                                          const char** json) noexcept;
 
-/// Runs a segment. Any number of threads may, even with different weights.
-///
-/// `call` is: the segment; an epoch, which changes whenever the memory of any weight has been freed; the
-/// number of weights that the segment reads; their indices; their addresses; their versions; and a list of
-/// the arguments. `weights` is null, or a list of those weights.
-///
-/// `results[0]` becomes 0 where the segment ran, and two words for each result follow; 1 where its region
-/// must run in PyTorch instead; and 2 where a weight has changed and `weights` is null.
-FERRULE_API int32_t ferrule_torch_run(ferrule::bindings::FxProgram* program, const int64_t* call,
-                                      const int64_t* weights, int64_t* results) noexcept;
+/// These three are the members of `engine::Segments`. Values cross as torch_values.h says. `results[0]` stays
+/// zero where the segment ran, and its results follow; otherwise it points to the text of the refusal.
+FERRULE_API int32_t ferrule_torch_program(const ferrule::bindings::TorchProgram* program,
+                                          const char** json) noexcept;
+FERRULE_API int32_t ferrule_torch_run(ferrule::bindings::TorchProgram* program, int64_t segment,
+                                      const int64_t* arguments, int64_t* results) noexcept;
+FERRULE_API int32_t ferrule_torch_note_host_run(ferrule::bindings::TorchProgram* program, int64_t segment,
+                                                const char* refusal) noexcept;
+/// `aten::gradient_sources`.
+FERRULE_API int32_t ferrule_torch_gradient_sources(const ferrule::bindings::TorchProgram* program,
+                                                   int64_t segment, const char** json) noexcept;
+
+/// Makes `torch.ops.ferrule.exchange` available, through which modules pass (engine/torch/fallback.h).
+FERRULE_API int32_t ferrule_script_load() noexcept;
+/// Takes the module that this thread left, and leaves an object that has its methods, compiled.
+FERRULE_API int32_t ferrule_script_compile(const char* options,
+                                           ferrule::bindings::TorchProgram** program) noexcept;
+/// These two are members of `engine::ScriptModule`.
+FERRULE_API bool ferrule_script_is_current(const ferrule::bindings::TorchProgram* program) noexcept;
+FERRULE_API int32_t ferrule_script_require_storable(const ferrule::bindings::TorchProgram* program) noexcept;
 
 /// Writes a package from the bytes of a .pt2 or .pt archive that the caller has just made.
 FERRULE_API int32_t ferrule_torch_save(const char* archive, int64_t size, const char* options,

@@ -8,10 +8,10 @@
 #include "cli/inputs.h"
 #include "cli/json_values.h"
 #include "cli/outputs.h"
+#include "engine/accelerator.h"
 #include "ferrule/client.h"
 #include "formats/bytes.h"
 #include "formats/package.h"
-#include "model/target.h"
 #include "values/signatures.h"
 
 namespace ferrule::cli {
@@ -76,7 +76,7 @@ class Session {
   Model load() {
     stage_ = Exit::Runtime;
     if (!request_.options.plugin.empty() || !request_.options.device.empty())
-      model::open_client(request_.options);
+      engine::open_client(request_.options);
     stage_ = Exit::Model;
     return Model::load(request_.model, request_.options);
   }
@@ -206,7 +206,7 @@ class Session {
 
   Answer info() {
     stage_ = Exit::Runtime;
-    const Client client = model::open_client(request_.options);
+    const Client client = engine::open_client(request_.options);
     Answer answer{{},
                   {{"version", version()},
                    {"package_version", formats::kPackageVersion},

@@ -28,7 +28,7 @@ const std::shared_ptr<BufferState>& state_with_data(const Buffer& buffer, const 
   if (const auto reason = why_no_data(buffer)) {
     fail_without_data(cat("cannot ", action, " a buffer that ", *reason));
   }
-  return Access::state(buffer);
+  return Handles::state(buffer);
 }
 
 Dims row_major_order(const Type& type) {
@@ -61,7 +61,7 @@ Tensor copy_to_host(const BufferState& state) {
   args.data = tensor.data();
   args.size = state.type.bytes();
   state.session->plugin.call(&Api::buffer_to_host, args);
-  Access::event(state.session, args.done).wait();
+  Handles::event(state.session, args.done).wait();
   // Some plugins extend the sign of an element that is narrower than its byte.
   if (bit_width(state.type.element) < 8) {
     for (int64_t i = 0, size = state.type.size(); i < size; ++i) tensor.set_bits(i, tensor.bits(i));
@@ -86,7 +86,7 @@ class ExternalReference {
   }
 
  private:
-  void count(Slot<pjrt::On<pjrt::Buffer>> slot) {
+  void count(ApiMember<pjrt::On<pjrt::Buffer>> slot) {
     const std::lock_guard lock(state_->reference_mutex);
     state_->session->plugin.call(slot, state_->handle);
   }
@@ -109,7 +109,7 @@ Upload start_upload(const std::shared_ptr<const Session>& session, const Type& t
     fail(Code::InvalidArgument, "an array of type ", type, " cannot have ", byte_strides.size(), " strides");
   }
   Upload upload;
-  const auto& state = Access::state(upload.buffer) = std::make_shared<BufferState>(session, type);
+  const auto& state = Handles::state(upload.buffer) = std::make_shared<BufferState>(session, type);
   Args<pjrt::BufferFromHostArgs> args;
   args.self = handle;
   args.data = data ? data : &args;
@@ -120,7 +120,7 @@ Upload start_upload(const std::shared_ptr<const Session>& session, const Type& t
   args.device = session->device(device);
   session->plugin.call(&Api::client_buffer_from_host, args);
   state->handle = args.result;
-  upload.done_with_data = Access::event(session, args.done_with_data);
+  upload.done_with_data = Handles::event(session, args.done_with_data);
   return upload;
 }
 
@@ -130,7 +130,7 @@ Buffer Client::upload(const Tensor& tensor, std::optional<int> device) const {
   if (tensor.type().bytes() <= kLargestCopied) return upload(tensor.type(), tensor.data(), {}, device);
   Upload upload = start_upload(session_, tensor.type(), tensor.data(), {}, device,
                                pjrt::HostSemantics::ImmutableZeroCopy);
-  Access::on_ready(upload.done_with_data, [kept = tensor] {});
+  Handles::on_ready(upload.done_with_data, [kept = tensor] {});
   return std::move(upload.buffer);
 }
 
@@ -161,13 +161,13 @@ int Buffer::device() const {
 
 Event Buffer::ready() const {
   const BufferState& state = *state_with_data(*this, "wait for");
-  return Access::event(state.session, state.session->plugin.get(&Api::buffer_ready_event, state.handle));
+  return Handles::event(state.session, state.session->plugin.get(&Api::buffer_ready_event, state.handle));
 }
 
 Tensor Buffer::read() const {
   const BufferState& state = *state_with_data(*this, "read");
   const Plugin& plugin = state.session->plugin;
-  Access::event(state.session, plugin.get(&Api::buffer_ready_event, state.handle)).wait();
+  Handles::event(state.session, plugin.get(&Api::buffer_ready_event, state.handle)).wait();
   if (state.type.bytes() == 0 || !is_host_array(state)) return copy_to_host(state);
   const auto reference = std::make_shared<ExternalReference>(state_);
   return Tensor::view(state.type, plugin.get(&Api::buffer_data_pointer, state.handle), reference);
@@ -208,7 +208,7 @@ Type type_of(const Plugin& plugin, pjrt::Buffer* buffer) {
 }
 
 std::optional<std::string> why_no_data(const Buffer& buffer) {
-  const BufferState* state = Access::state(buffer).get();
+  const BufferState* state = Handles::state(buffer).get();
   if (!state) return "is empty or has been moved from";
   if (!state->session) return cat("is a placeholder for ", state->type, ", which has no data");
   if (!state->handle) return "has been deleted";
@@ -217,10 +217,10 @@ std::optional<std::string> why_no_data(const Buffer& buffer) {
 }
 
 Buffer view_device_memory(const Client& client, const Tensor& tensor) {
-  const std::shared_ptr<const Session>& session = Access::session(client);
+  const std::shared_ptr<const Session>& session = Handles::session(client);
   const Type& type = tensor.type();
   Buffer buffer;
-  const auto& state = Access::state(buffer) = std::make_shared<BufferState>(session, type);
+  const auto& state = Handles::state(buffer) = std::make_shared<BufferState>(session, type);
   Args<pjrt::BufferViewArgs> args;
   args.self = session->handle;
   args.data = const_cast<std::byte*>(tensor.data());
@@ -230,6 +230,13 @@ Buffer view_device_memory(const Client& client, const Tensor& tensor) {
   session->plugin.call(&Api::client_buffer_view, args);
   state->handle = args.result;
   return buffer;
+}
+
+Buffer lend_host_memory(const Client& client, const Tensor& tensor) {
+  const int width = std::max(1, byte_width(tensor.type().element));
+  const bool is_in_place = session_of(Handles::session(client)).is_ferrule_cpu && tensor.type().bytes() > 0 &&
+                           reinterpret_cast<uintptr_t>(tensor.data()) % width == 0;
+  return is_in_place ? view_device_memory(client, tensor) : client.upload(tensor);
 }
 
 Tensor lend_device_memory(Buffer buffer) {

@@ -149,7 +149,7 @@ Session::~Session() {
     for (int count = *running; count > 0; count = *running) running->wait(count);
     plugin.release(&Api::client_destroy, handle, "a client");
   };
-  if (!Access::in_callback()) {
+  if (!Handles::in_callback()) {
     destroy();
     return;
   }
@@ -183,7 +183,7 @@ void Session::outlive(const Event& event) const {
   };
   ++*running;
   try {
-    Access::on_ready(event, finish);
+    Handles::on_ready(event, finish);
   } catch (...) {
     finish();
     throw;

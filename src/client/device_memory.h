@@ -1,4 +1,5 @@
-// Arrays that stay in a device's memory. The tensors here hold its addresses, which the host must not read.
+// Buffers over memory that is someone else's, and the reverse. A tensor in a device's memory holds an address
+// there, which the host must not read.
 #pragma once
 
 #include "ferrule/client.h"
@@ -7,6 +8,9 @@ namespace ferrule::client {
 
 /// On the client's first device. The elements must be complete, and stay until what reads them has ended.
 Buffer view_device_memory(const Client& client, const Tensor& tensor);
+
+/// For the same length of time. Ferrule's plugin for processors reads it in place, at any element's address.
+Buffer lend_host_memory(const Client& client, const Tensor& tensor);
 
 /// The tensor keeps the memory of the buffer, which must be ready and row-major.
 Tensor lend_device_memory(Buffer buffer);

@@ -35,14 +35,14 @@ void Event::wait() const {
 
 namespace client {
 
-Event Access::event(std::shared_ptr<const Session> session, pjrt::Event* handle) noexcept {
+Event Handles::event(std::shared_ptr<const Session> session, pjrt::Event* handle) noexcept {
   Event event;
   event.session_ = std::move(session);
   event.handle_ = handle;
   return event;
 }
 
-void Access::on_ready(const Event& event, std::function<void()> callback) {
+void Handles::on_ready(const Event& event, std::function<void()> callback) {
   if (!event.handle_) return callback();
   struct Closure {
     const Plugin& plugin;
@@ -69,7 +69,7 @@ void Access::on_ready(const Event& event, std::function<void()> callback) {
   std::ignore = closure.release();
 }
 
-bool Access::in_callback() { return callback_depth > 0; }
+bool Handles::in_callback() { return callback_depth > 0; }
 
 }  // namespace client
 }  // namespace ferrule

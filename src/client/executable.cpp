@@ -9,7 +9,7 @@ using namespace client;
 using Arguments = std::span<const Buffer* const>;
 
 const ExecutableState& state_of(const Executable& executable) {
-  const auto& state = Access::state(executable);
+  const auto& state = Handles::state(executable);
   if (!state) fail(Code::FailedPrecondition, "the executable is empty or has been moved from");
   return *state;
 }
@@ -22,7 +22,7 @@ pjrt::Buffer* argument_handle(const ExecutableState& executable, const Buffer* a
   };
   if (!argument) fail(Code::InvalidArgument, name(), " is null");
   if (const auto reason = why_no_data(*argument)) fail_without_data(cat(name(), ' ', *reason));
-  const BufferState& state = *Access::state(*argument);
+  const BufferState& state = *Handles::state(*argument);
   if (state.session != executable.session) fail(Code::InvalidArgument, name(), " belongs to another client");
   return state.handle;
 }
@@ -55,7 +55,7 @@ class Lists {
 
   std::vector<Buffer> take_results() {
     std::vector<Buffer> buffers(executable_.result_count);
-    for (size_t i = 0; i < buffers.size(); ++i) Access::state(buffers[i]) = take_result(i);
+    for (size_t i = 0; i < buffers.size(); ++i) Handles::state(buffers[i]) = take_result(i);
     return buffers;
   }
 
@@ -91,7 +91,7 @@ Event launch_one(const ExecutableState& executable, Lists& lists, size_t argumen
   args.results = &results;
   args.done = &done;
   launch(executable, args, options);
-  return Access::event(executable.session, done);
+  return Handles::event(executable.session, done);
 }
 
 }  // namespace
@@ -145,7 +145,7 @@ std::vector<Execution> Executable::execute_on_all(const std::vector<std::vector<
   args.results = result_lists.data();
   args.done = events.data();
   launch(state, args, options);
-  for (size_t i = 0; i < count; ++i) executions[i].done = Access::event(state.session, events[i]);
+  for (size_t i = 0; i < count; ++i) executions[i].done = Handles::event(state.session, events[i]);
   for (size_t i = 0; i < count; ++i) state.session->outlive(executions[i].done);
   for (size_t i = 0; i < count; ++i) executions[i].results = lists[i].take_results();
   return executions;
@@ -181,7 +181,7 @@ Executable finish_executable(std::shared_ptr<ExecutableState> state) {
   }
   state->portable |= state->devices.empty();
   Executable executable;
-  Access::state(executable) = std::move(state);
+  Handles::state(executable) = std::move(state);
   return executable;
 }
 

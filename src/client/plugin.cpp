@@ -11,6 +11,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/fork.h"
+
 namespace ferrule::client {
 namespace {
 
@@ -62,7 +64,7 @@ Plugin::Plugin(std::string path, const pjrt::Api& api) : path_(std::move(path)) 
 
 const Plugin& Plugin::load(const std::string& path) {
   // Leaked, so that handles may outlive static destructors.
-  static auto& mutex = *new std::mutex;
+  static auto& mutex = *new TurnMutex;
   static auto& loaded = *new std::map<const pjrt::Api*, Plugin>;
   const std::string file = path.empty() ? default_path() : path;
   const std::lock_guard lock(mutex);

@@ -19,7 +19,7 @@ struct Args : Declared {
 };
 
 template <typename Declared>
-using Slot = pjrt::Function<Declared> pjrt::Api::*;
+using ApiMember = pjrt::Function<Declared> pjrt::Api::*;
 
 class Plugin {
  public:
@@ -34,26 +34,26 @@ class Plugin {
 
   /// A function that the plugin lacks gives Unimplemented.
   template <typename Declared>
-  std::optional<Error> try_call(Slot<Declared> slot, Args<Declared>& args) const {
+  std::optional<Error> try_call(ApiMember<Declared> slot, Args<Declared>& args) const {
     if (!(api_.*slot)) return missing(&(api_.*slot));
     pjrt::Status* status = (api_.*slot)(&args);
     return status ? take(status) : std::nullopt;
   }
 
   template <typename Declared>
-  void call(Slot<Declared> slot, Args<Declared>& args) const {
+  void call(ApiMember<Declared> slot, Args<Declared>& args) const {
     if (const std::optional<Error> error = try_call(slot, args)) throw Error(*error);
   }
 
   template <typename Handle>
-  void call(Slot<pjrt::On<Handle>> slot, Handle* self) const {
+  void call(ApiMember<pjrt::On<Handle>> slot, Handle* self) const {
     Args<pjrt::On<Handle>> args;
     args.self = self;
     call(slot, args);
   }
 
   template <typename Handle, typename Result>
-  Result get(Slot<pjrt::Get<Handle, Result>> slot, Handle* self) const {
+  Result get(ApiMember<pjrt::Get<Handle, Result>> slot, Handle* self) const {
     Args<pjrt::Get<Handle, Result>> args;
     args.self = self;
     call(slot, args);
@@ -62,7 +62,7 @@ class Plugin {
 
   /// The same for a function that a plugin may leave unimplemented.
   template <typename Handle, typename Result>
-  std::optional<Result> find(Slot<pjrt::Get<Handle, Result>> slot, Handle* self) const {
+  std::optional<Result> find(ApiMember<pjrt::Get<Handle, Result>> slot, Handle* self) const {
     Args<pjrt::Get<Handle, Result>> args;
     args.self = self;
     const std::optional<Error> error = try_call(slot, args);
@@ -72,7 +72,7 @@ class Plugin {
 
   /// Destroys a handle, which may be null. A failure is logged.
   template <typename Handle>
-  void release(Slot<pjrt::Release<Handle>> slot, Handle* handle, const char* what) const noexcept {
+  void release(ApiMember<pjrt::Release<Handle>> slot, Handle* handle, const char* what) const noexcept {
     if (!handle) return;
     Args<pjrt::Release<Handle>> args;
     args.owned = handle;

@@ -70,7 +70,7 @@ struct ExecutableState {
 };
 
 /// Opens the public handles to this layer.
-struct Access {
+struct Handles {
   static auto& state(auto& handle) { return handle.state_; }
   static auto& session(const Client& client) { return client.session_; }
   /// Takes ownership of a handle, which may be null.

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "client/plugin.h"
-#include "formats/package.h"
-#include "model/formats.h"
-#include "model/target.h"
+#include "engine/accelerator.h"
+#include "engine/backend.h"
+#include "engine/stacks.h"
 #include "values/binder.h"
 #include "values/signatures.h"
 
@@ -15,13 +15,19 @@ namespace ferrule {
 
 class model::Loaded {
  public:
-  Loaded(const formats::InputFile& file, const LoadOptions& options) : opened_(open_model(file, options)) {
+  Loaded(const formats::InputFile& file, const LoadOptions& options) {
+    with_stack(kCompilerStackBytes, [&] {
+      formats::ModelFile read = formats::read_model(file, options);
+      format_ = read.format;
+      backend_ = std::visit(
+          [&](auto& contents) { return engine::make_backend(std::move(contents), options); }, read.contents);
+    });
     for (Signature& signature : backend().signatures()) binders_.emplace_back(std::move(signature));
     if (binders_.empty()) fail(Code::InvalidArgument, "the model has no method");
   }
 
-  Model::Format format() const { return opened_.format; }
-  Backend& backend() const { return *opened_.backend; }
+  Model::Format format() const { return format_; }
+  engine::Backend& backend() const { return *backend_; }
   /// One for each method.
   const std::deque<values::Binder>& binders() const { return binders_; }
 
@@ -32,24 +38,25 @@ class model::Loaded {
     return std::nullopt;
   }
 
-  Specialised specialise(size_t method, std::span<const Value> arguments, const Keywords& keywords,
-                         Backend::Goal goal) const {
+  engine::SpecialisedMethod specialise(size_t method, std::span<const Value> arguments,
+                                       const Keywords& keywords, bool compiles) const {
     const values::BoundArguments bound = binders_[method].bind(arguments, keywords);
-    return backend().specialise(method, {bound.leaves, bound.sizes}, goal);
+    return backend().specialise(method, bound.leaves, compiles);
   }
 
  private:
-  Opened opened_;
+  Model::Format format_{};
+  std::unique_ptr<engine::Backend> backend_;
   std::deque<values::Binder> binders_;
 };
 
 namespace {
 
-/// Lets only an Error out.
+/// Gives the action its stack, and lets only an Error out.
 template <typename Action>
 auto guarded(const Action& action) {
   try {
-    return action();
+    return engine::on_stack(engine::kCallStackBytes, action);
   } catch (const Error&) {
     throw;
   } catch (...) {
@@ -60,7 +67,7 @@ auto guarded(const Action& action) {
 /// A wrong plugin or device shows when a model is loaded, although only its first call needs a client.
 void check_plugin(const LoadOptions& options) {
   if (!options.plugin.empty()) client::Plugin::load(options.plugin);
-  if (!options.device.empty()) model::open_client(options);
+  if (!options.device.empty()) engine::open_client(options);
 }
 
 Value nested(const Signature& signature, std::span<Value> leaves) {
@@ -79,23 +86,21 @@ Value Method::call(std::span<const Value> arguments, const Keywords& keywords) c
     const values::Binder& binder = loaded_->binders()[index_];
     const values::BoundArguments bound = binder.bind(arguments, keywords);
     binder.require_data(bound);
-    std::vector<Value> leaves = loaded_->backend().call(index_, {bound.leaves, bound.sizes});
+    std::vector<Value> leaves = loaded_->backend().call(index_, bound.leaves);
     return nested(binder.signature(), leaves);
   });
 }
 
 Spec Method::compile(const std::vector<Value>& arguments, const Keywords& keywords) const {
   return guarded([&] {
-    std::vector<Value> leaves =
-        loaded_->specialise(index_, arguments, keywords, model::Backend::Goal::Compile).results;
+    std::vector<Value> leaves = loaded_->specialise(index_, arguments, keywords, /*compiles=*/true).results;
     return leaves.empty() ? signature().result : values::spec_of(nested(signature(), leaves));
   });
 }
 
 std::string Method::stablehlo(const std::vector<Value>& arguments, const Keywords& keywords) const {
-  return guarded([&] {
-    return loaded_->specialise(index_, arguments, keywords, model::Backend::Goal::Print).stablehlo;
-  });
+  return guarded(
+      [&] { return loaded_->specialise(index_, arguments, keywords, /*compiles=*/false).stablehlo; });
 }
 
 Model::Model(const std::shared_ptr<model::Loaded>& loaded)

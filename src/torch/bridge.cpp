@@ -1,4 +1,4 @@
-// The library's one entry point, and the interfaces of model/fallback.h behind it.
+// The library's one entry point, and the interfaces of engine/torch/fallback.h behind it.
 #include <ATen/core/builtin_function.h>
 #include <caffe2/serialize/in_memory_adapter.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -8,7 +8,7 @@
 #include <deque>
 
 #include "base/error.h"
-#include "model/host_types.h"
+#include "engine/torch/host_types.h"
 #include "torch/importer.h"
 #include "torch/interpreter.h"
 
@@ -17,7 +17,7 @@ namespace {
 
 namespace jit = torch::jit;
 
-/// model/fallback.cpp reads this from the file before it loads the library.
+/// engine/torch/fallback.cpp reads this from the file before it loads the library.
 [[gnu::used, gnu::retain]] constexpr char kMark[] = "built for PyTorch version " TORCH_VERSION;
 
 /// What `torch.ops.ferrule.exchange` swaps with.
@@ -33,7 +33,7 @@ std::vector<std::string> operator_names() {
 
 Signature signature_of(const std::string& name, const c10::FunctionSchema& schema) {
   const auto spec_of = [](const c10::Argument& argument) {
-    return Spec{model::value_type(host_type(*argument.type()))};
+    return Spec{engine::value_type(host_type(*argument.type()))};
   };
   Signature signature{.name = name, .result = spec_of(schema.returns().at(0))};
   for (const c10::Argument& argument : std::span(schema.arguments()).subspan(1)) {
@@ -45,7 +45,7 @@ Signature signature_of(const std::string& name, const c10::FunctionSchema& schem
   return signature;
 }
 
-class Script final : public model::Script {
+class Script final : public engine::ScriptModule {
  public:
   explicit Script(const c10::intrusive_ptr<c10::ivalue::Object>& module)
       : module_(module),
@@ -66,23 +66,25 @@ class Script final : public model::Script {
     rethrow_as_error();
   }
 
-  std::vector<aten::Strided> weights_to_store() const override try {
-    if (!imported_.obstacle_to_storing.empty())
-      fail(Code::Unimplemented, "the module cannot be saved as a package, because ",
-           imported_.obstacle_to_storing);
-    std::vector<aten::Strided> weights;
-    for (const at::Tensor& weight : imported_.weights) weights.push_back(to_strided(weight));
+  engine::OwnWeights weights() const override try {
+    engine::OwnWeights weights;
+    for (const at::Tensor& weight : imported_.weights)
+      weights.push_back(can_cross(weight) ? std::optional(to_strided(weight)) : std::nullopt);
     return weights;
   } catch (...) {
     rethrow_as_error();
   }
 
-  std::shared_ptr<model::Interpreter> interpret(const aten::Program& partitioned,
-                                                std::shared_ptr<model::Segments> segments) const override
-      try {
+  void require_storable() const override {
+    if (!imported_.obstacle_to_storing.empty())
+      fail(Code::Unimplemented, "the module cannot be saved as a package, because ",
+           imported_.obstacle_to_storing);
+  }
+
+  std::shared_ptr<engine::Host> interpret(std::shared_ptr<engine::Segments> segments) const override try {
     // Bound ops refer to the module's classes and functions.
     const auto destroy = [module = module_](Interpreter* interpreter) { delete interpreter; };
-    return {new Interpreter(partitioned, imported_.weights, std::move(segments), imported_.bound), destroy};
+    return {new Interpreter(std::move(segments), imported_.weights, imported_.bound), destroy};
   } catch (...) {
     rethrow_as_error();
   }
@@ -98,7 +100,7 @@ struct Methods : torch::CustomClassHolder {
   std::deque<jit::BuiltinOpFunction> functions;
 };
 
-class Fallback final : public model::Fallback {
+class Fallback final : public engine::Fallback {
  public:
   Fallback() {
     jit::registerOperator(jit::Operator(
@@ -106,7 +108,7 @@ class Fallback final : public model::Fallback {
         c10::AliasAnalysisKind::CONSERVATIVE));
   }
 
-  std::unique_ptr<model::Script> load_script(std::string_view archive) const override try {
+  std::unique_ptr<engine::ScriptModule> load_script(std::string_view archive) const override try {
     const auto reader =
         std::make_shared<caffe2::serialize::MemoryReadAdapter>(archive.data(), archive.size());
     return std::make_unique<Script>(jit::load(reader, c10::Device(c10::kCPU))._ivalue());
@@ -114,19 +116,16 @@ class Fallback final : public model::Fallback {
     rethrow_as_error();
   }
 
-  std::shared_ptr<model::Interpreter> interpret(const aten::Program& partitioned,
-                                                std::vector<aten::Strided> weights,
-                                                std::shared_ptr<model::Segments> segments) const override
-      try {
+  std::shared_ptr<engine::Host> interpret(std::shared_ptr<engine::Segments> segments,
+                                          std::vector<aten::Strided> weights) const override try {
     std::vector<at::Tensor> tensors;
     for (aten::Strided& weight : weights) tensors.push_back(from_strided(std::move(weight)));
-    return std::make_shared<Interpreter>(partitioned, std::move(tensors), std::move(segments),
-                                         std::vector<Operation>());
+    return std::make_shared<Interpreter>(std::move(segments), std::move(tensors), std::vector<Operation>());
   } catch (...) {
     rethrow_as_error();
   }
 
-  std::unique_ptr<model::Script> take_script() const override try {
+  std::unique_ptr<engine::ScriptModule> take_script() const override try {
     const IValue module = std::exchange(exchanged, {});
     if (!module.isModule())
       fail(Code::InvalidArgument, "expected a TorchScript module, but found ", module.tagKind());
@@ -135,8 +134,8 @@ class Fallback final : public model::Fallback {
     rethrow_as_error();
   }
 
-  void leave_methods(const model::Script& script,
-                     std::shared_ptr<model::Interpreter> interpreter) const override try {
+  void leave_methods(const engine::ScriptModule& script, std::shared_ptr<engine::Host> host) const override
+      try {
     const auto unit = std::make_shared<jit::CompilationUnit>();
     const auto type = c10::ClassType::create("__torch__.ferrule.Compiled", unit, /*is_module=*/true);
     const auto methods = c10::make_intrusive<Methods>();
@@ -144,7 +143,7 @@ class Fallback final : public model::Fallback {
     for (size_t i = 0; i < schemas.size(); ++i) {
       std::vector<c10::Argument> arguments = schemas[i].arguments();
       arguments[0] = arguments[0].cloneWithType(type);
-      const auto body = [i, target = std::static_pointer_cast<Interpreter>(interpreter)](Stack& stack) {
+      const auto body = [i, target = std::static_pointer_cast<Interpreter>(host)](Stack& stack) {
         stack.erase(stack.begin());
         target->run(i, stack);
       };
@@ -163,7 +162,7 @@ class Fallback final : public model::Fallback {
 }  // namespace
 }  // namespace ferrule::bridge
 
-extern "C" FERRULE_API const ferrule::model::Fallback* ferrule_fallback() {
+extern "C" FERRULE_API const ferrule::engine::Fallback* ferrule_fallback() {
   static const ferrule::bridge::Fallback fallback;
   return &fallback;
 }

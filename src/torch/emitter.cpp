@@ -28,42 +28,42 @@ bool can_rebuild(const IValue& value) {
 
 }  // namespace
 
-aten::Value Emitter::use(Scope& scope, const Item& item) {
-  if (item.kind == Item::Kind::Known) state_.escape(item.known);
-  if (item.kind != Item::Kind::Tuple) return read(scope, item);
+aten::Value Emitter::use(RegionWriter& scope, const ScriptValue& item) {
+  if (item.kind == ScriptValue::Kind::Known) state_.escape(item.known);
+  if (item.kind != ScriptValue::Kind::Tuple) return read(scope, item);
   aten::Values operands;
-  for (const Item& member : item.items) operands.push_back(use(scope, member));
+  for (const ScriptValue& member : item.items) operands.push_back(use(scope, member));
   return make_container(scope, item.type, std::move(operands));
 }
 
-aten::Value Emitter::borrow(Scope& scope, const Item& item) {
-  if (item.kind != Item::Kind::Known || item.known.isObject()) return use(scope, item);
+aten::Value Emitter::borrow(RegionWriter& scope, const ScriptValue& item) {
+  if (item.kind != ScriptValue::Kind::Known || item.known.isObject()) return use(scope, item);
   for (const IValue& member : items_of(item.known)) state_.escape(member);
   return read(scope, item);
 }
 
-aten::Value Emitter::read(Scope& scope, const Item& item) {
+aten::Value Emitter::read(RegionWriter& scope, const ScriptValue& item) {
   switch (item.kind) {
-    case Item::Kind::Undefined: return scope.append({Opcode::Undef}, {host_type(*item.type)})[0];
-    case Item::Kind::Computed: return scope.reach(*item.scope, item.computed);
-    case Item::Kind::Known:
+    case ScriptValue::Kind::Undefined: return scope.append({Opcode::Undef}, {host_type(*item.type)})[0];
+    case ScriptValue::Kind::Computed: return scope.reach(*item.scope, item.computed);
+    case ScriptValue::Kind::Known:
       if (size_of(item.known) > kLargestRebuilt) state_.escape(item.known);
       return make_known(scope, item.known);
-    case Item::Kind::Size: {
+    case ScriptValue::Kind::Size: {
       const aten::Op op{Opcode::Call,
                         {read(scope, item.items[0])},
                         {},
                         {"prim::NumToTensor.Scalar", {"a"}, aten::Aliasing{}}};
       return scope.append(op, {{aten::Type::Kind::Tensor}})[0];
     }
-    case Item::Kind::Tuple: break;
+    case ScriptValue::Kind::Tuple: break;
   }
   aten::Values operands;
-  for (const Item& member : item.items) operands.push_back(read(scope, member));
+  for (const ScriptValue& member : item.items) operands.push_back(read(scope, member));
   return make_container(scope, item.type, std::move(operands));
 }
 
-aten::Value Emitter::make_known(Scope& scope, const IValue& value) {
+aten::Value Emitter::make_known(RegionWriter& scope, const IValue& value) {
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return make_known(scope, IValue());
@@ -90,7 +90,7 @@ aten::Value Emitter::make_known(Scope& scope, const IValue& value) {
   return scope.append(std::move(op), {host})[0];
 }
 
-aten::Value Emitter::make_container(Scope& scope, const c10::TypePtr& type, aten::Values operands) {
+aten::Value Emitter::make_container(RegionWriter& scope, const c10::TypePtr& type, aten::Values operands) {
   const aten::Type host = host_type(*type);
   const Opcode opcode = host.kind == aten::Type::Kind::List   ? Opcode::MakeList
                         : host.kind == aten::Type::Kind::Dict ? Opcode::MakeDict
@@ -116,7 +116,7 @@ int64_t Emitter::weight_index(const at::Tensor& tensor) {
   return index;
 }
 
-aten::Value Emitter::get_state(Scope& scope, const Slot& slot, aten::Op call) {
+aten::Value Emitter::get_state(RegionWriter& scope, const AttributeSlot& slot, aten::Op call) {
   const aten::Type type = host_type(*slot.object->type()->getAttribute(slot.index));
   const std::string path = state_.path_of(slot);
   aten::Literal::List details = {{path}};
@@ -132,7 +132,8 @@ aten::Value Emitter::get_state(Scope& scope, const Slot& slot, aten::Op call) {
   return scope.append(std::move(call), {type})[0];
 }
 
-void Emitter::set_state(Scope& scope, const Slot& slot, const Item& item, aten::Op call) {
+void Emitter::set_state(RegionWriter& scope, const AttributeSlot& slot, const ScriptValue& item,
+                        aten::Op call) {
   call.operands = {use(scope, item)};
   call.attributes.name = kSetAttribute;
   call.attributes.literal = {aten::Literal::List{{state_.path_of(slot)}}};

@@ -3,12 +3,12 @@
 #pragma once
 
 #include "torch/importer.h"
-#include "torch/scope.h"
+#include "torch/region_writer.h"
 
 namespace ferrule::bridge {
 
 /// What the importer knows of a TorchScript value.
-struct Item {
+struct ScriptValue {
   enum class Kind : uint8_t {
     Undefined,
     Known,
@@ -23,43 +23,43 @@ struct Item {
   /// Of one that is undefined or a tuple.
   c10::TypePtr type;
   IValue known;
-  Scope* scope = nullptr;
+  RegionWriter* scope = nullptr;
   aten::Value computed = -1;
-  std::vector<Item> items;
+  std::vector<ScriptValue> items;
 
-  static Item of(IValue value) { return {.kind = Kind::Known, .known = std::move(value)}; }
-  static Item of(Scope& scope, aten::Value value) {
+  static ScriptValue of(IValue value) { return {.kind = Kind::Known, .known = std::move(value)}; }
+  static ScriptValue of(RegionWriter& scope, aten::Value value) {
     return {.kind = Kind::Computed, .scope = &scope, .computed = value};
   }
-  static Item size(Item integer) { return {.kind = Kind::Size, .items = {std::move(integer)}}; }
+  static ScriptValue size(ScriptValue integer) { return {.kind = Kind::Size, .items = {std::move(integer)}}; }
   const IValue* if_known() const { return kind == Kind::Known ? &known : nullptr; }
 };
 
-using Items = std::vector<Item>;
+using ScriptValues = std::vector<ScriptValue>;
 
 class Emitter {
  public:
   Emitter(Imported& imported, ModuleState& state) : imported_(imported), state_(state) {}
 
   /// For an op that may change or keep the value.
-  aten::Value use(Scope& scope, const Item& item);
+  aten::Value use(RegionWriter& scope, const ScriptValue& item);
   /// For an op that only reads a list or dict, though it may pass its items on.
-  aten::Value borrow(Scope& scope, const Item& item);
+  aten::Value borrow(RegionWriter& scope, const ScriptValue& item);
   /// For one that changes nothing, at any depth.
-  aten::Value read(Scope& scope, const Item& item);
+  aten::Value read(RegionWriter& scope, const ScriptValue& item);
 
-  aten::Value make_container(Scope& scope, const c10::TypePtr& type, aten::Values operands);
+  aten::Value make_container(RegionWriter& scope, const c10::TypePtr& type, aten::Values operands);
 
   /// `call` gives the location and modules.
-  aten::Value get_state(Scope& scope, const Slot& slot, aten::Op call);
-  void set_state(Scope& scope, const Slot& slot, const Item& item, aten::Op call);
+  aten::Value get_state(RegionWriter& scope, const AttributeSlot& slot, aten::Op call);
+  void set_state(RegionWriter& scope, const AttributeSlot& slot, const ScriptValue& item, aten::Op call);
 
   /// Makes `operation` run the op for as long as the module is at hand.
   void bind(aten::Op& op, Operation operation);
   void forbid_storing(std::string cause);
 
  private:
-  aten::Value make_known(Scope& scope, const IValue& value);
+  aten::Value make_known(RegionWriter& scope, const IValue& value);
   int64_t weight_index(const at::Tensor& tensor);
 
   Imported& imported_;

@@ -31,25 +31,25 @@ bool is_plain_data(const IValue& value) {
          std::ranges::all_of(items_of(value), is_plain_data);
 }
 
-bool is_same(const Item& a, const Item& b) {
+bool is_same(const ScriptValue& a, const ScriptValue& b) {
   if (a.kind != b.kind) return false;
-  if (a.kind == Item::Kind::Known) return bridge::is_same(a.known, b.known);
-  return a.kind == Item::Kind::Computed && a.scope == b.scope && a.computed == b.computed;
+  if (a.kind == ScriptValue::Kind::Known) return bridge::is_same(a.known, b.known);
+  return a.kind == ScriptValue::Kind::Computed && a.scope == b.scope && a.computed == b.computed;
 }
 
-bool is_known_to_be(const Item& item, const IValue& value) {
+bool is_known_to_be(const ScriptValue& item, const IValue& value) {
   return item.if_known() && bridge::is_same(item.known, value);
 }
 
 /// Any where nothing is known beyond TorchScript's own types.
-TypeKind kind_of(const Item& item) {
+TypeKind kind_of(const ScriptValue& item) {
   switch (item.kind) {
-    case Item::Kind::Undefined: break;
-    case Item::Kind::Known:
+    case ScriptValue::Kind::Undefined: break;
+    case ScriptValue::Kind::Known:
       return item.known.isTensor() ? TypeKind::Tensor : host_type(*item.known.type()).kind;
-    case Item::Kind::Computed: return item.scope->type(item.computed).kind;
-    case Item::Kind::Tuple: return TypeKind::Tuple;
-    case Item::Kind::Size: return TypeKind::Tensor;
+    case ScriptValue::Kind::Computed: return item.scope->type(item.computed).kind;
+    case ScriptValue::Kind::Tuple: return TypeKind::Tuple;
+    case ScriptValue::Kind::Size: return TypeKind::Tensor;
   }
   return TypeKind::Any;
 }
@@ -59,22 +59,22 @@ bool is_definite(TypeKind kind) {
 }
 
 /// The items of a list or tuple, where they are known.
-std::optional<Items> members_of(const Item& item) {
-  if (item.kind == Item::Kind::Tuple) return item.items;
+std::optional<ScriptValues> members_of(const ScriptValue& item) {
+  if (item.kind == ScriptValue::Kind::Tuple) return item.items;
   if (!item.known.isList() && !item.known.isTuple()) return std::nullopt;
-  Items members;
-  for (IValue& member : items_of(item.known)) members.push_back(Item::of(std::move(member)));
+  ScriptValues members;
+  for (IValue& member : items_of(item.known)) members.push_back(ScriptValue::of(std::move(member)));
   return members;
 }
 
 /// Of a size, or of a constant that tracing made from a Python integer.
-std::optional<Item> integer_in(const Item& item, const jit::Value& value) {
-  if (item.kind == Item::Kind::Size) return item.items[0];
+std::optional<ScriptValue> integer_in(const ScriptValue& item, const jit::Value& value) {
+  if (item.kind == ScriptValue::Kind::Size) return item.items[0];
   if (kind_of(item) == TypeKind::Int) return item;
   if (value.node()->kind() != prim::Constant || !item.known.isTensor()) return std::nullopt;
   const at::Tensor& tensor = item.known.toTensor();
   if (tensor.dim() != 0 || tensor.scalar_type() != c10::kLong || !is_only_read(value)) return std::nullopt;
-  return Item::of(tensor.item());
+  return ScriptValue::of(tensor.item());
 }
 
 std::vector<aten::Type> types_of(c10::ArrayRef<jit::Value*> values) {
@@ -83,29 +83,29 @@ std::vector<aten::Type> types_of(c10::ArrayRef<jit::Value*> values) {
   return types;
 }
 
-Items items_in(Scope& scope, const aten::Values& values) {
-  Items items;
-  for (aten::Value value : values) items.push_back(Item::of(scope, value));
+ScriptValues items_in(RegionWriter& scope, const aten::Values& values) {
+  ScriptValues items;
+  for (aten::Value value : values) items.push_back(ScriptValue::of(scope, value));
   return items;
 }
 
 /// Evaluates an operator on constants, where that reads no tensor and makes nothing that has identity.
-std::optional<Item> fold(jit::Node& node, const jit::Operator& callee, const Items& inputs) {
+std::optional<ScriptValue> fold(jit::Node& node, const jit::Operator& callee, const ScriptValues& inputs) {
   const c10::Symbol kind = node.kind();
   const bool compares_identity = kind == c10::aten::__is__ || kind == c10::aten::__isnot__;
   if (compares_identity) {
     if (kind_of(inputs[0]) == TypeKind::Tensor && is_same(inputs[0], inputs[1]))
-      return Item::of(kind == c10::aten::__is__);
+      return ScriptValue::of(kind == c10::aten::__is__);
     const TypeKind left = kind_of(inputs[0]), right = kind_of(inputs[1]);
     if (is_definite(left) && is_definite(right) && (left == TypeKind::None || right == TypeKind::None))
-      return Item::of((left == right) == (kind == c10::aten::__is__));
+      return ScriptValue::of((left == right) == (kind == c10::aten::__is__));
   }
   if (callee.isC10Op() || inputs.empty() || node.outputs().size() != 1 || callee.schema().is_mutable() ||
-      node.hasSideEffects() || !std::ranges::all_of(inputs, &Item::if_known)) {
+      node.hasSideEffects() || !std::ranges::all_of(inputs, &ScriptValue::if_known)) {
     return std::nullopt;
   }
   Stack stack;
-  for (const Item& input : inputs) stack.push_back(input.known);
+  for (const ScriptValue& input : inputs) stack.push_back(input.known);
   const bool looks_inside =
       (kind == c10::aten::__getitem__ || kind == c10::aten::len) && !stack[0].isTensor();
   const bool is_arithmetic =
@@ -118,7 +118,7 @@ std::optional<Item> fold(jit::Node& node, const jit::Operator& callee, const Ite
     // It raises when, and if, the program gets there.
     return std::nullopt;
   }
-  return Item::of(std::move(stack.at(0)));
+  return ScriptValue::of(std::move(stack.at(0)));
 }
 
 /// One pass over the module's methods.
@@ -132,14 +132,14 @@ class Importer {
   /// One inlined call of a function.
   struct Frame {
     Origin origin;
-    std::unordered_map<const jit::Value*, Item> items;
+    std::unordered_map<const jit::Value*, ScriptValue> items;
   };
   /// A node that is being imported.
   struct Site {
-    Scope& scope;
+    RegionWriter& scope;
     Frame& frame;
     jit::Node& node;
-    Items inputs;
+    ScriptValues inputs;
     Origin origin;
 
     aten::Op op(Opcode opcode, aten::Values operands = {}) const {
@@ -148,25 +148,25 @@ class Importer {
               .attributes = {.modules = origin.modules},
               .location = origin.location};
     }
-    Items append(aten::Op op) const {
+    ScriptValues append(aten::Op op) const {
       return items_in(scope, scope.append(std::move(op), types_of(node.outputs())));
     }
   };
 
-  Items import_block(Scope& scope, Frame& frame, jit::Block& block, Items arguments);
-  Items import_node(Site& site);
-  Items import_if(Site& site);
-  Items import_loop(Site& site);
-  Items import_call(Site& site, jit::Function* callee, Items arguments);
-  Items import_method_call(Site& site, const std::string& name, Items arguments);
-  Items import_attribute(Site& site);
-  Items import_unpack(Site& site, size_t count, const c10::TypePtr& type);
-  Items import_instance_test(Site& site);
-  std::optional<Item> import_size_arithmetic(Site& site);
-  Items import_operator(Site& site);
+  ScriptValues import_block(RegionWriter& scope, Frame& frame, jit::Block& block, ScriptValues arguments);
+  ScriptValues import_node(Site& site);
+  ScriptValues import_if(Site& site);
+  ScriptValues import_loop(Site& site);
+  ScriptValues import_call(Site& site, jit::Function* callee, ScriptValues arguments);
+  ScriptValues import_method_call(Site& site, const std::string& name, ScriptValues arguments);
+  ScriptValues import_attribute(Site& site);
+  ScriptValues import_unpack(Site& site, size_t count, const c10::TypePtr& type);
+  ScriptValues import_instance_test(Site& site);
+  std::optional<ScriptValue> import_size_arithmetic(Site& site);
+  ScriptValues import_operator(Site& site);
   /// Leaves the node to TorchScript. Unless `literal` describes it, the program cannot be stored.
-  Items import_whole(Site& site, std::optional<aten::Literal::List> literal = std::nullopt);
-  aten::Values use(Scope& scope, std::span<const Item> items);
+  ScriptValues import_whole(Site& site, std::optional<aten::Literal::List> literal = std::nullopt);
+  aten::Values use(RegionWriter& scope, std::span<const ScriptValue> items);
 
   ModuleState& state_;
   Emitter emitter_;
@@ -176,23 +176,24 @@ class Importer {
 aten::Region Importer::import_method(jit::Function& method, const IValue& module) {
   method.ensure_defined();
   jit::Graph& graph = *jit::toGraphFunction(method).graph();
-  Scope scope;
-  Items arguments = {Item::of(module)};
+  RegionWriter scope;
+  ScriptValues arguments = {ScriptValue::of(module)};
   for (aten::Type& type : types_of(graph.inputs().slice(1)))
-    arguments.push_back(Item::of(scope, scope.add_parameter(std::move(type))));
+    arguments.push_back(ScriptValue::of(scope, scope.add_parameter(std::move(type))));
   Frame frame{.origin = {.modules = {state_.modules().front()}}};
-  const Items results = import_block(scope, frame, *graph.block(), std::move(arguments));
+  const ScriptValues results = import_block(scope, frame, *graph.block(), std::move(arguments));
   // Callers get copies of lists and dicts.
   return scope.close({}, {emitter_.read(scope, results.at(0))});
 }
 
-aten::Values Importer::use(Scope& scope, std::span<const Item> items) {
+aten::Values Importer::use(RegionWriter& scope, std::span<const ScriptValue> items) {
   aten::Values values;
-  for (const Item& item : items) values.push_back(emitter_.use(scope, item));
+  for (const ScriptValue& item : items) values.push_back(emitter_.use(scope, item));
   return values;
 }
 
-Items Importer::import_block(Scope& scope, Frame& frame, jit::Block& block, Items arguments) {
+ScriptValues Importer::import_block(RegionWriter& scope, Frame& frame, jit::Block& block,
+                                    ScriptValues arguments) {
   if (++depth_ > kDeepestNesting)
     fail(Code::ResourceExhausted, "the module's blocks and calls nest more than ", kDeepestNesting, " deep");
   for (size_t i = 0; i < arguments.size(); ++i) frame.items[block.inputs().at(i)] = std::move(arguments[i]);
@@ -202,28 +203,28 @@ Items Importer::import_block(Scope& scope, Frame& frame, jit::Block& block, Item
     for (const jit::Value* input : node->inputs()) {
       if (input->type()->kind() != c10::TypeKind::FunctionType) site.inputs.push_back(frame.items.at(input));
     }
-    Items results = import_node(site);
+    ScriptValues results = import_node(site);
     if (scope.has_raised()) break;
     for (size_t i = 0; i < node->outputs().size(); ++i)
       frame.items[node->output(i)] = std::move(results.at(i));
   }
   --depth_;
-  Items results;
+  ScriptValues results;
   for (const jit::Value* output : block.outputs())
-    results.push_back(scope.has_raised() ? Item{.type = output->type()} : frame.items.at(output));
+    results.push_back(scope.has_raised() ? ScriptValue{.type = output->type()} : frame.items.at(output));
   return results;
 }
 
-Items Importer::import_node(Site& site) {
+ScriptValues Importer::import_node(Site& site) {
   jit::Node& node = site.node;
-  const Items& inputs = site.inputs;
+  const ScriptValues& inputs = site.inputs;
   switch (node.kind()) {
-    case prim::Constant: return {Item::of(jit::toIValue(node.output()).value_or(IValue()))};
-    case prim::Uninitialized: return {Item{.type = node.output()->type()}};
+    case prim::Constant: return {ScriptValue::of(jit::toIValue(node.output()).value_or(IValue()))};
+    case prim::Uninitialized: return {ScriptValue{.type = node.output()->type()}};
     case prim::If: return import_if(site);
     case prim::Loop: return import_loop(site);
     case prim::RaiseException: {
-      const Item raised[] = {inputs.at(0), inputs.size() > 1 ? inputs[1] : Item::of(IValue())};
+      const ScriptValue raised[] = {inputs.at(0), inputs.size() > 1 ? inputs[1] : ScriptValue::of(IValue())};
       return site.append(site.op(Opcode::Raise, use(site.scope, raised)));
     }
     case prim::CallFunction:
@@ -231,8 +232,9 @@ Items Importer::import_node(Site& site) {
     case prim::CallMethod: return import_method_call(site, node.s(c10::attr::name), inputs);
     case prim::Enter: return import_method_call(site, "__enter__", inputs);
     case prim::Exit:
-      return import_method_call(site, "__exit__",
-                                {inputs.at(0), Item::of(IValue()), Item::of(IValue()), Item::of(IValue())});
+      return import_method_call(
+          site, "__exit__",
+          {inputs.at(0), ScriptValue::of(IValue()), ScriptValue::of(IValue()), ScriptValue::of(IValue())});
     case prim::GetAttr:
     case prim::SetAttr: return import_attribute(site);
     case prim::CreateObject: {
@@ -244,10 +246,10 @@ Items Importer::import_node(Site& site) {
     }
     case prim::ListConstruct:
     case prim::DictConstruct:
-      return {Item::of(site.scope,
-                       emitter_.make_container(site.scope, node.output()->type(), use(site.scope, inputs)))};
+      return {ScriptValue::of(
+          site.scope, emitter_.make_container(site.scope, node.output()->type(), use(site.scope, inputs)))};
     case prim::TupleConstruct:
-      return {Item{.kind = Item::Kind::Tuple, .type = node.output()->type(), .items = inputs}};
+      return {ScriptValue{.kind = ScriptValue::Kind::Tuple, .type = node.output()->type(), .items = inputs}};
     case prim::ListUnpack:
     case prim::TupleUnpack: return import_unpack(site, node.outputs().size(), node.input()->type());
     case prim::TupleIndex:
@@ -255,10 +257,11 @@ Items Importer::import_node(Site& site) {
       if (node.kind() == prim::TupleIndex && !inputs[1].known.isInt()) break;
       const c10::TypePtr& type = node.input(0)->type();
       const int64_t count = std::ssize(type->containedTypes());
-      const Items members = import_unpack(site, count, type);
+      const ScriptValues members = import_unpack(site, count, type);
       if (node.kind() == prim::TupleSlice) {
-        const Items kept(members.begin() + node.i(c10::attr::beg), members.begin() + node.i(c10::attr::end));
-        return {Item{.kind = Item::Kind::Tuple, .type = node.output()->type(), .items = kept}};
+        const ScriptValues kept(members.begin() + node.i(c10::attr::beg),
+                                members.begin() + node.i(c10::attr::end));
+        return {ScriptValue{.kind = ScriptValue::Kind::Tuple, .type = node.output()->type(), .items = kept}};
       }
       const int64_t position = inputs[1].known.toInt();
       if (position < -count || position >= count) break;
@@ -273,11 +276,12 @@ Items Importer::import_node(Site& site) {
     case prim::awaitable_wait: return import_whole(site);
     case prim::isinstance: return import_instance_test(site);
     case prim::NumToTensor:
-      if (kind_of(inputs[0]) == TypeKind::Int && is_only_read(*node.output())) return {Item::size(inputs[0])};
+      if (kind_of(inputs[0]) == TypeKind::Int && is_only_read(*node.output()))
+        return {ScriptValue::size(inputs[0])};
       break;
     case c10::aten::Int:
     case c10::aten::ScalarImplicit:
-      if (inputs[0].kind == Item::Kind::Size) return inputs[0].items;
+      if (inputs[0].kind == ScriptValue::Kind::Size) return inputs[0].items;
       break;
     case c10::aten::add:
     case c10::aten::sub:
@@ -287,22 +291,22 @@ Items Importer::import_node(Site& site) {
     case c10::aten::div:
     case c10::aten::floor_divide:
     case c10::aten::remainder:
-      if (std::optional<Item> size = import_size_arithmetic(site)) return {std::move(*size)};
+      if (std::optional<ScriptValue> size = import_size_arithmetic(site)) return {std::move(*size)};
       break;
     default: break;
   }
   return import_operator(site);
 }
 
-Items Importer::import_if(Site& site) {
-  const Item& condition = site.inputs[0];
+ScriptValues Importer::import_if(Site& site) {
+  const ScriptValue& condition = site.inputs[0];
   const auto blocks = site.node.blocks();
   if (condition.if_known())
     return import_block(site.scope, site.frame, *blocks[condition.known.toBool() ? 0 : 1], {});
 
-  Scope then(&site.scope), otherwise(&site.scope);
-  Items results = import_block(then, site.frame, *blocks[0], {});
-  const Items others = import_block(otherwise, site.frame, *blocks[1], {});
+  RegionWriter then(&site.scope), otherwise(&site.scope);
+  ScriptValues results = import_block(then, site.frame, *blocks[0], {});
+  const ScriptValues others = import_block(otherwise, site.frame, *blocks[1], {});
   aten::Values then_results, other_results;
   std::vector<aten::Type> types;
   Dims chosen;
@@ -322,30 +326,30 @@ Items Importer::import_if(Site& site) {
   }
   if (chosen.empty() && then.is_empty() && otherwise.is_empty()) return results;
 
-  const aten::Values captures = Scope::joint_captures(then, otherwise);
+  const aten::Values captures = RegionWriter::joint_captures(then, otherwise);
   aten::Op op = site.op(Opcode::If, {emitter_.use(site.scope, condition)});
   op.operands.insert(op.operands.end(), captures.begin(), captures.end());
   op.regions.push_back(then.close(captures, std::move(then_results)));
   op.regions.push_back(otherwise.close(captures, std::move(other_results)));
   const aten::Values made = site.scope.append(std::move(op), std::move(types));
-  for (size_t i = 0; i < made.size(); ++i) results[chosen[i]] = Item::of(site.scope, made[i]);
+  for (size_t i = 0; i < made.size(); ++i) results[chosen[i]] = ScriptValue::of(site.scope, made[i]);
   return results;
 }
 
-Items Importer::import_loop(Site& site) {
+ScriptValues Importer::import_loop(Site& site) {
   aten::Op op = site.op(Opcode::Loop, use(site.scope, site.inputs));
   jit::Block& block = *site.node.blocks()[0];
-  Scope body(&site.scope);
-  Items parameters;
+  RegionWriter body(&site.scope);
+  ScriptValues parameters;
   for (aten::Type& type : types_of(block.inputs()))
-    parameters.push_back(Item::of(body, body.add_parameter(std::move(type))));
+    parameters.push_back(ScriptValue::of(body, body.add_parameter(std::move(type))));
   aten::Values results = use(body, import_block(body, site.frame, block, std::move(parameters)));
   op.operands.insert(op.operands.end(), body.captures().begin(), body.captures().end());
   op.regions.push_back(body.close(body.captures(), std::move(results)));
   return site.append(std::move(op));
 }
 
-Items Importer::import_call(Site& site, jit::Function* callee, Items arguments) {
+ScriptValues Importer::import_call(Site& site, jit::Function* callee, ScriptValues arguments) {
   if (!callee || !callee->isGraphFunction()) {
     if (site.node.kind() != prim::Enter && site.node.kind() != prim::Exit) return import_whole(site);
     fail(Code::Unimplemented, describe(site.op(Opcode::Call)),
@@ -357,7 +361,7 @@ Items Importer::import_call(Site& site, jit::Function* callee, Items arguments) 
                       std::move(arguments));
 }
 
-Items Importer::import_method_call(Site& site, const std::string& name, Items arguments) {
+ScriptValues Importer::import_method_call(Site& site, const std::string& name, ScriptValues arguments) {
   const IValue& self = arguments.at(0).known;
   const c10::ClassTypePtr type =
       self.isObject() ? self.toObjectRef().type() : site.node.input(0)->type()->cast<c10::ClassType>();
@@ -369,18 +373,18 @@ Items Importer::import_method_call(Site& site, const std::string& name, Items ar
   return import_call(site, type ? type->findMethod(name) : nullptr, std::move(arguments));
 }
 
-Items Importer::import_attribute(Site& site) {
+ScriptValues Importer::import_attribute(Site& site) {
   const std::string& name = site.node.s(c10::attr::name);
   const IValue& owner = site.inputs[0].known;
   if (!owner.isObject()) {
     const int64_t slot = site.node.input(0)->type()->expectRef<c10::ClassType>().getAttributeSlot(name);
     return import_whole(site, aten::Literal::List{{name}, {slot}});
   }
-  const Slot slot{owner.toObject(), owner.toObjectRef().type()->getAttributeSlot(name)};
+  const AttributeSlot slot{owner.toObject(), owner.toObjectRef().type()->getAttributeSlot(name)};
   const IValue* fixed = state_.assume(slot);
   if (site.node.kind() == prim::GetAttr)
-    return {fixed ? Item::of(*fixed)
-                  : Item::of(site.scope, emitter_.get_state(site.scope, slot, site.op(Opcode::Call)))};
+    return {fixed ? ScriptValue::of(*fixed)
+                  : ScriptValue::of(site.scope, emitter_.get_state(site.scope, slot, site.op(Opcode::Call)))};
   // `self.total += x` writes a buffer in place and then assigns it to itself.
   if (fixed && is_known_to_be(site.inputs[1], *fixed)) return {};
   state_.mark_as_state(slot);
@@ -388,8 +392,8 @@ Items Importer::import_attribute(Site& site) {
   return {};
 }
 
-Items Importer::import_unpack(Site& site, size_t count, const c10::TypePtr& type) {
-  if (std::optional<Items> members = members_of(site.inputs[0]); members && members->size() == count)
+ScriptValues Importer::import_unpack(Site& site, size_t count, const c10::TypePtr& type) {
+  if (std::optional<ScriptValues> members = members_of(site.inputs[0]); members && members->size() == count)
     return *members;
   std::vector<aten::Type> types = host_type(*type).members;
   if (type->kind() == c10::TypeKind::ListType) types.assign(count, aten::Type(types[0]));
@@ -398,13 +402,13 @@ Items Importer::import_unpack(Site& site, size_t count, const c10::TypePtr& type
                                     std::move(types)));
 }
 
-Items Importer::import_instance_test(Site& site) {
-  const Item& tested = site.inputs[0];
+ScriptValues Importer::import_instance_test(Site& site) {
+  const ScriptValue& tested = site.inputs[0];
   const std::vector<c10::TypePtr>& candidates = site.node.tys(c10::attr::types);
   const TypeKind kind = kind_of(tested);
   if (tested.if_known() || kind == TypeKind::Tensor || (is_scalar(kind) && is_definite(kind))) {
     const c10::TypePtr type = tested.if_known() ? tested.known.type() : torch_type({kind});
-    return {Item::of(std::ranges::any_of(
+    return {ScriptValue::of(std::ranges::any_of(
         candidates, [&](const c10::TypePtr& candidate) { return type->isSubtypeOf(*candidate); }))};
   }
   aten::Literal::List annotations;
@@ -415,54 +419,58 @@ Items Importer::import_instance_test(Site& site) {
   return import_whole(site, std::move(annotations));
 }
 
-std::optional<Item> Importer::import_size_arithmetic(Site& site) {
+std::optional<ScriptValue> Importer::import_size_arithmetic(Site& site) {
   const jit::Node& node = site.node;
-  const Items& inputs = site.inputs;
-  if (!std::ranges::count(inputs, Item::Kind::Size, &Item::kind) || !is_only_read(*node.output()))
+  const ScriptValues& inputs = site.inputs;
+  if (!std::ranges::count(inputs, ScriptValue::Kind::Size, &ScriptValue::kind) ||
+      !is_only_read(*node.output()))
     return std::nullopt;
-  const auto call = [&](std::string_view name, const Item& a, const Item& b) {
+  const auto call = [&](std::string_view name, const ScriptValue& a, const ScriptValue& b) {
     aten::Op op = site.op(Opcode::Call, {emitter_.read(site.scope, a), emitter_.read(site.scope, b)});
     op.attributes.name = cat(name, ".int");
     op.attributes.argument_names = {"a", "b"};
     op.attributes.aliasing.emplace();
-    return Item::of(site.scope, site.scope.append(std::move(op), {{TypeKind::Int}})[0]);
+    return ScriptValue::of(site.scope, site.scope.append(std::move(op), {{TypeKind::Int}})[0]);
   };
-  const Item zero = Item::of(int64_t{0});
-  const auto negate = [&](const Item& a) { return call("aten::sub", zero, a); };
-  const auto quotient = [&](const Item& a, const Item& b) { return call("aten::floordiv", a, b); };
+  const ScriptValue zero = ScriptValue::of(int64_t{0});
+  const auto negate = [&](const ScriptValue& a) { return call("aten::sub", zero, a); };
+  const auto quotient = [&](const ScriptValue& a, const ScriptValue& b) {
+    return call("aten::floordiv", a, b);
+  };
 
-  const std::optional<Item> left = integer_in(inputs[0], *node.input(0));
-  if (left && node.kind() == c10::aten::neg && inputs.size() == 1) return Item::size(negate(*left));
-  const std::optional<Item> right = inputs.size() > 1 ? integer_in(inputs[1], *node.input(1)) : std::nullopt;
+  const std::optional<ScriptValue> left = integer_in(inputs[0], *node.input(0));
+  if (left && node.kind() == c10::aten::neg && inputs.size() == 1) return ScriptValue::size(negate(*left));
+  const std::optional<ScriptValue> right =
+      inputs.size() > 1 ? integer_in(inputs[1], *node.input(1)) : std::nullopt;
   if (!left || !right || inputs.size() > 3) return std::nullopt;
   if (node.kind() == c10::aten::div) {
     if (inputs.size() < 3 || !inputs[2].known.isString()) return std::nullopt;
     const std::string& rounding = inputs[2].known.toStringRef();
     if (rounding != "floor" && rounding != "trunc") return std::nullopt;
-    const Item floor = quotient(*left, *right);
-    if (rounding == "floor") return Item::size(floor);
-    const Item ceiling = negate(quotient(negate(*left), *right));
-    return Item::size(call("prim::max", floor, call("prim::min", ceiling, zero)));
+    const ScriptValue floor = quotient(*left, *right);
+    if (rounding == "floor") return ScriptValue::size(floor);
+    const ScriptValue ceiling = negate(quotient(negate(*left), *right));
+    return ScriptValue::size(call("prim::max", floor, call("prim::min", ceiling, zero)));
   }
   if (inputs.size() == 3 && !is_known_to_be(inputs[2], 1)) return std::nullopt;
-  if (node.kind() == c10::aten::floor_divide) return Item::size(quotient(*left, *right));
-  if (node.kind() == c10::aten::rsub) return Item::size(call("aten::sub", *right, *left));
-  return Item::size(call(node.kind().toQualString(), *left, *right));
+  if (node.kind() == c10::aten::floor_divide) return ScriptValue::size(quotient(*left, *right));
+  if (node.kind() == c10::aten::rsub) return ScriptValue::size(call("aten::sub", *right, *left));
+  return ScriptValue::size(call(node.kind().toQualString(), *left, *right));
 }
 
-Items Importer::import_operator(Site& site) {
+ScriptValues Importer::import_operator(Site& site) {
   jit::Node& node = site.node;
   const jit::Operator* callee = node.maybeOperator();
   if (!callee || !(callee->hasOperation() || node.kind() == prim::tolist)) return import_whole(site);
   if (callee->hasOperation()) {
-    if (std::optional<Item> folded = fold(node, *callee, site.inputs)) return {std::move(*folded)};
+    if (std::optional<ScriptValue> folded = fold(node, *callee, site.inputs)) return {std::move(*folded)};
   }
 
   const c10::FunctionSchema& schema = callee->schema();
   aten::Op op = site.op(Opcode::Call);
   std::vector<const IValue*> known;
   for (size_t i = 0; i < site.inputs.size(); ++i) {
-    const Item& input = site.inputs[i];
+    const ScriptValue& input = site.inputs[i];
     known.push_back(input.if_known());
     op.operands.push_back(only_reads(*callee, i) ? emitter_.borrow(site.scope, input)
                                                  : emitter_.use(site.scope, input));
@@ -470,7 +478,7 @@ Items Importer::import_operator(Site& site) {
   }
   op.attributes.name = name_of(schema);
   op.attributes.aliasing = aliasing_of(node, *callee, known);
-  Items results = site.append(std::move(op));
+  ScriptValues results = site.append(std::move(op));
   // An in-place operator returns its first argument.
   const bool is_in_place =
       callee->isC10Op() && schema.name().ends_with('_') && schema.is_mutable({c10::SchemaArgType::input, 0});
@@ -478,7 +486,7 @@ Items Importer::import_operator(Site& site) {
   return results;
 }
 
-Items Importer::import_whole(Site& site, std::optional<aten::Literal::List> literal) {
+ScriptValues Importer::import_whole(Site& site, std::optional<aten::Literal::List> literal) {
   aten::Op op = site.op(Opcode::Call, use(site.scope, site.inputs));
   op.attributes.name = site.node.kind().toQualString();
   if (literal)

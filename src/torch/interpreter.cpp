@@ -9,10 +9,9 @@
 #include <algorithm>
 
 #include "aten/names.h"
-#include "aten/query.h"
+#include "aten/policy/gradients.h"
 #include "base/error.h"
-#include "base/hash.h"
-#include "model/weight_sample.h"
+#include "torch/gradients.h"
 
 namespace ferrule::bridge {
 
@@ -40,11 +39,6 @@ bool holds(const IValue& condition) {
   return condition.isTensor() ? condition.toTensor().is_nonzero() : condition.toScalar().toBool();
 }
 
-bool requires_grad(const IValue& value) {
-  return value.isTensor() ? value.toTensor().requires_grad()
-                          : std::ranges::any_of(items_of(value), requires_grad);
-}
-
 void copy_containers(IValue& value) {
   if (!value.isList() && !value.isTuple() && !value.isGenericDict()) return;
   Stack items = items_of(value);
@@ -61,17 +55,16 @@ bool is_plain_mode() {
          c10::get_default_dtype_as_scalartype() == c10::kFloat;
 }
 
-/// Differs, in all likelihood, once the tensor at one address has been written or laid out anew.
-uint64_t fingerprint_of(const at::Tensor& tensor) {
-  uint64_t hash = hash_combine(static_cast<uint64_t>(tensor.scalar_type()),
-                               tensor.is_inference() ? 0 : tensor._version());
-  int64_t last = 0;
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    hash = hash_combine(hash_combine(hash, tensor.size(axis)), tensor.stride(axis));
-    last += (tensor.size(axis) - 1) * tensor.stride(axis);
+/// Nothing where an operand cannot enter a segment.
+std::optional<std::vector<aten::Datum>> to_data(const Stack& operands) {
+  std::vector<aten::Datum> data;
+  data.reserve(operands.size());
+  for (const IValue& operand : operands) {
+    std::optional<aten::Datum> datum = to_datum(operand);
+    if (!datum) return std::nullopt;
+    data.push_back(std::move(*datum));
   }
-  const size_t bytes = tensor.numel() == 0 ? 0 : (last + 1) * tensor.itemsize();
-  return hash_combine(hash, model::sample_weight(tensor.const_data_ptr(), bytes));
+  return data;
 }
 
 std::string message_of(const std::exception& error) {
@@ -89,18 +82,15 @@ std::string message_of(const std::exception& error) {
 }  // namespace
 
 struct Interpreter::Step {
-  enum class Kind : uint8_t { Ordinary, GetGradMode, SetGradMode };
-
   const aten::Op* op = nullptr;
-  Kind kind = Kind::Ordinary;
   std::vector<Use> operands;
   /// -1 for one that is never used.
   aten::Values results;
   /// Of an op without regions.
   Operation operation;
   std::vector<Block> blocks;
-  /// Those that a segment reads.
-  Dims weights;
+  /// Of a segment.
+  std::vector<Dims> gradient_sources;
 };
 
 struct Interpreter::Block {
@@ -111,31 +101,19 @@ struct Interpreter::Block {
   std::vector<Use> results;
 };
 
-struct Interpreter::Weight {
-  at::Tensor tensor;
-  /// What the segments were last given. They keep that memory alive, so no other can have its address.
-  std::atomic<const void*> address = nullptr;
-  std::atomic<uint64_t> fingerprint = 0;
-};
-
-struct Interpreter::Call {
-  /// As the model sees it.
-  bool is_grad_enabled = false;
-  bool records_gradients = false;
+/// Of one call.
+struct Interpreter::Progress {
   bool may_compile = false;
   /// The op that an error is laid to.
   const aten::Op* op = nullptr;
 };
 
-Interpreter::Interpreter(aten::Program program, std::vector<at::Tensor> weights,
-                         std::shared_ptr<model::Segments> segments, const std::vector<Operation>& bound)
-    : program_(std::move(program)), segments_(std::move(segments)), weights_(weights.size()) {
-  ensure(weights.size() == program_.weights.size(), "an interpreter is given every weight");
-  for (size_t i = 0; i < weights.size(); ++i) {
-    weights_[i].tensor = std::move(weights[i]);
-    share(i);
-  }
-  for (const aten::Method& method : program_.methods) methods_.push_back(prepare(method.body, bound));
+Interpreter::Interpreter(std::shared_ptr<engine::Segments> segments, std::vector<at::Tensor> weights,
+                         const std::vector<Operation>& bound)
+    : segments_(std::move(segments)), weights_(std::move(weights)) {
+  const aten::Program& program = segments_->program();
+  ensure(weights_.size() == program.weights.size(), "an interpreter is given every weight");
+  for (const aten::Method& method : program.methods) methods_.push_back(prepare(method.body, bound));
 }
 
 Interpreter::~Interpreter() = default;
@@ -180,7 +158,7 @@ void Interpreter::prepare(Step& step, const aten::Region& region, const std::vec
       step.operation = [](Stack& stack) { stack.push_back(IValue::uninitialized()); };
       return;
     case Opcode::Weight:
-      step.operation = [&weight = weights_.at(index)](Stack& stack) { stack.emplace_back(weight.tensor); };
+      step.operation = [&weight = weights_.at(index)](Stack& stack) { stack.emplace_back(weight); };
       return;
     case Opcode::MakeList:
     case Opcode::MakeTuple:
@@ -196,13 +174,11 @@ void Interpreter::prepare(Step& step, const aten::Region& region, const std::vec
       return;
     case Opcode::Raise: step.operation = [&op](Stack& stack) { raise(op, stack); }; return;
     case Opcode::Call:
-      if (name == "aten::is_grad_enabled") step.kind = Step::Kind::GetGradMode;
-      if (name == "aten::set_grad_enabled") step.kind = Step::Kind::SetGradMode;
       differentiates_ |= name == "aten::grad" || name.starts_with("aten::backward");
       has_state_ |= name == kAttribute || name == kSetAttribute;
       step.operation = is_bound ? bound[index] : resolve(region, op, attributes_);
       return;
-    case Opcode::Segment: step.weights = aten::weights_of(op.regions[0]); return;
+    case Opcode::Segment: step.gradient_sources = aten::gradient_sources(op.regions[0]); return;
     case Opcode::If:
     case Opcode::Loop:
     case Opcode::While: return;
@@ -210,19 +186,13 @@ void Interpreter::prepare(Step& step, const aten::Region& region, const std::vec
 }
 
 void Interpreter::run(size_t method, Stack& stack) {
-  Call call{.is_grad_enabled = c10::GradMode::is_enabled(), .may_compile = is_plain_mode()};
-  const bool is_training = call.is_grad_enabled && std::ranges::any_of(stack, requires_grad);
-  if (is_training && !differentiates_ && !has_warned_.exchange(true)) {
-    TORCH_WARN(
-        "Ferrule compiles TorchScript for inference, but an argument requires gradients, so what depends on "
-        "it runs in PyTorch. Call under torch.no_grad(), or train with torch.compile(backend=\"ferrule\").");
-  }
-  call.records_gradients = is_training || differentiates_;
-  const c10::AutoGradMode mode(call.is_grad_enabled && call.records_gradients);
+  Progress progress{.may_compile = is_plain_mode()};
+  // The model may change the mode, and then raise.
+  const c10::AutoGradMode restored(c10::GradMode::is_enabled());
   std::unique_lock turn(state_mutex_, std::defer_lock);
   if (has_state_) turn.lock();
   try {
-    run(methods_.at(method), stack, call);
+    run(methods_.at(method), stack, progress);
     // The module's own lists may be among the results, and the next call may change them.
     if (has_state_) std::ranges::for_each(stack, copy_containers);
   } catch (const torch::jit::JITException&) {
@@ -232,11 +202,11 @@ void Interpreter::run(size_t method, Stack& stack) {
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    throw std::runtime_error(cat(message_of(error), call.op ? "\n  in " + describe(*call.op) : ""));
+    throw std::runtime_error(cat(message_of(error), progress.op ? "\n  in " + describe(*progress.op) : ""));
   }
 }
 
-void Interpreter::run(const Block& block, Stack& stack, Call& call) {
+void Interpreter::run(const Block& block, Stack& stack, Progress& progress) {
   c10::SmallVector<IValue, 16> values(block.value_count);
   const auto load = [&](const std::vector<Use>& uses) {
     for (const auto [value, is_last] : uses) {
@@ -256,37 +226,28 @@ void Interpreter::run(const Block& block, Stack& stack, Call& call) {
   store(block.parameters);
   for (const Step& step : block.steps) {
     load(step.operands);
-    call.op = step.op;
-    run(step, stack, call);
+    progress.op = step.op;
+    run(step, stack, progress);
     store(step.results);
   }
   load(block.results);
 }
 
-void Interpreter::run(const Step& step, Stack& stack, Call& call) {
+void Interpreter::run(const Step& step, Stack& stack, Progress& progress) {
   switch (step.op->opcode) {
     case Opcode::If: {
       const Block& branch = step.blocks[holds(stack[0]) ? 0 : 1];
       stack.erase(stack.begin());
-      return run(branch, stack, call);
+      return run(branch, stack, progress);
     }
-    case Opcode::Loop: return run_loop(step, stack, call);
-    case Opcode::While: return run_while(step, stack, call);
-    case Opcode::Segment:
-      if (!call.may_compile || !run_compiled(step, stack)) run(step.blocks[0], stack, call);
-      return;
-    default: break;
-  }
-  switch (step.kind) {
-    case Step::Kind::Ordinary: return step.operation(stack);
-    case Step::Kind::GetGradMode: stack = {call.is_grad_enabled}; return;
-    case Step::Kind::SetGradMode:
-      call.is_grad_enabled = stack.at(0).toBool();
-      return c10::GradMode::set_enabled(call.is_grad_enabled && call.records_gradients);
+    case Opcode::Loop: return run_loop(step, stack, progress);
+    case Opcode::While: return run_while(step, stack, progress);
+    case Opcode::Segment: return run_segment(step, stack, progress);
+    default: return step.operation(stack);
   }
 }
 
-void Interpreter::run_loop(const Step& step, Stack& stack, Call& call) {
+void Interpreter::run_loop(const Step& step, Stack& stack, Progress& progress) {
   const int64_t most_trips = stack[0].toInt();
   stack.erase(stack.begin());
   // From here the stack is (condition, carried...) between trips.
@@ -296,59 +257,50 @@ void Interpreter::run_loop(const Step& step, Stack& stack, Call& call) {
   for (int64_t trip = 0; trip < most_trips && holds(stack[0]); ++trip) {
     stack[0] = trip;
     stack.insert(stack.end(), invariants.begin(), invariants.end());
-    run(step.blocks[0], stack, call);
+    run(step.blocks[0], stack, progress);
   }
   stack.erase(stack.begin());
 }
 
-void Interpreter::run_while(const Step& step, Stack& stack, Call& call) {
+void Interpreter::run_while(const Step& step, Stack& stack, Progress& progress) {
   const Stack invariants(stack.begin() + step.results.size(), stack.end());
   for (Stack test;; stack.insert(stack.end(), invariants.begin(), invariants.end())) {
     test = stack;
-    run(step.blocks[0], test, call);
+    run(step.blocks[0], test, progress);
     if (!holds(test[0])) return;
-    run(step.blocks[1], stack, call);
+    run(step.blocks[1], stack, progress);
   }
 }
 
-bool Interpreter::run_compiled(const Step& step, Stack& stack) {
-  const bool is_recording = c10::GradMode::is_enabled();
-  for (int64_t index : step.weights) {
-    if ((is_recording && weights_[index].tensor.requires_grad()) || !share(index)) return false;
+void Interpreter::run_segment(const Step& step, Stack& stack, Progress& progress) {
+  const aten::Attributes& segment = step.op->attributes;
+  std::optional<std::vector<aten::Datum>> data = progress.may_compile ? to_data(stack) : std::nullopt;
+  std::string refusal;
+  try {
+    if (data) data = segments_->run(segment.index, *data);
+  } catch (const engine::Refusal& error) {
+    refusal = error.what();
+    data.reset();
   }
-  std::vector<aten::Datum> arguments;
-  arguments.reserve(stack.size());
-  for (const IValue& operand : stack) {
-    std::optional<aten::Datum> datum = to_datum(operand);
-    if (!datum) return false;
-    arguments.push_back(std::move(*datum));
+  if (!data) {
+    run(step.blocks[0], stack, progress);
+    return segments_->note_host_run(segment.index, refusal);
   }
-  std::optional<std::vector<aten::Datum>> results = segments_->run(step.op->attributes.index, arguments);
-  if (!results) return false;
+  const bool records = c10::GradMode::is_enabled() && std::ranges::any_of(stack, requires_grad);
+  Stack operands = records ? std::move(stack) : Stack();
   stack.clear();
-  for (aten::Datum& result : *results) stack.push_back(from_datum(std::move(result)));
-  return true;
-}
-
-bool Interpreter::share(int64_t index) {
-  Weight& weight = weights_[index];
-  if (!can_cross(weight.tensor)) return false;
-  const void* address = weight.tensor.const_data_ptr();
-  // A tensor keeps its shape when its storage is freed.
-  if (!address && weight.tensor.numel() != 0) return false;
-  const uint64_t fingerprint = fingerprint_of(weight.tensor);
-  const auto is_current = [&] { return weight.address == address && weight.fingerprint == fingerprint; };
-  if (is_current()) return true;
-  const std::scoped_lock lock(weights_mutex_);
-  if (is_current()) return true;
-  segments_->set_weight(index, to_strided(weight.tensor));
-  weight.address = address;
-  weight.fingerprint = fingerprint;
-  return true;
+  for (aten::Datum& result : *data) stack.push_back(from_datum(std::move(result)));
+  if (!records) return;
+  const auto region = [self = shared_from_this(), &step](Stack& values) {
+    Progress again;
+    self->run(step.blocks[0], values, again);
+  };
+  attach_gradients(std::move(operands), std::get<int64_t>(segment.literal.value), step.gradient_sources,
+                   region, stack);
 }
 
 std::vector<Value> Interpreter::call(size_t method, std::span<const Value* const> arguments) try {
-  const aten::Region& body = program_.methods.at(method).body;
+  const aten::Region& body = segments_->program().methods.at(method).body;
   ensure(arguments.size() == body.parameters().size(), "a method is given every argument");
   Stack stack;
   for (size_t i = 0; i < arguments.size(); ++i)
@@ -358,9 +310,9 @@ std::vector<Value> Interpreter::call(size_t method, std::span<const Value* const
 
   // A Value never changes, so it shares no memory with the module.
   const auto must_copy = [&](const at::Tensor& tensor) {
-    return has_state_ || std::ranges::any_of(weights_, [&](const Weight& weight) {
-             return weight.tensor.has_storage() && tensor.has_storage() &&
-                    weight.tensor.storage().is_alias_of(tensor.storage());
+    return has_state_ || std::ranges::any_of(weights_, [&](const at::Tensor& weight) {
+             return weight.has_storage() && tensor.has_storage() &&
+                    weight.storage().is_alias_of(tensor.storage());
            });
   };
   std::vector<Value> results;

@@ -1,5 +1,5 @@
 # libferrule_torch.so. It takes its own hidden copy of what little it needs from the layers below, and
-# model/fallback.cpp chooses the libtorch that it binds to.
+# engine/torch/fallback.cpp chooses the libtorch that it binds to.
 if(NOT EXISTS ${FERRULE_TORCH_PREFIX}/lib/libtorch_cpu.so)
   set_target_properties(ferrule_torch PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
   return()

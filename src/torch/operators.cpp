@@ -130,7 +130,8 @@ const T& detail(const aten::Op& call, size_t position) {
   return *found;
 }
 
-Operation attribute_operation(const aten::Region& region, const aten::Op& call, Attributes& attributes) {
+Operation attribute_operation(const aten::Region& region, const aten::Op& call,
+                              StoredAttributes& attributes) {
   std::optional<IValue>& attribute = attributes[detail<std::string>(call, 0)];
   if (call.attributes.name == kSetAttribute) return [&attribute](Stack& stack) { attribute = stack.at(0); };
   if (details_of(call).size() > 1 && !call.results.empty())
@@ -189,7 +190,7 @@ Operation container_maker(c10::TypePtr type) {
   };
 }
 
-Operation resolve(const aten::Region& region, const aten::Op& call, Attributes& attributes) {
+Operation resolve(const aten::Region& region, const aten::Op& call, StoredAttributes& attributes) {
   const std::string& name = call.attributes.name;
   if (name == kAttribute || name == kSetAttribute) return attribute_operation(region, call, attributes);
   if (name == "prim::GetAttr" || name == "prim::SetAttr") return slot_operation(call);

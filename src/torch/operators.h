@@ -28,11 +28,11 @@ inline constexpr std::string_view kAttribute = "ferrule::attribute";
 inline constexpr std::string_view kSetAttribute = "ferrule::set_attribute";
 
 /// Those attributes by path, for a program that runs without its module.
-using Attributes = std::map<std::string, std::optional<IValue>>;
+using StoredAttributes = std::map<std::string, std::optional<IValue>>;
 
 /// Looks in TorchScript's registry, which holds the dispatcher's operators too, and among Python's functions
 /// on numbers. Throws NotFound for an unknown operator, and InvalidArgument where the call does not fit it.
-Operation resolve(const aten::Region& region, const aten::Op& call, Attributes& attributes);
+Operation resolve(const aten::Region& region, const aten::Op& call, StoredAttributes& attributes);
 
 /// For MakeList, MakeTuple and MakeDict.
 Operation container_maker(c10::TypePtr type);

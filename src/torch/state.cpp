@@ -25,7 +25,7 @@ bool still_hold(const Assumptions& assumptions) {
 
 ModuleState::ModuleState(const c10::intrusive_ptr<c10::ivalue::Object>& module) { survey(module, {}, ""); }
 
-void ModuleState::survey(const IValue& value, const Slot& holder, const std::string& path) {
+void ModuleState::survey(const IValue& value, const AttributeSlot& holder, const std::string& path) {
   if (value.isTensor()) paths_.emplace(value.toTensor().unsafeGetTensorImpl(), path);
   if (value.isList() || value.isGenericDict()) holders_.emplace(value.internalToPointer(), holder);
   const Stack items = items_of(value);
@@ -35,7 +35,7 @@ void ModuleState::survey(const IValue& value, const Slot& holder, const std::str
   if (!value.isObject() || !paths_.emplace(value.internalToPointer(), path).second) return;
   const auto object = value.toObject();
   if (object->type()->is_module()) modules_.emplace_back(path, name_of(*object->type()));
-  for (Slot slot{object}; slot.index < object->slots().size(); ++slot.index)
+  for (AttributeSlot slot{object}; slot.index < object->slots().size(); ++slot.index)
     survey(slot.value(), slot, path_of(slot));
 }
 
@@ -45,7 +45,7 @@ std::string ModuleState::path_of(const c10::ivalue::Object& object) const {
   return entry != paths_.end() ? entry->second : name_of(*object.type());
 }
 
-std::string ModuleState::path_of(const Slot& slot) const {
+std::string ModuleState::path_of(const AttributeSlot& slot) const {
   const std::string owner = path_of(*slot.object);
   return cat(owner, owner.empty() ? "" : ".", slot.object->type()->getAttributeName(slot.index));
 }
@@ -55,11 +55,11 @@ std::optional<std::string> ModuleState::path_of(const at::Tensor& tensor) const 
   return entry != paths_.end() ? std::optional(entry->second) : std::nullopt;
 }
 
-const IValue* ModuleState::assume(const Slot& slot) {
+const IValue* ModuleState::assume(const AttributeSlot& slot) {
   return state_.contains(slot) ? nullptr : &assumptions_.try_emplace(slot, slot.value()).first->second;
 }
 
-void ModuleState::mark_as_state(const Slot& slot) {
+void ModuleState::mark_as_state(const AttributeSlot& slot) {
   if (state_.insert(slot).second) escape(slot.value());
 }
 
@@ -70,7 +70,7 @@ void ModuleState::escape(const IValue& value) {
   }
   for (const IValue& item : items_of(value)) escape(item);
   if (!value.isObject() || !escaped_objects_.insert(value.internalToPointer()).second) return;
-  for (Slot slot{value.toObject()}; slot.index < slot.object->slots().size(); ++slot.index) {
+  for (AttributeSlot slot{value.toObject()}; slot.index < slot.object->slots().size(); ++slot.index) {
     // Submodules are not replaced, so calls to them can still be inlined.
     if (slot.value().isModule())
       escape(slot.value());

@@ -14,19 +14,19 @@
 namespace ferrule::bridge {
 
 /// An attribute of one object.
-struct Slot {
+struct AttributeSlot {
   c10::intrusive_ptr<c10::ivalue::Object> object;
   size_t index = 0;
 
   const IValue& value() const { return object->getSlot(index); }
   /// The order is arbitrary, and serves only for look-up.
-  bool operator<(const Slot& other) const {
+  bool operator<(const AttributeSlot& other) const {
     return std::pair(object.get(), index) < std::pair(other.object.get(), other.index);
   }
 };
 
 /// The values that a program takes attributes to have.
-using Assumptions = std::map<Slot, IValue>;
+using Assumptions = std::map<AttributeSlot, IValue>;
 bool still_hold(const Assumptions& assumptions);
 
 /// Compares numbers, strings and devices by value, and all else by identity.
@@ -40,25 +40,25 @@ class ModuleState {
   const std::vector<std::pair<std::string, std::string>>& modules() const { return modules_; }
   /// Such as "encoder.layers.0"; empty for the root.
   std::string path_of(const c10::ivalue::Object& object) const;
-  std::string path_of(const Slot& slot) const;
+  std::string path_of(const AttributeSlot& slot) const;
   std::optional<std::string> path_of(const at::Tensor& tensor) const;
 
   /// The attribute's value, which is now assumed, or null if it is state.
-  const IValue* assume(const Slot& slot);
-  void mark_as_state(const Slot& slot);
+  const IValue* assume(const AttributeSlot& slot);
+  void mark_as_state(const AttributeSlot& slot);
   /// Records that the program gives a value to code that may change it, or anything inside it.
   void escape(const IValue& value);
   /// Nothing where an assumption has proved wrong. Either way it forgets them.
   std::optional<Assumptions> take_assumptions();
 
  private:
-  void survey(const IValue& value, const Slot& holder, const std::string& path);
+  void survey(const IValue& value, const AttributeSlot& holder, const std::string& path);
 
   std::vector<std::pair<std::string, std::string>> modules_;
   std::unordered_map<const void*, std::string> paths_;
   /// For each list and dict, the attributes that hold it at any depth.
-  std::unordered_multimap<const void*, Slot> holders_;
-  std::set<Slot> state_;
+  std::unordered_multimap<const void*, AttributeSlot> holders_;
+  std::set<AttributeSlot> state_;
   std::unordered_set<const void*> escaped_objects_;
   Assumptions assumptions_;
 };

@@ -3,18 +3,17 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/class_type.h>
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/GradMode.h>
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/host_types.h"
+#include "engine/torch/host_types.h"
 
 namespace ferrule::bridge {
 namespace {
 
-using model::member;
-using model::value_type;
+using engine::member;
+using engine::value_type;
 using TypeKind = aten::Type::Kind;
 
 constexpr std::pair<ElementType, c10::ScalarType> kElements[] = {
@@ -279,7 +278,10 @@ at::Tensor from_strided(aten::Strided strided) {
 std::optional<aten::Datum> to_datum(const IValue& value) {
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
-    if (!can_cross(tensor) || (tensor.requires_grad() && c10::GradMode::is_enabled())) return std::nullopt;
+    // A tensor keeps its shape when its storage is freed, and a tangent is no part of its keys.
+    if (!can_cross(tensor) || (!tensor.storage().data() && tensor.numel() != 0) ||
+        tensor._fw_grad(0).defined())
+      return std::nullopt;
     return aten::Datum{to_strided(tensor)};
   }
   if (value.isNone()) return aten::Datum{};

@@ -1,6 +1,7 @@
 """torch.compile(backend="ferrule")."""
 
 import copy
+import functools
 import subprocess
 import sys
 
@@ -28,6 +29,11 @@ assert "jax" not in sys.modules and "libferrule_torch" not in open("/proc/self/m
 assert sys.modules["ferrule.torch"].reports()[0].segments[0].compiled_calls == 1
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_back_end_takes_the_name_of_a_region():
+    backend = functools.partial(torch._dynamo.lookup_backend("ferrule"), name="head")
+    assert torch.compile(lambda x: x * 2, backend=backend)(torch.ones(1)).item() == 2
 
 
 def small_cnn():
@@ -87,7 +93,7 @@ def test_a_transformer_layer_trains_with_no_fallback():
     assert_ran_compiled(ferrule.torch.reports())
 
 
-def test_dynamic_shapes_share_one_graph_and_a_bounded_cache():
+def test_dynamic_shapes_share_one_graph_and_all_compile():
     def function(x, n):
         return x.reshape(x.shape[0] * 2, -1).sum(1) / x.shape[0] + n, x.shape[0] + n
 
@@ -97,7 +103,7 @@ def test_dynamic_shapes_share_one_graph_and_a_bounded_cache():
         assert_close(compiled(x, size + 20), function(x, size + 20))
     assert len(reports()) == 1
     [segment] = [s for s in segments(reports(), "compiled") if s.variants > 1]
-    assert (segment.variants, segment.compiled_calls, segment.host_calls) == (8, 8, 4)
+    assert (segment.variants, segment.compiled_calls, segment.host_calls) == (12, 12, 0)
 
 
 def test_changing_floats_and_data_dependent_shapes():

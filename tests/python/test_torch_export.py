@@ -69,13 +69,15 @@ def test_arguments_must_fit_the_export(nested, changes, message):
         nested(**nested_arguments(**changes))
 
 
-def test_gradients_of_arguments_and_autocast_are_left_to_pytorch():
-    model, x = mlp(), torch.randn(3, 8, requires_grad=True)
+def test_autocast_is_left_to_pytorch():
+    model, x = mlp(), torch.randn(3, 8)
     compiled, _ = through_export(model, x)
-    with pytest.warns(RuntimeWarning, match="an argument requires gradients"):
-        assert_close(*(torch.autograd.grad(f(x).sum(), x) for f in (compiled, model)))
+    strict, _ = through_export(model, x, require_full_compilation=True)
     with torch.no_grad(), torch.autocast("cpu"):
-        assert_close(compiled(x), model(x))
+        with pytest.warns(RuntimeWarning, match="autocast is on"):
+            assert_close(compiled(x), model(x))
+        with pytest.raises(RuntimeError, match="require_full_compilation"):
+            strict(x)
 
 
 def test_other_objects_are_refused():
@@ -115,7 +117,8 @@ def test_blocks_that_only_change_modes_compile():
     x = torch.randn(3, 3)
     compiled, reports = through_export(function, x)
     assert_close(compiled(x), function(x))
-    assert fallbacks(reports()) == ["higher_order::wrap_with_autocast"]
+    # The last block may write to anything, so a view of the argument must stay one.
+    assert fallbacks(reports()) == ["aten::detach", "higher_order::wrap_with_autocast"]
 
 
 def test_unusual_tensors_given_to_a_compiled_segment_run_in_pytorch():

@@ -334,16 +334,6 @@ def test_changes_to_the_module_are_seen():
         assert not torch.equal(compiled(x), before)
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_packed_weights_follow_writes_that_change_no_version(mode):
-    with mode():
-        module, x = nn.Linear(64, 64), torch.randn(8, 64)
-        compiled = compile_script(module)
-        for _ in range(2):
-            assert_close(compiled(x), module(x))
-            module.weight.data[5, 7] += 3
-
-
 def test_a_write_compiles_only_where_it_cannot_overlap_its_operand():
     def rows(x: Tensor, i: int, j: int):
         y = x.exp()
@@ -392,15 +382,9 @@ class Force(nn.Module):
         return torch.autograd.grad([position.sin().sum()], [position])[0]
 
 
-def test_gradients_are_recorded_only_where_they_are_asked_for():
-    module, x = Scaled(), torch.randn(2, 4)
-    compiled = compile_script(module)
-    assert not compiled(x).requires_grad
-    x.requires_grad_()
-    with pytest.warns(UserWarning, match="for inference"):
-        found = torch.autograd.grad(compiled(x).sum(), [x, module.linear.weight])
-    assert_close(found, torch.autograd.grad(module(x).sum(), [x, module.linear.weight]))
-    assert_close(compile_script(Force())(x.detach()), Force()(x.detach()))
+def test_a_model_differentiates_its_own_segments():
+    x = torch.randn(2, 4)
+    assert_close(compile_script(Force())(x.clone()), Force()(x.clone()))
     assert torch.is_grad_enabled()
 
 

@@ -1,5 +1,7 @@
 """What the tests of the PyTorch routes share."""
 
+import warnings
+
 import torch
 from torch import nn
 
@@ -28,6 +30,13 @@ def through_export(model, *example, dynamic_shapes=None, **options):
     module = model if isinstance(model, nn.Module) else Function(model)
     program = torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
     compiled = ferrule.torch.compile(program, **{"min_block_size": 1} | options)
+    return compiled, lambda: [compiled.report()]
+
+
+def through_script(model, *_example, **options):
+    with warnings.catch_warnings(action="ignore"):
+        script = torch.jit.script(model)
+    compiled = ferrule.torch.compile(script, **{"min_block_size": 1} | options)
     return compiled, lambda: [compiled.report()]
 
 

@@ -17,7 +17,7 @@ def compile(
     /,
     **options: Any,
 ) -> Any:
-    """Partitions an exported program or a TorchScript module or function, for inference.
+    """Partitions an exported program or a TorchScript module or function.
 
     The result is called like the original, and has `report()` and `save(path)`. Each segment is compiled
     when it first meets a shape.

@@ -47,8 +47,9 @@ class Backend:
         *,
         options: Mapping[str, Any] | None = None,
         mode: str | None = None,
+        name: str | None = None,
     ) -> Callable[..., Any]:
-        """Every `mode` is the same to Ferrule."""
+        """Every `mode` is the same to Ferrule, and it has no use for the `name` of a compiled region."""
         parsed = Options.parse(options or {})
         modules = name_modules(module, search_everywhere=bool(parsed.fallback_modules))
 

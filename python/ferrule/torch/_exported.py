@@ -15,6 +15,7 @@ from ferrule._report import Report
 from ferrule.torch._arguments import Arguments
 from ferrule.torch._decompose import decompose
 from ferrule.torch._forced import options_to_store
+from ferrule.torch._gradients import detach_no_grad_blocks
 from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._metadata import why_foreign
 from ferrule.torch._options import Options
@@ -27,7 +28,7 @@ class CompiledExport:
     def __init__(self, program: ExportedProgram, options: Options) -> None:
         self._program = program
         self._options = options
-        self._module = decompose(program.graph_module, options)
+        self._module = decompose(detach_no_grad_blocks(program.graph_module), options)
         self._arguments = Arguments(program)
         self._original: torch.nn.Module | None = None
 
@@ -55,27 +56,24 @@ class CompiledExport:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = self._arguments.flatten(args, kwargs)
-        was_enabled = torch.is_grad_enabled()
-        if was_enabled and any(getattr(leaf, "requires_grad", False) for leaf in leaves):
-            return self._run_in_pytorch(leaves, "an argument requires gradients")
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            return self._run_in_pytorch(leaves, "autocast is on")
+            return self._run_under_autocast(leaves)
         inputs: list[Any] = self._inputs.copy()
         for position, item in zip(self._user_positions, leaves, strict=True):
             inputs[position] = item
-        # `torch.no_grad()` takes longer than a small segment does.
-        torch._C._set_grad_enabled(False)
-        try:
-            results = self._graph(*inputs)
-            for position, result in self._mutations:
+        results = self._graph(*inputs)
+        for position, result in self._mutations:
+            # The module's own state takes no part in autograd.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and position in self._user_positions):
                 inputs[position].copy_(results[result])
-        finally:
-            torch._C._set_grad_enabled(was_enabled)
         return self._result_spec.unflatten([results[position] for position in self._result_positions])
 
-    def _run_in_pytorch(self, leaves: Sequence[Any], reason: str) -> Any:
+    def _run_under_autocast(self, leaves: Sequence[Any]) -> Any:
+        message = "autocast is on, so the exported program runs in PyTorch"
+        if self._options.require_full_compilation:
+            raise RuntimeError(f"require_full_compilation is set, but {message}")
         if self._original is None:
-            warnings.warn(f"{reason}, so the exported program runs in PyTorch", RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
             self._original = self._program.module()
         args, kwargs = self._arguments.spec.unflatten(leaves)
         return self._original(*args, **kwargs)
@@ -103,5 +101,4 @@ class CompiledExport:
 
 
 def can_be_weight(item: Any) -> bool:
-    """An inference tensor keeps no version, so nothing would tell when to pack it again."""
-    return isinstance(item, torch.Tensor) and not why_foreign(item) and not item.is_inference()
+    return isinstance(item, torch.Tensor) and not why_foreign(item)

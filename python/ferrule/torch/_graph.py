@@ -1,6 +1,7 @@
 """An FX graph of ATen operators, partitioned and callable. torch.compile and torch.export both end here."""
 
 import dataclasses
+import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from ferrule.torch._segments import NativeProgram
 
 
 class CompiledGraph:
-    """Takes a value for each placeholder, and records nothing for autograd in its segments."""
+    """Takes a value for each placeholder."""
 
     def __init__(
         self,
@@ -29,24 +30,22 @@ class CompiledGraph:
         modules: Sequence[tuple[str, str]] = (),
         sees_aliasing: bool = True,
     ) -> None:
-        """`weights` are the positions of the arguments that rarely change, and so are worth packing.
+        """`weights` are the positions of parameters and buffers, which no other argument shares memory with.
         `modules` are paths and classes that an option may name even if the graph has no op of theirs.
         `sees_aliasing` says whether a result that is a view must remain one.
         """
         graph = HostGraph(module, weights, resized_nodes(module) | forced_nodes(module, options))
         gpu = Gpu(graph.device) if graph.device.type == "cuda" else None
-        self.native = NativeProgram(
-            {
-                "program": graph.program,
-                "options": dataclasses.asdict(options),
-                "ops": sorted(torch._C._dispatch_get_all_op_names()) if options.fallback_ops else [],
-                "modules": modules,
-                "gpu": gpu and gpu.device.index,
-                # A view costs less than a copy, so it compiles only if it must.
-                "sees_aliasing": sees_aliasing or not options.require_full_compilation,
-            },
-            gpu,
-        )
+        request = {
+            "program": graph.program,
+            "options": dataclasses.asdict(options),
+            "ops": sorted(torch._C._dispatch_get_all_op_names()) if options.fallback_ops else [],
+            "modules": modules,
+            "gpu": gpu and gpu.device.index,
+            # A view costs less than a copy, so it compiles only if it must.
+            "sees_aliasing": sees_aliasing or not options.require_full_compilation,
+        }
+        self.native = NativeProgram("ferrule_torch_partition", json.dumps(request), gpu)
         self.forward = PythonHost(graph, self.native).function(self.native.program()["methods"][0]["body"])
         self.constants = tuple(graph.constants)
         self.parameter_positions = graph.parameter_positions
@@ -92,7 +91,10 @@ def strides_with_gaps(module: GraphModule) -> list[tuple[int, tuple[int, ...]]]:
 def restride(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     if tensor.stride() == strides or tensor._is_view():
         return tensor
+    distinct = tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]
+    if tensor.requires_grad:
+        # Autograd cannot follow a write to memory that several elements share.
+        return tensor.new_empty_strided(distinct.shape, strides).copy_(distinct).expand(tensor.shape)
     result = tensor.new_empty_strided(tensor.shape, strides)
-    distinct = tuple(slice(None) if stride else slice(1) for stride in strides)
-    result[distinct] = tensor[distinct]
+    result.as_strided(distinct.shape, strides).copy_(distinct)
     return result

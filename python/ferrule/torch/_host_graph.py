@@ -25,7 +25,7 @@ class Value:
 
 @dataclasses.dataclass
 class Weight:
-    """Named anew by each region that uses it, so that it is packed even inside a branch or a loop."""
+    """Named anew by each region that uses it, so that it is known for one inside a branch or a loop."""
 
     index: int
 
@@ -43,8 +43,6 @@ class HostGraph:
         """`forced` gives reasons to keep nodes in PyTorch."""
         self.forced = forced
         self.device = metadata.device_of(module)
-        # A GPU reads them in place on every call, like any other argument.
-        self.packs_weights = self.device.type == "cpu"
         self.objects: list[Any] = []
         self.constants: list[torch.Tensor] = []
         self.weights: list[dict[str, Any]] = []
@@ -57,7 +55,7 @@ class HostGraph:
         body = RegionWriter(self)
         arguments: list[Value | Weight] = []
         for position, node in enumerate(placeholders):
-            if position in weight_positions and self.packs_weights:
+            if position in weight_positions:
                 arguments.append(self.add_weight(node.name, node.meta["val"], position))
             else:
                 self.parameter_positions.append(position)

@@ -84,14 +84,13 @@ class PythonHost:
                 loop = functools.partial(run_while, condition, body, len(op["results"]))
                 return f"{named(loop)}(inputs, {listed})", True
             case "segment":
-                return f"{named(self.segment(op))}(inputs, {listed})", True
+                return f"{named(self.segment(op))}({listed})", True
         raise RuntimeError(f"internal error: an FX graph has no {op['op']}")
 
     def segment(self, op: Any) -> Segment:
         [region] = op["regions"]
-        weights = {index: self.weight_positions[index] for index in weights_in(region)}
         on_host = functools.cache(lambda: self.function(region))
-        return Segment(self.native, op, weights, lambda *arguments: on_host()(*arguments))
+        return Segment(self.native, op, lambda *arguments: on_host()((), *arguments))
 
 
 def call_arguments(op: OpOverload, names: list[str], operands: list[str]) -> Iterator[str]:
@@ -100,14 +99,6 @@ def call_arguments(op: OpOverload, names: list[str], operands: list[str]) -> Ite
     for position, (name, operand) in enumerate(zip(names, operands, strict=True)):
         is_in_place = names[: position + 1] == positional[: position + 1]
         yield operand if is_in_place else f"**{{{name!r}: {operand}}}"
-
-
-def weights_in(region: Any) -> Iterator[int]:
-    for op in region.get("ops", ()):
-        if op["op"] == "weight":
-            yield op["index"]
-        for nested in op.get("regions", ()):
-            yield from weights_in(nested)
 
 
 def from_literal(literal: Any) -> Any:

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import io
 import os
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +13,10 @@ from ferrule import _native
 from ferrule._report import Report
 from ferrule.torch._options import Options
 from ferrule.torch._save import save_package
+from ferrule.torch._segments import NativeProgram
 
 load_bridge = _native.function("ferrule_script_load")
-compile_module = _native.function("ferrule_script_compile", ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
-write_report = _native.text_function("ferrule_script_report", ctypes.c_void_p)
-check_storable = _native.function("ferrule_script_check_storable", ctypes.c_void_p)
+require_storable = _native.function("ferrule_script_require_storable", ctypes.c_void_p)
 
 
 class Partition:
@@ -26,18 +24,15 @@ class Partition:
 
     def __init__(self, module: torch.jit.ScriptModule, options: Options) -> None:
         load_bridge()
-        self.handle = ctypes.c_void_p()
         torch.ops.ferrule.exchange(module._c)
         try:
-            compile_module(options.to_json().encode(), ctypes.byref(self.handle))
+            self.native = NativeProgram("ferrule_script_compile", options.to_json())
         finally:
             self.owner = torch.ops.ferrule.exchange(None)
-        destroy = _native.declare("ferrule_script_destroy", None, ctypes.c_void_p)
-        weakref.finalize(self, destroy, self.handle).atexit = False
         # A method does not keep its owner alive.
         self.methods = {name: self.owner._get_method(name) for name in self.owner._method_names()}
         is_current = _native.declare("ferrule_script_is_current", ctypes.c_bool, ctypes.c_void_p)
-        self.is_current = functools.partial(is_current, self.handle)
+        self.is_current = functools.partial(is_current, self.native.handle)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name in self.methods:
@@ -85,13 +80,12 @@ class CompiledScript:
 
     def report(self) -> Report:
         """The partition of every method, and what the calls so far have shown."""
-        partition = self._current()
-        return Report(write_report(partition.handle))
+        return self._current().native.report()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a package for `ferrule.load`, with the module's tensors and attributes as they are now."""
-        partition = self._current()
-        check_storable(partition.handle)
+        native = self._current().native
+        require_storable(native.handle)
         save_package(self._module._c.save_to_buffer(), self._options, path)
 
     def _current(self) -> Partition:

@@ -26,8 +26,8 @@ Inverse inverse_of(const Op& op) {
   const std::string& name = op.attributes.name;
   if (op.attributes.argument_names.empty() || op.results.size() != 1) return Inverse::Unknown;
   if (name == "aten::select.int" || name == "aten::slice.Tensor") return Inverse::Scatter;
-  if (name == "aten::t" || name == "aten::transpose.int" || name == "aten::alias" || name == "aten::detach")
-    return Inverse::Itself;
+  // Not `detach`: a write through it leaves the tensor the gradient that it had.
+  if (name == "aten::t" || name == "aten::transpose.int" || name == "aten::alias") return Inverse::Itself;
   const bool reshapes = name == "aten::view" || name == "aten::view_as" || name == "aten::unsqueeze" ||
                         without_overload(name) == "aten::squeeze";
   return reshapes ? Inverse::Reshape : Inverse::Unknown;
@@ -176,6 +176,10 @@ class Functionaliser {
   void follow_aliases(const Op& op) {
     const Behaviour& does = behaviour_.ops[position_];
     if (returns_self(op, does)) return;
+    // A write under `no_grad` leaves a tensor the gradient that it had, which a new tensor would lack.
+    if (op.attributes.name == "aten::set_grad_enabled") {
+      for (Family& family : families_) family.held_until = kForEver;
+    }
     const auto hold_all = [&](int until) {
       for (Value operand : op.operands) hold(operand, until);
     };

@@ -1,4 +1,4 @@
-// The rewrites that prepare a program for partitioning. Each keeps its results, writes and errors.
+// The rewrites of a program around partitioning. Each keeps its results, writes and errors.
 #pragma once
 
 #include <functional>
@@ -16,5 +16,9 @@ void flatten(Program& program);
 /// tensor becomes a new view, scattered into a new tensor. An op that is forced onto the host keeps its form,
 /// and so does one whose other operands may overlap the tensor that it writes.
 void make_functional(Program& program, const std::function<bool(const Op&)>& is_forced);
+
+/// Has the segments of a partitioned program take the chosen weights as their last operands, rather than hold
+/// them. A segment's `literal` becomes the number of those.
+void pass_weights(Program& program, const std::function<bool(int64_t)>& is_chosen);
 
 }  // namespace ferrule::aten

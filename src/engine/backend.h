@@ -1,0 +1,51 @@
+// What each kind of model implements. Binding and checking arguments, and nesting results, are done for it.
+//
+// A back end sees values as leaves: the places of a Spec that have neither `items` nor a `constant`, depth
+// first, in the order of the signature. A parameter that has only a type, as in TorchScript, is one leaf.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ferrule/model.h"
+#include "formats/read_model.h"
+#include "partition/report.h"
+
+namespace ferrule::engine {
+
+/// Each has exactly its spec's type, down to the types of empty lists unless the spec says Any. Only
+/// `specialise` meets placeholders.
+using ArgumentLeaves = std::span<const Value* const>;
+
+struct SpecialisedMethod {
+  std::string stablehlo;
+  /// The leaves of the result, with placeholders for tensors; none where they are not all known.
+  std::vector<Value> results;
+};
+
+/// Any number of threads may call it at once. Methods are numbered as in `signatures`.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Asked once.
+  virtual std::vector<Signature> signatures() const = 0;
+  /// Returns the leaves of the result.
+  virtual std::vector<Value> call(size_t method, ArgumentLeaves arguments) = 0;
+  /// Executes nothing. It either compiles, which needs the plugin, or gives the text.
+  virtual SpecialisedMethod specialise(size_t method, ArgumentLeaves arguments, bool compiles) = 0;
+  virtual partition::Report report() const = 0;
+  virtual bool needs_libtorch() const { return false; }
+  virtual formats::Saved save() const = 0;
+};
+
+/// One for each kind of file. They throw DataLoss where its parts do not belong together. The plugin is
+/// loaded when a call first needs it, and so is libtorch, unless only that can read the file.
+std::unique_ptr<Backend> make_backend(formats::StableHloModel model, const LoadOptions& options);
+std::unique_ptr<Backend> make_backend(formats::ExportedModel file, const LoadOptions& options);
+std::unique_ptr<Backend> make_backend(formats::StoredTorchModel stored, const LoadOptions& options);
+std::unique_ptr<Backend> make_backend(const formats::ScriptArchive& archive, const LoadOptions& options);
+
+}  // namespace ferrule::engine

@@ -1,0 +1,220 @@
+// The back end for PyTorch's models.
+#include "engine/backend.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "engine/stacks.h"
+#include "engine/torch/exported_method.h"
+#include "engine/torch/fallback.h"
+#include "engine/torch/walk.h"
+#include "values/conform.h"
+#include "values/signatures.h"
+
+namespace ferrule::engine {
+namespace {
+
+/// A package could say anything.
+void check_convention(const formats::TorchModel& model) {
+  const std::vector<aten::Method>& methods = model.program.methods;
+  if (methods.size() != model.signatures.size())
+    fail(Code::InvalidArgument, "the model has ", methods.size(), " methods for ", model.signatures.size(),
+         " signatures");
+  for (size_t i = 0; i < methods.size(); ++i) {
+    const Signature& signature = model.signatures[i];
+    size_t count = model.state.size();
+    for (const Parameter& parameter : signature.parameters) count += values::count_leaves(parameter.spec);
+    if (methods[i].body.parameters().size() != count ||
+        methods[i].body.results().size() != values::count_leaves(signature.result) + model.writes.size() ||
+        std::ranges::any_of(model.writes, [&](size_t position) { return position >= count; }))
+      fail(Code::InvalidArgument, "the method ", signature.name, " does not fit its signature");
+  }
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  return a.data() < b.data() + b.type().bytes() && b.data() < a.data() + a.type().bytes();
+}
+
+aten::PartitionOptions to_aten(const PartitionOptions& options) {
+  return {options.fallback_ops, options.fallback_modules, options.min_block_size,
+          options.require_full_compilation, options.dry_run};
+}
+
+bool finds_libtorch() {
+  try {
+    load_fallback();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+class TorchBackend final : public Backend {
+ public:
+  /// `script` is null unless it holds the weights.
+  TorchBackend(formats::TorchModel model, std::unique_ptr<const ScriptModule> script,
+               aten::PartitionOptions partition, const LoadOptions& options)
+      : model_(std::move(model)),
+        script_(std::move(script)),
+        options_(std::move(partition)),
+        state_(model_.state.begin(), model_.state.end()) {
+    check_convention(model_);
+    // Values are immutable, so callers cannot tell a view from a copy.
+    model_.surroundings.sees_aliasing = false;
+    aten::Partitioned partitioned = partition_safely(model_.program, options_, model_.surroundings);
+    runs_alone_ = runs_alone(partitioned.program);
+    segments_ = std::make_shared<CompiledSegments>(
+        std::move(partitioned),
+        SegmentOptions{.client = client_options(options, uses_libtorch()),
+                       .own_weights = script_ ? script_->weights()
+                                              : OwnWeights(model_.weights.begin(), model_.weights.end()),
+                       .requires_full_compilation = options_.require_full_compilation});
+    for (const aten::Method& method : segments_->program().methods)
+      walks_.emplace_back(method.body, *segments_);
+  }
+
+  std::vector<Signature> signatures() const override { return model_.signatures; }
+  bool needs_libtorch() const override { return !runs_alone_; }
+  partition::Report report() const override { return segments_->report(); }
+
+  std::vector<Value> call(size_t method, ArgumentLeaves arguments) override {
+    if (model_.writes.empty() && state_.empty()) return run(method, arguments);
+    check_written_are_distinct(arguments);
+    std::unique_lock turn(state_mutex_, std::defer_lock);
+    if (!state_.empty()) turn.lock();
+    const std::vector<const Value*> parameters = with_state(arguments);
+    std::vector<Value> results = run(method, parameters);
+    write_back(parameters, results);
+    return results;
+  }
+
+  SpecialisedMethod specialise(size_t method, ArgumentLeaves arguments, bool compiles) override {
+    SpecialisedMethod specialised = walks_[method].specialise(with_state(arguments), compiles);
+    if (!specialised.results.empty())
+      specialised.results.resize(specialised.results.size() - model_.writes.size());
+    return specialised;
+  }
+
+  formats::Saved save() const override {
+    const std::lock_guard turn(state_mutex_);
+    aten::PartitionOptions options = options_;
+    options.dry_run = false;
+    formats::TorchModel model = model_;
+    if (script_) {
+      script_->require_storable();
+      for (const auto& weight : script_->weights()) model.weights.push_back(weight.value());
+    }
+    return store(model, options);
+  }
+
+ private:
+  bool uses_libtorch() const { return !runs_alone_ || script_; }
+
+  std::vector<Value> run(size_t method, ArgumentLeaves parameters) {
+    if (!uses_libtorch()) {
+      try {
+        return walks_[method].run(parameters);
+      } catch (const Refusal& refusal) {
+        // A segment could not be compiled after all. The attempt had no effects, so PyTorch can start over.
+        if (refusal.code() == Code::InvalidArgument || options_.require_full_compilation || !finds_libtorch())
+          throw;
+      }
+    }
+    return on_stack(kOperatorStackBytes, [&] { return host().call(method, parameters); });
+  }
+
+  Host& host() {
+    if (has_host_) return *host_;
+    const std::lock_guard turn(host_mutex_);
+    if (has_host_) return *host_;
+    host_ = on_stack(kCompilerStackBytes, [&] {
+      return script_ ? script_->interpret(segments_) : load_fallback().interpret(segments_, model_.weights);
+    });
+    has_host_ = true;
+    return *host_;
+  }
+
+  std::vector<const Value*> with_state(ArgumentLeaves arguments) const {
+    std::vector<const Value*> parameters(arguments.begin(), arguments.end());
+    for (const Value& buffer : state_) parameters.push_back(&buffer);
+    return parameters;
+  }
+
+  /// Writes reach an argument only as the call ends, so another that shares its memory would miss them.
+  void check_written_are_distinct(ArgumentLeaves leaves) const {
+    for (const size_t written : model_.writes) {
+      for (size_t other = 0; written < leaves.size() && other < leaves.size(); ++other) {
+        if (other != written && leaves[other]->kind() == ValueType::Tensor &&
+            overlap(leaves[written]->as_tensor(), leaves[other]->as_tensor()))
+          fail(Code::InvalidArgument, "the model writes to its input ", written,
+               ", which shares memory with input ", other, "; pass a copy of one");
+      }
+    }
+  }
+
+  /// Takes the last results, and copies them over the parameters that they replace.
+  void write_back(ArgumentLeaves parameters, std::vector<Value>& results) const {
+    const Dims& writes = model_.writes;
+    for (Value& result : results) {
+      if (result.kind() != ValueType::Tensor) continue;
+      const Tensor& tensor = result.as_tensor();
+      if (std::ranges::any_of(writes,
+                              [&](int64_t at) { return overlap(tensor, parameters[at]->as_tensor()); }))
+        result = Tensor(tensor.type(), tensor.data());
+    }
+    const size_t count = results.size() - writes.size();
+    const ForkDelay whole_state;
+    for (size_t i = 0; i < writes.size(); ++i) {
+      Tensor target = parameters[writes[i]]->as_tensor();
+      const Tensor& source = results[count + i].as_tensor();
+      if (source.type() != target.type())
+        fail(Code::InvalidArgument, "the model writes ", values::describe(source.type()), " over ",
+             values::describe(target.type()));
+      std::copy_n(source.data(), source.type().bytes(), target.data());
+    }
+    results.resize(count);
+  }
+
+  formats::TorchModel model_;
+  const std::unique_ptr<const ScriptModule> script_;
+  const aten::PartitionOptions options_;
+  /// It shares the memory of `model_.state`. Calls that change it take turns.
+  const std::vector<Value> state_;
+  mutable TurnMutex state_mutex_;
+  bool runs_alone_ = false;
+  std::shared_ptr<CompiledSegments> segments_;
+  /// One for each method.
+  std::vector<MethodWalk> walks_;
+  TurnMutex host_mutex_;
+  std::atomic<bool> has_host_ = false;
+  std::shared_ptr<Host> host_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(formats::ExportedModel file, const LoadOptions& options) {
+  formats::TorchModel model{.program = {.weights = file.exported.program.weights},
+                            .signatures = {std::move(file.signature)},
+                            .weights = std::move(file.weights)};
+  model.program.methods.push_back({"forward", method_of(file.exported, model)});
+  return std::make_unique<TorchBackend>(std::move(model), nullptr, to_aten(options.partition), options);
+}
+
+std::unique_ptr<Backend> make_backend(formats::StoredTorchModel stored, const LoadOptions& options) {
+  PartitionOptions given = options.partition;
+  // These two only ask about a partition, and so apply to the stored one too.
+  given.dry_run = given.require_full_compilation = false;
+  if (given != PartitionOptions()) stored.options = to_aten(given);
+  stored.options.dry_run = options.partition.dry_run;
+  stored.options.require_full_compilation |= options.partition.require_full_compilation;
+  return std::make_unique<TorchBackend>(std::move(stored.model), nullptr, std::move(stored.options), options);
+}
+
+std::unique_ptr<Backend> make_backend(const formats::ScriptArchive& archive, const LoadOptions& options) {
+  std::unique_ptr<const ScriptModule> script = load_fallback().load_script(archive.bytes.view);
+  formats::TorchModel model{script->program(), script->surroundings(), script->signatures()};
+  return std::make_unique<TorchBackend>(std::move(model), std::move(script), to_aten(options.partition),
+                                        options);
+}
+
+}  // namespace ferrule::engine

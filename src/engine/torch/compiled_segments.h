@@ -1,0 +1,65 @@
+// The segments of one partitioned PyTorch program, and the record of their calls.
+#pragma once
+
+#include <functional>
+
+#include "aten/partition.h"
+#include "engine/torch/segments.h"
+#include "engine/variant_cache.h"
+
+namespace ferrule::engine {
+
+/// `aten::partition_program`, on any thread (stacks.h).
+aten::Partitioned partition_safely(const aten::Program& program, const aten::PartitionOptions& options,
+                                   const aten::Surroundings& surroundings);
+
+struct SegmentOptions {
+  ClientOptions client;
+  /// Empty where all are live.
+  OwnWeights own_weights;
+  bool requires_full_compilation = false;
+  /// Whether the tensors among arguments and results are in the device's memory.
+  bool uses_device_memory = false;
+  /// Called at most once for each segment that is refused, on the thread of that call and with no lock held.
+  /// Where it is empty, the warning goes to standard error.
+  std::function<void(const std::string&)> warn;
+};
+
+class CompiledSegments final : public Segments {
+ public:
+  CompiledSegments(aten::Partitioned partitioned, SegmentOptions options);
+
+  const aten::Program& program() const override { return partitioned_.program; }
+  std::vector<aten::Datum> run(int64_t segment, SegmentArguments arguments) override;
+  void note_host_run(int64_t segment, const std::string& refusal) override;
+
+  const OwnWeights& own_weights() const { return options_.own_weights; }
+  const aten::Region& region(int64_t segment) const { return records_.at(segment)->region; }
+  /// As `VariantCache::specialise`.
+  Specialisation specialise(int64_t segment, SegmentArguments arguments, bool compiles);
+  /// The partitioner's report, with what the calls so far have shown.
+  partition::Report report() const;
+
+ private:
+  struct Record {
+    const aten::Region& region;
+    VariantCache variants;
+    /// `mutex_` guards the rest.
+    int64_t host_calls = 0;
+    bool has_warned = false;
+    std::vector<std::string> failures;
+    /// As of the latest specialisation.
+    Dims input_bytes;
+    Dims output_bytes;
+  };
+
+  Specialisation convert(Record& record, SegmentArguments arguments);
+
+  aten::Partitioned partitioned_;
+  SegmentOptions options_;
+  Accelerator accelerator_;
+  std::vector<std::unique_ptr<Record>> records_;
+  mutable BriefMutex mutex_;
+};
+
+}  // namespace ferrule::engine

@@ -1,0 +1,44 @@
+// Follows a method of a partitioned program without libtorch.
+#pragma once
+
+#include <vector>
+
+#include "engine/backend.h"
+#include "engine/torch/compiled_segments.h"
+
+namespace ferrule::engine {
+
+/// Whether every method has only segments, and constants, weights and containers around them.
+bool runs_alone(const aten::Program& partitioned);
+
+class MethodWalk {
+ public:
+  /// The method is one of `segments.program()`.
+  MethodWalk(const aten::Region& method, CompiledSegments& segments);
+
+  /// For a program that runs alone. No result shares memory with a weight or an argument.
+  std::vector<Value> run(ArgumentLeaves arguments) const { return walk(arguments, Goal::Run).results; }
+  /// For any program. It follows types as far as they can be told without running, and specialises the
+  /// segments that they reach.
+  SpecialisedMethod specialise(ArgumentLeaves arguments, bool compiles) const {
+    return walk(arguments, compiles ? Goal::Compile : Goal::Print);
+  }
+
+ private:
+  enum class Goal : uint8_t { Run, Compile, Print };
+
+  struct Facts {
+    int uses = 0;
+    /// Whether all the tensors in the value are made by the call.
+    bool is_fresh = false;
+  };
+
+  SpecialisedMethod walk(ArgumentLeaves arguments, Goal goal) const;
+
+  const aten::Region& method_;
+  CompiledSegments& segments_;
+  /// For each value.
+  std::vector<Facts> facts_;
+};
+
+}  // namespace ferrule::engine
