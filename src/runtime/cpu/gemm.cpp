@@ -10,6 +10,7 @@
 #include "base/type.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/cpu/vectors.h"
 #include "runtime/interning.h"
 #include "runtime/thread_pool.h"
 
@@ -26,6 +27,8 @@ constexpr int64_t kPackedRows = 48;
 /// With more rows than this, waiting for b is a negligible part of a pass.
 constexpr int64_t kFetchingRows = 320;
 constexpr int64_t kShortestRun = 16;
+/// With more panels than this, the hardware's prefetcher brings the rows of a in time.
+constexpr int64_t kFetchingPanels = 3;
 /// An operand of this size stays in the level-1 cache, or near it, however it lies.
 constexpr int64_t kSmallBytes = 32 << 10;
 /// Rows that lie a multiple of this apart fall into so few sets that they drive each other from the caches.
@@ -59,6 +62,7 @@ class Gemm::Tile {
     if (shape_.c.column == 1) return multiply(a, b, c, shape_.c.row * parts_, shape_.accumulates);
     const Scratch sums(rows_ * columns_ * sizeof(T));
     multiply(a, b, sums.data<T>(), columns_, false);
+    if (gemm_.transposes_c()) return store_transposed(sums.data<T>(), c);
     for (int64_t j = 0; j < columns_; ++j) {
       const int64_t part = j & (parts_ - 1);
       T* to = c + (j - part) * shape_.c.column + part;
@@ -68,6 +72,19 @@ class Gemm::Tile {
   }
 
  private:
+  /// Writes a few columns of c at a time, from end to end.
+  void store_transposed(const T* sums, T* c) const {
+    with_vectors([&](auto bytes) FERRULE_INLINED {
+      const int64_t width = std::min<int64_t>(bytes() / sizeof(T), columns_);
+      for (int64_t next = 0; next < columns_; next += width) {
+        const int64_t first = std::min(next, columns_ - width);
+        cpu::transpose<bytes()>(
+            rows_, width, [&](int64_t i) FERRULE_INLINED { return sums + i * columns_ + first; },
+            [&](int64_t j) FERRULE_INLINED { return c + (first + j) * shape_.c.column; });
+      }
+    });
+  }
+
   void multiply(const T* a, const T* b, T* c, int64_t c_stride, bool accumulates) const {
     // The extra vector keeps packed rows out of each other's cache sets.
     const int64_t row_width = (gemm_.depth_ * parts_ + 2 * kernels_.lanes - 1) & -kernels_.lanes;
@@ -95,6 +112,7 @@ class Gemm::Tile {
       if (packs_b_ && gemm_.fetches_b_ && rows_ <= kFetchingRows) fetch_next_b(product, b, done, pieces);
       product.a = a + done * shape_.a.column * parts_;
       product.c = c;
+      if (gemm_.streams_a_) fetch_next_a(product, pieces);
       if (!packs_a_) {
         kernel(product);
         continue;
@@ -166,6 +184,20 @@ class Gemm::Tile {
     product.runs = pieces;
   }
 
+  /// Has each row of blocks fetch the rows of a that the next one needs, one in each of its runs.
+  void fetch_next_a(Product<T>& product, std::vector<TermRun>& pieces) const {
+    const int64_t depth = product.runs[0].depth;
+    const int64_t count = kBlockRows / ceil_div(columns_, kernels_.panel);
+    const int64_t length = depth / count / 4 * 4;
+    if (length == 0) return;
+    product.ahead = product.a + kBlockRows * shape_.a.row;
+    product.ahead_rows = {rows_, depth, shape_.a.row};
+    pieces.clear();
+    for (int64_t i = 0; i < count; ++i)
+      pieces.push_back({i * length, i + 1 < count ? length : depth - i * length});
+    product.runs = pieces;
+  }
+
   void pack_a(const T* a, const Panels<T>& to) const {
     if (parts_ == 1) return kernels_.pack(a, shape_.a, &to);
     for (int64_t p = 0; p < to.columns; p += 2) {
@@ -225,6 +257,9 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
   if (shape_.a.column == 1 && shape_.n <= lanes_) set_depth(4 * kDepthBytes / element_bytes_);
   fetches_b_ = parts_ == 1 && !sums_in_lanes_ && std::min(shape_.b.row, shape_.b.column) == 1 &&
                shape_.k * shape_.n * element_bytes_ > level2_bytes() / 2;
+  streams_a_ = parts_ == 1 && !sums_in_lanes_ && !fetches_b_ && !keeps_b() && shape_.a.column == 1 &&
+               shape_.n <= kFetchingPanels * panel_ &&
+               shape_.m * shape_.k * element_bytes_ > level2_bytes() / 2;
   choose_tiles(batch);
   if (!sums_in_lanes_) isa_ = narrowest_isa(isa, shape_.n * element_bytes_);
 }
@@ -268,6 +303,9 @@ bool Gemm::is_as_good_as_packed(const void* b) const {
          (reinterpret_cast<uintptr_t>(b) | stride) % kCacheLine == 0;
 }
 
+/// Whether a result that is stored by columns can be moved there in squares.
+bool Gemm::transposes_c() const { return parts_ == 1 && shape_.c.row == 1 && !shape_.accumulates; }
+
 /// Panels of a narrow operand would be mostly padding.
 bool Gemm::keeps_b() const { return shape_.constant_b && parts_ == 1 && shape_.n >= panel_; }
 
@@ -304,7 +342,7 @@ double Gemm::cycles(int64_t row_tiles, int64_t column_tiles) const {
   const double multiplying = rows * vectors * (k + (sums_in_lanes_ ? 4 * lanes_ : 4)) * 0.5 * parts_;
   const double reading_a = rows * k / lanes_ * reading(packs_a(columns), shape_.a);
   const double reading_b = vectors * k * reading(!keeps_b() && packs_b(rows), shape_.b);
-  const double writing = shape_.c.column == 1 ? 0 : 2 * rows * columns;
+  const double writing = shape_.c.column == 1 ? 0 : (transposes_c() ? 0.5 : 2) * rows * columns;
   return multiplying + reading_a + reading_b + writing + 200;
 }
 

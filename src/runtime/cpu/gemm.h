@@ -58,6 +58,7 @@ class Gemm {
   bool packs_b(int64_t rows) const;
   bool is_as_good_as_packed(const void* b) const;
   bool keeps_b() const;
+  bool transposes_c() const;
 
   GemmShape shape_;
   Isa isa_;
@@ -70,6 +71,9 @@ class Gemm {
   bool sums_in_lanes_ = false;
   /// Whether b is likely to come from beyond the level-2 cache, and can be fetched before it is packed.
   bool fetches_b_ = false;
+  /// Whether a is likely to, and is used so briefly that it must be fetched ahead. So is the weight of a
+  /// linear layer with few rows of input, which the transposed product reads as it lies.
+  bool streams_a_ = false;
   /// Elements in a vector, and columns in a panel.
   int64_t lanes_ = 1;
   int64_t panel_ = 1;
