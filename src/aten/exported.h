@@ -24,7 +24,7 @@ struct Pytree {
 
 struct Exported {
   /// Where a weight's elements lie. Tied weights and views name the same file.
-  struct Storage {
+  struct WeightLocation {
     /// Below the archive's top folder, such as "data/weights/weight_0".
     std::string file;
     /// In elements. The caller checks these against the file's size.
@@ -35,12 +35,13 @@ struct Exported {
   struct Leaf {
     std::string name;
     Type type;
-    /// A tensor's extents, or the one value of a symbolic integer, each a number or SymPy's `srepr`.
+    /// A tensor's extents, or the one value of a symbolic integer, such as "3" or "2*s0 + 1". One
+    /// that is more than arithmetic on integers is empty.
     std::vector<std::string> sizes;
     /// The only value that an argument may have, fixed at export.
     std::optional<Literal> fixed;
   };
-  struct Range {
+  struct SizeRange {
     /// Mostly one symbol.
     std::string expression;
     std::optional<int64_t> least;
@@ -57,7 +58,7 @@ struct Exported {
   /// instead, after the inputs and in the order of `mutations`, so that no segment holds on to it.
   Program program;
   /// For each of the program's weights.
-  std::vector<Storage> storages;
+  std::vector<WeightLocation> storages;
   std::vector<Leaf> inputs;
   std::vector<Leaf> outputs;
   std::vector<Mutation> mutations;
@@ -66,7 +67,7 @@ struct Exported {
   Pytree output_tree;
   /// The names of `forward`'s arguments, where the archive has them.
   std::vector<std::string> argument_names;
-  std::vector<Range> ranges;
+  std::vector<SizeRange> ranges;
   /// Further conditions on the arguments, in Python.
   std::vector<std::string> guards;
   /// The version of PyTorch that wrote it; may be empty.

@@ -48,15 +48,15 @@ bool has_placeholder(const Value& value) {
 
 class Session {
  public:
-  explicit Session(const Request& request) : request_(request) {}
+  explicit Session(const CommandLine& request) : request_(request) {}
 
   Answer answer() {
     switch (request_.command) {
-      case Request::Command::Run: return run();
-      case Request::Command::Compile: return compile();
-      case Request::Command::Inspect: return inspect();
-      case Request::Command::Bench: return bench();
-      case Request::Command::Info: break;
+      case CommandLine::Command::Run: return run();
+      case CommandLine::Command::Compile: return compile();
+      case CommandLine::Command::Inspect: return inspect();
+      case CommandLine::Command::Bench: return bench();
+      case CommandLine::Command::Info: break;
     }
     return info();
   }
@@ -225,7 +225,7 @@ class Session {
     return answer;
   }
 
-  const Request& request_;
+  const CommandLine& request_;
   /// The status that a failure would now have; Failure while the model runs.
   Exit stage_ = Exit::Failure;
 };
@@ -238,7 +238,7 @@ bool print(const std::string& text) {
 
 const char* version() { return FERRULE_VERSION; }
 
-Exit execute(const Request& request) noexcept {
+Exit execute(const CommandLine& request) noexcept {
   Session session(request);
   try {
     const Answer answer = session.answer();

@@ -11,7 +11,7 @@ namespace ferrule::cli {
 /// Scripts rely on these numbers, which docs/cli.md lists.
 enum class Exit : uint8_t { Success, Failure, Usage, Model, Input, Runtime, Output };
 
-struct Request {
+struct CommandLine {
   enum class Command : uint8_t { Run, Compile, Inspect, Bench, Info };
 
   Command command = Command::Info;
@@ -34,6 +34,6 @@ struct Request {
 const char* version();
 
 /// Prints the answer to standard output. An error goes to standard error, and with `as_json` to both.
-Exit execute(const Request& request) noexcept;
+Exit execute(const CommandLine& request) noexcept;
 
 }  // namespace ferrule::cli

@@ -19,7 +19,7 @@ CLI::Option* add_list(CLI::App& app, const char* name, std::vector<std::string>&
   return app.add_option(name, values, help)->allow_extra_args(false);
 }
 
-CLI::App& add_command(CLI::App& app, Request& request, Request::Command command, const char* name,
+CLI::App& add_command(CLI::App& app, CommandLine& request, CommandLine::Command command, const char* name,
                       const char* help) {
   CLI::App& added = *app.add_subcommand(name, help);
   added.parse_complete_callback([&request, command] { request.command = command; });
@@ -33,7 +33,7 @@ CLI::App& add_command(CLI::App& app, Request& request, Request::Command command,
   return added;
 }
 
-void add_model_options(CLI::App& app, Request& request) {
+void add_model_options(CLI::App& app, CommandLine& request) {
   app.footer(std::string(kInputHelp) + "\n\n" + kExitHelp);
   app.add_option("MODEL", request.model, "A jax.export, .pt2, TorchScript, StableHLO or .ferrule file")
       ->required();
@@ -63,14 +63,14 @@ void add_model_options(CLI::App& app, Request& request) {
       ->group(kGroup);
 }
 
-void add_sizes(CLI::App& app, Request& request) {
+void add_sizes(CLI::App& app, CommandLine& request) {
   add_list(app, "--size", request.sizes, "The size of a symbol, for inputs that are not given")
       ->delimiter(',')
       ->type_name("NAME=N");
 }
 
-void add_commands(CLI::App& app, Request& request) {
-  using enum Request::Command;
+void add_commands(CLI::App& app, CommandLine& request) {
+  using enum CommandLine::Command;
   CLI::App& run = add_command(app, request, Run, "run", "Call a model");
   add_model_options(run, request);
   run.add_option("-o,--output", request.output, "Write the result as .npz, .npy or .json")->type_name("FILE");
@@ -107,7 +107,7 @@ void add_commands(CLI::App& app, Request& request) {
 
 /// CLI11 has a syntax of its own for words in brackets and braces, which here are JSON. So it sees them
 /// behind a null character, which no real word holds.
-void parse(CLI::App& app, int count, char** words, Request& request) {
+void parse(CLI::App& app, int count, char** words, CommandLine& request) {
   std::vector<std::string> last_first;
   for (int i = count - 1; i > 0; --i) {
     std::string& word = last_first.emplace_back(words[i]);
@@ -121,7 +121,7 @@ void parse(CLI::App& app, int count, char** words, Request& request) {
 }
 
 Exit parse_and_execute(int count, char** words) {
-  Request request;
+  CommandLine request;
   CLI::App app("Runs JAX and PyTorch models without Python.", "ferrule");
   app.set_version_flag("--version", std::string("ferrule ") + version());
   app.require_subcommand(0, 1);

@@ -189,7 +189,7 @@ InputArray read_npy(const Bytes& file) {
 NamedArrays read_npz(const Bytes& file, int64_t max_bytes) {
   const formats::ZipReader zip(file, max_bytes);
   NamedArrays arrays;
-  for (const formats::ZipReader::Entry& entry : zip.entries()) {
+  for (const formats::ZipEntry& entry : zip.entries()) {
     if (entry.name.ends_with("/data.pkl"))
       fail(Code::InvalidArgument,
            "a pickle from torch.save, which Ferrule never loads; save the tensors as safetensors or with "

@@ -22,7 +22,7 @@ ModelFile open_package(const InputFile& file) {
 }
 
 void refuse_code_that_runs_on_loading(const ZipReader& zip, const std::string& folder) {
-  for (const ZipReader::Entry& entry : zip.entries()) {
+  for (const ZipEntry& entry : zip.entries()) {
     // libtorch finds entries whatever their case, so every one that could hold source is searched.
     if (extension_of('_' + entry.name.substr(entry.name.rfind('/') + 1)) == ".py" &&
         ZipReader::read(entry).view.find("__setstate__") != std::string_view::npos) {

@@ -85,7 +85,7 @@ void read_zip64(std::string_view extra, std::initializer_list<uint64_t*> values)
 }
 
 /// Reads the header at `at` in the directory, and moves on to the next.
-ZipReader::Entry read_entry(const InputFile& archive, const Bytes& directory, uint64_t& at) {
+ZipEntry read_entry(const InputFile& archive, const Bytes& directory, uint64_t& at) {
   constexpr std::string_view kWhat = "a header in the zip directory";
   const std::string_view central = record(directory, at, kCentralSize, kCentralMagic, kWhat).view;
   const std::string_view name = directory.part(at + kCentralSize, u16(central, 28), kWhat).view;
@@ -111,8 +111,8 @@ ZipReader::Entry read_entry(const InputFile& archive, const Bytes& directory, ui
   if (method == 0 && size != packed_size) damaged(what, " has two sizes");
 
   offset += kLocalSize + name.size() + u16(local, 28);
-  ZipReader::Entry entry{std::string(name), archive.part(offset, packed_size, what), size, u32(central, 16),
-                         method == kDeflated};
+  ZipEntry entry{std::string(name), archive.part(offset, packed_size, what), size, u32(central, 16),
+                 method == kDeflated};
   const bool has_descriptor = u16(local, 6) & kHasDescriptor;
   const Bytes descriptor = has_descriptor ? archive.part(offset + packed_size, 8, what) : Bytes();
   std::string_view twin = has_descriptor ? descriptor.view : local.substr(14);
@@ -122,7 +122,7 @@ ZipReader::Entry read_entry(const InputFile& archive, const Bytes& directory, ui
 }
 
 /// Passes on an entry's contents piece by piece, and never more than the entry's size.
-void unpack(const ZipReader::Entry& entry, const std::function<void(std::string_view)>& consume) {
+void unpack(const ZipEntry& entry, const std::function<void(std::string_view)>& consume) {
   if (!entry.is_deflated) return consume(entry.packed.view);
   z_stream stream{};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
@@ -168,7 +168,7 @@ ZipReader::ZipReader(const InputFile& archive, int64_t max_bytes) {
   uint64_t allowance = std::max<int64_t>(max_bytes, 0);
   uint64_t packed = 0;
   while (entries_.size() < directory.count) {
-    const Entry& entry = entries_.emplace_back(read_entry(archive, directory.headers, at));
+    const ZipEntry& entry = entries_.emplace_back(read_entry(archive, directory.headers, at));
     if (!positions_.emplace(entry.name, entries_.size() - 1).second) damaged("it has ", entry.name, " twice");
     if (entry.size > allowance)
       fail(Code::ResourceExhausted, "the zip archive unpacks to more than the limit of ", max_bytes,
@@ -180,19 +180,19 @@ ZipReader::ZipReader(const InputFile& archive, int64_t max_bytes) {
   if (at != directory.headers.view.size())
     damaged("its directory does not hold ", directory.count, " entries");
 
-  for (const Entry& entry : entries_) {
+  for (const ZipEntry& entry : entries_) {
     uint32_t found = 0;
     unpack(entry, [&](std::string_view piece) { found = checksum(piece, found); });
     if (found != entry.checksum) damaged("the entry ", entry.name, " fails its CRC checksum");
   }
 }
 
-const ZipReader::Entry* ZipReader::find(std::string_view name) const {
+const ZipEntry* ZipReader::find(std::string_view name) const {
   const auto found = positions_.find(name);
   return found == positions_.end() ? nullptr : &entries_[found->second];
 }
 
-Bytes ZipReader::read(const Entry& entry) {
+Bytes ZipReader::read(const ZipEntry& entry) {
   if (!entry.is_deflated) return entry.packed;
   Tensor contents(Type{ElementType::U8, {static_cast<int64_t>(entry.size)}});
   char* next = reinterpret_cast<char*>(contents.data());

@@ -15,33 +15,33 @@ bool is_zip(std::string_view bytes);
 /// Whether the text occurs in the archive's directory. It reads no entry.
 bool zip_directory_mentions(const InputFile& archive, std::string_view text);
 
+struct ZipEntry {
+  std::string name;
+  /// As it lies in the archive.
+  Bytes packed;
+  uint64_t size = 0;
+  uint32_t checksum = 0;
+  bool is_deflated = false;
+};
+
 /// Reads stored and deflated entries, with or without zip64. Damage is DataLoss.
 class ZipReader {
  public:
   static constexpr uint64_t kMostEntries = 1 << 20;
-
-  struct Entry {
-    std::string name;
-    /// As it lies in the archive.
-    Bytes packed;
-    uint64_t size = 0;
-    uint32_t checksum = 0;
-    bool is_deflated = false;
-  };
 
   /// Reads every entry, and checks its CRC. Throws ResourceExhausted, before it unpacks anything,
   /// where the entries would take more than `max_bytes` together.
   ZipReader(const InputFile& archive, int64_t max_bytes);
 
   /// In the order of the archive.
-  const std::vector<Entry>& entries() const { return entries_; }
+  const std::vector<ZipEntry>& entries() const { return entries_; }
   /// Null where there is none.
-  const Entry* find(std::string_view name) const;
+  const ZipEntry* find(std::string_view name) const;
   /// A stored entry is not copied.
-  static Bytes read(const Entry& entry);
+  static Bytes read(const ZipEntry& entry);
 
  private:
-  std::vector<Entry> entries_;
+  std::vector<ZipEntry> entries_;
   std::map<std::string, size_t, std::less<>> positions_;
 };
 

@@ -68,12 +68,12 @@ int64_t size_of(const Value& leaf, int64_t axis) {
 Binder::Binder(Signature signature) : signature_(std::move(signature)) {
   for (const Parameter& parameter : signature_.parameters)
     parameters_.push_back(add_place(parameter.spec, parameter.name));
-  std::ranges::stable_partition(sizes_, [](const Size& size) { return size.expression.is_symbol(); });
+  std::ranges::stable_partition(sizes_, [](const ArgumentSize& size) { return size.expression.is_symbol(); });
   for (const std::string& constraint : signature_.constraints) constraints_.push_back(parse(constraint));
 }
 
-Binder::Place Binder::add_place(const Spec& spec, std::string path) {
-  Place place{&spec, std::move(path)};
+Binder::ArgumentPlace Binder::add_place(const Spec& spec, std::string path) {
+  ArgumentPlace place{&spec, std::move(path)};
   if (spec.constant) return place;
   if (spec.items) {
     const ValuePath here{place.path};
@@ -147,7 +147,7 @@ const Value& Binder::argument_for(size_t position, std::span<const Value> argume
   mismatch(ValuePath{parameter.name}, shortened(parameter.spec), "no argument");
 }
 
-void Binder::check(const Place& place, const Value& value, BoundArguments& bound) const {
+void Binder::check(const ArgumentPlace& place, const Value& value, BoundArguments& bound) const {
   const Spec& spec = *place.spec;
   if (spec.constant) {
     if (!equals_constant(unwrap_number(value), *spec.constant))
@@ -161,7 +161,7 @@ void Binder::check(const Place& place, const Value& value, BoundArguments& bound
   }
 }
 
-void Binder::check_items(const Place& place, const Value& value, BoundArguments& bound) const {
+void Binder::check_items(const ArgumentPlace& place, const Value& value, BoundArguments& bound) const {
   const Spec& spec = *place.spec;
   const ValuePath path{place.path};
   const bool is_dict = spec.type.kind() == ValueType::Dict;
@@ -184,13 +184,14 @@ void Binder::check_items(const Place& place, const Value& value, BoundArguments&
 
 void Binder::solve(BoundArguments& bound) const {
   bound.sizes.assign(signature_.symbols.size(), kUnsolved);
-  std::vector<const Size*> waiting;
-  for (const Size& size : sizes_) {
+  std::vector<const ArgumentSize*> waiting;
+  for (const ArgumentSize& size : sizes_) {
     if (!try_to_solve(size, bound)) waiting.push_back(&size);
   }
   while (!waiting.empty()) {
-    if (std::erase_if(waiting, [&](const Size* size) { return try_to_solve(*size, bound); }) > 0) continue;
-    const Leaf& leaf = leaves_[waiting[0]->leaf];
+    if (std::erase_if(waiting, [&](const ArgumentSize* size) { return try_to_solve(*size, bound); }) > 0)
+      continue;
+    const ArgumentLeaf& leaf = leaves_[waiting[0]->leaf];
     fail(Code::InvalidArgument, leaf.path, ": the arguments do not determine the symbols of ", *leaf.spec);
   }
 
@@ -198,7 +199,7 @@ void Binder::solve(BoundArguments& bound) const {
     const SizeExpression& constraint = constraints_[i];
     if (constraint.evaluate(bound.sizes).value_or(0) != 0) continue;
     // The last size that has a part in it takes the blame.
-    const auto culprit = std::find_if(sizes_.rbegin(), sizes_.rend(), [&](const Size& size) {
+    const auto culprit = std::find_if(sizes_.rbegin(), sizes_.rend(), [&](const ArgumentSize& size) {
       const std::vector<size_t>& symbols = size.expression.symbols();
       return std::ranges::find_first_of(symbols, constraint.symbols()) != symbols.end();
     });
@@ -210,7 +211,7 @@ void Binder::solve(BoundArguments& bound) const {
 
 /// Checks a size once at most one of its symbols is unsolved. Exporters allow only expressions that are
 /// affine in that one, so two values tell it.
-bool Binder::try_to_solve(const Size& size, BoundArguments& bound) const {
+bool Binder::try_to_solve(const ArgumentSize& size, BoundArguments& bound) const {
   const SizeExpression& expression = size.expression;
   const int64_t actual = size_of(*bound.leaves[size.leaf], size.axis);
   const auto is_unsolved = [&](size_t symbol) { return bound.sizes[symbol] == kUnsolved; };
@@ -244,19 +245,20 @@ bool Binder::try_to_solve(const Size& size, BoundArguments& bound) const {
   return true;
 }
 
-void Binder::refuse(const Size& size, const BoundArguments& bound, const std::string& condition) const {
-  const Leaf& leaf = leaves_[size.leaf];
+void Binder::refuse(const ArgumentSize& size, const BoundArguments& bound,
+                    const std::string& condition) const {
+  const ArgumentLeaf& leaf = leaves_[size.leaf];
   mismatch(ValuePath{leaf.path}, to_string(*leaf.spec), to_string(*bound.leaves[size.leaf]),
            condition.empty() ? "" : "; " + condition);
 }
 
 /// For example "b = 4 in x, n = 2 in y[0]".
 std::string Binder::sizes_text(const SizeExpression& expression, const BoundArguments& bound,
-                               const Size* except) const {
+                               const ArgumentSize* except) const {
   std::string text;
   for (size_t symbol : expression.symbols()) {
     text += cat(text.empty() ? "" : ", ", signature_.symbols[symbol].name, " = ", bound.sizes[symbol]);
-    const auto source = std::ranges::find_if(sizes_, [&](const Size& size) {
+    const auto source = std::ranges::find_if(sizes_, [&](const ArgumentSize& size) {
       return &size != except && std::ranges::binary_search(size.expression.symbols(), symbol);
     });
     if (source != sizes_.end()) text += " in " + leaves_[source->leaf].path;

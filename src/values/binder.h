@@ -36,41 +36,42 @@ class Binder {
   void require_data(const BoundArguments& bound) const;
 
  private:
-  struct Place {
+  struct ArgumentPlace {
     const Spec* spec;
     std::string path;
-    std::vector<Place> items;
+    std::vector<ArgumentPlace> items;
   };
-  struct Leaf {
+  struct ArgumentLeaf {
     const Spec* spec;
     std::string path;
   };
   /// An extent of a leaf, or with axis -1 its value, which an expression describes.
-  struct Size {
+  struct ArgumentSize {
     size_t leaf;
     int64_t axis;
     SizeExpression expression;
   };
 
-  Place add_place(const Spec& spec, std::string path);
+  ArgumentPlace add_place(const Spec& spec, std::string path);
   SizeExpression parse(std::string_view text) const;
 
   const Value& argument_for(size_t position, std::span<const Value> arguments,
                             const Keywords& keywords) const;
   void check_names(std::span<const Value> arguments, const Keywords& keywords) const;
-  void check(const Place& place, const Value& value, BoundArguments& bound) const;
-  void check_items(const Place& place, const Value& value, BoundArguments& bound) const;
+  void check(const ArgumentPlace& place, const Value& value, BoundArguments& bound) const;
+  void check_items(const ArgumentPlace& place, const Value& value, BoundArguments& bound) const;
   void solve(BoundArguments& bound) const;
-  bool try_to_solve(const Size& size, BoundArguments& bound) const;
-  [[noreturn]] void refuse(const Size& size, const BoundArguments& bound, const std::string& condition) const;
+  bool try_to_solve(const ArgumentSize& size, BoundArguments& bound) const;
+  [[noreturn]] void refuse(const ArgumentSize& size, const BoundArguments& bound,
+                           const std::string& condition) const;
   std::string sizes_text(const SizeExpression& expression, const BoundArguments& bound,
-                         const Size* except) const;
+                         const ArgumentSize* except) const;
 
   Signature signature_;
-  std::vector<Place> parameters_;
-  std::vector<Leaf> leaves_;
+  std::vector<ArgumentPlace> parameters_;
+  std::vector<ArgumentLeaf> leaves_;
   /// Bare symbols come first.
-  std::vector<Size> sizes_;
+  std::vector<ArgumentSize> sizes_;
   std::vector<SizeExpression> constraints_;
 };
 

@@ -1,6 +1,7 @@
 // The archives' JSON comes from PyTorch, through exported/write.py.
 #include "aten/exported.h"
 
+#include "aten/exported/sympy.h"
 #include "aten/sketch.h"
 
 namespace ferrule::aten {
@@ -33,10 +34,9 @@ TEST(Exported, DescribesArgumentsAndResults) {
   EXPECT_EQ(spell(exported.output_tree), "dict[y=*, rest=list[*, *]]");
   EXPECT_EQ(cat(exported.argument_names), "[x, pair, scale, mask]");
   ASSERT_EQ(exported.inputs.size(), 5);
-  const std::string batch = exported.ranges.at(1).expression;
-  const std::string symbol = cat("Symbol('", batch, "', positive=True, integer=True)");
+  const std::string batch = exported.inputs[0].sizes[0];
   EXPECT_EQ(cat(exported.inputs[0].sizes, exported.inputs[1].sizes),
-            cat('[', symbol, ", 4][Add(Mul(Integer(2), ", symbol, "), Integer(1))]"));
+            cat('[', batch, ", 4][2*", batch, " + 1]"));
   EXPECT_FALSE(exported.inputs[0].fixed);
   EXPECT_EQ(exported.inputs[2].fixed, Literal{"text"});
   EXPECT_EQ(exported.inputs[3].fixed, Literal{int64_t{2}});
@@ -98,6 +98,20 @@ TEST(Exported, RefusesWhatItCannotTrust) {
   EXPECT_PRED_FORMAT2(IsSubstring, "uses other before it is defined",
                       refusal(Code::InvalidArgument, R"("arg":{"as_tensor":{"name":"x"}})",
                               R"("arg":{"as_tensor":{"name":"other"}})"));
+}
+
+TEST(Sympy, BecomesAnExpression) {
+  using exported::size_from_srepr;
+  const std::string s = "Symbol('s', positive=True, integer=True)";
+  EXPECT_EQ(size_from_srepr("12"), "12");
+  EXPECT_EQ(size_from_srepr("Add(Mul(Integer(2), " + s + "), Integer(-1))"), "2*s - 1");
+  EXPECT_EQ(size_from_srepr("FloorDiv(Add(" + s + ", Integer(1)), Mul(Integer(2), " + s + "))"),
+            "(s + 1)//(2*s)");
+  EXPECT_EQ(size_from_srepr("Add(" + s + ", FloorDiv(Integer(-1), " + s + "))"), "s + (-1)//s");
+  EXPECT_EQ(size_from_srepr("Mul(Integer(3), FloorDiv(" + s + ", Integer(2)))"), "3*(s//2)");
+  EXPECT_EQ(size_from_srepr("Max(Integer(1), Pow(" + s + ", Integer(2)))"), "max(1, s**2)");
+  for (const char* text : {"", "Add(", "Symbol('s", "Integer(1))", "Sine(1)"})
+    EXPECT_EQ(size_from_srepr(text), std::nullopt) << text;
 }
 
 }  // namespace

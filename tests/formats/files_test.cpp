@@ -29,8 +29,7 @@ void for_each_damage(const std::string& whole, const std::function<void(const By
 std::string unzipped(const Bytes& archive, int64_t limit = kNoLimit) {
   const ZipReader zip(archive, limit);
   std::string text;
-  for (const ZipReader::Entry& entry : zip.entries())
-    text += cat(entry.name, '=', ZipReader::read(entry).view, ';');
+  for (const ZipEntry& entry : zip.entries()) text += cat(entry.name, '=', ZipReader::read(entry).view, ';');
   return text;
 }
 

@@ -2,8 +2,8 @@
 // SymPy's. Seeds: tests/fuzz/seeds/size_expression
 #include "values/size_expression.h"
 
+#include "aten/exported/sympy.h"
 #include "formats/pt2/guards.h"
-#include "formats/pt2/sympy.h"
 #include "target.h"
 
 namespace {
@@ -19,7 +19,8 @@ void evaluate(std::string_view text) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace ferrule;
   feed(data, size, evaluate);
-  feed(data, size, [](std::string_view input) { evaluate(formats::size_from_srepr(input).value_or("0")); });
+  feed(data, size,
+       [](std::string_view input) { evaluate(aten::exported::size_from_srepr(input).value_or("0")); });
   return feed(data, size, [](std::string_view input) {
     Signature signature{.symbols = {{"a"}, {"bb"}}};
     formats::add_guards({std::string(input)},

@@ -8,7 +8,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace ferrule::formats;
   return ferrule::feed_file(data, size, [](const Bytes& file) {
     const ZipReader zip(file, ferrule::kFuzzLimit);
-    for (const ZipReader::Entry& entry : zip.entries())
+    for (const ZipEntry& entry : zip.entries())
       ferrule::ensure(checksum(ZipReader::read(entry).view) == entry.checksum, "what is read was checked");
   });
 }

@@ -117,8 +117,8 @@ class ProgramReader {
            " is pickled, as a tensor subclass is, and Ferrule never unpickles");
     const Json& meta = entry["tensor_meta"];
     Type type = tensor_type(meta);
-    Exported::Storage storage{payload->second.folder + entry["path_name"].text(),
-                              meta["storage_offset"]["as_int"].integer()};
+    Exported::WeightLocation storage{payload->second.folder + entry["path_name"].text(),
+                                     meta["storage_offset"]["as_int"].integer()};
     for (const Json& stride : meta["strides"].array()) storage.strides.push_back(stride["as_int"].integer());
     const auto is_negative = [](int64_t number) { return number < 0; };
     if (storage.offset < 0 || storage.strides.size() != type.dims->size() ||

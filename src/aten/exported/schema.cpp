@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "aten/exported/sympy.h"
+
 namespace ferrule::aten::exported {
 namespace {
 
@@ -148,7 +150,7 @@ int64_t scalar_type_number(ElementType element) {
 
 std::string size_of(const Json& size) {
   const auto& [tag, content] = variant_of(size);
-  return tag == "as_int" ? cat(content.integer()) : content["expr_str"].text();
+  return tag == "as_int" ? cat(content.integer()) : size_from_srepr(content["expr_str"].text()).value_or("");
 }
 
 std::optional<std::pair<Literal, Type>> constant_of(const Json& argument) {

@@ -14,7 +14,7 @@ constexpr uint64_t kMostJsonBytes = uint64_t{1} << 30;
 
 /// Null where there is no such entry.
 Json read_json(const ZipReader& zip, const std::string& name) {
-  const ZipReader::Entry* entry = zip.find(name);
+  const ZipEntry* entry = zip.find(name);
   if (!entry) return {};
   if (entry->size > kMostJsonBytes)
     fail(Code::ResourceExhausted, name, " is larger than the limit of ", kMostJsonBytes, " bytes");
@@ -24,7 +24,7 @@ Json read_json(const ZipReader& zip, const std::string& name) {
 std::string program_name(const ZipReader& zip, const std::string& folder) {
   const std::string models = folder + "models/";
   if (zip.find(models + "model.json")) return "model";
-  for (const ZipReader::Entry& entry : zip.entries()) {
+  for (const ZipEntry& entry : zip.entries()) {
     if (entry.name.starts_with(models) && entry.name.ends_with(".json"))
       return entry.name.substr(models.size(), entry.name.size() - models.size() - 5);
   }
@@ -39,9 +39,9 @@ class WeightReader {
   WeightReader(const ZipReader& zip, std::string folder, int64_t max_bytes)
       : zip_(zip), folder_(std::move(folder)), allowance_(max_bytes) {}
 
-  aten::Strided read(const aten::Weight& weight, const aten::Exported::Storage& storage) {
+  aten::Strided read(const aten::Weight& weight, const aten::Exported::WeightLocation& storage) {
     const aten::Type& known = weight.type;
-    const ZipReader::Entry* entry = zip_.find(folder_ + storage.file);
+    const ZipEntry* entry = zip_.find(folder_ + storage.file);
     if (!entry) fail(Code::DataLoss, "the archive lacks ", storage.file, ", which holds ", weight.name);
     if (!known.element || !known.dims || known.dims->size() != storage.strides.size())
       fail(Code::InvalidArgument, "the weight ", weight.name, " has no complete type");
@@ -68,7 +68,7 @@ class WeightReader {
 
 ExportedModel read_pt2(const ZipReader& zip, const std::string& folder, int64_t max_bytes) {
   const auto text_of = [&](const char* name) {
-    const ZipReader::Entry* entry = zip.find(folder + name);
+    const ZipEntry* entry = zip.find(folder + name);
     return entry && entry->size < 100 ? std::string(ZipReader::read(*entry).view) : "";
   };
   if (const std::string version = text_of("archive_version"); version != "0")

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "formats/pt2/guards.h"
-#include "formats/pt2/sympy.h"
 #include "values/size_expression.h"
 
 namespace ferrule::formats {
@@ -111,20 +110,19 @@ class SignatureMaker {
   }
 
   /// Inputs bring in symbols. An output's size that follows from none of those is free.
-  Dimension dimension(const std::string& srepr) {
-    const std::optional<std::string> text = size_from_srepr(srepr);
-    if (!text && is_input_)
-      fail(Code::Unimplemented, "Ferrule cannot evaluate the size ", srepr.substr(0, 300));
-    if (!text) return {};
+  Dimension dimension(const std::string& text) {
+    if (text.empty() && is_input_)
+      fail(Code::Unimplemented, "Ferrule cannot evaluate a size of ", path_.at(0));
+    if (text.empty()) return {};
     bool is_free = false;
-    const values::SizeExpression size(*text, [&](std::string_view name) {
+    const values::SizeExpression size(text, [&](std::string_view name) {
       if (is_input_ && !position_of(name)) add_symbol(std::string(name));
       is_free |= !position_of(name);
       return 0;
     });
     if (is_free) return {};
     const int64_t extent = size.symbols().empty() ? size.evaluate({}).value_or(-1) : -1;
-    return extent >= 0 ? Dimension{extent} : Dimension{-1, *text};
+    return extent >= 0 ? Dimension{extent} : Dimension{-1, text};
   }
 
   std::optional<size_t> position_of(std::string_view name) const {
@@ -135,7 +133,7 @@ class SignatureMaker {
 
   void add_symbol(const std::string& name) {
     Symbol& symbol = signature_.symbols.emplace_back(name);
-    const auto range = std::ranges::find(exported_.ranges, name, &aten::Exported::Range::expression);
+    const auto range = std::ranges::find(exported_.ranges, name, &aten::Exported::SizeRange::expression);
     if (range == exported_.ranges.end()) return;
     // Export traces as if every dynamic size were at least 2, and PyTorch then lets 0 and 1 through.
     symbol.min = range->least == 2 ? 0 : range->least.value_or(0);

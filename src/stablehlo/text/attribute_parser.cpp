@@ -44,16 +44,18 @@ const syntax::Type* AttributeParser::type() {
   return program_.keep(std::move(function));
 }
 
-Types AttributeParser::types() {
-  Types all{type()};
+SyntaxTypes AttributeParser::types() {
+  SyntaxTypes all{type()};
   while (in_.accept(",")) all.push_back(type());
   return all;
 }
 
-Types AttributeParser::result_types() { return in_.peek() == '(' ? type_list("(", ")") : Types{type()}; }
+SyntaxTypes AttributeParser::result_types() {
+  return in_.peek() == '(' ? type_list("(", ")") : SyntaxTypes{type()};
+}
 
-Types AttributeParser::type_list(std::string_view open, std::string_view close) {
-  Types all;
+SyntaxTypes AttributeParser::type_list(std::string_view open, std::string_view close) {
+  SyntaxTypes all;
   in_.list(open, close, [&] { all.push_back(type()); });
   return all;
 }

@@ -10,7 +10,7 @@
 
 namespace ferrule::stablehlo::text {
 
-using Types = std::vector<const syntax::Type*>;
+using SyntaxTypes = std::vector<const syntax::Type*>;
 using Entries = std::vector<syntax::Entry>;
 
 /// Types and attributes of dialects other than StableHLO's are skipped, and become opaque.
@@ -21,9 +21,9 @@ class AttributeParser {
 
   const syntax::Type* type();
   /// One or more, separated by commas.
-  Types types();
+  SyntaxTypes types();
   /// What follows an arrow: one type, or any number in parentheses.
-  Types result_types();
+  SyntaxTypes result_types();
 
   /// A bare word reads as the name of an enumerator. A number takes a type only where `typed` is set,
   /// since in an op's own syntax a colon starts the op's type.
@@ -49,7 +49,7 @@ class AttributeParser {
     std::optional<ir::Location> resolved;
   };
 
-  Types type_list(std::string_view open, std::string_view close);
+  SyntaxTypes type_list(std::string_view open, std::string_view close);
   syntax::Type named_type();
   syntax::Type tensor_type();
   const syntax::Type* dialect_type();

@@ -180,7 +180,7 @@ void OpParser::tail(Draft& draft) {
   optional_attributes(draft);
   in_.expect(":");
   const bool parenthesised = in_.peek() == '(';
-  const Types types = parenthesised ? parse_.result_types() : parse_.types();
+  const SyntaxTypes types = parenthesised ? parse_.result_types() : parse_.types();
   if (!parenthesised && in_.peek() != '-') {
     draft.result_types = {types.back()};
     return;

@@ -18,7 +18,7 @@ class OpParser {
   struct Draft {
     syntax::Op op;
     Entries attributes;
-    Types result_types;
+    SyntaxTypes result_types;
   };
 
   /// A name for consecutive values.
@@ -28,11 +28,11 @@ class OpParser {
     int depth = 0;
   };
 
-  struct Parameter {
+  struct BlockArgument {
     std::string_view name;
     const syntax::Type* type = nullptr;
   };
-  using Parameters = std::vector<Parameter>;
+  using Parameters = std::vector<BlockArgument>;
 
   syntax::Op operation();
   void generic_form(Draft& draft);

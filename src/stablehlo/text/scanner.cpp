@@ -123,14 +123,14 @@ std::string_view Scanner::group() {
   }
 }
 
-Scanner::Position Scanner::position() {
+Scanner::LineAndColumn Scanner::position() {
   if (offset_ < known_offset_) {
     known_offset_ = 0;
     known_ = {};
   }
   for (; known_offset_ < offset_; ++known_offset_) {
-    known_ = text_[known_offset_] == '\n' ? Position{known_.line + 1, 1}
-                                          : Position{known_.line, known_.column + 1};
+    known_ = text_[known_offset_] == '\n' ? LineAndColumn{known_.line + 1, 1}
+                                          : LineAndColumn{known_.line, known_.column + 1};
   }
   return known_;
 }

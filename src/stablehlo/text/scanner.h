@@ -54,16 +54,16 @@ class Scanner {
     expect(close);
   }
 
-  struct Position {
+  struct LineAndColumn {
     uint64_t line = 1;
     uint64_t column = 1;
   };
   /// Cheap for as long as the scanner only moves forwards between calls.
-  Position position();
+  LineAndColumn position();
 
   template <typename... Parts>
   [[noreturn]] void error(const Parts&... parts) {
-    const Position here = position();
+    const LineAndColumn here = position();
     fail(Code::InvalidArgument, "StableHLO text, line ", here.line, ", column ", here.column, ": ", parts...);
   }
   [[noreturn]] void expected(std::string_view what);
@@ -78,7 +78,7 @@ class Scanner {
   size_t offset_ = 0;
   /// The last position that was worked out.
   size_t known_offset_ = 0;
-  Position known_;
+  LineAndColumn known_;
 };
 
 }  // namespace ferrule::stablehlo::text

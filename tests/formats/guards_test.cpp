@@ -1,22 +1,8 @@
 #include "formats/pt2/guards.h"
-#include "formats/pt2/sympy.h"
 #include "values/support.h"
 
 namespace ferrule::formats {
 namespace {
-
-TEST(Sympy, BecomesAnExpression) {
-  const std::string s = "Symbol('s', positive=True, integer=True)";
-  EXPECT_EQ(size_from_srepr("12"), "12");
-  EXPECT_EQ(size_from_srepr("Add(Mul(Integer(2), " + s + "), Integer(-1))"), "2*s - 1");
-  EXPECT_EQ(size_from_srepr("FloorDiv(Add(" + s + ", Integer(1)), Mul(Integer(2), " + s + "))"),
-            "(s + 1)//(2*s)");
-  EXPECT_EQ(size_from_srepr("Add(" + s + ", FloorDiv(Integer(-1), " + s + "))"), "s + (-1)//s");
-  EXPECT_EQ(size_from_srepr("Mul(Integer(3), FloorDiv(" + s + ", Integer(2)))"), "3*(s//2)");
-  EXPECT_EQ(size_from_srepr("Max(Integer(1), Pow(" + s + ", Integer(2)))"), "max(1, s**2)");
-  for (const char* text : {"", "Add(", "Symbol('s", "Integer(1))", "Sine(1)"})
-    EXPECT_EQ(size_from_srepr(text), std::nullopt) << text;
-}
 
 /// The constraints that a guard becomes, or the error.
 std::string constraints(const std::string& guard) {

@@ -1,10 +1,10 @@
-#include "formats/pt2/sympy.h"
+#include "aten/exported/sympy.h"
 
 #include <algorithm>
 
 #include "base/text.h"
 
-namespace ferrule::formats {
+namespace ferrule::aten::exported {
 namespace {
 
 constexpr int kDeepest = 40;
@@ -60,4 +60,4 @@ std::optional<std::string> size_from_srepr(std::string_view text) {
   return text.empty() ? size : std::nullopt;
 }
 
-}  // namespace ferrule::formats
+}  // namespace ferrule::aten::exported
