@@ -15,7 +15,7 @@ NONE, BOOL, INT, FLOAT, STRING, TENSOR, TUPLE, LIST, DICT = range(9)
 
 
 def text(data: bytes) -> bytes:
-    return struct.pack("q", len(data)) + data
+    return struct.pack("q", len(data)) + data + bytes(-len(data) % 8)
 
 
 INFERRED_TYPE = text(b"*")
@@ -98,9 +98,9 @@ class Encoder:
             if self.may_be_written and flags.writeable:
                 self.stand_ins.append((original, array, array.tobytes()))
         self.arrays.append(array)
-        self.words(TENSOR)
+        self.words(TENSOR, array.ctypes.data, 0)
         self.bytes += name
-        self.words(array.ndim, *array.shape, array.ctypes.data, 0)
+        self.words(array.ndim, *array.shape, 0)
 
     def write_back(self) -> None:
         """Passes on to the caller's arrays what a model wrote to their copies."""
@@ -154,8 +154,9 @@ class Decoder:
 
     def text(self) -> str:
         (size,) = self.unpack("q")
-        self.position += size
-        return self.data[self.position - size : self.position].decode(errors="replace")
+        start = self.position
+        self.position += size + -size % 8
+        return self.data[start : start + size].decode(errors="replace")
 
     def value(self) -> Any:
         (kind,) = self.unpack("q")
@@ -177,9 +178,10 @@ class Decoder:
         return items if kind == LIST else tuple(items)
 
     def array(self) -> np.ndarray:
+        address, owner = self.unpack("q", 2)
         name = self.text()
         shape = self.unpack("q", *self.unpack("q"))
-        address, owner = self.unpack("q", 2)
+        self.position += 8  # There are no strides.
         memory, dtype = Memory(owner), find_dtype(name)
         if 0 in shape:
             return np.empty(shape, dtype)

@@ -134,16 +134,18 @@ using namespace ferrule::bindings;
 int32_t ferrule_model_request(int32_t request, const char* bytes, int64_t size, const char** reply,
                               int64_t* reply_size) noexcept {
   return guarded([&] {
-    // Not `keep_text`, whose text the caller replaces when it takes the warnings.
-    thread_local std::string kept;
-    ferrule::values::Borrowed borrowed;
-    const ferrule::Value items = ferrule::values::decode_value(std::string_view(bytes, size), borrowed);
-    kept = ferrule::values::encode_value(answer(static_cast<ModelRequest>(request), items), borrowed);
-    *reply = kept.data();
-    *reply_size = std::ssize(kept);
+    using namespace ferrule::values;
+    WireReader reader({reinterpret_cast<const int64_t*>(bytes), size / sizeof(int64_t)});
+    BorrowedMemory borrowed;
+    const ferrule::Value items = read_value(reader, borrowed);
+    WireWriter writer;
+    writer.value(answer(static_cast<ModelRequest>(request), items), borrowed);
+    const std::span<const int64_t> words = writer.finish();
+    *reply = reinterpret_cast<const char*>(words.data());
+    *reply_size = static_cast<int64_t>(words.size_bytes());
   });
 }
 
 void ferrule_model_free(int64_t model) noexcept { delete std::bit_cast<Handle*>(model); }
 
-void ferrule_tensor_free(int64_t owner) noexcept { delete std::bit_cast<ferrule::Tensor*>(owner); }
+void ferrule_tensor_free(int64_t owner) noexcept { ferrule::values::WireWriter::free_tensor(owner); }

@@ -22,10 +22,10 @@ enum class ModelRequest : int32_t {
 
 extern "C" {
 
-/// `bytes` and the reply each encode a value as values/wire.h says. The reply is valid until the thread's
-/// next request. A signature is (name, text, parameters), and a parameter is (name, text, dtype or None,
-/// shape or None, whether it has a default, whether it is keyword-only). An extent is an int, an expression
-/// or None.
+/// `bytes` and the reply are aligned, and each encode a value as values/wire.h says. The reply is valid until
+/// the thread's next request. A signature is (name, text, parameters), and a parameter is (name, text, dtype
+/// or None, shape or None, whether it has a default, whether it is keyword-only). An extent is an int, an
+/// expression or None.
 FERRULE_API int32_t ferrule_model_request(int32_t request, const char* bytes, int64_t size,
                                           const char** reply, int64_t* reply_size) noexcept;
 FERRULE_API void ferrule_model_free(int64_t model) noexcept;

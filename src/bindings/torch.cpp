@@ -45,9 +45,7 @@ int32_t ferrule_torch_tables(const char** json) noexcept {
   return guarded([&] {
     Json::Array operators;
     for (std::string_view name : aten::operator_names()) operators.emplace_back(std::string(name));
-    Json::Array elements;
-    for (const auto& element : kElementTypes) elements.emplace_back(std::string(element.name));
-    *json = keep_text(Json(Json::Object{{"operators", operators}, {"elements", elements}}).dump());
+    *json = keep_text(Json(Json::Object{{"operators", operators}}).dump());
   });
 }
 
@@ -74,14 +72,17 @@ int32_t ferrule_torch_report(const TorchProgram* program, const char** json) noe
   return guarded([&] { *json = keep_text(to_json(program->segments->report()).dump()); });
 }
 
-int32_t ferrule_torch_run(TorchProgram* program, int64_t segment, const int64_t* arguments,
-                          int64_t* results) noexcept {
+int32_t ferrule_torch_run(TorchProgram* program, int64_t segment, const int64_t* arguments, int64_t size,
+                          int64_t* reply) noexcept {
   return guarded([&] {
     try {
-      bindings::write_results(program->segments->run(segment, bindings::read_arguments(arguments)),
-                              program->gpu, results + 1);
+      const std::span<const int64_t> words = bindings::write_results(
+          program->segments->run(segment, bindings::read_arguments({arguments, arguments + size})),
+          program->gpu);
+      reply[1] = std::bit_cast<int64_t>(words.data());
+      reply[2] = static_cast<int64_t>(words.size_bytes());
     } catch (const engine::Refusal& refusal) {
-      results[0] = std::bit_cast<int64_t>(keep_text(refusal.what()));
+      reply[0] = std::bit_cast<int64_t>(keep_text(refusal.what()));
     }
   });
 }

@@ -15,8 +15,7 @@ struct TorchProgram;
 
 extern "C" {
 
-/// {"operators": the names that have converters, "elements": the element types, in the order of their
-/// numbers}.
+/// {"operators": the names that have converters}.
 FERRULE_API int32_t ferrule_torch_tables(const char** json) noexcept;
 
 /// `request` is {"program": a host program, "options": PartitionOptions, "gpu": null or a number, and the
@@ -28,12 +27,13 @@ FERRULE_API void ferrule_torch_destroy(ferrule::bindings::TorchProgram* program)
 FERRULE_API int32_t ferrule_torch_report(const ferrule::bindings::TorchProgram* program,
                                          const char** json) noexcept;
 
-/// These three are the members of `engine::Segments`. Values cross as torch_values.h says. `results[0]` stays
-/// zero where the segment ran, and its results follow; otherwise it points to the text of the refusal.
+/// These three are the members of `engine::Segments`. Values cross as torch_values.h says. `reply[0]` stays
+/// zero where the segment ran, and the address and the bytes of its results follow; otherwise it points to
+/// the text of the refusal.
 FERRULE_API int32_t ferrule_torch_program(const ferrule::bindings::TorchProgram* program,
                                           const char** json) noexcept;
 FERRULE_API int32_t ferrule_torch_run(ferrule::bindings::TorchProgram* program, int64_t segment,
-                                      const int64_t* arguments, int64_t* results) noexcept;
+                                      const int64_t* arguments, int64_t size, int64_t* reply) noexcept;
 FERRULE_API int32_t ferrule_torch_note_host_run(ferrule::bindings::TorchProgram* program, int64_t segment,
                                                 const char* refusal) noexcept;
 /// `aten::gradient_sources`.

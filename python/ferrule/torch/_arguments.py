@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 
 from ferrule import _native
-from ferrule.torch._operators import element_numbers
+from ferrule.torch._operators import DTYPES
 
 MOST_REMEMBERED_SHAPES = 1024
 
@@ -36,7 +36,7 @@ def spec_of(leaf: Any) -> dict[str, Any]:
         return {"type": "int", "expression": size_text(leaf)}
     if isinstance(leaf, torch.Tensor):
         shape = [int(text) if text.isdigit() else text for text in map(size_text, leaf.shape)]
-        if leaf.dtype not in element_numbers():
+        if leaf.dtype not in DTYPES:
             return {"constant": f"{leaf.dtype}{shape}"}
         return {"type": "Tensor", "dtype": str(leaf.dtype).removeprefix("torch."), "shape": shape}
     if isinstance(leaf, float):

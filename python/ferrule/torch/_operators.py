@@ -54,11 +54,6 @@ def tables() -> Any:
 
 
 @functools.cache
-def element_numbers() -> dict[torch.dtype, int]:
-    return {dtype: tables()["elements"].index(name) for dtype, (name, _) in DTYPES.items()}
-
-
-@functools.cache
 def has_converter(name: str) -> bool:
     """An in-place operator, such as `add_` or `__iand__`, has that of its functional form."""
     functional = re.sub(r"(?<=::)__i(\w+__)|(?<!_)_(?=\.|$)", lambda m: f"__{m[1]}" if m[1] else "", name)

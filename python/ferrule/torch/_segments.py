@@ -14,11 +14,13 @@ from torch.autograd import forward_ad
 
 from ferrule import _native
 from ferrule._report import Report
+from ferrule._wire import BOOL, FLOAT, INT, NONE, TENSOR, TUPLE, text
 from ferrule.torch._gpu import Gpu
 from ferrule.torch._gradients import attach_gradients, requires_grad
-from ferrule.torch._operators import element_numbers
+from ferrule.torch._operators import DTYPES
 
-NONE, BOOL, INT, FLOAT, TENSOR, LIST = range(6)
+Reply = ctypes.c_int64 * 3
+DTYPE_WORDS = {dtype: tuple(array("q", text(str(dtype).removeprefix("torch.").encode()))) for dtype in DTYPES}
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 # A capsule points into its name.
 DLPACK_NAME = b"dltensor"
@@ -62,8 +64,7 @@ class Segment:
         self.index = op["index"]
         self.weight_count = op["literal"]
         self.on_host = on_host
-        self.results_type = ctypes.c_int64 * (1 + 2 * len(op.get("results", ())))
-        types = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
+        types = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
         self.run = _native.declare("ferrule_torch_run", ctypes.c_int32, *types)
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
@@ -80,12 +81,12 @@ class Segment:
 
         if gpu:
             gpu.wait()
-        results = self.results_type()
-        if code := self.run(self.native.handle, self.index, call, results):
+        reply = Reply()
+        if code := self.run(self.native.handle, self.index, call, len(call) // 8, reply):
             raise _native.error(code)
-        if results[0]:
-            return self.run_on_host(arguments, ctypes.string_at(results[0]))
-        values = [decode(results[i], results[i + 1]) for i in range(1, len(results), 2)]
+        if reply[0]:
+            return self.run_on_host(arguments, ctypes.string_at(reply[0]))
+        values = decode_all(array("q", ctypes.string_at(reply[1], reply[2])))
         if gpu:
             values = gpu.adopt(values)
         if torch.is_grad_enabled() and requires_grad(arguments):
@@ -103,30 +104,45 @@ class Segment:
 
 
 def encode(items: Sequence[Any], words: list[int], gpu: Gpu | None, copies: list[torch.Tensor]) -> list[int]:
-    """Appends a list to `words`. As PyTorch does, raises RuntimeError where a tensor has no plain memory."""
-    words += LIST, len(items)
+    """Appends a tuple to `words`. As PyTorch does, raises RuntimeError where a tensor has no plain memory."""
+    words += TUPLE, len(items)
     for item in items:
         cls = type(item)
         if cls in PLAIN_TENSORS:
-            element, address, shape = element_numbers().get(item.dtype), item.data_ptr(), item.shape
+            dtype, address, shape = DTYPE_WORDS.get(item.dtype), item.data_ptr(), item.shape
             is_lazy = item.is_conj() or item.is_neg() or (not address and item.numel())
-            if element is None or is_lazy or not (gpu or item.is_cpu):
+            if dtype is None or is_lazy or not (gpu or item.is_cpu):
                 raise RuntimeError("compiled code cannot read this tensor")
             address, offset, strides = (
                 gpu.describe(item, copies) if gpu else (address, item.storage_offset(), item.stride())
             )
-            words += TENSOR, element, address, offset, len(shape), *shape, *strides
+            words += TENSOR, address, offset, *dtype, len(shape), *shape, len(shape), *strides
         elif cls is int or cls is bool:
             words += INT if cls is int else BOOL, item
         elif cls is float:
             words += FLOAT, *struct.unpack("q", struct.pack("d", item))
         elif item is None:
-            words += NONE, 0
+            words.append(NONE)
         elif isinstance(item, list | tuple):
             encode(item, words, gpu, copies)
         else:
             raise RuntimeError(f"compiled code cannot read a {cls.__name__}")
     return words
+
+
+def decode_all(words: Sequence[int]) -> list[Any]:
+    values, at = [], 2
+    for _ in range(words[1]):
+        tag = words[at]
+        if tag == TENSOR:
+            values.append(decode(tag, words[at + 2]))
+            # The DLPack tensor tells the dtype and the shape too.
+            at += 4 + (words[at + 3] + 7) // 8
+            at += 2 + words[at]
+        else:
+            values.append(None if tag == NONE else decode(tag, words[at + 1]))
+            at += 1 if tag == NONE else 2
+    return values
 
 
 def decode(tag: int, word: int) -> Any:
@@ -136,4 +152,4 @@ def decode(tag: int, word: int) -> Any:
         return tensor if tensor.numel() else tensor.clone()
     if tag == FLOAT:
         return struct.unpack("d", struct.pack("q", word))[0]
-    return None if tag == NONE else bool(word) if tag == BOOL else word
+    return bool(word) if tag == BOOL else word

@@ -48,17 +48,18 @@ final class Decoder {
   }
 
   private Tensor tensor() {
+    long address = bytes.getLong();
+    long owner = bytes.getLong();
     DType dtype = DType.named(text());
     long[] shape = new long[count()];
     Arrays.setAll(shape, axis -> bytes.getLong());
-    long address = bytes.getLong();
-    long owner = bytes.getLong();
+    bytes.getLong(); // There are no strides.
     return new Tensor(dtype, shape, address, new Handle(() -> Native.freeTensor(owner)));
   }
 
   private String text() {
     byte[] utf8 = new byte[count()];
-    bytes.get(utf8);
+    bytes.get(utf8).position(bytes.position() + (-utf8.length & (Long.BYTES - 1)));
     return new String(utf8, StandardCharsets.UTF_8);
   }
 

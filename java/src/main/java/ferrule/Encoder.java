@@ -51,13 +51,14 @@ final class Encoder implements AutoCloseable {
 
   private void tensor(Tensor tensor) {
     retained.add(tensor.retain());
+    word(tensor.address());
+    word(0);
     text(tensor.dtype().toString());
     long[] shape = tensor.shape();
     word(shape.length);
     for (long extent : shape) {
       word(extent);
     }
-    word(tensor.address());
     word(0);
   }
 
@@ -68,7 +69,8 @@ final class Encoder implements AutoCloseable {
     }
     byte[] utf8 = text.getBytes(StandardCharsets.UTF_8);
     word(utf8.length);
-    room(utf8.length).put(utf8);
+    int padding = -utf8.length & (Long.BYTES - 1);
+    room(Math.addExact(utf8.length, padding)).put(utf8).put(new byte[padding]);
   }
 
   private void word(long word) {
