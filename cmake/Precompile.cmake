@@ -1,5 +1,5 @@
 # With FERRULE_PRECOMPILE, targets share precompiled headers. A build from nothing is then much quicker, but ccache
-# stores none of it, and a missing #include of these headers goes unnoticed.
+# stores none of it.
 set(standard_headers
   algorithm array atomic bit charconv chrono cmath complex condition_variable cstring deque filesystem fstream
   functional map memory mutex numeric optional random ranges set span sstream string thread unordered_map variant vector)

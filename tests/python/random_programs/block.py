@@ -81,6 +81,11 @@ class Block:
             return self.r.choice([jnp.tanh, jnp.sin, lambda v: v * lax.rsqrt(1 + v * v), jax.nn.sigmoid])(x)
         return jnp.clip(x, -7, 7) if self.chance(0.15) else x - 16 * jnp.floor((x + 8) * 0.0625)
 
+    def tame_sum(self, total, terms):
+        """The sine of a long sum would show the sum's last bit, which depends on the order of its terms."""
+        is_rounded = self.style["smooth"] and jnp.issubdtype(total.dtype, jnp.inexact)
+        return self.tame(total * max(terms, 1) ** -0.5 if is_rounded else total)
+
     def wide(self, x):
         return (
             x.astype(F32)
@@ -108,7 +113,9 @@ class Block:
         if x.dtype == bool:
             return self.r.choice([jnp.any, jnp.all])(x, axes)
         if kind == "sum" or is_complex(x.dtype) or x.size == 0:
-            return self.tame(jnp.sum(self.wide(x), axes)).astype(x.dtype)
+            return self.tame_sum(jnp.sum(self.wide(x), axes), math.prod(x.shape[a] for a in axes)).astype(
+                x.dtype
+            )
         return getattr(jnp, kind)(x, axes)
 
     def resize(self, x, axis, n):
@@ -326,7 +333,11 @@ class Block:
             return self.fold(x, tuple(range(x.ndim)))
         axis = r.randrange(x.ndim)
         choices = [lambda: self.fold(x, tuple(r.sample(range(x.ndim), r.randint(1, x.ndim))))] * 3
-        choices.append(lambda: self.tame(lax.cumsum(self.wide(x), axis, self.chance(0.3))).astype(x.dtype))
+        choices.append(
+            lambda: self.tame_sum(lax.cumsum(self.wide(x), axis, self.chance(0.3)), x.shape[axis]).astype(
+                x.dtype
+            )
+        )
         if not is_complex(x.dtype) and x.dtype != bool:
             window = [min(n, r.randint(1, 3)) for n in x.shape]
             strides, padding = [r.randint(1, w) for w in window], r.choice(["SAME", "VALID"])
