@@ -16,7 +16,7 @@ namespace ferrule::aten {
 namespace {
 
 using partition::Crossing;
-using partition::Node;
+using partition::PlacedOp;
 using partition::Report;
 using enum Type::Kind;
 
@@ -72,7 +72,7 @@ std::optional<bool> is_mask(const Region& region, Value value) {
 
 /// Indexing by a mask gives a shape that depends on data, and TorchScript does not say which tensors are
 /// masks.
-void assess_indices(const Region& region, const Op& op, Node& node) {
+void assess_indices(const Region& region, const Op& op, PlacedOp& node) {
   if (without_overload(op.attributes.name) != "aten::index" || op.operands.size() != 2) return;
   const Op* list = region.producer(op.operands[1], Opcode::MakeList);
   node.is_doubtful = !list;
@@ -101,8 +101,8 @@ class HostPolicy final : public partition::Policy<HostDialect> {
   HostPolicy(const Program& program, const Forced& forced, bool sees_aliasing)
       : aliases_(program), forced_(forced), sees_aliasing_(sees_aliasing) {}
 
-  Node assess(const Region& region, const Op& op) const override {
-    Node node{.name = name_of(op), .effects = effects_of(region, op), .is_bookkeeping = true};
+  PlacedOp assess(const Region& region, const Op& op) const override {
+    PlacedOp node{.name = name_of(op), .effects = effects_of(region, op), .is_bookkeeping = true};
     switch (op.opcode) {
       case Opcode::Constant:
       case Opcode::Undef:
@@ -186,7 +186,7 @@ class HostPolicy final : public partition::Policy<HostDialect> {
            !memory.has_reshuffled_containers;
   }
 
-  void assess_call(const Region& region, const Op& op, Node& node) const {
+  void assess_call(const Region& region, const Op& op, PlacedOp& node) const {
     const Behaviour& does = aliases_.behaviour(region, op);
     const OperatorInfo* info = find_operator(
         can_be_functional(region, op) ? functional_name(op.attributes.name) : op.attributes.name);

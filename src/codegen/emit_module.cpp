@@ -29,7 +29,8 @@ llvm::Function* declare_kernel(llvm::Module& module, LlvmBuilder& b, int kernel)
                  {b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty()});
 }
 
-/// The first part is an abi::Entry, and the body of a Strips an abi::Strip. The others take the scratch too.
+/// The first part is an abi::EntryPoint, and the body of a Strips an abi::Strip. The others take the scratch
+/// too.
 llvm::Function* declare_part(llvm::Module& module, LlvmBuilder& b, const FunctionLayout& layout, int part) {
   std::vector<llvm::Type*> parameters(part == 0 ? 2 : 3, b.getPtrTy());
   if (layout.parts[part].strips) parameters.push_back(b.getInt64Ty());

@@ -110,7 +110,7 @@ exec::LinkedCode link(const exec::NativeCode& code) {
   if (std::string problem; memory->finalizeMemory(&problem)) {
     fail(Code::ResourceExhausted, "cannot make memory executable: ", problem);
   }
-  const auto entry = reinterpret_cast<abi::Entry>(linker.getSymbolLocalAddress(part_symbol(0)));
+  const auto entry = reinterpret_cast<abi::EntryPoint>(linker.getSymbolLocalAddress(part_symbol(0)));
   if (!entry) fail(Code::InvalidArgument, "the native code has no entry point");
   return {entry, memory};
 }

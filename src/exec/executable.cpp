@@ -121,7 +121,7 @@ struct Executable::Execution : abi::Context {
   const Calls& calls;
   runtime::HostChannels* host;
   runtime::Place place;
-  runtime::Run registration;
+  runtime::RunningProgram registration;
   runtime::ScopedFloatMode mode;
   std::optional<Profile> profile;
   /// Strips make calls from several threads.

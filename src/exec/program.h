@@ -50,7 +50,7 @@ struct Program {
 };
 
 struct LinkedCode {
-  abi::Entry entry = nullptr;
+  abi::EntryPoint entry = nullptr;
   /// Keeps the entry point callable.
   std::shared_ptr<const void> owner;
 };

@@ -22,7 +22,7 @@ class Policy {
   virtual ~Policy() = default;
 
   /// All of a node but its location, operands, results and blocks.
-  virtual Node assess(const Region& region, const Op& op) const = 0;
+  virtual PlacedOp assess(const Region& region, const Op& op) const = 0;
   virtual Crossing assess(const Region& region, Value value) const = 0;
   /// Such as "then" or "body".
   virtual std::string name_region(const Op& op, size_t position) const = 0;
@@ -36,7 +36,7 @@ Block survey(const ir::BasicRegion<Dialect>& region, const std::string& name, co
   for (Value value = 0; value < region.value_count(); ++value)
     block.values.push_back(policy.assess(region, value));
   for (const auto& op : region.ops()) {
-    Node& node = block.nodes.emplace_back(policy.assess(region, op));
+    PlacedOp& node = block.nodes.emplace_back(policy.assess(region, op));
     node.location = op.location;
     node.operands = op.operands;
     node.results = op.results;

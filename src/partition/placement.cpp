@@ -13,11 +13,11 @@ void unite(std::vector<int>& classes, const std::vector<int>& more) {
   classes.insert(classes.end(), more.begin(), more.end());
 }
 
-std::string describe(const Node& node) {
+std::string describe(const PlacedOp& node) {
   return node.location ? cat(node.name, " at ", *node.location) : node.name;
 }
 
-bool is_abandoned(const Node& node, const Block& nested) {
+bool is_abandoned(const PlacedOp& node, const Block& nested) {
   return &nested - node.blocks.data() == node.abandoned_block;
 }
 
@@ -27,22 +27,22 @@ class Placer {
 
   /// Bottom-up: gives each node the effects and gains of all that it holds, and refuses it if any of that is
   /// refused. Returns the first op that is refused for its own sake, if any.
-  const Node* summarise(Block& block) {
-    const Node* first_culprit = nullptr;
+  const PlacedOp* summarise(Block& block) {
+    const PlacedOp* first_culprit = nullptr;
     std::vector<int64_t> sizes;
-    for (Node& node : block.nodes) {
-      const Node* culprit = node.refusal.empty() ? nullptr : &node;
+    for (PlacedOp& node : block.nodes) {
+      const PlacedOp* culprit = node.refusal.empty() ? nullptr : &node;
       int64_t size = node.is_counted;
       for (Block& nested : node.blocks) {
-        const Node* found = summarise(nested);
-        for (const Node& inner : nested.nodes) absorb_effects(node.effects, inner.effects);
+        const PlacedOp* found = summarise(nested);
+        for (const PlacedOp& inner : nested.nodes) absorb_effects(node.effects, inner.effects);
         if (is_abandoned(node, nested)) continue;
         if (found && !culprit) {
           culprit = found;
           node.refusal = cat("it holds ", describe(*found), ", which falls back");
         }
         for (int64_t inner_size : sizes_[&nested]) size += inner_size;
-        for (const Node& inner : nested.nodes) absorb(node, inner);
+        for (const PlacedOp& inner : nested.nodes) absorb(node, inner);
       }
       for (std::vector<int>* classes : {&node.effects.reads, &node.effects.writes}) {
         std::ranges::sort(*classes);
@@ -74,7 +74,7 @@ class Placer {
       report_.segments.push_back(std::move(segment));
       if (run.is_compiled) continue;
       for (int position : run.nodes) {
-        Node& node = block.nodes[position];
+        PlacedOp& node = block.nodes[position];
         for (Block& nested : node.blocks) {
           place(
               nested, {.is_outermost = false, .trips = standing.trips * (node.repeats ? kAssumedTrips : 1)},
@@ -93,19 +93,19 @@ class Placer {
     effects.is_fence |= inner.is_fence;
   }
 
-  static void absorb(Node& node, const Node& inner) {
+  static void absorb(PlacedOp& node, const PlacedOp& inner) {
     node.is_doubtful |= inner.is_doubtful;
     node.is_bookkeeping &= inner.is_bookkeeping || inner.is_remade;
     node.gain += inner.gain * (node.repeats ? kAssumedTrips : 1);
   }
 
-  static void list(const Node& node, bool is_compiled, std::vector<Report::Op>& ops) {
+  static void list(const PlacedOp& node, bool is_compiled, std::vector<Report::Op>& ops) {
     ops.push_back({node.name, node.location ? *node.location : "", node.is_counted ? node.refusal : "",
                    node.is_counted});
     if (!is_compiled) return;
     for (const Block& nested : node.blocks) {
       if (is_abandoned(node, nested)) continue;
-      for (const Node& inner : nested.nodes) list(inner, true, ops);
+      for (const PlacedOp& inner : nested.nodes) list(inner, true, ops);
     }
   }
 
@@ -113,7 +113,7 @@ class Placer {
     std::vector<Report::Boundary> boundaries;
     for (const Crossing& value : block.values)
       boundaries.push_back({cat('%', value_count_++), value.type, "parameter", value.bytes});
-    for (const Node& node : block.nodes) {
+    for (const PlacedOp& node : block.nodes) {
       for (Value result : node.results) boundaries[result].source = node.name;
     }
     return boundaries;

@@ -46,7 +46,7 @@ struct Crossing {
 struct Block;
 
 /// An op. The policy describes the op itself, and `place` adds what its blocks hold.
-struct Node {
+struct PlacedOp {
   std::string name;
   ir::Location location;
   Values operands;
@@ -90,7 +90,7 @@ struct Run {
 /// A closed region.
 struct Block {
   std::string name;
-  std::vector<Node> nodes;
+  std::vector<PlacedOp> nodes;
   std::vector<Crossing> values;
   Values results;
   /// The decision. It stays empty within a node that is compiled whole.

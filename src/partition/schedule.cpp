@@ -44,7 +44,7 @@ class Scheduler {
 
   std::vector<Run> decide(const Limits& limits, const Standing& standing) {
     order_until_all_can_cross();
-    const bool is_whole = standing.is_outermost && std::ranges::none_of(nodes_, [](const Node& node) {
+    const bool is_whole = standing.is_outermost && std::ranges::none_of(nodes_, [](const PlacedOp& node) {
                             return node.is_counted && !node.refusal.empty();
                           });
     if (!is_whole) shed_bookkeeping();
@@ -233,7 +233,7 @@ class Scheduler {
           return run_of_[other] == run_of_[run.nodes[0]] && stays[other];
         };
         for (int position : run.nodes | std::views::reverse) {
-          const Node& node = nodes_[position];
+          const PlacedOp& node = nodes_[position];
           stays[position] =
               !node.is_bookkeeping || node.results.empty() ||
               std::ranges::any_of(node.results, [&](Value value) {
@@ -350,7 +350,7 @@ class Scheduler {
   }
 
   const Block& block_;
-  std::vector<Node>& nodes_;
+  std::vector<PlacedOp>& nodes_;
   const std::vector<int64_t>& sizes_;
   const int end_;
 

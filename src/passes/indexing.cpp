@@ -40,7 +40,7 @@ Value Indexing::in_bounds(Builder& b) const {
   Value result = b.full({ElementType::Bool, batch_dims}, 1);
   for (size_t i = 0; i < indexed_axes.size(); ++i) {
     const int64_t axis = indexed_axes[i];
-    const Wide last = std::min<Wide>(operand_dims[axis] - window[axis], Range::of(type.element).high);
+    const Wide last = std::min<Wide>(operand_dims[axis] - window[axis], ValueRange::of(type.element).high);
     const Value index = component(b, i);
     result = b.apply(Opcode::And, {result, b.compare("GE", index, b.full_integer(type, 0))});
     result = b.apply(Opcode::And, {result, b.compare("LE", index, b.full_integer(type, last))});

@@ -77,7 +77,7 @@ class CounterFinder {
     const std::optional<Wide> start = constant_integer(region_, init);
     if (!start) return std::nullopt;
     const Wide trips = std::max<Wide>((limit - *start + counter.step - 1) / counter.step, 0);
-    const bool wraps = *start + trips * counter.step > Range::of(region_.type(init).element).high;
+    const bool wraps = *start + trips * counter.step > ValueRange::of(region_.type(init).element).high;
     if (wraps || trips > INT32_MAX) return std::nullopt;
     return static_cast<int64_t>(trips);
   }
@@ -101,9 +101,9 @@ bool writes_every_row(const Region& body, const Op& update, int64_t trips, const
 
 }  // namespace
 
-Range Range::of(ElementType element) {
+ValueRange ValueRange::of(ElementType element) {
   const Wide count = Wide{1} << std::clamp(bit_width(element), 1, 64);
-  return is_signed(element) ? Range{-count / 2, count / 2 - 1} : Range{0, count - 1};
+  return is_signed(element) ? ValueRange{-count / 2, count / 2 - 1} : ValueRange{0, count - 1};
 }
 
 Wide element_of(const Tensor& tensor, int64_t position) {
@@ -112,7 +112,7 @@ Wide element_of(const Tensor& tensor, int64_t position) {
 
 LoopCounters find_counters(const Region& region, const Op& loop) { return CounterFinder(region, loop).run(); }
 
-Range Line::range(int64_t trips) const {
+ValueRange Line::range(int64_t trips) const {
   const Wide last = first + step * (trips - 1);
   return {std::min(first, last), std::max(first, last)};
 }
@@ -121,7 +121,8 @@ Lines find_lines(const Region& region, const Op& loop, const LoopCounters& found
   const Region& body = loop.regions[1];
   Lines lines(body.value_count());
   const auto set = [&](Value value, Line line) {
-    if (line.range(found.trip_count.value()).within(Range::of(body.type(value).element))) lines[value] = line;
+    if (line.range(found.trip_count.value()).within(ValueRange::of(body.type(value).element)))
+      lines[value] = line;
   };
   for (const Counter& counter : found.counters) {
     if (const std::optional<Wide> start = constant_integer(region, loop.operands[counter.position]))

@@ -12,14 +12,14 @@ namespace ferrule::passes {
 using Wide = __int128_t;
 
 /// The values, from `low` to `high`, that the elements of an integer or bool array may have.
-struct Range {
+struct ValueRange {
   Wide low = 0;
   Wide high = 0;
 
   /// Every value of the type. For a type that is neither an integer nor bool it means nothing.
-  static Range of(ElementType element);
+  static ValueRange of(ElementType element);
   bool is_point() const { return low == high; }
-  bool within(const Range& other) const { return low >= other.low && high <= other.high; }
+  bool within(const ValueRange& other) const { return low >= other.low && high <= other.high; }
 };
 
 /// An element of an integer or bool tensor.
@@ -51,7 +51,7 @@ struct Line {
   Wide first = 0;
   Wide step = 0;
 
-  Range range(int64_t trips) const;
+  ValueRange range(int64_t trips) const;
 };
 
 /// By value of a loop's body.

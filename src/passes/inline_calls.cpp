@@ -9,9 +9,10 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kMaxOps = 4'000'000;
+/// Both limits are below the verifier's, which leaves passes room to add ops and regions.
+constexpr int64_t kMaxInlinedOps = 4'000'000;
 /// Of calls and regions together. Passes recurse over regions, so this bounds their use of the stack.
-constexpr int kMaxDepth = 600;
+constexpr int kMaxInlinedDepth = 600;
 
 class Inliner {
  public:
@@ -42,9 +43,9 @@ class Inliner {
   }
 
   static void check_depth(int depth) {
-    if (depth > kMaxDepth) {
-      fail(Code::ResourceExhausted, "calls and control flow are recursive, or nest more than ", kMaxDepth,
-           " deep");
+    if (depth > kMaxInlinedDepth) {
+      fail(Code::ResourceExhausted, "calls and control flow are recursive, or nest more than ",
+           kMaxInlinedDepth, " deep");
     }
   }
 
@@ -63,8 +64,8 @@ class Inliner {
         if (!target.size) target.size = measure(*target.body, depth + 1);
         include(*target.size);
       }
-      if (size.ops > kMaxOps) {
-        fail(Code::ResourceExhausted, "the program has more than ", kMaxOps,
+      if (size.ops > kMaxInlinedOps) {
+        fail(Code::ResourceExhausted, "the program has more than ", kMaxInlinedOps,
              " ops once its calls are inlined");
       }
     }

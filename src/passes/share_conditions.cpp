@@ -30,7 +30,7 @@ class MergedLoop {
     Simplifier s(region_, context);
     const Region& condition = loop.regions[0];
     for (const Type& type : condition.types(condition.parameters()))
-      s.add_parameter(type, Range::of(type.element));
+      s.add_parameter(type, ValueRange::of(type.element));
     const Values state = region_.parameters();
     goes_on_ = s.run(condition, state)[0];
     condition_ops_ = std::ssize(region_.ops());

@@ -119,7 +119,7 @@ class AxisUnroller {
   Region run(const std::vector<bool>& chosen) {
     for (Value parameter : source_.parameters()) {
       const Type& type = source_.type(parameter);
-      arrays_[parameter].whole = s_.add_parameter(type, Range::of(type.element));
+      arrays_[parameter].whole = s_.add_parameter(type, ValueRange::of(type.element));
     }
     std::vector<Op> ops = source_.take_ops();
     for (size_t position = 0; position < ops.size(); ++position) {

@@ -37,6 +37,6 @@ struct Context {
 
 /// `buffers` holds the arguments, the results, the constants and then the arena. Arguments are aligned
 /// to their elements and the arena to 64 bytes. A result that takes over an argument has its address.
-using Entry = Status (*)(Context* context, void* const* buffers);
+using EntryPoint = Status (*)(Context* context, void* const* buffers);
 
 }  // namespace ferrule::abi

@@ -47,38 +47,38 @@ void wrap_host_handler() {
 
 }  // namespace
 
-class Runs {
+class RunningPrograms {
  public:
   /// Never destroyed, as it is used during exit.
-  static Runs& instance() {
-    static auto* runs = new Runs;
+  static RunningPrograms& instance() {
+    static auto* runs = new RunningPrograms;
     return *runs;
   }
 
-  void add(Run* run) {
+  void add(RunningProgram* run) {
     const std::lock_guard lock(mutex_);
     if (exiting_) fail(Code::Cancelled, "the process is exiting");
     run->sigints_at_start_ = sigints;
     runs_.push_back(run);
   }
 
-  void remove(Run* run) {
+  void remove(RunningProgram* run) {
     const std::lock_guard lock(mutex_);
     std::erase(runs_, run);
   }
 
   void interrupt_on(std::thread::id thread) {
-    interrupt([&](const Run& run) { return run.thread_ == thread; });
+    interrupt([&](const RunningProgram& run) { return run.thread_ == thread; });
   }
 
   void interrupt_before(int64_t sigint) {
-    interrupt([&](const Run& run) { return run.sigints_at_start_ < sigint; });
+    interrupt([&](const RunningProgram& run) { return run.sigints_at_start_ < sigint; });
   }
 
   int forks() const { return forks_; }
 
  private:
-  Runs() {
+  RunningPrograms() {
     std::atexit([] { instance().finish(); });
     pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                    [] { instance().start_child(); });
@@ -89,7 +89,7 @@ class Runs {
   bool interrupt(const Predicate& chosen) {
     const std::lock_guard lock(mutex_);
     bool any = false;
-    for (Run* run : runs_) {
+    for (RunningProgram* run : runs_) {
       if (!chosen(*run)) continue;
       run->interrupt();
       any = true;
@@ -100,34 +100,37 @@ class Runs {
   void finish() {
     exiting_ = true;
     const auto self = std::this_thread::get_id();
-    while (interrupt([&](const Run& run) { return !run.calls_host_ && run.thread_ != self; })) {
+    while (interrupt([&](const RunningProgram& run) { return !run.calls_host_ && run.thread_ != self; })) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
 
   void start_child() {
     ++forks_;
-    std::erase_if(runs_, [](const Run* run) { return run->thread_ != std::this_thread::get_id(); });
+    std::erase_if(runs_,
+                  [](const RunningProgram* run) { return run->thread_ != std::this_thread::get_id(); });
     mutex_.unlock();
   }
 
   std::mutex mutex_;
-  std::vector<Run*> runs_;
+  std::vector<RunningProgram*> runs_;
   std::atomic<bool> exiting_ = false;
   int forks_ = 0;
 };
 
-Run::Run(bool calls_host) : calls_host_(calls_host) { Runs::instance().add(this); }
+RunningProgram::RunningProgram(bool calls_host) : calls_host_(calls_host) {
+  RunningPrograms::instance().add(this);
+}
 
-Run::~Run() { Runs::instance().remove(this); }
+RunningProgram::~RunningProgram() { RunningPrograms::instance().remove(this); }
 
-bool Run::is_interrupted() const {
+bool RunningProgram::is_interrupted() const {
   return std::atomic_ref(interrupted_).load(std::memory_order_relaxed) != 0;
 }
 
-void Run::interrupt() { std::atomic_ref(interrupted_).store(1, std::memory_order_relaxed); }
+void RunningProgram::interrupt() { std::atomic_ref(interrupted_).store(1, std::memory_order_relaxed); }
 
-void interrupt_runs_on(std::thread::id thread) { Runs::instance().interrupt_on(thread); }
+void interrupt_runs_on(std::thread::id thread) { RunningPrograms::instance().interrupt_on(thread); }
 
 void observe_sigint() {
   static std::once_flag once;
@@ -147,8 +150,8 @@ int64_t wait_for_sigint() {
   }
 }
 
-void interrupt_runs_before(int64_t sigint) { Runs::instance().interrupt_before(sigint); }
+void interrupt_runs_before(int64_t sigint) { RunningPrograms::instance().interrupt_before(sigint); }
 
-int fork_count() { return Runs::instance().forks(); }
+int fork_count() { return RunningPrograms::instance().forks(); }
 
 }  // namespace ferrule::runtime

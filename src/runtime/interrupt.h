@@ -8,14 +8,14 @@ namespace ferrule::runtime {
 
 /// Registers a run of a program on this thread for as long as it lives. The process's exit interrupts runs
 /// and waits for them, so that no library is torn down under one.
-class Run {
+class RunningProgram {
  public:
   /// A run that calls into the host program is not waited for: that call may never return once the host
   /// is exiting. Throws Cancelled where the process is exiting.
-  explicit Run(bool calls_host);
-  Run(const Run&) = delete;
-  Run& operator=(const Run&) = delete;
-  ~Run();
+  explicit RunningProgram(bool calls_host);
+  RunningProgram(const RunningProgram&) = delete;
+  RunningProgram& operator=(const RunningProgram&) = delete;
+  ~RunningProgram();
 
   /// Zero until the run is interrupted.
   const int32_t* interrupted() const { return &interrupted_; }
@@ -23,7 +23,7 @@ class Run {
   void interrupt();
 
  private:
-  friend class Runs;
+  friend class RunningPrograms;
 
   mutable int32_t interrupted_ = 0;
   bool calls_host_;

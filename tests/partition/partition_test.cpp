@@ -19,7 +19,7 @@ using Op = Region::Op;
 
 class LetterPolicy final : public Policy<Letters> {
  public:
-  Node assess(const Region& /*region*/, const Op& op) const override {
+  PlacedOp assess(const Region& /*region*/, const Op& op) const override {
     return {.name = op.opcode,
             .refusal = op.opcode[0] < 'a' ? "it is <upper> case" : "",
             .effects = op.attributes,

@@ -70,7 +70,7 @@ TEST(Device, DestructionInterruptsEndlessWork) {
     Device device;
     for (int i = 0; i < 2; ++i) {
       device.submit({}, [&] {
-        const runtime::Run run(false);
+        const runtime::RunningProgram run(false);
         while (__atomic_load_n(run.interrupted(), __ATOMIC_RELAXED) == 0) std::this_thread::yield();
         ++ended;
       });
@@ -80,7 +80,7 @@ TEST(Device, DestructionInterruptsEndlessWork) {
 }
 
 TEST(Interrupt, SparesRunsThatBeganAfterTheSignal) {
-  const runtime::Run run(false);
+  const runtime::RunningProgram run(false);
   interrupt_runs_before(0);
   EXPECT_EQ(*run.interrupted(), 0);
   interrupt_runs_before(1);

@@ -65,12 +65,12 @@ class GpuPolicy final : public partition::Policy<ir::TensorDialect> {
  public:
   explicit GpuPolicy(const std::vector<std::string>& forced) : forced_(forced) {}
 
-  partition::Node assess(const Region& /*region*/, const Op& op) const override {
+  partition::PlacedOp assess(const Region& /*region*/, const Op& op) const override {
     const bool is_source = class_of(op.opcode) == ir::OpClass::Source;
-    partition::Node node{.name = name_of(op),
-                         .is_remade = is_source,
-                         .is_counted = !is_source,
-                         .repeats = op.opcode == Opcode::While};
+    partition::PlacedOp node{.name = name_of(op),
+                             .is_remade = is_source,
+                             .is_counted = !is_source,
+                             .repeats = op.opcode == Opcode::While};
     node.effects = {.is_fence = ir::has_effects(op),
                     .can_fail = class_of(op.opcode) == ir::OpClass::External};
     // The partitioner looks into the regions of control flow only, as others cannot be divided.
@@ -129,7 +129,7 @@ class Outliner {
       std::vector<int> piece;
       for (auto position = run.nodes.begin(); position != run.nodes.end(); ++position) {
         const Op& op = region.ops()[*position];
-        const partition::Node& node = block.nodes[*position];
+        const partition::PlacedOp& node = block.nodes[*position];
         if (run.is_compiled || node.is_remade) {
           gpu.append(op);
         } else if (class_of(op.opcode) == ir::OpClass::Control && uses_gpu(node)) {
@@ -159,7 +159,7 @@ class Outliner {
   }
 
  private:
-  static bool uses_gpu(const partition::Node& node) {
+  static bool uses_gpu(const partition::PlacedOp& node) {
     return std::ranges::any_of(node.blocks, [](const Block& block) {
       return std::ranges::any_of(block.runs, &partition::Run::is_compiled) ||
              std::ranges::any_of(block.nodes, uses_gpu);

@@ -141,7 +141,7 @@ class GpuExecutable::Execution {
   const plan::Plan& plan_;
   runtime::gpu::Gpu& gpu_;
   runtime::HostChannels* const host_;
-  const runtime::Run registration_;
+  const runtime::RunningProgram registration_;
   /// By buffer.
   std::vector<void*> addresses_;
   std::vector<void*> table_;

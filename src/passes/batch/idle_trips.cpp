@@ -61,7 +61,7 @@ const Op* find_test_of_idle_trips(const Op& loop, const std::vector<int>& uses) 
   Simplifier s(trial, context);
   Values state;
   for (const Type& type : condition.types(condition.parameters()))
-    state.push_back(s.add_parameter(type, Range::of(type.element)));
+    state.push_back(s.add_parameter(type, ValueRange::of(type.element)));
   Region members = condition;
   members.set_results({any->operands[0]});
   const Value goes_on = s.run(std::move(members), state)[0];

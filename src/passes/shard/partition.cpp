@@ -64,7 +64,7 @@ Value deliver_result(Builder& b, Resharder& resharder, Share share, const Shardi
 }
 
 Region partition_main(const Region& main, const Distribution& distribution, const OpenShardings& open,
-                      Partitioned& signature) {
+                      ShardedProgram& signature) {
   const Types parameter_types = main.types(main.parameters());
   const Types result_types = main.types(main.results());
   const auto parameters = close_signature(distribution.parameters, open.parameters, parameter_types);
@@ -103,9 +103,9 @@ Region partition_main(const Region& main, const Distribution& distribution, cons
 }  // namespace
 }  // namespace shard
 
-Partitioned partition(const ir::Module& module, const OpenShardings& open) {
+ShardedProgram partition(const ir::Module& module, const OpenShardings& open) {
   const ir::Distribution distribution(module);
-  Partitioned result;
+  ShardedProgram result;
   ir::Region main =
       shard::partition_main(shard::expose_batch_axes(inline_calls(module)), distribution, open, result);
   main = combine_all_reduces(remove_dead_code(std::move(main)));

@@ -14,7 +14,7 @@ struct OpenShardings {
   std::vector<bool> results;
 };
 
-struct Partitioned {
+struct ShardedProgram {
   /// One function, on one device's shares, without `shard` and `manual`.
   ir::Module module;
   std::vector<ir::Sharding> parameters;
@@ -22,7 +22,7 @@ struct Partitioned {
 };
 
 /// Takes a verified module.
-Partitioned partition(const ir::Module& module, const OpenShardings& open);
+ShardedProgram partition(const ir::Module& module, const OpenShardings& open);
 
 /// Makes one all_reduce of small sums that do not depend on each other.
 ir::Region combine_all_reduces(ir::Region region);

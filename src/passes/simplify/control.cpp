@@ -199,11 +199,11 @@ class LoopSimplifier {
   }
 
   /// The values that a carried value may have when the body starts.
-  Range range_in_body(size_t position) const {
-    const Range whole = Range::of(types_[position].element);
+  ValueRange range_in_body(size_t position) const {
+    const ValueRange whole = ValueRange::of(types_[position].element);
     const auto counter = std::ranges::find(found_.counters, position, &Counter::position);
     if (counter == found_.counters.end()) return whole;
-    Range range = s_.range(loop_.operands[position]);
+    ValueRange range = s_.range(loop_.operands[position]);
     if (found_.trip_count) {
       (counter->step > 0 ? range.high : range.low) += (*found_.trip_count - 1) * counter->step;
     } else if (found_.tested && found_.tested->position == position) {
@@ -224,7 +224,7 @@ class LoopSimplifier {
     for (size_t position : carried_) {
       const Type& type = types_[position];
       carried.push_back(
-          inner.add_parameter(type, is_body ? range_in_body(position) : Range::of(type.element)));
+          inner.add_parameter(type, is_body ? range_in_body(position) : ValueRange::of(type.element)));
     }
     const Values captured = captures_.add_parameters(inner);
     Values arguments;
@@ -255,7 +255,7 @@ class LoopSimplifier {
 
 Replacement simplify_case(Simplifier& s, Op& op, const Types& types) {
   const Values operands = subrange(op.operands, 1, op.operands.size() - 1);
-  const Range index = s.range(op.operands[0]);
+  const ValueRange index = s.range(op.operands[0]);
   const Wide last = op.regions.size() - 1;
   if (last == 0 || index.low >= last || index.high < 0) return s.run(std::move(op.regions.back()), operands);
   if (index.is_point()) return s.run(std::move(op.regions[index.low]), operands);
@@ -278,7 +278,7 @@ Replacement simplify_case(Simplifier& s, Op& op, const Types& types) {
 Replacement simplify_strips(Simplifier& s, Op& op, const Types& types) {
   Region& region = op.regions[0];
   const int64_t axis = op.attributes[attr::axes][0];
-  const Range starts{0, types[0].dims[axis] - region.type(region.results()[0]).dims[axis]};
+  const ValueRange starts{0, types[0].dims[axis] - region.type(region.results()[0]).dims[axis]};
   Captures captures(s);
   for (Value operand : op.operands) captures.add(operand);
   region = rebuild_closure(s, std::move(region), captures, op.operands, [&](Simplifier& inner) {

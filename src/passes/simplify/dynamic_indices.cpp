@@ -32,7 +32,7 @@ std::optional<Dims> resolve_starts(Simplifier& s, Op& op, const Dims& sizes) {
     const auto clamped = [&](Wide index) -> int64_t {
       return std::clamp<Wide>(index, 0, dims[axis] - sizes[axis]);
     };
-    const Range range = s.range(start);
+    const ValueRange range = s.range(start);
     if (clamped(range.low) != clamped(range.high)) continue;
     constants.push_back(clamped(range.low));
     if (!range.is_point() || range.low != constants.back())
@@ -44,7 +44,7 @@ std::optional<Dims> resolve_starts(Simplifier& s, Op& op, const Dims& sizes) {
 /// An index, clamped to [0, last] and converted to an integer type.
 Value clamp_index(Simplifier& s, Value index, int64_t last, ElementType element) {
   const Type type = s.type(index);
-  const int64_t high = std::min<Wide>(last, Range::of(type.element).high);
+  const int64_t high = std::min<Wide>(last, ValueRange::of(type.element).high);
   return s.convert(s.apply(Opcode::Clamp, {s.full_integer(type, 0), index, s.full_integer(type, high)}),
                    element);
 }

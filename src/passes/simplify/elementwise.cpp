@@ -31,8 +31,8 @@ void order_operands(Simplifier& s, Values& operands) {
 
 bool is_all_ones(Simplifier& s, Value value) {
   const ElementType element = s.element(value);
-  const Range range = s.range(value);
-  return range.is_point() && range.low == (is_signed(element) ? -1 : Range::of(element).high);
+  const ValueRange range = s.range(value);
+  return range.is_point() && range.low == (is_signed(element) ? -1 : ValueRange::of(element).high);
 }
 
 /// x + (zeros updated somewhere) is x updated there, which can run in place and skips the other elements.
@@ -138,7 +138,7 @@ Simplified simplify_select(Simplifier& s, Value condition, Value a, Value b, con
 /// Whether converting a value changes no number.
 bool converts_exactly(Simplifier& s, Value value, ElementType to) {
   const ElementType from = s.element(value);
-  if (is_exact(from)) return is_integer(to) && s.range(value).within(Range::of(to));
+  if (is_exact(from)) return is_integer(to) && s.range(value).within(ValueRange::of(to));
   return is_float(from) && is_wide_float(to) && bit_width(from) < bit_width(to);
 }
 

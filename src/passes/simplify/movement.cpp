@@ -165,7 +165,7 @@ Simplified slice_of_update(Simplifier& s, const Op& update, const Box& box) {
   const Dims dims = s.dims(update.operands[0]);
   Dims corner;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    const Range start = s.range(update.operands[2 + axis]);
+    const ValueRange start = s.range(update.operands[2 + axis]);
     if (!start.is_point()) return std::nullopt;
     corner.push_back(std::clamp<Wide>(start.low, 0, dims[axis] - extents[axis]));
   }

@@ -11,32 +11,38 @@ constexpr int64_t kMaxScannedElements = 4096;
 
 bool has_range(ElementType element) { return is_integer(element) || element == ElementType::Bool; }
 
-Range either(const Range& a, const Range& b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
-Range larger(const Range& a, const Range& b) { return {std::max(a.low, b.low), std::max(a.high, b.high)}; }
-Range smaller(const Range& a, const Range& b) { return {std::min(a.low, b.low), std::min(a.high, b.high)}; }
+ValueRange either(const ValueRange& a, const ValueRange& b) {
+  return {std::min(a.low, b.low), std::max(a.high, b.high)};
+}
+ValueRange larger(const ValueRange& a, const ValueRange& b) {
+  return {std::max(a.low, b.low), std::max(a.high, b.high)};
+}
+ValueRange smaller(const ValueRange& a, const ValueRange& b) {
+  return {std::min(a.low, b.low), std::min(a.high, b.high)};
+}
 
-std::optional<Range> of_constant(const Tensor& tensor) {
+std::optional<ValueRange> of_constant(const Tensor& tensor) {
   const int64_t size = tensor.type().size();
   if (size == 0 || size > kMaxScannedElements) return std::nullopt;
-  Range range{element_of(tensor, 0), element_of(tensor, 0)};
+  ValueRange range{element_of(tensor, 0), element_of(tensor, 0)};
   for (int64_t i = 1; i < size; ++i) range = either(range, {element_of(tensor, i), element_of(tensor, i)});
   return range;
 }
 
-Range of_comparison(std::string_view direction, Range a, Range b) {
+ValueRange of_comparison(std::string_view direction, ValueRange a, ValueRange b) {
   if (direction[0] == 'G') std::swap(a, b);
   if (direction == "LT" || direction == "GT") return {a.high < b.low, a.low < b.high};
   if (direction == "LE" || direction == "GE") return {a.high <= b.low, a.low <= b.high};
   const bool always = a.is_point() && b.is_point() && a.low == b.low;
   const bool never = a.high < b.low || b.high < a.low;
-  return direction == "EQ" ? Range{always, !never} : Range{never, !always};
+  return direction == "EQ" ? ValueRange{always, !never} : ValueRange{never, !always};
 }
 
-std::optional<Range> of_product(const Range& a, const Range& b) {
-  const Range exact = Range::of(ElementType::I64);
+std::optional<ValueRange> of_product(const ValueRange& a, const ValueRange& b) {
+  const ValueRange exact = ValueRange::of(ElementType::I64);
   if (!a.within(exact) || !b.within(exact)) return std::nullopt;
   const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
-  return Range{low, high};
+  return ValueRange{low, high};
 }
 
 /// Whether a combiner's value is always one of two of its parameters, as the index of an argmax is.
@@ -51,35 +57,36 @@ bool picks_between(const Region& region, Value value, Value first, Value second,
                      [&](Value operand) { return picks_between(region, operand, first, second, depth - 1); });
 }
 
-std::optional<Range> of_binary(Opcode opcode, const Range& a, const Range& b, ElementType element) {
+std::optional<ValueRange> of_binary(Opcode opcode, const ValueRange& a, const ValueRange& b,
+                                    ElementType element) {
   const bool natural = a.low >= 0 && b.low >= 0;
   switch (opcode) {
-    case Opcode::Add: return Range{a.low + b.low, a.high + b.high};
-    case Opcode::Subtract: return Range{a.low - b.high, a.high - b.low};
+    case Opcode::Add: return ValueRange{a.low + b.low, a.high + b.high};
+    case Opcode::Subtract: return ValueRange{a.low - b.high, a.high - b.low};
     case Opcode::Multiply: return of_product(a, b);
     case Opcode::Maximum: return larger(a, b);
     case Opcode::Minimum: return smaller(a, b);
     case Opcode::And:
       if (element == ElementType::Bool) return smaller(a, b);
-      if (natural) return Range{0, std::min(a.high, b.high)};
-      if (a.low >= 0 || b.low >= 0) return Range{0, a.low >= 0 ? a.high : b.high};
+      if (natural) return ValueRange{0, std::min(a.high, b.high)};
+      if (a.low >= 0 || b.low >= 0) return ValueRange{0, a.low >= 0 ? a.high : b.high};
       break;
     case Opcode::Or:
       if (element == ElementType::Bool) return larger(a, b);
       break;
     case Opcode::Divide:
-      if (natural && b.low > 0) return Range{a.low / b.high, a.high / b.low};
+      if (natural && b.low > 0) return ValueRange{a.low / b.high, a.high / b.low};
       break;
     case Opcode::Remainder:
       if (b.low > 0)
-        return Range{std::clamp<Wide>(a.low, 1 - b.high, 0), std::clamp<Wide>(a.high, 0, b.high - 1)};
+        return ValueRange{std::clamp<Wide>(a.low, 1 - b.high, 0), std::clamp<Wide>(a.high, 0, b.high - 1)};
       break;
     case Opcode::ShiftRightArithmetic:
     case Opcode::ShiftRightLogical:
       // An arithmetic shift of an unsigned value copies its top bit.
       if (natural && b.high < bit_width(element) &&
           (is_signed(element) || opcode == Opcode::ShiftRightLogical)) {
-        return Range{a.low >> b.high, a.high >> b.low};
+        return ValueRange{a.low >> b.high, a.high >> b.low};
       }
       break;
     default: break;
@@ -88,14 +95,14 @@ std::optional<Range> of_binary(Opcode opcode, const Range& a, const Range& b, El
 }
 
 /// As if integers never wrapped.
-std::optional<Range> unbounded_range(Simplifier& s, const Op& op, size_t result, const Type& type) {
+std::optional<ValueRange> unbounded_range(Simplifier& s, const Op& op, size_t result, const Type& type) {
   const auto operand = [&](size_t i) { return s.range(op.operands[i]); };
   switch (op.opcode) {
     case Opcode::Constant: return of_constant(op.attributes[attr::value]);
-    case Opcode::Iota: return Range{0, type.dims[op.attributes[attr::dimension]] - 1};
+    case Opcode::Iota: return ValueRange{0, type.dims[op.attributes[attr::dimension]] - 1};
     case Opcode::Clamp: return smaller(larger(operand(1), operand(0)), operand(2));
     case Opcode::Select: return either(operand(1), operand(2));
-    case Opcode::Negate: return Range{-operand(0).high, -operand(0).low};
+    case Opcode::Negate: return ValueRange{-operand(0).high, -operand(0).low};
     case Opcode::DynamicUpdateSlice:
     case Opcode::Pad: return either(operand(0), operand(1));
     case Opcode::Compare:
@@ -105,7 +112,7 @@ std::optional<Range> unbounded_range(Simplifier& s, const Op& op, size_t result,
       if (!has_range(s.element(op.operands[0]))) return std::nullopt;
       return operand(0);
     case Opcode::Concatenate: {
-      Range range = operand(0);
+      ValueRange range = operand(0);
       for (size_t i = 1; i < op.operands.size(); ++i) range = either(range, operand(i));
       return range;
     }
@@ -127,10 +134,10 @@ std::optional<Range> unbounded_range(Simplifier& s, const Op& op, size_t result,
 
 }  // namespace
 
-Range infer_range(Simplifier& s, const Op& op, size_t result, const Type& type) {
-  const Range whole = Range::of(type.element);
+ValueRange infer_range(Simplifier& s, const Op& op, size_t result, const Type& type) {
+  const ValueRange whole = ValueRange::of(type.element);
   if (!has_range(type.element)) return whole;
-  const std::optional<Range> range = unbounded_range(s, op, result, type);
+  const std::optional<ValueRange> range = unbounded_range(s, op, result, type);
   return range && range->within(whole) ? *range : whole;
 }
 

@@ -131,7 +131,7 @@ Region simplify_region(Region source, SimplifyContext& context) {
   Values parameters;
   for (Value parameter : source.parameters()) {
     const Type& type = source.type(parameter);
-    parameters.push_back(s.add_parameter(type, Range::of(type.element)));
+    parameters.push_back(s.add_parameter(type, ValueRange::of(type.element)));
   }
   result.set_results(s.run(std::move(source), parameters));
   return result;
@@ -169,7 +169,7 @@ Replacement Simplifier::apply_rules(Op& op, const Types& types) {
   const bool builds_splats = op.opcode == Opcode::Broadcast || op.opcode == Opcode::Reshape;
   if (types.size() == 1 && !builds_splats &&
       (is_integer(type.element) || type.element == ElementType::Bool)) {
-    const Range range = infer_range(*this, op, 0, type);
+    const ValueRange range = infer_range(*this, op, 0, type);
     if (range.is_point()) return Values{full_integer(type, static_cast<int64_t>(range.low))};
   }
 
@@ -247,7 +247,7 @@ Values Simplifier::run(Region source, const Values& arguments) {
   return results;
 }
 
-Value Simplifier::add_parameter(const Type& type, Range range) {
+Value Simplifier::add_parameter(const Type& type, ValueRange range) {
   facts_.push_back({range});
   return region().add_parameter(type);
 }

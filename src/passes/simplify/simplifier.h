@@ -30,7 +30,7 @@ class Simplifier : public ir::Builder {
   ir::Values emit(ir::Op op, Types types);
   /// Appends the ops of `source`, with `arguments` for its parameters, and returns its results.
   ir::Values run(ir::Region source, const ir::Values& arguments);
-  ir::Value add_parameter(const Type& type, Range range);
+  ir::Value add_parameter(const Type& type, ValueRange range);
 
   SimplifyContext& context() { return context_; }
   Dims dims(ir::Value value) { return region().type(value).dims; }
@@ -40,7 +40,7 @@ class Simplifier : public ir::Builder {
   /// The op that makes a value, if it has this opcode. A copy, because building invalidates references.
   std::optional<ir::Op> made_by(ir::Value value, ir::Opcode opcode);
   /// For values of integer and bool types.
-  Range range(ir::Value value) const { return facts_[value].range; }
+  ValueRange range(ir::Value value) const { return facts_[value].range; }
   /// Takes every element of a bool array to have this value, in all that is built from now on.
   void assume(ir::Value value, bool truth) { facts_[value].range = {truth, truth}; }
   /// Whether every element is known to equal this number.
@@ -50,7 +50,7 @@ class Simplifier : public ir::Builder {
 
  private:
   struct Facts {
-    Range range;
+    ValueRange range;
     int uses = 0;
   };
 
@@ -86,6 +86,6 @@ Simplified select_update(Simplifier& s, ir::Value condition, ir::Value on_true, 
 Simplified apply_before_broadcast(Simplifier& s, const ir::Op& op, const Type& type);
 
 /// The range of one of an op's results, from those of its operands.
-Range infer_range(Simplifier& s, const ir::Op& op, size_t result, const Type& type);
+ValueRange infer_range(Simplifier& s, const ir::Op& op, size_t result, const Type& type);
 
 }  // namespace ferrule::passes

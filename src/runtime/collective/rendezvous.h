@@ -93,7 +93,7 @@ class Rendezvous {
     DeviceGroup group;
     Clock::time_point start = Clock::now();
     /// Lets Ctrl-C end the wait.
-    Run registration{/*calls_host=*/true};
+    RunningProgram registration{/*calls_host=*/true};
     Dims arrived;
     std::vector<Participant> waiting;
     Outcome failure;

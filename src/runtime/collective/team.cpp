@@ -60,7 +60,7 @@ struct alignas(64) Team::Seat {
   bool is_interrupted() const { return run && run->is_interrupted(); }
 
   // Under the team's lock.
-  Run* run = nullptr;
+  RunningProgram* run = nullptr;
   bool has_left = false;
   /// Set while the rank waits for others to come.
   const Collective* op = nullptr;
@@ -85,7 +85,7 @@ int Team::rank_of(int64_t device) const {
   return static_cast<int>(std::ranges::find(devices_, device) - devices_.begin());
 }
 
-void Team::enter(int rank, Run* run) {
+void Team::enter(int rank, RunningProgram* run) {
   const std::lock_guard lock(mutex_);
   seats_[rank].run = run;
   if (run && failure_) run->interrupt();

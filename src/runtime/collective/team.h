@@ -44,7 +44,7 @@ class Team {
   int local_size() const { return local_size_; }
 
   /// Lets a failure interrupt `run`, until this is called with null.
-  void enter(int rank, Run* run);
+  void enter(int rank, RunningProgram* run);
   /// Returns when the rank's results are written and its operands are no longer needed. Throws the team's
   /// failure, which is INVALID_ARGUMENT where members of a group disagree, ABORTED where one has finished
   /// without coming, and DEADLINE_EXCEEDED where one does not come in time.

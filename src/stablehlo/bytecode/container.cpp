@@ -68,8 +68,8 @@ Names read_dialects(Cursor in, Container& container) {
   return dialects;
 }
 
-std::vector<Encoded> read_entries(size_t count, Cursor& sizes, Cursor& data, const Names& dialects) {
-  std::vector<Encoded> entries;
+std::vector<Undecoded> read_entries(size_t count, Cursor& sizes, Cursor& data, const Names& dialects) {
+  std::vector<Undecoded> entries;
   entries.reserve(count);
   while (entries.size() < count) {
     const std::string_view dialect = checked_entry(dialects, sizes.varint(), "dialect");

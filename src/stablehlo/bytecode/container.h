@@ -26,7 +26,7 @@ struct OpName {
 };
 
 /// An attribute or a type, not yet decoded.
-struct Encoded {
+struct Undecoded {
   std::string_view dialect;
   Cursor data;
   /// Whether the data is MLIR text, and not the dialect's own encoding.
@@ -42,8 +42,8 @@ struct Container {
   uint64_t version = 0;
   std::vector<std::string_view> strings;
   std::vector<OpName> op_names;
-  std::vector<Encoded> attributes;
-  std::vector<Encoded> types;
+  std::vector<Undecoded> attributes;
+  std::vector<Undecoded> types;
   std::vector<Cursor> properties;
   /// Those that belong to dialects, in the order of their handles.
   std::vector<Cursor> resources;

@@ -138,7 +138,7 @@ const syntax::Type& Decoder::type(uint64_t index) {
   if (entered_types_[index]) damaged("type ", index, " contains itself");
   entered_types_[index] = true;
   const Nesting nesting(depth_);
-  Encoded entry = container_.types[index];
+  Undecoded entry = container_.types[index];
   if (entry.is_text) {
     const std::string_view text = entry.data.c_string();
     decoded = program_.keep(scalar_or(find_element_type(text), text));
@@ -209,7 +209,7 @@ const Attribute& Decoder::attribute(uint64_t index) {
   if (entered_attributes_[index]) damaged("attribute ", index, " contains itself");
   entered_attributes_[index] = true;
   const Nesting nesting(depth_);
-  const Encoded& entry = container_.attributes[index];
+  const Undecoded& entry = container_.attributes[index];
   if (!entry.is_text && entry.dialect == "vhlo") {
     decoded = program_.keep(vhlo_attribute(entry.data));
   } else if (!entry.is_text && entry.dialect == "builtin") {
@@ -337,14 +337,14 @@ const ir::Location& Decoder::location(uint64_t index) {
   if (!decoded) {
     decoded = nullptr;  // So that a location that contains itself ends.
     const Nesting nesting(depth_);
-    const Encoded& entry = container_.attributes[index];
+    const Undecoded& entry = container_.attributes[index];
     decoded = !entry.is_text && entry.dialect == "builtin" ? builtin_location(entry.data) : nullptr;
   }
   return *decoded;
 }
 
 std::string_view Decoder::location_name(uint64_t index) {
-  Encoded entry = checked_entry(container_.attributes, index, "location");
+  Undecoded entry = checked_entry(container_.attributes, index, "location");
   const bool is_named = !entry.is_text && entry.dialect == "builtin" &&
                         static_cast<BuiltinAttribute>(entry.data.varint()) == BuiltinAttribute::Named;
   return is_named ? read_string_attribute(entry.data) : "";

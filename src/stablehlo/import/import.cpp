@@ -35,7 +35,7 @@ enum class Form : uint8_t {
 
 struct Handler {
   Form form = Form::ByRule;
-  Rule rule = nullptr;
+  ImportRule rule = nullptr;
 };
 
 std::unordered_map<std::string_view, Handler> make_handlers() {

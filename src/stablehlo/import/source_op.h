@@ -106,7 +106,7 @@ class SourceOp : public OpReader {
 };
 
 /// Builds the graph ops for a source op, and returns its results.
-using Rule = ir::Values (*)(SourceOp& op);
+using ImportRule = ir::Values (*)(SourceOp& op);
 
 /// For an op without attributes.
 template <ir::Opcode opcode>
@@ -116,7 +116,7 @@ ir::Values plain(SourceOp& op) {
 
 struct NamedRule {
   std::string_view name;
-  Rule rule;
+  ImportRule rule;
 };
 
 /// Ops that have a counterpart in the graph.

@@ -49,7 +49,7 @@ Values broadcast_in_dim(SourceOp& op) {
 }
 
 /// The last operand gives the result's shape, which is in the result's type too.
-template <Rule rule>
+template <ImportRule rule>
 Values with_shape_operand(SourceOp& op) {
   op.require(!op.operands.empty(), "expected an operand that holds the shape");
   op.operands.pop_back();
