@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/type.h"
 #include "runtime/event.h"
 #include "runtime/storage.h"
@@ -58,7 +58,7 @@ class Buffer {
   void check_live() const;
 
   const std::shared_ptr<const Type> type_;
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   Contents contents_;
   bool donated_ = false;
   std::vector<EventPtr> readers_;

@@ -24,7 +24,7 @@ class Device::Queue {
   }
 
   /// False in the child of a fork, where the lost thread's reference keeps the queue from being destroyed.
-  bool has_thread() const { return forks_ == fork_count(); }
+  bool has_thread() const { return forks_ == fork_generation(); }
 
   /// Tasks that wait for events do not count as a backlog: those may be the caller's own to set.
   void admit() {
@@ -77,7 +77,7 @@ class Device::Queue {
 
   static inline thread_local const Queue* serving = nullptr;
 
-  const int forks_ = fork_count();
+  const int forks_ = fork_generation();
   std::mutex mutex_;
   std::condition_variable work_;
   std::condition_variable progress_;

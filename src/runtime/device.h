@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/fork.h"
 #include "runtime/event.h"
 
 namespace ferrule::runtime {
@@ -34,7 +35,7 @@ class Device {
   class Queue;
   std::shared_ptr<Queue> queue();
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::shared_ptr<Queue> queue_;
   EventPtr last_effect_ = Event::done();
 };

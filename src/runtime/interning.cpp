@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <utility>
 
+#include "base/fork.h"
 #include "base/hash.h"
 
 namespace ferrule::runtime {
@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kLeastBytes = 4096;
 
 struct Table {
-  std::mutex mutex;
+  BriefMutex mutex;
   /// By size, and by a hash of the ends.
   std::multimap<std::pair<int64_t, uint64_t>, std::weak_ptr<Storage>> entries;
   size_t sweep_at = 0;

@@ -75,8 +75,6 @@ class RunningPrograms {
     interrupt([&](const RunningProgram& run) { return run.sigints_at_start_ < sigint; });
   }
 
-  int forks() const { return forks_; }
-
  private:
   RunningPrograms() {
     std::atexit([] { instance().finish(); });
@@ -106,7 +104,6 @@ class RunningPrograms {
   }
 
   void start_child() {
-    ++forks_;
     std::erase_if(runs_,
                   [](const RunningProgram* run) { return run->thread_ != std::this_thread::get_id(); });
     mutex_.unlock();
@@ -115,7 +112,6 @@ class RunningPrograms {
   std::mutex mutex_;
   std::vector<RunningProgram*> runs_;
   std::atomic<bool> exiting_ = false;
-  int forks_ = 0;
 };
 
 RunningProgram::RunningProgram(bool calls_host) : calls_host_(calls_host) {
@@ -151,7 +147,5 @@ int64_t wait_for_sigint() {
 }
 
 void interrupt_runs_before(int64_t sigint) { RunningPrograms::instance().interrupt_before(sigint); }
-
-int fork_count() { return RunningPrograms::instance().forks(); }
 
 }  // namespace ferrule::runtime

@@ -41,7 +41,4 @@ int64_t wait_for_sigint();
 /// Interrupts the runs that were under way when the signal with this number came.
 void interrupt_runs_before(int64_t sigint);
 
-/// How many forks lie between the process that first ran a program and this one.
-int fork_count();
-
 }  // namespace ferrule::runtime

@@ -1,6 +1,5 @@
 #include "runtime/storage.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/spare_memory.h"
 #include "base/type.h"
 #include "runtime/control_group.h"
@@ -117,8 +117,6 @@ class BlockCache {
 
   BlockCache() {
     blocks_.reserve(kMostBlocks);
-    const auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
     set_spare_memory_releaser([] { return instance().clear(); });
   }
 
@@ -128,7 +126,7 @@ class BlockCache {
     blocks_.erase(blocks_.begin());
   }
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::vector<Block> blocks_;
   int64_t bytes_ = 0;
 };

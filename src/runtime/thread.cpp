@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/spare_memory.h"
+#include "runtime/openmp.h"
 
 namespace ferrule::runtime {
 
@@ -32,6 +33,7 @@ Thread::Thread(const char* name, std::function<void()> body) {
     delete start;
     fail(Code::ResourceExhausted, "cannot start a thread: ", std::generic_category().message(error));
   }
+  release_from_openmp_binding(handle_);
 }
 
 Thread::~Thread() {

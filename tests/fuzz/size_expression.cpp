@@ -1,5 +1,6 @@
 // The expressions of signatures, and the two notations of a .pt2 archive that become them: guards and
-// SymPy's. Seeds: tests/fuzz/seeds/size_expression
+// SymPy's.
+// Seeds: tests/fuzz/seeds/size_expression
 #include "values/size_expression.h"
 
 #include "aten/exported/sympy.h"
