@@ -233,9 +233,7 @@ Buffer view_device_memory(const Client& client, const Tensor& tensor) {
 }
 
 Buffer lend_host_memory(const Client& client, const Tensor& tensor) {
-  const int width = std::max(1, byte_width(tensor.type().element));
-  const bool is_in_place = session_of(Handles::session(client)).is_ferrule_cpu && tensor.type().bytes() > 0 &&
-                           reinterpret_cast<uintptr_t>(tensor.data()) % width == 0;
+  const bool is_in_place = session_of(Handles::session(client)).is_ferrule_cpu && tensor.type().bytes() > 0;
   return is_in_place ? view_device_memory(client, tensor) : client.upload(tensor);
 }
 

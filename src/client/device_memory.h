@@ -9,7 +9,7 @@ namespace ferrule::client {
 /// On the client's first device. The elements must be complete, and stay until what reads them has ended.
 Buffer view_device_memory(const Client& client, const Tensor& tensor);
 
-/// For the same length of time. Ferrule's plugin for processors reads it in place, at any element's address.
+/// For the same length of time. Ferrule's plugin for processors reads it in place, at any address.
 Buffer lend_host_memory(const Client& client, const Tensor& tensor);
 
 /// The tensor keeps the memory of the buffer, which must be ready and row-major.

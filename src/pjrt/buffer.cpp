@@ -95,7 +95,8 @@ void view_of_memory(BufferViewArgs& args) {
   check_row_major(type, args.layout);
   if (type.bytes() > 0) required(static_cast<std::byte*>(args.data), "its data");
   const int alignment = std::max(1, byte_width(part_type(type.element)));
-  if (reinterpret_cast<uintptr_t>(args.data) % alignment != 0) {
+  // The processor reads an element at any address, and a mapped checkpoint may have its weights at any.
+  if (gpu_of(memory) && reinterpret_cast<uintptr_t>(args.data) % alignment != 0) {
     fail(Code::InvalidArgument, "cannot view unaligned data as ", type);
   }
   std::function<void()> release;

@@ -94,12 +94,14 @@ def resident_bytes():
         return int(file.read().split()[1]) * 4096
 
 
-@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("offset", [0, 4, 29])
 def test_there_is_no_second_copy_of_the_weights(route, offset):
-    """Those of a mapped checkpoint are aligned only as their elements are."""
+    """Those of a mapped checkpoint may lie at any address."""
     layers = [nn.Linear(1024, 1024, device="meta", bias=False) for _ in range(24)]
     for layer in layers:
-        layer.weight = nn.Parameter(torch.full((1024 * 1024 + offset,), 1e-3)[offset:].view(1024, 1024))
+        memory = torch.empty(4 * 1024 * 1024 + offset, dtype=torch.uint8).numpy()
+        weight = torch.frombuffer(memory, dtype=torch.float32, offset=offset)
+        layer.weight = nn.Parameter(weight.fill_(1e-3).view(1024, 1024))
     model, x = nn.Sequential(*layers), torch.ones(32, 1024)
     warm_up = nn.Sequential(copy.deepcopy(layers[0]))
     route(warm_up, x)[0](x)
