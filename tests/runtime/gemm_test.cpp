@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
+#include <numeric>
 #include <random>
 #include <vector>
 
+#include "base/calls/convolution.h"
 #include "base/type.h"
 #include "named.h"
 #include "runtime/cpu/calls.h"
@@ -67,6 +69,26 @@ TEST(Gemm, MatchesPlainLoopsForEveryLayoutAndInstructionSet) {
       if (round % 3 != 0) continue;
       check_product<std::complex<float>>(ElementType::C64, isa, m, n, k, random);
       check_product<std::complex<double>>(ElementType::C128, isa, m, n, k, random);
+    }
+  }
+}
+
+TEST(Gemm, ReadsALinearLayersWeightAsItLies) {
+  for (const auto [m, n, k] :
+       {std::array<int64_t, 3>{17, 700, 410}, {64, 1001, 403}, {100, 650, 800}, {130, 901, 300}}) {
+    std::vector<float> x(m * k), weight(n * k), found(m * n);
+    // Each row of x picks one column of the weight.
+    const auto picked = [&](int64_t i) { return (k - 1 + 37 * i) % k; };
+    for (int64_t i = 0; i < m; ++i) x[i * k + picked(i)] = 1;
+    std::iota(weight.begin(), weight.end(), 1.0F);
+    for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
+      if (isa > host_isa()) continue;
+      std::ranges::fill(found, NAN);
+      Gemm({ElementType::F32, m, n, k, {k, 1}, {1, k}, {n, 1}}, 1, isa)
+          .run(x.data(), weight.data(), found.data());
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < m * n; ++i) wrong += found[i] != weight[i % n * k + picked(i / n)];
+      EXPECT_EQ(wrong, 0) << m << " rows on " << static_cast<int>(isa);
     }
   }
 }
@@ -146,6 +168,24 @@ void check_convolution(ElementType element, const Convolution& of, bool has_infi
       make_convolution(spec, isa)->run(buffers);
       EXPECT_TRUE(found == expected[result])
           << cat(kind, " of ", types[0], " and ", types[1], " on ", static_cast<int>(isa));
+      if (result != 2) continue;
+
+      CallSpec turned = spec;
+      turned.operands[1].dims = join({features, of.inputs}, of.taps);
+      turned.config =
+          ConvolutionSpec{
+              .strides = strides, .dilations = dilations, .low = low, .high = low, .has_taps_last = true}
+              .config();
+      std::vector<T> weights(given[1].size());
+      for (size_t i = 0; i < weights.size(); ++i) {
+        const int64_t taps = product(of.taps);
+        weights[i] =
+            given[1][(i % taps * of.inputs + i / taps % of.inputs) * features + i / taps / of.inputs];
+      }
+      buffers[1] = weights.data();
+      std::ranges::fill(found, NAN);
+      make_convolution(turned, isa)->run(buffers);
+      EXPECT_TRUE(found == expected[result]) << cat(turned.operands[1], " on ", static_cast<int>(isa));
     }
   }
 }

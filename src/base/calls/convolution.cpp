@@ -10,11 +10,15 @@ constexpr Key<Dims> kStrides{"strides"};
 constexpr Key<Dims> kDilations{"dilations"};
 constexpr Key<Dims> kLow{"low"};
 constexpr Key<Dims> kHigh{"high"};
+constexpr Key<bool> kTapsLast{"taps_last"};
 
 }  // namespace
 
 Attributes ConvolutionSpec::config() const {
-  return {write_kind(kind, kKinds), {kStrides, strides}, {kDilations, dilations}, {kLow, low}, {kHigh, high}};
+  Attributes all{
+      write_kind(kind, kKinds), {kStrides, strides}, {kDilations, dilations}, {kLow, low}, {kHigh, high}};
+  if (has_taps_last) all.set(kTapsLast, true);
+  return all;
 }
 
 std::array<int, 3> ConvolutionSpec::positions() const {
@@ -45,7 +49,13 @@ ConvolutionSpec read_convolution(const CallSpec& spec, DestinationAxis destinati
   result.high = setting(kHigh, 0);
 
   const Dims& source = result.source = types[result.positions()[0]].dims;
-  Dims weights = result.weights = types[result.positions()[1]].dims;
+  result.has_taps_last = spec.config[kTapsLast];
+  require(!result.has_taps_last ||
+              (result.kind == ConvolutionSpec::Kind::Forward && destination_axis == DestinationAxis::Last),
+          "only a forward convolution on the processor takes weights with their taps last");
+  Dims weights = types[result.positions()[1]].dims;
+  if (result.has_taps_last) weights = pick(weights, join(sequence(2, rank), {1, 0}));
+  result.weights = weights;
   const Dims& destination = result.destination = types[result.positions()[2]].dims;
   if (destination_axis == DestinationAxis::First) std::ranges::rotate(weights, weights.begin() + 1);
   result.groups = source.back() / weights[rank - 2];

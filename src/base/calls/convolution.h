@@ -31,6 +31,9 @@ struct ConvolutionSpec {
   Dims dilations;
   Dims low;
   Dims high;
+  /// Whether the weights of a forward convolution on the processor lie as PyTorch keeps them: [destination
+  /// feature, source feature, spatial...]. `weights` has the usual order all the same.
+  bool has_taps_last = false;
   /// These follow from the arrays, and so are no part of the config.
   Dims source;
   Dims weights;

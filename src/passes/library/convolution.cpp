@@ -72,7 +72,17 @@ class Lowering {
                              .dilations = attributes_[attr::rhs_dilation]};
     const Value source = fit_lhs(0, kernel_sizes_, result_sizes_, geometry);
     const Dims order = features_last_order(result_layout_, 0);
-    return finish(call(Direction::Forward, source, weights(), pick(type_.dims, order), geometry), order);
+    geometry.has_taps_last = keeps_taps_last();
+    return finish(call(Direction::Forward, source, geometry.has_taps_last ? rhs_ : weights(),
+                       pick(type_.dims, order), geometry),
+                  order);
+  }
+
+  /// Winograd's method transforms the weights anyway, and can turn them as it does.
+  bool keeps_taps_last() const {
+    return !is_gpu_ && attributes_[attr::feature_group_count] == 1 && kernel_sizes_ == Dims{3, 3} &&
+           all_ones(join(attributes_[attr::window_strides], attributes_[attr::rhs_dilation])) &&
+           std::ranges::is_sorted(rhs_layout_) && !builder_.region().producer(rhs_, Opcode::Transpose);
   }
 
   Value backward_weights() {

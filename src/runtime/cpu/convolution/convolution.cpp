@@ -14,6 +14,7 @@ CallPointer make_convolution(const CallSpec& call, Isa isa) {
       .inputs = spec.weights[rank],
       .outputs = spec.weights.back() / spec.groups,
       .has_constant_weights = call.constant_operands.size() > 1 && call.constant_operands[1],
+      .has_taps_last = spec.has_taps_last,
       .isa = isa};
   shape.window[0] = {spec.source[0], spec.source[0]};
   for (int64_t axis = 0; axis < rank; ++axis) {
@@ -25,6 +26,7 @@ CallPointer make_convolution(const CallSpec& call, Isa isa) {
   if (spec.kind == ConvolutionSpec::Kind::BackwardData) return make_direct_backward_data(shape);
   const bool is_forward = spec.kind == ConvolutionSpec::Kind::Forward;
   CallPointer direct = is_forward ? make_direct_forward(shape) : make_direct_backward_weights(shape);
+  if (shape.has_taps_last) direct = make_turning_weights(shape, std::move(direct));
   if (!suits_winograd(shape)) return direct;
   return (is_forward ? make_winograd_forward : make_winograd_backward_weights)(shape, std::move(direct));
 }

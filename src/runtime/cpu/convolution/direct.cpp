@@ -77,6 +77,7 @@ class Correlator {
                static_cast<T*>(to) + index * panel_size_);
         }
       });
+      return true;
     };
     const T* source =
         packs_in_passes_ ? weights : static_cast<const T*>(packed_.get(scratch, std::cref(pack_all)));

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "runtime/cpu/vectors.h"
 #include "runtime/interning.h"
 #include "runtime/thread_pool.h"
 
@@ -13,24 +14,72 @@ namespace {
 constexpr int64_t kMostSlices = 64;
 constexpr int64_t kMostSlicedBytes = 1 << 20;
 
+template <typename T>
+class TurningWeights final : public LibraryCall {
+ public:
+  TurningWeights(const ConvolutionShape& shape, CallPointer direct)
+      : outputs_(shape.groups * shape.outputs),
+        rows_(rows_of(shape)),
+        turned_(std::ssize(rows_) * outputs_ * sizeof(T), shape.has_constant_weights),
+        direct_(std::move(direct)) {}
+
+  void run(void* const* buffers) const override {
+    const int64_t terms = std::ssize(rows_);
+    const auto turn = [&](void* to) {
+      constexpr int64_t kWidth = kLineElements<T>;
+      parallel_for(ceil_div(outputs_, kWidth), grain_for(8.0 * terms), [&](int64_t begin, int64_t end) {
+        const int64_t first = begin * kWidth;
+        const T* weights = static_cast<const T*>(buffers[1]) + first * terms;
+        with_vectors([&](auto bytes) FERRULE_INLINED {
+          transpose<bytes()>(
+              std::min(end * kWidth, outputs_) - first, terms,
+              [&](int64_t output) FERRULE_INLINED { return weights + output * terms; },
+              [&](int64_t term)
+                  FERRULE_INLINED { return static_cast<T*>(to) + rows_[term] * outputs_ + first; });
+        });
+      });
+      return true;
+    };
+    std::optional<Scratch> scratch;
+    void* const turned[] = {buffers[0], const_cast<void*>(turned_.get(scratch, std::cref(turn))), buffers[2]};
+    direct_->run(turned);
+  }
+
+ private:
+  /// For each input and tap, the row of the copy.
+  static Dims rows_of(const ConvolutionShape& shape) {
+    int64_t taps = 1;
+    for (const WindowAxis& axis : shape.window) taps *= std::ssize(axis.shifts);
+    Dims rows(shape.inputs * taps);
+    for (int64_t term = 0; term < std::ssize(rows); ++term)
+      rows[term] = term % taps * shape.inputs + term / taps;
+    return rows;
+  }
+
+  int64_t outputs_;
+  Dims rows_;
+  PackedWeights turned_;
+  CallPointer direct_;
+};
+
 }  // namespace
+
+CallPointer make_turning_weights(const ConvolutionShape& shape, CallPointer direct) {
+  return make_typed<TurningWeights>(shape, std::move(direct));
+}
 
 int64_t wanted_tasks() { return thread_count() > 1 ? 4 * thread_count() : 1; }
 
 const void* PackedWeights::get(std::optional<Scratch>& scratch,
-                               const std::function<void(void*)>& pack) const {
-  if (!is_constant_) {
-    pack(scratch.emplace(bytes_).data());
-    return scratch->data();
-  }
+                               const std::function<bool(void*)>& pack) const {
+  if (!is_constant_) return pack(scratch.emplace(bytes_).data()) ? scratch->data() : nullptr;
   std::call_once(packed_once_, [&] {
     auto storage = std::make_shared<Storage>(bytes_);
     // Equal weights must give equal bytes.
     std::memset(storage->data(), 0, bytes_);
-    pack(storage->data());
-    kept_ = intern(std::move(storage), bytes_);
+    if (pack(storage->data())) kept_ = intern(std::move(storage), bytes_);
   });
-  return kept_->data();
+  return kept_ ? kept_->data() : nullptr;
 }
 
 template <typename T>

@@ -24,6 +24,8 @@ struct ConvolutionShape {
   int64_t inputs = 1;
   int64_t outputs = 1;
   bool has_constant_weights = false;
+  /// As in a ConvolutionSpec. Only Winograd's method reads such weights itself.
+  bool has_taps_last = false;
   Isa isa = Isa::Portable;
 
   bool is_depthwise() const { return groups > 1 && inputs == 1 && outputs == 1; }
@@ -33,6 +35,9 @@ struct ConvolutionShape {
 CallPointer make_direct_forward(const ConvolutionShape& shape);
 CallPointer make_direct_backward_data(const ConvolutionShape& shape);
 CallPointer make_direct_backward_weights(const ConvolutionShape& shape);
+
+/// Gives `direct` a copy, in the usual order, of weights that have their taps last.
+CallPointer make_turning_weights(const ConvolutionShape& shape, CallPointer direct);
 
 /// Whether the next two can serve a shape, and are the faster. They run `direct` where a result is not
 /// finite, or the weights are masked.
@@ -56,8 +61,8 @@ class PackedWeights {
  public:
   PackedWeights(int64_t bytes, bool is_constant) : bytes_(bytes + kCacheLine), is_constant_(is_constant) {}
 
-  /// `scratch` holds them, if they are not constant.
-  const void* get(std::optional<Scratch>& scratch, const std::function<void(void*)>& pack) const;
+  /// `scratch` holds them, if they are not constant. Null where `pack` returns false.
+  const void* get(std::optional<Scratch>& scratch, const std::function<bool(void*)>& pack) const;
 
  private:
   /// Never zero.

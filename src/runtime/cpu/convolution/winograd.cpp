@@ -6,7 +6,6 @@
 // result.
 #include <algorithm>
 #include <atomic>
-#include <bit>
 
 #include "runtime/cpu/convolution/methods.h"
 #include "runtime/cpu/convolution/winograd_transforms.h"
@@ -66,16 +65,6 @@ struct Planes {
   std::array<int64_t, kCells> cells;
 };
 
-/// Denormals are not zero here, whatever the processor is set to.
-template <typename T>
-bool differ_in_zeros(const T* a, const T* b, int64_t count) {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  const auto is_zero = [](T x) -> Bits { return std::bit_cast<Bits>(x) << 1 == 0; };
-  Bits differs = 0;
-  for (int64_t i = 0; i < count; ++i) differs |= is_zero(a[i]) ^ is_zero(b[i]);
-  return differs != 0;
-}
-
 template <typename T>
 class Forward final : public LibraryCall {
  public:
@@ -101,54 +90,38 @@ class Forward final : public LibraryCall {
 
   void run(void* const* buffers) const override {
     const auto* weights = static_cast<const T*>(buffers[1]);
-    if (shape_.has_constant_weights)
-      std::call_once(checked_once_, [&] { is_masked_ = has_masked_taps(weights); });
-    if (shape_.has_constant_weights ? is_masked_ : has_masked_taps(weights)) return direct_->run(buffers);
+    std::atomic<bool> is_sound = true;
     std::optional<Scratch> scratch;
     const auto pack_all = [&](void* to) {
       const int64_t parts = ceil_div(depth_, kLineElements<T>);
       parallel_for(panels_ * parts, grain_for(100.0 * width_), [&](int64_t begin, int64_t end) {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t first = task % parts * kLineElements<T>;
-          pack(weights, task / parts * width_, first, std::min(depth_, first + kLineElements<T>),
-               static_cast<T*>(to) + task / parts * weights_.size() + first * weights_.pitch);
+          if (!pack(weights, task / parts * width_, first, std::min(depth_, first + kLineElements<T>),
+                    static_cast<T*>(to) + task / parts * weights_.size() + first * weights_.pitch))
+            is_sound = false;
         }
       });
+      return is_sound.load();
     };
     if (!packs_in_chunks_) weights = static_cast<const T*>(packed_.get(scratch, std::cref(pack_all)));
+    if (!weights) return direct_->run(buffers);
     const int64_t parts = ceil_div(panels_, task_panels_);
     const double cycles =
         0.5 * kCells * patches_.point_offsets().size() * depth_ * task_panels_ * width_ / kernels_.lanes;
-    std::atomic<bool> is_finite = true;
     parallel_for(patches_.box_count() * parts, grain_for(cycles), [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
+      for (int64_t task = begin; task < end && is_sound; ++task) {
         if (!run_task(static_cast<const T*>(buffers[0]), weights, static_cast<T*>(buffers[2]),
                       patches_.box(task / parts), task % parts * task_panels_)) {
-          is_finite = false;
+          is_sound = false;
         }
       }
     });
-    if (!is_finite) direct_->run(buffers);
+    if (!is_sound) direct_->run(buffers);
   }
 
  private:
   static constexpr int64_t kMostBlockTiles = 18 * kBlockRows;
-
-  /// Whether some pair of features has both taps that are zero and taps that are not.
-  bool has_masked_taps(const T* weights) const {
-    const int64_t pairs = shape_.inputs * shape_.outputs;
-    const int64_t layers = depth_ / shape_.inputs;
-    std::atomic<bool> found = false;
-    parallel_for(pairs, grain_for(0.25 * kTaps * layers), [&](int64_t begin, int64_t end) {
-      for (int64_t layer = 0; layer < layers && !found; ++layer) {
-        const T* first = weights + layer * kTaps * pairs;
-        for (int tap = 1; tap < kTaps; ++tap) {
-          if (differ_in_zeros(first + begin, first + tap * pairs + begin, end - begin)) found = true;
-        }
-      }
-    });
-    return found;
-  }
 
   int64_t box_tiles() const {
     const int64_t tiles = point_count(tiles_of_source(shape_.window));
@@ -160,8 +133,10 @@ class Forward final : public LibraryCall {
   /// Few keep the transformed tiles in the nearest caches, and many save reading the weights again.
   int64_t block_tiles() const { return is_large_ ? std::ssize(patches_.point_offsets()) : 4 * kBlockRows; }
 
-  /// One panel of the weights, for the terms of the sum from `first` up to `end`.
-  void pack(const T* weights, int64_t column, int64_t first, int64_t end, T* to) const {
+  /// One panel of the weights, for the terms of the sum from `first` up to `end`. False where they are
+  /// masked.
+  bool pack(const T* weights, int64_t column, int64_t first, int64_t end, T* to) const {
+    if (shape_.has_taps_last) return turn_and_pack(weights, column, first, end, to);
     const auto taps = multiples<kTaps>(shape_.inputs * shape_.outputs);
     while (first < end) {
       const int64_t input = first % shape_.inputs;
@@ -170,10 +145,29 @@ class Forward final : public LibraryCall {
                                    {shape_.outputs},
                                    taps.data()};
       const Squares<T> transformed = weights_.squares(to);
-      transforms_.from_weights(&plain, &transformed, count, std::min(width_, shape_.outputs - column));
+      if (!transforms_.from_weights(&plain, &transformed, count, std::min(width_, shape_.outputs - column)))
+        return false;
       first += count;
       to += count * weights_.pitch;
     }
+    return true;
+  }
+
+  /// A vector of outputs at a time, whose turned weights stay in the level-1 cache.
+  bool turn_and_pack(const T* weights, int64_t column, int64_t first, int64_t end, T* to) const {
+    const int64_t lanes = kernels_.lanes;
+    const int64_t terms = (end - first) * kTaps;
+    const auto taps = multiples<kTaps>(lanes);
+    const Scratch turned(terms * lanes * sizeof(T));
+    const Squares<const T> plain{turned.data<T>(), {kTaps * lanes}, taps.data()};
+    const int64_t columns = std::min(width_, shape_.outputs - column);
+    for (int64_t done = 0; done < columns; done += lanes) {
+      const Panels<T> panel{turned.data<T>(), terms, std::min(lanes, columns - done), lanes};
+      kernels_.pack(weights + ((column + done) * depth_ + first) * kTaps, {1, depth_ * kTaps}, &panel);
+      const Squares<T> transformed = weights_.squares(to + done);
+      if (!transforms_.from_weights(&plain, &transformed, end - first, panel.columns)) return false;
+    }
+    return true;
   }
 
   /// Lists four cells for each of `count` tiles. Those beyond an edge coincide with their neighbours.
@@ -224,7 +218,8 @@ class Forward final : public LibraryCall {
         const int64_t column = panel * width_;
         const int64_t columns = std::min(width_, shape_.outputs - column);
         for (int64_t first = 0; first < depth_; first += chunk_) {
-          if (packs_in_chunks_) pack(weights, column, first, std::min(depth_, first + chunk_), packing);
+          if (packs_in_chunks_ && !pack(weights, column, first, std::min(depth_, first + chunk_), packing))
+            return false;
           multiply(count, columns, first, sources,
                    packs_in_chunks_ ? packing : weights + panel * weights_.size(), sums);
         }
@@ -276,9 +271,6 @@ class Forward final : public LibraryCall {
   Planes<T> sources_;
   Planes<T> sums_;
   int64_t task_panels_;
-  /// For constant weights.
-  mutable std::once_flag checked_once_;
-  mutable bool is_masked_ = false;
 };
 
 /// The same products, transposed: each cell sums its source times its destination over all tiles.
@@ -392,6 +384,7 @@ bool suits_winograd(const ConvolutionShape& shape) {
     const WindowAxis& along = shape.window[axis];
     if (along.step != 1 || along.shifts != sequence(along.shifts[0], along.shifts[0] + 3)) return false;
   }
+  if (shape.has_taps_last && shape.window[kDepthAxis].shifts.size() > 1) return false;
   // In products for each pair of features. Transforming the weights costs as much as a few tiles.
   const double transforming = 1 + 8.0 / shape.inputs + 8.0 / shape.outputs;
   const double winograd = kCells * (point_count(tiles_of_source(shape.window)) * transforming + 8);

@@ -64,10 +64,12 @@ struct Transform {
   using Vector = typename VectorOf<T, Bytes>::Type;
   static constexpr int kLanes = Bytes / sizeof(T);
   static constexpr int kFrom = Axis::kFrom, kTo = Axis::kTo;
+  static constexpr bool kTakesWeights = kFrom == 3;
+  using Bits = typename VectorOf<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>, Bytes>::Type;
 
   [[gnu::always_inline]] static void run(const Squares<const T>* from, const Squares<T>* to, int64_t count,
-                                         int64_t features, bool* is_finite) {
-    // Becomes NaN with the first result that is not finite.
+                                         int64_t features, bool* is_sound) {
+    // Becomes NaN with the first result that is not finite, or the first square that is masked.
     Vector poison{};
     const FirstLanes<T, Bytes> last(features % kLanes);
     for (int64_t square = 0; square < count; ++square) {
@@ -80,19 +82,32 @@ struct Transform {
         transform(source + at, from_cells, target + at, to_cells, AllLanes<T, Bytes>(), poison);
       if (at < features) transform(source + at, from_cells, target + at, to_cells, last, poison);
     }
-    for (int lane = 0; kTo < kFrom && lane < kLanes; ++lane) *is_finite &= poison[lane] == 0;
+    for (int lane = 0; (kTo < kFrom || kTakesWeights) && lane < kLanes; ++lane)
+      *is_sound &= poison[lane] == 0;
   }
 
   [[gnu::always_inline]] static void transform(const T* from, const int64_t* from_cells, T* to,
                                                const int64_t* to_cells, const auto& lanes, Vector& poison) {
     Vector columns[kFrom][kTo];
+    // Of the magnitudes' bits, so that a denormal is not zero, whatever the processor is set to.
+    Bits least = ~Bits{};
+    Bits any{};
 #pragma GCC unroll 4
     for (int j = 0; j < kFrom; ++j) {
       Vector column[kFrom];
 #pragma GCC unroll 4
       for (int i = 0; i < kFrom; ++i) lanes.load(&column[i], from + from_cells[i * kFrom + j]);
+#pragma GCC unroll 4
+      for (int i = 0; kTakesWeights && i < kFrom; ++i) {
+        const Bits magnitude = reinterpret_cast<Bits>(column[i]) << 1;
+        least = magnitude < least ? magnitude : least;
+        any |= magnitude;
+      }
       Axis::apply(column, columns[j]);
     }
+    if (kTakesWeights)
+      poison = reinterpret_cast<Vector>(reinterpret_cast<Bits>(poison) |
+                                        reinterpret_cast<Bits>((least == 0) & (any != 0)));
     Vector total{};
 #pragma GCC unroll 4
     for (int i = kTo - 1; i >= 0; --i) {
@@ -113,10 +128,10 @@ struct Transform {
 
 template <typename T, typename Target, template <typename, int> class Axis>
 bool transform(const Squares<const T>* from, const Squares<T>* to, int64_t count, int64_t features) {
-  bool is_finite = true;
+  bool is_sound = true;
   Target::template entry<Transform<T, Target::kVectorBytes, Axis<T, Target::kVectorBytes>>>(
-      from, to, count, features, &is_finite);
-  return is_finite;
+      from, to, count, features, &is_sound);
+  return is_sound;
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ struct Squares {
 
 template <typename T>
 struct WinogradTransforms {
-  /// Returns whether all results are finite, if it leads out of the transformed basis.
+  /// Returns whether all results are finite, if it leads out of the transformed basis. `from_weights`
+  /// returns false for masked weights, where a square has both taps that are zero and taps that are not.
   using Transform = bool (*)(const Squares<const T>* from, const Squares<T>* to, int64_t count,
                              int64_t features);
 
