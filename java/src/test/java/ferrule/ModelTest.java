@@ -12,6 +12,7 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
@@ -148,6 +149,22 @@ class ModelTest {
       });
       assertTrue(calls.get() >= 100);
     }
+  }
+
+  @Test
+  void aThreadWithASmallStackLoadsCompilesAndCalls() throws Exception {
+    Path path = Fixtures.doubler(folder, 64);
+    float[] ones = new float[64 * 1024];
+    Arrays.fill(ones, 1);
+    FutureTask<float[]> task = new FutureTask<>(() -> {
+      try (Model model = Model.load(path); Model script = Model.load(Fixtures.file("values.pt"));
+          Value doubled = model.call(Tensor.of(ones, 64, 1024));
+          Value scaled = script.call(vector(-1, 2))) {
+        return new float[] {doubled.asTensor().toFloatArray()[0], scaled.asTensor().toFloatArray()[1]};
+      }
+    });
+    new Thread(null, task, "small", 128 << 10).start();
+    assertArrayEquals(new float[] {2, 4}, task.get());
   }
 
   @Test
