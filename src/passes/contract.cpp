@@ -25,10 +25,13 @@ struct Makeup {
 
 bool keeps_terms(Opcode opcode) {
   using enum Opcode;
-  constexpr Opcode kKeeping[] = {Abs,     Add,     Barrier, Clamp,  Convert,
-                                 Maximum, Minimum, Negate,  Select, Subtract};
-  return class_of(opcode) == OpClass::Movement || std::ranges::count(kKeeping, opcode) > 0;
+  constexpr Opcode kKeeping[] = {Abs, Add, Clamp, Convert, Maximum, Minimum, Negate, Select, Subtract, TopK};
+  const OpClass kind = class_of(opcode);
+  return kind == OpClass::Movement || kind == OpClass::Combining || kind == OpClass::Control ||
+         std::ranges::count(kKeeping, opcode) > 0;
 }
+
+bool is_product(const Op& op) { return op.opcode == Opcode::Multiply || op.opcode == Opcode::Fma; }
 
 /// By value. Equal in two regions with the same parameters where equal ops make the values.
 std::vector<uint64_t> hash_expressions(const Region& region) {
@@ -72,7 +75,8 @@ class Contractor {
 
  private:
   void describe_results(const Op& op) {
-    Makeup made{.has_product = op.opcode == Opcode::Multiply || op.opcode == Opcode::Fma};
+    const auto multiplies = [&](const Region& region) { return any_op(region, is_product); };
+    Makeup made{.has_product = is_product(op) || std::ranges::any_of(op.regions, multiplies)};
     for (const Value operand : op.operands) {
       const Makeup& part = makeups_[operand];
       const bool keeps = keeps_terms(op.opcode) && is_float(source_.type(operand).element);

@@ -35,6 +35,10 @@ CANCELLING = {
     "a sum": lambda a, b, x: (jnp.stack([a, b], 1) * x[:, None]).sum(1),
     "a loop": lambda a, b, x: lax.scan(lambda total, c: (total + c * x, None), 0 * x, jnp.stack([a, b]))[0],
     "a branch": lambda a, b, x: lax.cond(x[0] > 0, lambda p: p + b * x, jnp.sin, a * x),
+    "from a branch": lambda a, b, x: a * x + lax.cond(x[0] > 0, lambda: b * x, lambda: x),
+    "from a loop": lambda a, b, x: a * x + lax.map(lambda pair: pair[0] * pair[1], (b, x)),
+    "scattered": lambda a, b, x: a * x + jnp.zeros(1000).at[jnp.argsort(abs(a) * 0)].set(b * x),
+    "the largest": lambda a, b, x: (jnp.stack([a] * 20, 1) * x[:, None]).max(1) + b * x,
 }
 
 
