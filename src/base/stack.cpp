@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <utility>
@@ -21,6 +22,7 @@ constexpr size_t kReserve = 32 << 10;
 constexpr size_t kSlack = 1 << 20;
 constexpr size_t kGuard = 64 << 10;
 constexpr size_t kLargestKept = 4 << 20;
+constexpr size_t kLeastLarge = 8 << 20;
 
 struct Bounds {
   std::byte* low = nullptr;
@@ -39,13 +41,20 @@ Bounds bounds_of_thread() {
 
 class SideStack {
  public:
+  /// Where address space is short, a large one makes do with less, and its work fails if it recurses deeply.
   explicit SideStack(size_t size) : size_(size) {
-    pages_ = allocate_with_spare([&]() -> std::byte* {
-      void* pages = mmap(nullptr, kGuard + size, PROT_READ | PROT_WRITE,
+    if (size > kLeastLarge) size_ = std::clamp<size_t>(address_space_limit() / 64, kLeastLarge, size);
+    const auto map = [&]() -> std::byte* {
+      void* pages = mmap(nullptr, kGuard + size_, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
       return pages == MAP_FAILED ? nullptr : static_cast<std::byte*>(pages);
-    });
-    if (!pages_) fail(Code::ResourceExhausted, "out of memory: cannot map a stack of ", size, " bytes");
+    };
+    pages_ = allocate_with_spare(map);
+    if (!pages_ && size_ > kLeastLarge) {
+      size_ = kLeastLarge;
+      pages_ = map();
+    }
+    if (!pages_) fail(Code::ResourceExhausted, "out of memory: cannot map a stack of ", size_, " bytes");
     mprotect(pages_, kGuard, PROT_NONE);
   }
   SideStack(const SideStack&) = delete;

@@ -7,7 +7,8 @@
 
 namespace ferrule {
 
-/// For work that recurses over a program. Only the pages that are used are real.
+/// For work that recurses over a program. Only the pages that are used are real, and under
+/// `ulimit -v` it gets less.
 inline constexpr size_t kCompilerStackBytes = size_t{256} << 20;
 
 /// Whether this much of the current stack is known to be left.

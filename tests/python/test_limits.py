@@ -41,6 +41,14 @@ assert (jnp.arange(3.0) + 1).tolist() == [1, 2, 3]
 assert np.allclose(jnp.linalg.inv(2 * jnp.eye(300)), np.eye(300) / 2)
 """
 
+LESS_THAN_THE_COMPILERS_STACK = """
+import resource, jax.numpy as jnp
+jnp.ones(40000).block_until_ready()
+limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (200 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+assert (jnp.arange(3.0) + 1).tolist() == [1, 2, 3]
+"""
+
 
 def run(script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
@@ -54,3 +62,7 @@ def test_a_thread_with_a_small_stack_compiles_and_runs():
 @pytest.mark.parametrize("freed_first", [False, True])
 def test_freed_arrays_leave_room_under_a_limit(freed_first):
     run(f"FREED_FIRST = {freed_first}\n{LITTLE_ADDRESS_SPACE}")
+
+
+def test_compiling_makes_do_with_a_smaller_stack():
+    run(LESS_THAN_THE_COMPILERS_STACK)
