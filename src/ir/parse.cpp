@@ -209,6 +209,9 @@ class Parser {
     });
     const int64_t count = std::ssize(bits) / parts;
     require(count == type.size() || count == 1, "expected ", type.size(), " elements or one, found ", count);
+    constexpr int64_t kLargestRepeated = int64_t{1} << 28;
+    require(count == type.size() || type.bytes() <= kLargestRepeated, "one element cannot stand for all of ",
+            type);
     const int64_t total = type.size() * parts;
     Tensor result(Type{part, {total}});
     for (int64_t i = 0; i < total; ++i) result.set_bits(i, bits[count == 1 ? i % parts : i]);
