@@ -272,7 +272,13 @@ at::Tensor from_strided(aten::Strided strided) {
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), element);
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
-  return tensor;
+  if (strided.outline.empty()) return tensor;
+  Dims distinct = sizes;
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    distinct[axis] = strided.outline[axis] == 0 ? 1 : sizes[axis];
+  at::Tensor spread = tensor.new_empty_strided(sizes, strided.outline);
+  spread.as_strided(distinct, strided.outline).copy_(tensor.as_strided(distinct, strides));
+  return spread;
 }
 
 std::optional<aten::Datum> to_datum(const IValue& value) {

@@ -197,3 +197,22 @@ def test_searches_scans_and_spectra_load_without_libtorch(tmp_path):
     model = ferrule.load(tmp_path / "model.pt2", require_full_compilation=True)
     results = model(*(argument.numpy() for argument in arguments))
     assert_close([torch.tensor(result) for result in results], list(function(*arguments)))
+
+
+def test_a_parameter_that_is_replaced_in_the_program_counts():
+    x = torch.randn(3, 8)
+    program = torch.export.export(mlp(), (x,))
+    compiled = ferrule.torch.compile(program)
+    compiled(x)
+    program.state_dict["0.weight"] = torch.nn.Parameter(torch.randn(16, 8))
+    torch.testing.assert_close(compiled(x), program.module()(x))
+
+
+def test_another_default_dtype_runs_in_pytorch():
+    compiled, _ = through_export(lambda x: x / 3, torch.arange(4))
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.warns(RuntimeWarning, match="default dtype"):
+            torch.testing.assert_close(compiled(torch.arange(4)), torch.arange(4) / 3)
+    finally:
+        torch.set_default_dtype(torch.float32)

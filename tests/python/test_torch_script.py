@@ -528,3 +528,21 @@ def test_a_missing_libtorch_is_explained(tmp_path):
     message = refusal(tmp_path, FERRULE_LIBTORCH=str(tmp_path))
     assert "this model needs libtorch" in message
     assert "set FERRULE_LIBTORCH" in message
+
+
+def test_a_traced_function_shares_the_tensors_that_it_captured():
+    weight, x = torch.randn(3, 3), torch.randn(2, 3)
+    compiled = ferrule.torch.compile(torch.jit.trace(lambda x: (x @ weight).relu(), x))
+    compiled(x)
+    weight.mul_(2)
+    torch.testing.assert_close(compiled(x), (x @ weight).relu())
+    assert compiled.report().segments[0].compiled_calls == 2
+
+
+def test_a_view_of_a_temporary_keeps_its_gaps():
+    def views(x):
+        return (x * 2)[:, :3], (x + 1).diagonal(), (x * 4)[0].expand(5, 8)
+
+    x = torch.randn(8, 8)
+    compiled = compile_script(views, min_block_size=1)
+    torch.testing.assert_close(compiled(x), views(x), check_stride=True)

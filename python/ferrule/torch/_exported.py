@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import operator
 import os
 import warnings
 from collections.abc import Sequence
@@ -30,13 +31,22 @@ class CompiledExport:
         self._options = options
         self._module = decompose(detach_no_grad_blocks(program.graph_module), options)
         self._arguments = Arguments(program)
-        self._original: torch.nn.Module | None = None
+        self._original: tuple[torch.nn.Module, list[Any]] | None = None
 
         inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
-        state = {**program.state_dict, **program.constants, None: torch.empty(0)}
         self._user_positions = [i for i, spec in enumerate(inputs) if spec.kind == InputKind.USER_INPUT]
-        # An effect's token has no target.
-        self._inputs = [None if spec.kind == InputKind.USER_INPUT else state[spec.target] for spec in inputs]
+        # Each call looks the names up, since their tensors may be replaced. An effect's token has none.
+        token = {None: torch.empty(0)}
+        self._state = [
+            (
+                next(
+                    table for table in (token, program.state_dict, program.constants) if spec.target in table
+                ),
+                spec.target,
+            )
+            for spec in inputs
+        ]
+        self._default_dtype = torch.get_default_dtype()
 
         def written_position(output: Any) -> int:
             is_argument = output.kind == OutputKind.USER_INPUT_MUTATION
@@ -49,7 +59,7 @@ class CompiledExport:
             if spec.kind.name.endswith("MUTATION")
         ]
         self._result_spec = program.call_spec.out_spec
-        weights = {i for i, item in enumerate(self._inputs) if can_be_weight(item)}
+        weights = {i for i, (table, name) in enumerate(self._state) if name and can_be_weight(table[name])}
         weights -= {position for position, _ in self._mutations}
         modules = [(entry.fqn, "") for entry in program.module_call_graph]
         self._graph = CompiledGraph(self._module, options, weights, modules)
@@ -57,8 +67,10 @@ class CompiledExport:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = self._arguments.flatten(args, kwargs)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            return self._run_under_autocast(leaves)
-        inputs: list[Any] = self._inputs.copy()
+            return self._run_original(leaves, "autocast is on")
+        if torch.get_default_dtype() != self._default_dtype:
+            return self._run_original(leaves, "the default dtype has changed")
+        inputs: list[Any] = [table[name] for table, name in self._state]
         for position, item in zip(self._user_positions, leaves, strict=True):
             inputs[position] = item
         results = self._graph(*inputs)
@@ -68,15 +80,17 @@ class CompiledExport:
                 inputs[position].copy_(results[result])
         return self._result_spec.unflatten([results[position] for position in self._result_positions])
 
-    def _run_under_autocast(self, leaves: Sequence[Any]) -> Any:
-        message = "autocast is on, so the exported program runs in PyTorch"
+    def _run_original(self, leaves: Sequence[Any], cause: str) -> Any:
+        message = f"{cause}, so the exported program runs in PyTorch"
         if self._options.require_full_compilation:
             raise RuntimeError(f"require_full_compilation is set, but {message}")
         if self._original is None:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-            self._original = self._program.module()
+        tensors = [table[name] for table, name in self._state]
+        if self._original is None or any(map(operator.is_not, tensors, self._original[1])):
+            self._original = self._program.module(), tensors
         args, kwargs = self._arguments.spec.unflatten(leaves)
-        return self._original(*args, **kwargs)
+        return self._original[0](*args, **kwargs)
 
     def report(self) -> Report:
         return self._graph.report()

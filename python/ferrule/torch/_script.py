@@ -101,11 +101,26 @@ class CompiledScript:
             _native.emit_warnings()
 
 
-class CompiledFunction(CompiledScript):
-    """PyTorch saves a function as the `forward` of a module, but without its defaults."""
+def as_module(function: "torch.jit.ScriptFunction[..., Any]") -> Any:
+    """A module whose `forward` is the function, without its defaults."""
+    graph = function.inlined_graph  # Its nodes die with it.
+    constants = graph.findAllNodes("prim::Constant")
+    if not any(isinstance(node.output().type(), torch.TensorType) for node in constants):
+        return torch.jit.load(io.BytesIO(function.save_to_buffer()))
+    # Saving would copy the tensors that tracing has captured. Source text cannot name every type, but
+    # can those that tracing takes.
+    types = [parameter.type.annotation_str for parameter in function.schema.arguments]
+    names = [parameter.name for parameter in function.schema.arguments]
+    typed = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, types, strict=True))
+    module = torch.jit._recursive.create_script_module(torch.nn.Module(), lambda _: (), share_types=False)
+    source = f"def forward(self, {typed}):\n    return _function({', '.join(names)})\n"
+    module._c._define(module._concrete_type, source, {"_function": function}.get)
+    return module
 
+
+class CompiledFunction(CompiledScript):
     def __init__(self, function: "torch.jit.ScriptFunction[..., Any]", options: Options) -> None:
-        super().__init__(torch.jit.load(io.BytesIO(function.save_to_buffer())), options)
+        super().__init__(as_module(function), options)
         self._parameters = function.schema.arguments
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
