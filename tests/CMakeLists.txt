@@ -4,7 +4,7 @@ add_library(tests_main STATIC main.cpp)
 target_link_libraries(tests_main PUBLIC GTest::gtest)
 
 add_custom_target(ferrule_tests)
-foreach(layer base ir stablehlo eval passes kernel runtime plan codegen compiler pjrt partition client aten values formats engine model cli)
+foreach(layer base ir stablehlo eval sizes passes kernel runtime plan codegen compiler pjrt partition client aten values formats engine model cli)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(NOT sources)
     continue()

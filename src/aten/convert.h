@@ -20,7 +20,7 @@ struct Strided {
   /// Whether PyTorch's tensor is this very array, from the start of its storage, and not one with gaps or an
   /// offset. Only then can `as_strided`, `stride` and their kin be compiled.
   bool is_whole = false;
-  /// Empty unless `memory` is a copy of a tensor that is not dense; then its `outline_of`.
+  /// Empty unless `memory` is a copy of a tensor that is not dense; then its strides or their `outline_of`.
   Dims outline;
 };
 
@@ -57,10 +57,12 @@ struct Conversion {
     Datum known;
     /// The order of a tensor's axes in memory, which is the one that PyTorch would give it.
     Dims order;
+    /// PyTorch's, if they have gaps or broadcast axes. The module returns the tensor dense all the same.
+    Dims strides;
   };
 
   /// Takes and returns tensors as they lie in memory, and numbers as i1, i64 or f64 of rank 0. The weights
-  /// are its stable parameters.
+  /// are its stable parameters. It calls a function for each operator, and has not been verified.
   ir::Module module;
   std::vector<Parameter> parameters;
   std::vector<Result> results;
@@ -77,6 +79,10 @@ struct Conversion {
 /// declined, so that it does. Throws only for an internal error.
 std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
                                            std::span<const Strided> weights);
+
+/// A conversion's module as a compiler gets it: verified, with no calls but composite ops, and with each op
+/// at its operator's source line.
+ir::Module flattened(const ir::Module& module);
 
 /// Ends an in-place operator that was made functional: `x.add_(y)` is `assign(x, add(x, y))`, with arguments
 /// "self" and "src". The result is `src` with the type and order of `self`. Like PyTorch's in-place

@@ -54,7 +54,7 @@ struct Options {
   std::string cpu;
   /// FERRULE_PROFILE: a file that receives the time of each step, as a trace that Perfetto opens.
   std::string profile_file;
-  /// FERRULE_VERIFY=1: checks the graph after every pass.
+  /// FERRULE_VERIFY=1: checks the graph after every pass, and fills memory that nothing should read with NaN.
   bool verifies = false;
   Numerics numerics;
 

@@ -232,21 +232,20 @@ class PartEmitter {
 
   void emit_launch(const Step& step, bool in_loop) {
     const auto& [routine, estimate] = plan_.kernels[step.index];
-    if (in_loop && layout_.is_inlined[step.index]) {
-      return emit_routine(
-          b_, routine, plan_.target, [&](int buffer) { return address(step.buffers[buffer]); }, nullptr,
-          nullptr);
-    }
+    const auto buffer_address = [&](int buffer) { return address(step.buffers[buffer]); };
+    if (in_loop && layout_.is_inlined[step.index])
+      return emit_routine(b_, routine, plan_.target, buffer_address, nullptr, nullptr);
     llvm::Function* kernel = declare_kernel(module_, b_, step.index);
-    const int64_t count = routine.task_count();
-    if (count == 0) {
+    const kernel::Instruction* tasks = routine.task_loop();
+    if (!tasks) {
       b_.CreateCall(kernel, {address_list(step), b_.getInt64(0), b_.getInt64(0)});
       return;
     }
     const auto grain = static_cast<int64_t>(
-        std::ceil(count * kernel::kTaskWork / std::max(estimate.work, kernel::kTaskWork)));
+        std::ceil(tasks->usual_trips() * kernel::kTaskWork / std::max(estimate.work, kernel::kTaskWork)));
     call_service(offsetof(abi::Context, parallel_for), b_.getVoidTy(),
-                 {kernel, address_list(step), b_.getInt64(count), b_.getInt64(grain)});
+                 {kernel, address_list(step), emit_task_count(b_, routine, plan_.target, buffer_address),
+                  b_.getInt64(grain)});
   }
 
   void swap_addresses(BufferId a, BufferId b) {

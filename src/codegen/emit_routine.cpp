@@ -28,13 +28,19 @@ class RoutineEmitter {
  public:
   RoutineEmitter(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
                  const std::function<Value*(int)>& address, Value* begin, Value* end)
-      : b_(builder), target_(target), code_(routine.code), values_(code_.size()), begin_(begin), end_(end) {
-    if (routine.scratch_bytes > 0 && !triple().isNVPTX())
-      addresses_[kernel::kScratchBuffer] = add_local(b_, routine.scratch_bytes);
-    for (const Instruction& instruction : code_) {
-      if (instruction.is_access() && !addresses_.contains(instruction.payload))
-        addresses_[instruction.payload] = address(instruction.payload);
-    }
+      : b_(builder),
+        target_(target),
+        code_(routine.code),
+        values_(code_.size()),
+        address_(address),
+        begin_(begin),
+        end_(end) {}
+
+  void emit_all(int64_t scratch_bytes) {
+    if (scratch_bytes > 0 && !triple().isNVPTX())
+      addresses_[kernel::kScratchBuffer] = add_local(b_, scratch_bytes);
+    for (const Instruction& instruction : code_) find_address(instruction);
+    emit_from(0);
   }
 
   /// Emits up to the end of the enclosing loop, and returns the position of that end.
@@ -49,7 +55,22 @@ class RoutineEmitter {
     return position;
   }
 
+  /// Emits a value that stands outside all loops, and what it needs.
+  Value* emit_alone(int position) {
+    if (values_[position]) return values_[position];
+    for (const int operand : code_[position].operands) {
+      if (operand >= 0) emit_alone(operand);
+    }
+    find_address(code_[position]);
+    return values_[position] = emit(code_[position]);
+  }
+
  private:
+  void find_address(const Instruction& instruction) {
+    if (instruction.is_access() && !addresses_.contains(instruction.payload))
+      addresses_[instruction.payload] = address_(instruction.payload);
+  }
+
   const llvm::Triple& triple() const { return b_.GetInsertBlock()->getModule()->getTargetTriple(); }
 
   llvm::Type* widened(llvm::Type* scalar, int lanes) const {
@@ -103,8 +124,8 @@ class RoutineEmitter {
     state.insert(state.begin(), b_.CreateAdd(phis[0], b_.getInt64(1), "", true, true));
     for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(state[i], b_.GetInsertBlock());
     llvm::BasicBlock* after = add_block(b_);
-    b_.CreateCondBr(b_.CreateICmpNE(state[0], is_task ? end_ : b_.getInt64(code_[loop].payload)), head,
-                    after);
+    Value* trips = is_task ? end_ : operand(code_[loop], 0);
+    b_.CreateCondBr(b_.CreateICmpNE(state[0], trips ? trips : b_.getInt64(code_[loop].payload)), head, after);
     b_.SetInsertPoint(after);
     return end;
   }
@@ -449,6 +470,7 @@ class RoutineEmitter {
   const Target& target_;
   const std::vector<Instruction>& code_;
   std::vector<Value*> values_;
+  const std::function<Value*(int)>& address_;
   std::map<int64_t, Value*> addresses_;
   Value* begin_;
   Value* end_;
@@ -460,7 +482,14 @@ class RoutineEmitter {
 
 void emit_routine(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
                   const std::function<Value*(int)>& address, Value* begin, Value* end) {
-  RoutineEmitter(builder, routine, target, address, begin, end).emit_from(0);
+  RoutineEmitter(builder, routine, target, address, begin, end).emit_all(routine.scratch_bytes);
+}
+
+Value* emit_task_count(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
+                       const std::function<Value*(int)>& address) {
+  const Instruction& loop = *routine.task_loop();
+  if (loop.operands[0] < 0) return builder.getInt64(loop.payload);
+  return RoutineEmitter(builder, routine, target, address, nullptr, nullptr).emit_alone(loop.operands[0]);
 }
 
 llvm::AllocaInst* add_local(LlvmBuilder& builder, int64_t bytes) {

@@ -16,6 +16,10 @@ using LlvmBuilder = llvm::IRBuilder<>;
 void emit_routine(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
                   const std::function<llvm::Value*(int)>& address, llvm::Value* begin, llvm::Value* end);
 
+/// The trips of the routine's task loop, an i64.
+llvm::Value* emit_task_count(LlvmBuilder& builder, const kernel::Routine& routine, const Target& target,
+                             const std::function<llvm::Value*(int)>& address);
+
 /// Stack memory that lasts as long as the current function.
 llvm::AllocaInst* add_local(LlvmBuilder& builder, int64_t bytes);
 llvm::BasicBlock* add_block(LlvmBuilder& builder);

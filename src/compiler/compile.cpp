@@ -53,7 +53,7 @@ Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) 
   exec::Preparation& preparation = compiled.preparation;
   if (options.enabled(Optimisation::PrepareWeights)) preparation.is_stable = find_stable_parameters(module);
 
-  ir::Region main = passes::inline_calls(module);
+  ir::Region main = passes::inline_calls(module, options.enabled(Optimisation::Libraries));
   module = {};
   passes::end_stage("inline-calls", main, options, dump);
   const Target target = codegen::host_target(options);
@@ -69,6 +69,8 @@ Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) 
       is_stable.resize(main.parameters().size(), true);
     }
   }
+  if (passes::has_sizes(main))
+    main = passes::run_pass("shorten-loops", std::move(main), target, options, dump);
   compiled.code = codegen::generate(main, donations, is_stable, target, options, dump, run_on_pool);
   mark_donated(compiled, donations);
   return compiled;
@@ -152,7 +154,7 @@ Compiled compile(ir::Module module, const Options& options, const passes::OpenSh
 
 std::shared_ptr<const exec::Executable> load(std::shared_ptr<const Compiled> compiled,
                                              const Options& options) {
-  return std::make_shared<exec::Executable>(std::move(compiled), codegen::link, options.profile_file);
+  return std::make_shared<exec::Executable>(std::move(compiled), codegen::link, options);
 }
 
 std::shared_ptr<const exec::Executable> load(Compiled compiled, const Options& options) {

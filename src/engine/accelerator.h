@@ -28,6 +28,8 @@ class Accelerator {
   /// All variants of all segments share the buffer, so the plugin packs the weight once.
   const Buffer& weight(size_t index);
   bool has_arguments() const { return has_arguments_; }
+  /// Whether a program at some capacity does only the work of its run-time sizes.
+  bool follows_sizes() { return client().platform() == "ferrule"; }
 
  private:
   const ClientOptions options_;

@@ -16,7 +16,23 @@ Datum number_in(const Tensor& scalar) {
   return element == ElementType::F64 ? Datum{std::bit_cast<double>(bits)} : Datum{static_cast<int64_t>(bits)};
 }
 
+int64_t bytes_of(const Datum& datum) {
+  if (const auto* text = std::get_if<std::string>(&datum.value)) return std::ssize(*text);
+  if (const auto* list = std::get_if<Datum::List>(&datum.value)) {
+    int64_t bytes = 0;
+    for (const Datum& item : *list) bytes += bytes_of(item);
+    return bytes;
+  }
+  return std::holds_alternative<std::monostate>(datum.value) ? 0 : array_of(datum).type().bytes();
+}
+
 }  // namespace
+
+Dims bytes_of_each(std::span<const Datum> data) {
+  Dims bytes;
+  for (const Datum& datum : data) bytes.push_back(bytes_of(datum));
+  return bytes;
+}
 
 Tensor without_data(Type type) { return Tensor::view(std::move(type), kNoData); }
 
@@ -41,7 +57,8 @@ std::vector<Datum> gather_results(const Specialisation& specialisation, std::vec
   for (const aten::Conversion::Result& result : specialisation.results) {
     if (result.kind == Known) results.push_back(result.known);
     if (result.kind == Scalar) results.push_back(number_in(*next++));
-    if (result.kind == Tensor) results.push_back({aten::Strided{std::move(*next++), result.order, true}});
+    if (result.kind == Tensor)
+      results.push_back({aten::Strided{std::move(*next++), result.order, true, result.strides}});
   }
   return results;
 }

@@ -17,6 +17,9 @@ Tensor tensor_of(const Value& value);
 /// A tensor's memory, or a view of a number.
 Tensor array_of(const aten::Datum& leaf);
 
+/// For each, those of its tensors, numbers and strings.
+Dims bytes_of_each(std::span<const aten::Datum> data);
+
 /// A segment's results, from those of its program.
 std::vector<aten::Datum> gather_results(const Specialisation& specialisation, std::vector<Tensor> tensors);
 /// Their types alone. A number that only running gives is zero.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +17,10 @@ using SegmentArguments = std::span<const aten::Datum>;
 
 /// A segment as it is for some types of arguments. The members mean what they do in an `aten::Conversion`.
 struct Specialisation {
+  /// A source gives the program as text or as a conversion's module, and `text` and `graph` make the other.
+  const std::string& text();
+  const ir::Module& graph();
+
   std::string stablehlo;
   std::vector<aten::Conversion::Parameter> parameters;
   std::vector<aten::Conversion::Result> results;
@@ -24,6 +29,7 @@ struct Specialisation {
   /// The leaves whose values it depends on. They are numbers, or small tensors that hold sizes.
   Dims leaves_read;
   std::vector<std::string> checks;
+  std::optional<ir::Module> module;
 };
 
 /// Why compiled code cannot serve a call, though PyTorch may. The code is InvalidArgument where PyTorch is

@@ -81,11 +81,8 @@ class StableHloBackend final : public Backend {
   }
 
   partition::Report report() const override {
-    partition::Report report{{{.is_compiled = true,
-                               .index = 0,
-                               .region = model_.signature.name,
-                               .variants = variants_.compilations(),
-                               .compiled_calls = variants_.calls()}}};
+    partition::Report report{{{.is_compiled = true, .index = 0, .region = model_.signature.name}}};
+    variants_.describe(report.segments[0]);
     list_ops(model_.program.program().module.regions[0], report.segments[0].ops);
     return report;
   }

@@ -4,7 +4,9 @@
 #include <optional>
 
 #include "client/device_memory.h"
+#include "engine/general_form.h"
 #include "engine/segment_data.h"
+#include "engine/stacks.h"
 
 namespace ferrule::engine {
 namespace {
@@ -39,95 +41,231 @@ Buffer lend(Accelerator& accelerator, const Datum& leaf) {
 }  // namespace
 
 struct VariantCache::Variant {
-  VariantGuard guard;
-  /// A refusal is kept like any variant, and has none of the rest.
-  std::optional<Refusal> refusal;
-  /// Without its text.
-  Specialisation specialisation;
   Executable executable;
-  /// For each parameter; null unless it is a weight.
-  std::vector<const Buffer*> weights;
+  /// Null where it serves one shape.
+  std::unique_ptr<GeneralForm> general;
+};
+
+/// How arguments of one shape are run.
+struct VariantCache::Binding {
+  VariantGuard guard;
+  /// A refusal is kept like any binding, and has none of the rest.
+  std::optional<Refusal> refusal;
+  /// Without its program.
+  Specialisation specialisation;
+  std::shared_ptr<const Variant> variant;
+  /// As `GeneralForm::extra_arguments` gives them.
+  std::vector<Buffer> extras;
+  /// For each parameter of the variant; null where the call gives the argument.
+  std::vector<const Buffer*> buffers;
 };
 
 std::vector<Datum> VariantCache::run(SegmentArguments arguments) {
   const VariantKey key(arguments);
-  const std::shared_ptr<const Variant> variant = variant_for(key, arguments);
-  const Specialisation& specialisation = variant->specialisation;
-  std::vector<const Buffer*> buffers = variant->weights;
+  std::optional<std::vector<Datum>> results = run(*binding_for(key, arguments), key);
+  if (!results) results = run(*exact_binding_for(key, arguments), key);
+  calls_.fetch_add(1, std::memory_order_relaxed);
+  return std::move(results).value();
+}
+
+std::optional<std::vector<Datum>> VariantCache::run(const Binding& binding, const VariantKey& key) {
+  if (binding.refusal) throw Refusal(*binding.refusal);
+  const Specialisation& specialisation = binding.specialisation;
+  const auto& [executable, general] = *binding.variant;
+  std::optional<GeneralForm::Room> room;
+  if (general) room.emplace(*general);
+  std::vector<const Buffer*> buffers = binding.buffers;
   std::vector<Buffer> lent;
   lent.reserve(key.leaves.size());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (!buffers[i])
-      buffers[i] = &lent.emplace_back(lend(accelerator_, *key.leaves[specialisation.parameters[i].index]));
+  for (size_t i = 0; i < specialisation.parameters.size(); ++i) {
+    const Buffer*& buffer = buffers[general ? i + 1 : i];
+    if (buffer) continue;
+    const Datum& leaf = *key.leaves[specialisation.parameters[i].index];
+    buffer = &lent.emplace_back(
+        room ? client::lend_host_memory(accelerator_.client(), room->hold(i, array_of(leaf)))
+             : lend(accelerator_, leaf));
   }
   std::vector<Tensor> tensors = accelerator_.has_arguments()
-                                    ? run_in_device_memory(variant->executable, specialisation, buffers)
-                                    : variant->executable.run(buffers);
+                                    ? run_in_device_memory(executable, specialisation, buffers)
+                                    : executable.run(buffers);
+  for (; general && tensors.size() > specialisation.result_types.size(); tensors.pop_back()) {
+    const bool is_in_doubt = tensors.back().bits(0) != 0;
+    if (is_in_doubt) return std::nullopt;
+  }
   if (const int64_t check = specialisation.checks.empty() ? 0 : tensors.back().integer(0); check != 0)
     throw Refusal(Code::InvalidArgument, specialisation.checks.at(check - 1));
-  calls_.fetch_add(1, std::memory_order_relaxed);
+  for (size_t i = 0; general && i < tensors.size(); ++i)
+    tensors[i] = cropped(tensors[i], specialisation.result_types[i]);
   return gather_results(specialisation, std::move(tensors));
 }
 
 Specialisation VariantCache::specialise(SegmentArguments arguments, bool compiles) {
-  return compiles ? variant_for(VariantKey(arguments), arguments)->specialisation : source_(arguments);
+  if (compiles) return binding_for(VariantKey(arguments), arguments)->specialisation;
+  Specialisation specialisation = source_(arguments);
+  specialisation.text();
+  return specialisation;
 }
 
-std::shared_ptr<const VariantCache::Variant> VariantCache::variant_for(const VariantKey& key,
+std::pair<Dims, Dims> VariantCache::describe(partition::Report::Segment& segment) const {
+  segment.variants = compilations_;
+  segment.compiled_calls = calls_;
+  const std::lock_guard lock(mutex_);
+  segment.why_not_general = why_not_general_;
+  return latest_bytes_;
+}
+
+std::shared_ptr<const VariantCache::Binding> VariantCache::binding_for(const VariantKey& key,
                                                                        SegmentArguments arguments) {
-  std::shared_ptr<const Variant> variant = find(key);
-  if (!variant) variant = add(key, arguments);
-  if (variant->refusal) throw Refusal(*variant->refusal);
-  return variant;
+  std::shared_ptr<const Binding> binding = find(key);
+  if (!binding) binding = add(key, arguments);
+  if (binding->refusal) throw Refusal(*binding->refusal);
+  return binding;
 }
 
-std::shared_ptr<const VariantCache::Variant> VariantCache::find(const VariantKey& key) {
+std::shared_ptr<const VariantCache::Binding> VariantCache::exact_binding_for(const VariantKey& key,
+                                                                             SegmentArguments arguments) {
+  Specialisation specialisation = source_(arguments);
+  Binding binding{{key, specialisation.leaves_read}, std::nullopt, std::move(specialisation)};
+  const std::lock_guard turn(compiling_);
+  if (auto found = find(key); found && !(found->variant && found->variant->general)) return found;
+  compile(binding, nullptr);
+  return keep(std::move(binding));
+}
+
+std::shared_ptr<const VariantCache::Binding> VariantCache::find(const VariantKey& key) {
   const std::lock_guard lock(mutex_);
   const auto found =
-      std::ranges::find_if(variants_, [&](const auto& variant) { return variant->guard.admits(key); });
-  if (found == variants_.end()) return nullptr;
-  std::rotate(variants_.begin(), found, found + 1);
-  return variants_.front();
+      std::ranges::find_if(bindings_, [&](const auto& binding) { return binding->guard.admits(key); });
+  if (found == bindings_.end()) return nullptr;
+  std::rotate(bindings_.begin(), found, found + 1);
+  return bindings_.front();
 }
 
-std::shared_ptr<const VariantCache::Variant> VariantCache::add(const VariantKey& key,
+std::shared_ptr<const VariantCache::Binding> VariantCache::add(const VariantKey& key,
                                                                SegmentArguments arguments) {
-  const std::lock_guard turn(compiling_);
-  if (auto variant = find(key)) return variant;
-  auto variant = std::make_shared<const Variant>(compile(key, arguments));
-  // Destroying it calls the plugin, which must come after the lock is released.
-  std::shared_ptr<const Variant> dropped;
-  const std::lock_guard lock(mutex_);
-  variants_.insert(variants_.begin(), variant);
-  if (variants_.size() > capacity_) {
-    dropped = std::move(variants_.back());
-    variants_.pop_back();
-  }
-  return variant;
-}
-
-VariantCache::Variant VariantCache::compile(const VariantKey& key, SegmentArguments arguments) {
   Specialisation specialisation;
   try {
     specialisation = source_(arguments);
   } catch (const Refusal& refusal) {
-    return {{key, key.numbers()}, refusal};
+    return keep({{key, key.numbers()}, refusal});
   }
-  const std::string text = std::exchange(specialisation.stablehlo, {});
-  Variant variant{{key, specialisation.leaves_read}, std::nullopt, std::move(specialisation)};
-  const Client& client = accelerator_.client();
+  history_.note(arguments);
+  {
+    std::pair bytes(bytes_of_each(arguments), bytes_of_each(results_without_data(specialisation)));
+    const std::lock_guard lock(mutex_);
+    latest_bytes_.swap(bytes);
+  }
+  Binding binding{{key, specialisation.leaves_read}, std::nullopt, std::move(specialisation)};
+  const int64_t compiled_before = compilations_;
+  if (reuse(binding)) return keep(std::move(binding));
+  const std::lock_guard turn(compiling_);
+  if (auto found = find(key)) return found;
+  if (compilations_ == compiled_before || !reuse(binding)) compile(binding, generalise(binding, arguments));
+  return keep(std::move(binding));
+}
+
+bool VariantCache::reuse(Binding& binding) {
+  Variants candidates;
+  {
+    const std::lock_guard lock(mutex_);
+    std::ranges::copy_if(variants_, std::back_inserter(candidates),
+                         [](const auto& variant) { return variant->general != nullptr; });
+  }
+  return std::ranges::any_of(candidates, [&](const auto& variant) { return bind(binding, variant); });
+}
+
+bool VariantCache::bind(Binding& binding, const std::shared_ptr<const Variant>& variant) {
+  if (variant->general) {
+    const ir::Module* program = nullptr;
+    try {
+      program = &binding.specialisation.graph();
+    } catch (const Error& error) {
+      // The plugin will say what it makes of the text.
+      if (error.code() == Code::Internal) throw;
+      return false;
+    }
+    const auto extras = analyse([&] { return variant->general->extra_arguments(*program); });
+    if (!extras) return false;
+    for (const Tensor& extra : *extras) binding.extras.push_back(accelerator_.client().upload(extra));
+  }
+  binding.variant = variant;
+  return true;
+}
+
+std::shared_ptr<VariantCache::Variant> VariantCache::generalise(Binding& binding,
+                                                                SegmentArguments arguments) {
+  const SizeHistory::Samples samples = history_.take_samples(arguments, binding.specialisation.leaves_read);
+  if (samples.earlier.empty()) return nullptr;
   try {
-    variant.executable = client.compile(text);
+    if (accelerator_.has_arguments() || !accelerator_.follows_sizes())
+      fail(Code::Unimplemented, "only Ferrule's code for processors has run-time sizes");
+    auto general = std::make_unique<GeneralForm>(binding.specialisation.graph(), samples, source_);
+    Executable executable = accelerator_.client().compile(general->take_text());
+    return std::make_shared<Variant>(std::move(executable), std::move(general));
+  } catch (const Error& error) {
+    if (error.code() == Code::Internal) throw;
+    const std::lock_guard lock(mutex_);
+    why_not_general_ = error.what();
+    return nullptr;
+  }
+}
+
+void VariantCache::compile(Binding& binding, std::shared_ptr<Variant> variant) {
+  try {
+    if (!variant)
+      variant = std::make_shared<Variant>(accelerator_.client().compile(binding.specialisation.text()));
   } catch (const Error& error) {
     // Memory may be there the next time.
     if (error.code() == Code::ResourceExhausted) throw Refusal(error.code(), error.what());
     if (error.code() != Code::Unimplemented) throw;
-    return {std::move(variant.guard), Refusal(error.code(), error.what())};
+    binding.refusal.emplace(error.code(), error.what());
+    return;
   }
-  for (const Conversion::Parameter& parameter : variant.specialisation.parameters)
-    variant.weights.push_back(parameter.is_weight ? &accelerator_.weight(parameter.index) : nullptr);
+  {
+    const std::lock_guard lock(mutex_);
+    variants_.push_back(variant);
+  }
   ++compilations_;
-  return variant;
+  ensure(bind(binding, variant), "a variant serves the sizes that it was made for");
+}
+
+std::shared_ptr<const VariantCache::Binding> VariantCache::keep(Binding binding) {
+  binding.specialisation.stablehlo = {};
+  binding.specialisation.module.reset();
+  if (binding.variant) {
+    for (const Buffer& extra : binding.extras) binding.buffers.push_back(&extra);
+    std::vector<const Buffer*> own;
+    for (const Conversion::Parameter& parameter : binding.specialisation.parameters)
+      own.push_back(parameter.is_weight ? &accelerator_.weight(parameter.index) : nullptr);
+    binding.buffers.insert(binding.buffers.begin() + !binding.extras.empty(), own.begin(), own.end());
+  }
+  auto kept = std::make_shared<const Binding>(std::move(binding));
+  // Destroying these calls the plugin, which must come after the lock is released.
+  std::vector<std::shared_ptr<const void>> dropped;
+  const std::lock_guard lock(mutex_);
+  bindings_.insert(bindings_.begin(), kept);
+  const auto drop = [&](const std::shared_ptr<const Binding>& old) {
+    dropped.push_back(old);
+    return true;
+  };
+  if (variants_.size() > capacity_) {
+    const auto last_use = [&](const std::shared_ptr<const Variant>& variant) {
+      return std::ranges::find(bindings_, variant, &Binding::variant);
+    };
+    const auto oldest = std::ranges::max_element(variants_, {}, last_use);
+    std::erase_if(bindings_, [&](const auto& old) { return old->variant == *oldest && drop(old); });
+    dropped.push_back(*oldest);
+    variants_.erase(oldest);
+  }
+  if (bindings_.size() > kMostShapes) {
+    // A variant for one shape is found only through its binding.
+    const auto oldest = std::ranges::find_if(bindings_.rbegin(), bindings_.rend(), [](const auto& old) {
+      return !old->variant || old->variant->general;
+    });
+    drop(*oldest);
+    bindings_.erase(std::next(oldest).base());
+  }
+  return kept;
 }
 
 }  // namespace ferrule::engine

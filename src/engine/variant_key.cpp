@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "engine/segment_data.h"
 
 namespace ferrule::engine {
@@ -44,6 +45,7 @@ VariantKey::VariantKey(SegmentArguments arguments) {
   form.reserve(16 * arguments.size());
   leaves.reserve(arguments.size());
   for (const Datum& argument : arguments) add(*this, argument);
+  hash = hash_bytes(form.data(), form.size() * sizeof(int64_t));
 }
 
 Dims VariantKey::numbers() const {
@@ -53,12 +55,13 @@ Dims VariantKey::numbers() const {
   return positions;
 }
 
-VariantGuard::VariantGuard(const VariantKey& key, const Dims& leaves_read) : form_(key.form) {
+VariantGuard::VariantGuard(const VariantKey& key, const Dims& leaves_read)
+    : hash_(key.hash), form_(key.form) {
   for (int64_t leaf : leaves_read) values_.emplace_back(leaf, value_of(*key.leaves[leaf]));
 }
 
 bool VariantGuard::admits(const VariantKey& key) const {
-  return key.form == form_ && std::ranges::all_of(values_, [&](const auto& value) {
+  return key.hash == hash_ && key.form == form_ && std::ranges::all_of(values_, [&](const auto& value) {
            return value_of(*key.leaves[value.first]) == value.second;
          });
 }

@@ -18,6 +18,7 @@ struct VariantKey {
 
   /// All but the values of numbers and the elements of tensors.
   Dims form;
+  uint64_t hash = 0;
   /// As `aten::leaves_of` gives them.
   std::vector<const aten::Datum*> leaves;
 };
@@ -30,6 +31,7 @@ class VariantGuard {
   bool admits(const VariantKey& key) const;
 
  private:
+  uint64_t hash_;
   Dims form_;
   std::vector<std::pair<int64_t, std::string>> values_;
 };

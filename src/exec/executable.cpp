@@ -1,6 +1,7 @@
 #include "exec/executable.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 
 #include "base/stack.h"
@@ -153,10 +154,11 @@ struct Executable::Prepared {
   Calls calls;
 };
 
-Executable::Executable(std::shared_ptr<const Program> program, const Linker& link, std::string profile_file)
+Executable::Executable(std::shared_ptr<const Program> program, const Linker& link, const Options& options)
     : owner_(std::move(program)),
       program_(*owner_),
-      profile_file_(std::move(profile_file)),
+      profile_file_(options.profile_file),
+      poisons_(options.verifies),
       calls_(make_calls(program_.code.calls)),
       calls_host_(std::ranges::any_of(program_.code.calls, runtime::is_host_transfer)),
       asks_rank_(std::ranges::any_of(program_.code.calls, runtime::is_rank_query)),
@@ -173,7 +175,7 @@ Executable::Executable(std::shared_ptr<const Program> program, const Linker& lin
                        .parameters = program_.parameters,
                        .results = preparation.results,
                        .code = preparation.code};
-    preparation_ = std::make_unique<Executable>(std::make_shared<Program>(part), link, profile_file_);
+    preparation_ = std::make_unique<Executable>(std::make_shared<Program>(part), link, options);
   }
 }
 
@@ -236,6 +238,7 @@ void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* hos
   const NativeCode& code = program_.code;
   const auto start = std::chrono::steady_clock::now();
   const runtime::Storage arena(code.arena_bytes);
+  if (poisons_) std::memset(arena.data(), 0xff, code.arena_bytes);
   for (const Tensor& constant : code.constants) buffers.push_back(const_cast<std::byte*>(constant.data()));
   buffers.push_back(arena.data());
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "base/options.h"
 #include "exec/program.h"
 #include "runtime/buffer.h"
 #include "runtime/collective/team.h"
@@ -21,8 +22,8 @@ namespace ferrule::exec {
 class Executable {
  public:
   /// Throws Unimplemented where a custom call has a target that is neither Ferrule's nor registered.
-  /// `profile_file` receives the trace of code that was compiled for profiling.
-  Executable(std::shared_ptr<const Program> program, const Linker& link, std::string profile_file);
+  /// The options name the file for a profile, and say whether temporaries start as NaN.
+  Executable(std::shared_ptr<const Program> program, const Linker& link, const Options& options);
 
   const Program& program() const { return program_; }
   /// Whether the program sends to or receives from the host.
@@ -59,6 +60,7 @@ class Executable {
   std::shared_ptr<const Program> owner_;
   const Program& program_;
   std::string profile_file_;
+  bool poisons_ = false;
   Calls calls_;
   bool calls_host_ = false;
   bool asks_rank_ = false;

@@ -18,6 +18,7 @@ class Builder {
   Type type(Value value) const { return region_.type(value); }
   /// New ops take this location.
   void set_location(Location location) { location_ = std::move(location); }
+  const Location& location() const { return location_; }
 
   /// Every other method ends here, so a subclass can simplify ops as they are built.
   virtual Values append(Op op, std::vector<Type> result_types);

@@ -29,6 +29,15 @@ bool combiner_rounds(const Op& op) {
   });
 }
 
+std::optional<Opcode> binary_combiner(const Region& region) {
+  if (region.parameters().size() != 2 || region.ops().size() != 1) return std::nullopt;
+  const Op& op = region.ops()[0];
+  if (op.results != region.results() || !std::ranges::is_permutation(op.operands, region.parameters())) {
+    return std::nullopt;
+  }
+  return op.opcode;
+}
+
 std::string describe(const Op& op) {
   std::string text(to_string(op.opcode));
   if (const auto* target = op.attributes.find(attr::target);

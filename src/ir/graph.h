@@ -62,6 +62,9 @@ bool has_effects(const Op& op);
 /// Whether a combining op's last region does arithmetic on floats, so that the order of its steps matters.
 bool combiner_rounds(const Op& op);
 
+/// The opcode of a region that only applies one binary op to its two parameters, in either order.
+std::optional<Opcode> binary_combiner(const Region& region);
+
 /// For messages: the op's name, with " at FILE:LINE" where that is known.
 std::string describe(const Op& op);
 

@@ -77,6 +77,9 @@ CpuSchedule::Vector choose_lanes(const Kernel& kernel, int nest, int position) {
   int registers = body.cost <= (nest > 0 ? 64 : 24) ? 4 : 2;
   if (body.accumulators > 0) registers = std::clamp(8 / body.accumulators, 1, registers);
   registers = std::min(registers, kMaxLanes / native);
+  // Any run may stop just after the start of a vector.
+  if (loop.is_limited())
+    return {position, static_cast<int>(std::min<int64_t>(loop.extent, native * std::min(registers, 2)))};
   if (loop.extent <= native * registers) return {position, static_cast<int>(loop.extent)};
   if (body.accumulators == 0) registers = std::min(registers, point_count(kernel.nests[0]) >= 4096 ? 2 : 1);
   if (nest == 0 && body.accumulators == 0 && is_long_chain(kernel, loop.axis, body))
@@ -112,6 +115,31 @@ int choose_task_loop(const Kernel& kernel, const CpuSchedule& schedule) {
     best_trips = trips;
   }
   return best;
+}
+
+/// Any one limited loop may turn out short, so the threads share all the outer loops around a long row.
+void choose_limited_tasks(const Kernel& kernel, CpuSchedule& schedule) {
+  const Nest& nest = kernel.nests[0];
+  AxisSet inside = axes_of(nest);
+  int64_t points = point_count(nest);
+  int64_t folded_points = 1;
+  for (size_t i = 1; i < kernel.nests.size(); ++i) {
+    inside |= axes_of(kernel.nests[i]);
+    folded_points = std::max(folded_points, point_count(kernel.nests[i]));
+  }
+  int last = -1;
+  for (int i = 0; i < nest.size() && nest[i].may_split; inside &= ~axis_bit(nest[i++].axis)) {
+    points /= nest[i].extent;
+    const auto is_outside = [&](int64_t fold) {
+      return (kernel.dependence(kernel.results_of(fold)[0]).axes & inside) == 0;
+    };
+    if (i > 0 && (points * folded_points < kLongRow ||
+                  std::ranges::any_of(sequence(0, std::ssize(kernel.folds())), is_outside)))
+      break;
+    last = i;
+  }
+  schedule.task_loop = last >= 0 ? last : choose_task_loop(kernel, schedule);
+  schedule.further_task_loops = std::max(last, 0);
 }
 
 Scheduled build(const Kernel& kernel, CpuSchedule schedule) {
@@ -191,7 +219,7 @@ class Search {
   /// A serial fold waits for its accumulator, unless it has several.
   void try_accumulators(int nest) {
     const Nest& loops = kernel_.nests[nest];
-    if (loops.size() > 1 || loops[0].extent < 16 || loops[0].extent % 2 != 0) return;
+    if (loops.size() > 1 || loops[0].is_limited() || loops[0].extent < 16 || loops[0].extent % 2 != 0) return;
     CpuSchedule other = best_.schedule;
     other.vectors[nest].accumulators = loops[0].extent % 4 == 0 ? 4 : 2;
     consider(std::move(other));
@@ -222,7 +250,11 @@ Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& opt
   Scheduled best = options.enabled(Optimisation::Vectorise) ? Search(kernel, is_hot, std::move(first)).run()
                                                             : build(kernel, std::move(first));
   if (best.estimate.work < 2 * kTaskWork || !options.enabled(Optimisation::Threads)) return best;
-  best.schedule.task_loop = choose_task_loop(kernel, best.schedule);
+  if (std::ranges::any_of(kernel.nests[0], &Loop::is_limited)) {
+    choose_limited_tasks(kernel, best.schedule);
+  } else {
+    best.schedule.task_loop = choose_task_loop(kernel, best.schedule);
+  }
   best.schedule.unroll_size = 32;
   return build(kernel, std::move(best.schedule));
 }

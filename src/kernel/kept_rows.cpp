@@ -32,7 +32,7 @@ class Finder {
       for (NodeId input : kernel_.folds()[fold].inputs) sweep(input, fold);
     }
     const Nest& outer = kernel_.nests[0];
-    if (outer.empty() || outer.back().extent != loop_.extent) return;
+    if (outer.empty() || outer.back().extent != loop_.extent || outer.back().limit != loop_.limit) return;
     find_originals(outer.back().axis);
     for (const Store& store : kernel_.stores) look_for_twins(store.value);
   }

@@ -110,12 +110,15 @@ void Kernel::merge_loops() {
     for (size_t i = nest.size(); i-- > 1;) {
       const Loop& outer = nest[i - 1];
       Loop& inner = nest[i];
-      bool is_one = outer.may_split && inner.may_split;
+      bool is_one = outer.may_split && inner.may_split && !inner.is_limited() &&
+                    (!outer.is_limited() || i == 1 || inner.extent < kLongRow);
       for_each_sum([&](const Index& sum) {
         is_one = is_one && sum.scale_of(indexer.axis_atom(outer.axis)) ==
                                sum.scale_of(indexer.axis_atom(inner.axis)) * inner.extent;
       });
       if (!is_one) continue;
+      if (outer.is_limited())
+        inner.limit = dag.apply(Op::Mul, outer.limit, dag.integer(Scalar::I64, inner.extent));
       inner.extent *= outer.extent;
       nest.erase(nest.begin() + i - 1);
     }

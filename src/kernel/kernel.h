@@ -19,6 +19,11 @@ struct Loop {
   /// Whether iterations may run on different threads, and in different lanes.
   bool may_split = true;
   bool may_vectorise = true;
+  /// An I64 from 1 to the extent, which depends on no axis. The outer nest need not go beyond it, and a fold
+  /// must not.
+  NodeId limit = kNoNode;
+
+  bool is_limited() const { return limit != kNoNode; }
 };
 
 /// Outermost first.
@@ -125,6 +130,10 @@ class Kernel {
   std::map<Index, int> index_ids_;
   mutable std::vector<Dependence> dependences_;
 };
+
+/// Threads may share out several loops around a row of so many points as one, finding their place anew for
+/// each.
+inline constexpr int64_t kLongRow = 64;
 
 AxisSet axes_of(const Nest& nest);
 int64_t point_count(const Nest& nest);

@@ -72,9 +72,9 @@ Estimate estimate_one(const Instruction& instruction, const Target& target) {
 
 }  // namespace
 
-int64_t Routine::task_count() const {
+const Instruction* Routine::task_loop() const {
   const auto loop = std::ranges::find(code, Instruction::TaskLoop, &Instruction::kind);
-  return loop == code.end() ? 0 : loop->payload;
+  return loop == code.end() ? nullptr : &*loop;
 }
 
 bool Routine::has_gathers() const {
@@ -119,7 +119,7 @@ Estimate estimate(const Routine& routine, const Target& target) {
         part = {body.size * loop.payload, body.work * loop.payload};
       } else {
         part = {body.size + 6,
-                std::max(body.work + kLoopOverhead, carries ? kCarryLatency : 0) * loop.payload};
+                std::max(body.work + kLoopOverhead, carries ? kCarryLatency : 0) * loop.usual_trips()};
       }
     }
     levels.back().body.size += part.size;

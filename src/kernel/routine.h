@@ -34,7 +34,8 @@ namespace ferrule::kernel {
   X(Thread)       /* the I32 number of this thread in its block */                                           \
   X(Exchange)     /* (value, I32 lane): that value in another thread of the warp, all of which take part */  \
   X(Barrier)      /* waits for all threads of the block, and makes their stores visible */                   \
-  X(Loop)         /* `payload` trips, at least one; its value is the I64 counter */                          \
+  X(Loop)         /* (trips?): that many or else `payload`, which is the most, and at least one. Its value   \
+      is the I64 counter */                                                                                  \
   X(UnrolledLoop)                                                                                            \
   X(TaskLoop)     /* each call of the routine runs the part of the trips that it is given */                 \
   X(Carry)        /* (loop, first value, next value), right after its loop or another carry */               \
@@ -58,6 +59,8 @@ struct Instruction {
   std::vector<int> pattern;
 
   bool is_loop() const { return kind == Loop || kind == UnrolledLoop || kind == TaskLoop; }
+  /// Of a loop, for estimates. A capacity is a few times the sizes that it serves.
+  int64_t usual_trips() const { return operands[0] < 0 ? payload : (payload + 3) / 4; }
   bool is_access() const { return kind >= Load && kind <= Prefetch; }
   bool is_store() const { return kind == Store || kind == Scatter || kind == AtomicAdd; }
   bool operator==(const Instruction&) const = default;
@@ -74,8 +77,10 @@ struct Routine {
   int threads = 0;
   int64_t scratch_bytes = 0;
 
-  /// The trips of the task loop, or 0 where there is none.
-  int64_t task_count() const;
+  /// Null where there is none.
+  const Instruction* task_loop() const;
+  /// Its most trips, or 0.
+  int64_t task_count() const { return task_loop() ? task_loop()->payload : 0; }
   /// Whether it has a gather or a scatter.
   bool has_gathers() const;
   bool operator==(const Routine&) const = default;

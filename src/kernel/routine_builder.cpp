@@ -99,11 +99,13 @@ int RoutineBuilder::concat(int a, int b) {
               .operands = {a, b, -1, -1}});
 }
 
-int RoutineBuilder::open_loop(int64_t trips, bool is_task) {
+int RoutineBuilder::open_loop(int64_t trips, bool is_task, int fewer) {
   levels_.emplace_back();
   if (trips == 1) return constant(Scalar::I64, 0);
-  return levels_.back().loop =
-             place({.kind = is_task ? Instruction::TaskLoop : Instruction::Loop, .payload = trips}, depth());
+  return levels_.back().loop = place({.kind = is_task ? Instruction::TaskLoop : Instruction::Loop,
+                                      .operands = {fewer, -1, -1, -1},
+                                      .payload = trips},
+                                     depth());
 }
 
 int RoutineBuilder::add_carry(int first) {
@@ -136,7 +138,8 @@ std::vector<int> RoutineBuilder::close_loop(const std::vector<int>& next, double
       }
     }
     Instruction& loop = made_[level.loop];
-    if (loop.kind == Instruction::Loop && std::max(size, 1.0) * loop.payload <= unroll_size) {
+    if (loop.kind == Instruction::Loop && loop.operands[0] < 0 &&
+        std::max(size, 1.0) * loop.payload <= unroll_size) {
       loop.kind = Instruction::UnrolledLoop;
       for (int id : level.code) copies_[id] *= loop.payload;
     }

@@ -46,8 +46,9 @@ class RoutineBuilder {
   int shuffle(int value, std::vector<int> pattern, int second = -1);
   int concat(int a, int b);
 
-  /// Returns the counter. One trip makes a level without a loop.
-  int open_loop(int64_t trips, bool is_task);
+  /// Returns the counter. One trip makes a level without a loop. `fewer` is a value that gives the real
+  /// number.
+  int open_loop(int64_t trips, bool is_task, int fewer = -1);
   int add_carry(int first);
   /// Ends the innermost level, unrolling it if that takes at most `unroll_size` instructions. `next` has
   /// a value for each carry, and their last values are returned.

@@ -29,7 +29,15 @@ class Widener final : public VectorAccess {
     const Nest& nest = kernel_.nests[0];
     const auto scan = std::ranges::find(kernel_.folds(), Fold::kScan, &Fold::nest);
     const bool scans = scan != kernel_.folds().end();
-    for (int i = 0; i + scans < nest.size(); ++i) open(0, i, true);
+    const int first_task = schedule_.task_loop - schedule_.further_task_loops;
+    for (int i = 0; i + scans < nest.size(); ++i) {
+      if (i == first_task && i < schedule_.task_loop) {
+        open_as_one_task(i, schedule_.task_loop);
+        i = schedule_.task_loop;
+      } else {
+        open(0, i, true);
+      }
+    }
     if (scans) {
       run_scan(scan - kernel_.folds().begin());
     } else {
@@ -44,20 +52,71 @@ class Widener final : public VectorAccess {
  private:
   // Loops.
 
+  int lanes_along(int nest, int position) const {
+    return schedule_.vectors[nest].loop == position ? schedule_.vectors[nest].lanes : 1;
+  }
+
+  /// The value that says how many steps of `lanes` a limited loop takes; -1 for another loop.
+  int limited_trips(const Loop& loop, int lanes) {
+    if (!loop.is_limited()) return -1;
+    const int limit = value(loop.limit);
+    return lanes == 1 ? limit
+                      : out_.binary(Op::UDiv, moved(limit, lanes - 1), out_.constant(Scalar::I64, lanes));
+  }
+
   void open(int nest, int position, bool may_vectorise) {
     const Loop& loop = kernel_.nests[nest][position];
-    const CpuSchedule::Vector& vector = schedule_.vectors[nest];
-    OpenLoop scope{.lanes = may_vectorise && vector.loop == position ? vector.lanes : 1};
-    scope.counter =
-        out_.open_loop(ceil_div(loop.extent, scope.lanes), nest == 0 && position == schedule_.task_loop);
-    int first = out_.scaled(scope.counter, scope.lanes);
-    if (loop.extent % scope.lanes != 0) {
+    const int lanes = may_vectorise ? lanes_along(nest, position) : 1;
+    const bool is_task = nest == 0 && position == schedule_.task_loop;
+    enter(loop, lanes, out_.open_loop(ceil_div(loop.extent, lanes), is_task, limited_trips(loop, lanes)));
+    if (nest == 0 || lanes == 1 || !loop.is_limited()) return;
+    OpenLoop& scope = scopes_.back();
+    const int left = out_.binary(Op::Sub, value(loop.limit), scope.positions[0].second);
+    const int within = out_.compute(
+        Op::Lt, Scalar::Bool,
+        {out_.ramp(Scalar::I32, lanes, 1),
+         out_.resized(out_.binary(Op::UMin, left, out_.constant(Scalar::I64, lanes)), Scalar::I32), -1, -1});
+    scope.active = scope.active < 0 ? within : out_.binary(Op::And, scope.active, within);
+  }
+
+  /// Where one of these outer loops has few trips in some run, another still gives the threads their work.
+  void open_as_one_task(int first, int last) {
+    const Nest& nest = kernel_.nests[0];
+    Ids trips(nest.size());
+    int64_t most = 1;
+    int count = out_.constant(Scalar::I64, 1);
+    for (int i = first; i <= last; ++i) {
+      const int64_t full = ceil_div(nest[i].extent, lanes_along(0, i));
+      trips[i] =
+          nest[i].is_limited() ? limited_trips(nest[i], lanes_along(0, i)) : out_.constant(Scalar::I64, full);
+      count = out_.binary(Op::Mul, count, trips[i]);
+      most *= full;
+    }
+    const Scalar type = most <= INT32_MAX ? Scalar::I32 : Scalar::I64;
+    int rest = out_.resized(out_.open_loop(most, true, count), type);
+    scopes_.emplace_back();
+    Ids counters(nest.size());
+    for (int i = last; i > first; --i) {
+      const int divisor = out_.resized(trips[i], type);
+      counters[i] = out_.binary(Op::URem, rest, divisor);
+      rest = out_.binary(Op::UDiv, rest, divisor);
+    }
+    counters[first] = rest;
+    for (int i = first; i <= last; ++i) {
+      out_.open_loop(1, false);
+      enter(nest[i], lanes_along(0, i), out_.resized(counters[i], Scalar::I64));
+    }
+  }
+
+  void enter(const Loop& loop, int lanes, int counter) {
+    OpenLoop scope{.counter = counter, .lanes = lanes};
+    int first = out_.scaled(counter, lanes);
+    if (loop.extent % lanes != 0) {
       // The last vector overlaps the one before, which has covered its leading lanes.
       const int unclamped = first;
-      first = out_.binary(Op::UMin, unclamped, out_.constant(Scalar::I64, loop.extent - scope.lanes));
+      first = out_.binary(Op::UMin, unclamped, out_.constant(Scalar::I64, loop.extent - lanes));
       const int repeated = out_.resized(out_.binary(Op::Sub, unclamped, first), Scalar::I32);
-      scope.active =
-          out_.compute(Op::Le, Scalar::Bool, {repeated, out_.ramp(Scalar::I32, scope.lanes, 1), -1, -1});
+      scope.active = out_.compute(Op::Le, Scalar::Bool, {repeated, out_.ramp(Scalar::I32, lanes, 1), -1, -1});
     }
     scope.bind(loop.axis, first);
     scopes_.push_back(std::move(scope));
@@ -107,14 +166,16 @@ class Widener final : public VectorAccess {
     const int64_t extent = nest.back().extent;
     const int rest = extent % lanes;
     const Ids inits = values(kernel_.folds()[id].inits, vector_lanes());
-    const Ids state = scan_stretch(id, inits, 0, extent / lanes, lanes);
+    int fewer = limited_trips(nest.back(), lanes);
+    if (fewer >= 0) fewer = out_.binary(Op::UMin, fewer, out_.constant(Scalar::I64, extent / lanes));
+    const Ids state = scan_stretch(id, inits, 0, extent / lanes, lanes, fewer);
     if (rest > 0) scan_stretch(id, state, extent - rest, 1, rest);
   }
 
   /// Takes `trips` steps of `lanes` elements from position `first` on, and returns the state after them.
-  Ids scan_stretch(int id, Ids state, int64_t first, int64_t trips, int lanes) {
+  Ids scan_stretch(int id, Ids state, int64_t first, int64_t trips, int lanes, int fewer = -1) {
     const Fold& scan = kernel_.folds()[id];
-    OpenLoop scope{.counter = out_.open_loop(trips, false), .lanes = lanes};
+    OpenLoop scope{.counter = out_.open_loop(trips, false, fewer), .lanes = lanes};
     scope.bind(kernel_.nests[0].back().axis, moved(out_.scaled(scope.counter, lanes), first));
     scopes_.push_back(std::move(scope));
     state = carry(state);
@@ -248,6 +309,8 @@ class Widener final : public VectorAccess {
     const bool across_lanes = !vector_scope() && vector.loop >= 0;
     if (!across_lanes && vector.accumulators > 1 && run_interleaved(ids)) return;
     const bool one_trip = across_lanes && loops.size() == 1 && vector.lanes == loops[0].extent;
+    // Some lanes of a limited fold get no input, and its inits are neutral.
+    const bool is_limited = std::ranges::any_of(loops, &Loop::is_limited);
 
     Ids state;
     std::vector<bool> starts_from_input;
@@ -277,7 +340,7 @@ class Widener final : public VectorAccess {
       const Ids after = one_trip ? inputs : step(fold, before);
       for (size_t i = 0; i < after.size(); ++i, ++slot) {
         *slot = fresh < 0 ? after[i] : out_.select(fresh, after[i], before[i]);
-        if (!starts_from_input[k] || one_trip) continue;
+        if (!starts_from_input[k] || one_trip || is_limited) continue;
         const int is_first =
             out_.compute(Op::Eq, Scalar::Bool, {counters, out_.constant(Scalar::I64, 0), -1, -1});
         *slot = out_.select(is_first, inputs[i], *slot);

@@ -26,6 +26,8 @@ struct CpuSchedule {
   std::vector<KeptRow> kept_rows;
   /// The outer loop that is split among threads, or -1.
   int task_loop = -1;
+  /// How many loops around that are split with it, as if they were one.
+  int further_task_loops = 0;
   /// Loops of up to this many instructions in all are unrolled.
   double unroll_size = 0;
   /// Set where an output shares memory with an input, so that no element may be computed twice.

@@ -76,6 +76,8 @@ std::string to_string(const Report& report) {
     for (const Report::Boundary& output : segment.outputs) line("out  ", describe(output));
     if (const std::string calls = describe_calls(segment); !calls.empty()) line("ran  ", calls);
     for (const std::string& failure : segment.failures) line("why  ", failure);
+    if (!segment.why_not_general.empty())
+      line("why  ", "compiled for each shape: " + segment.why_not_general);
   }
   return out;
 }
@@ -101,7 +103,8 @@ Json to_json(const Report& report) {
                                        {"variants", segment.variants},
                                        {"compiled_calls", segment.compiled_calls},
                                        {"host_calls", segment.host_calls},
-                                       {"failures", Json::array_of(segment.failures)}});
+                                       {"failures", Json::array_of(segment.failures)},
+                                       {"why_not_general", unless_empty(segment.why_not_general)}});
   }
   return Json::Object{{"version", kVersion},
                       {"compiled_ops", report.compiled_ops()},
@@ -136,6 +139,7 @@ Report report_from_json(const Json& json) {
                              op["counted"].boolean()});
     }
     for (const Json& failure : item["failures"].array()) segment.failures.push_back(failure.text());
+    segment.why_not_general = text_or_empty(item["why_not_general"]);
     report.segments.push_back(std::move(segment));
   }
   return report;

@@ -52,6 +52,9 @@ struct Report {
     int64_t host_calls = 0;
     /// Why it ran on the host, once for each cause.
     std::vector<std::string> failures;
+    /// Why the latest shape that needed a variant of its own, though it was not the first, got no general
+    /// one.
+    std::string why_not_general;
   };
 
   /// In the order of the program; those of nested regions follow the segment that holds them.
@@ -67,7 +70,8 @@ struct Report {
 std::string to_string(const Report& report);
 /// {"version": 1, "compiled_ops", "fallback_ops", "segments": [{"kind": "compiled" or "fallback", "index",
 /// "parent", "depth", "region", "ops": [{"name", "location", "reason", "counted"}], "inputs" and "outputs":
-/// [{"value", "type", "source", "bytes"}], "variants", "compiled_calls", "host_calls", "failures"}]}.
+/// [{"value", "type", "source", "bytes"}], "variants", "compiled_calls", "host_calls", "failures",
+/// "why_not_general"}]}.
 /// What is unknown or does not apply is null.
 Json to_json(const Report& report);
 Report report_from_json(const Json& json);

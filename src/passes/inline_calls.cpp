@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/calls/attention.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -16,7 +17,7 @@ constexpr int kMaxInlinedDepth = 600;
 
 class Inliner {
  public:
-  explicit Inliner(const Module& module) {
+  Inliner(const Module& module, bool keeps_attention) : keeps_attention_(keeps_attention) {
     for (const Function& function : module.functions) callees_.emplace(function.name, Callee{&function.body});
   }
 
@@ -87,7 +88,13 @@ class Inliner {
     for (size_t i = 0; i < arguments.size(); ++i) renamed[source.parameters()[i]] = arguments[i];
     for (const Op& op : source.ops()) {
       Values results;
-      if (op.opcode == Opcode::Call) {
+      if (keeps_attention_ && op.attributes.has(attr::composite) &&
+          is_attention(op.attributes[attr::composite])) {
+        Op call{
+            Opcode::CustomCall, rename(op.operands), {}, {{attr::target, op.attributes[attr::composite]}}, {},
+            op.location};
+        results = target.append(std::move(call), source.types(op.results)).results;
+      } else if (op.opcode == Opcode::Call) {
         results = copy_into(target, *callee(op).body, rename(op.operands));
       } else {
         Op clone{op.opcode, rename(op.operands), {}, op.attributes, {}, op.location};
@@ -99,11 +106,14 @@ class Inliner {
     return rename(source.results());
   }
 
+  const bool keeps_attention_;
   std::unordered_map<std::string_view, Callee> callees_;
 };
 
 }  // namespace
 
-Region inline_calls(const Module& module) { return Inliner(module).run(module.main()); }
+Region inline_calls(const Module& module, bool keeps_attention) {
+  return Inliner(module, keeps_attention).run(module.main());
+}
 
 }  // namespace ferrule::passes

@@ -11,8 +11,9 @@
 namespace ferrule::passes {
 
 /// The entry point with every call replaced by its callee. Throws ResourceExhausted, before doing any work,
-/// where the result would be too large or too deep.
-ir::Region inline_calls(const ir::Module& module);
+/// where the result would be too large or too deep. With `keeps_attention`, that composite op becomes a
+/// custom call.
+ir::Region inline_calls(const ir::Module& module, bool keeps_attention = false);
 
 /// Also removes the carried values, invariants, captures and variadic operands that nothing needs.
 ir::Region remove_dead_code(ir::Region region);
@@ -106,5 +107,13 @@ ir::Region split_reductions(ir::Region region);
 /// Makes a scatter that combines many updates into a small target into a batch of scatters, each of a chunk
 /// of the updates into a target of its own, so that threads can share them. This too depends on shapes alone.
 ir::Region split_scatters(ir::Region region);
+
+/// Whether the program has run-time sizes (base/bound.h), which its boxes show.
+bool has_sizes(const ir::Region& region);
+/// Comes last, and removes the boxes. It gives ops the attribute `needed`: the bounds of the part of their
+/// results that matters, or for a call those in its config. A reduce also gets `terms`, by its reduced axes,
+/// and an op that writes into an array gets it by the axes of its updates. What lies beyond those changes
+/// nothing.
+ir::Region shorten_loops(ir::Region region);
 
 }  // namespace ferrule::passes

@@ -56,6 +56,7 @@ constexpr Pass kPasses[] = {
     {"remove-empty-arrays", plain<remove_empty_arrays>},
     {"serialise-combiners", plain<serialise_combiners>},
     {"share-conditions", with_options<share_conditions>, true},
+    {"shorten-loops", plain<shorten_loops>},
     {"simplify", with_options<simplify>, true},
     {"simplify-exactly", with_options<simplify_exactly>, true},
     {"sink-transposes", plain<sink_transposes>},
@@ -128,11 +129,13 @@ class Pipeline {
       run("precompute-trips");
       clean_up();
     }
-    if (!target_.is_gpu && may_have_batches(region_)) {
+    // Strips have a fixed width and number.
+    const bool may_make_strips = !target_.is_gpu && !has_sizes(region_);
+    if (may_make_strips && may_have_batches(region_)) {
       run("arrange-batches");
       clean_up();
     }
-    if (!target_.is_gpu && enabled(Optimisation::SplitBatches) && may_have_chains(region_, target_.caches)) {
+    if (may_make_strips && enabled(Optimisation::SplitBatches) && may_have_chains(region_, target_.caches)) {
       run("chain-products");
       clean_up();
     }
@@ -151,7 +154,8 @@ class Pipeline {
     if (any_op(region_, has_general_combiner)) run("serialise-combiners");
     if (has_empty_arrays(region_)) run("remove-empty-arrays");
     if (enabled(Optimisation::SplitReductions)) run("split-reductions");
-    if (!target_.is_gpu && enabled(Optimisation::SplitReductions) && has(Opcode::Scatter))
+    if (!target_.is_gpu && enabled(Optimisation::SplitReductions) && has(Opcode::Scatter) &&
+        !has_sizes(region_))
       run("split-scatters");
     if (target_.is_gpu && has(Opcode::Scan)) run("split-scans");
     clean_up();

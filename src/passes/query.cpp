@@ -89,15 +89,6 @@ bool has_general_combiner(const Op& op) {
   return (op.opcode == Opcode::Reduce || op.opcode == Opcode::Scatter) && !is_scalar_region(op.regions[0]);
 }
 
-std::optional<Opcode> binary_combiner(const Region& region) {
-  if (region.parameters().size() != 2 || region.ops().size() != 1) return std::nullopt;
-  const Op& op = region.ops()[0];
-  if (op.results != region.results() || !std::ranges::is_permutation(op.operands, region.parameters())) {
-    return std::nullopt;
-  }
-  return op.opcode;
-}
-
 Dims physical_order(const Op& call, Key<Attributes> layouts, size_t position, int64_t rank) {
   const std::string name = cat(position);
   if (!call.attributes.has(layouts) || !call.attributes[layouts].has(Key<Dims>(name)))

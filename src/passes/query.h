@@ -29,8 +29,6 @@ std::optional<double> number_of(const ir::Region& region, ir::Value value);
 bool is_scalar_region(const ir::Region& region);
 /// Whether the op is a reduce or a scatter whose region is not such a one.
 bool has_general_combiner(const ir::Op& op);
-/// The opcode of a region that only applies one binary op to its two parameters, in either order.
-std::optional<ir::Opcode> binary_combiner(const ir::Region& region);
 
 /// The axes of an operand or result of a custom call, from major to minor.
 Dims physical_order(const ir::Op& call, Key<Attributes> layouts, size_t position, int64_t rank);

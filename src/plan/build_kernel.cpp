@@ -57,12 +57,14 @@ class Lowering : public AccessMap {
 
   void run(const Domain& domain) {
     for (Value output : group_.outputs) add_buffer(output, true);
+    const Bounds bounds = bounds_of(region_, group_, domain);
     Position corner(domain.dims.size());
     for (const DomainLoop& loop : domain.loops) {
       const int64_t extent = domain.dims[loop.dim];
       const int64_t tile = layout_.tile[loop.dim];
-      corner[loop.dim] =
-          add_loops(0, {0, ceil_div(extent, tile), loop.may_split, loop.may_vectorise}, 0) * tile;
+      corner[loop.dim] = add_loops(0, {0, ceil_div(extent, tile), loop.may_split, loop.may_vectorise},
+                                   bounds[loop.dim].mapped(1, 0, tile), 0) *
+                         tile;
       if (extent % tile == 0) continue;
       // The last tile overlaps the one before.
       const NodeId start = kernel_.index_value(corner[loop.dim]);
@@ -84,19 +86,44 @@ class Lowering : public AccessMap {
   const Type& type(Value value) const { return region_.type(value); }
   int part_count(Value value) const { return is_complex(type(value).element) ? 2 : 1; }
 
-  Index add_loops(int nest, kernel::Loop loop, int depth) {
+  Index add_loops(int nest, kernel::Loop loop, const Bound& bound, int depth) {
     if (loop.extent == 1) return {};
+    // A fold must stop exactly at its bound.
     if (const auto split = layout_.splits.find(loop.extent);
-        split != layout_.splits.end() && loop.may_split) {
+        split != layout_.splits.end() && loop.may_split && (nest == 0 || bound.is_whole())) {
       kernel::Loop inner = loop;
       loop.extent /= inner.extent = split->second;
-      const Index outer = add_loops(nest, loop, depth) * inner.extent;
-      return outer + add_loops(nest, inner, depth);
+      const Index outer = add_loops(nest, loop, bound.mapped(1, 0, inner.extent), depth) * inner.extent;
+      return outer + add_loops(nest, inner, {}, depth);
     }
     loop.axis = indexer_.add_axis(loop.extent);
+    if (!bound.is_whole()) loop.limit = limit_of(bound, loop.extent);
     axis_depths_.push_back(depth);
     kernel_.nests[nest].push_back(loop);
     return indexer_.axis(loop.axis);
+  }
+
+  /// As `Bound::at`.
+  NodeId limit_of(const Bound& bound, int64_t extent) {
+    const auto [entry, added] = input_buffers_.try_emplace(kSizesArray, arrays_.size());
+    if (added) {
+      kernel_.buffers.push_back({Scalar::I32});
+      arrays_.push_back(kSizesArray);
+    }
+    const int buffer = entry->second;
+    const auto with = [&](Op op, NodeId node, int64_t number) {
+      return dag_.apply(op, node, dag_.integer(Scalar::I64, number));
+    };
+    NodeId largest = kernel::kNoNode;
+    for (const auto& [size, scale, offset, divisor] : bound.terms()) {
+      kernel_.buffers[buffer].size = std::max(kernel_.buffers[buffer].size, size + 1);
+      NodeId term =
+          lower_convert(dag_, {kernel_.load({buffer, {size}})}, ElementType::I32, ElementType::I64).real;
+      term = with(Op::SMax, with(Op::Add, with(Op::Mul, term, scale), offset + divisor - 1), divisor);
+      if (divisor > 1) term = with(Op::UDiv, term, divisor);
+      largest = largest == kernel::kNoNode ? term : dag_.apply(Op::UMax, largest, term);
+    }
+    return with(Op::UMin, largest, extent);
   }
 
   // Memory.
@@ -385,7 +412,9 @@ class Lowering : public AccessMap {
     const Dims extents = pick(dims(op.operands[0]), op.attributes[attr::dimensions]);
     // Unrolling multiplies the code of all that is inside, so it stops where it has gone far enough.
     const int64_t count = product(extents);
-    if (count == 1 || (count <= layout_.unrolled_reduction && copies_ * count <= 256 && dag_.size() < 2000)) {
+    const Bounds bounds = bounds_in(op, attr::terms, std::ssize(extents));
+    if (count == 1 || (count <= layout_.unrolled_reduction && copies_ * count <= 256 && dag_.size() < 2000 &&
+                       are_whole(bounds))) {
       copies_ *= count;
       Elements state = inits_of(op);
       for (const Position& reduced : all_positions(extents, indexer_)) {
@@ -404,12 +433,13 @@ class Lowering : public AccessMap {
     }
     const bool in_order = count <= kUnrolledExtent || op.attributes[attr::in_order];
     const auto [entry, added] =
-        nests_.try_emplace({depth, in_order, extents}, kernel_.nests.size(), Position{});
+        nests_.try_emplace({depth, in_order, extents, bounds}, kernel_.nests.size(), Position{});
     auto& [nest, reduced] = entry->second;
     if (added) {
       kernel_.nests.emplace_back();
-      for (int64_t extent : extents)
-        reduced.push_back(add_loops(nest, {.extent = extent, .may_vectorise = !in_order}, depth));
+      for (size_t i = 0; i < extents.size(); ++i)
+        reduced.push_back(
+            add_loops(nest, {.extent = extents[i], .may_vectorise = !in_order}, bounds[i], depth));
     }
     return fold(op, nest, inputs_of(op, reduced_position(op, at, reduced)));
   }
@@ -424,7 +454,7 @@ class Lowering : public AccessMap {
   std::unordered_map<Value, int> input_buffers_;
   /// For each axis, how many reductions enclose it, its own included.
   std::vector<int> axis_depths_;
-  std::map<std::tuple<int, bool, Dims>, std::pair<int, Position>> nests_;
+  std::map<std::tuple<int, bool, Dims, Bounds>, std::pair<int, Position>> nests_;
   /// The arguments of recent calls to `start_index`, from which a scatter tells what to drop.
   std::vector<std::tuple<Value, PositionId, int64_t>> starts_;
   std::set<std::pair<size_t, Index>> stored_;

@@ -49,4 +49,27 @@ Domain domain_of(const ir::Region& region, const Group& group) {
   return domain;
 }
 
+Bounds bounds_in(const ir::Op& op, Key<Dims> key, int64_t rank) {
+  return op.attributes.has(key) ? read_bounds(op.attributes[key], rank) : Bounds(rank);
+}
+
+Bounds bounds_of(const ir::Region& region, const Group& group, const Domain& domain) {
+  const ir::Op& root = region.ops()[group.root];
+  const int64_t rank = std::ssize(domain.dims);
+  if (group.kind == Group::Update || group.kind == Group::Scatter) return bounds_in(root, attr::terms, rank);
+  Bounds bounds = bounds_in(root, attr::needed, rank);
+  if (group.kind == Group::Piece) {
+    Bound& along = bounds[root.attributes[attr::dimension]];
+    along = along.mapped(1, -group.start);
+  }
+  if (group.kind != Group::Map || are_whole(bounds)) return bounds;
+  for (const ir::Value output : group.outputs) {
+    const Type& type = region.type(output);
+    const Bounds own = reshaped(bounds_in(*region.producer(output), attr::needed, type.rank()), type.dims,
+                                domain.leading_dims(type.size()));
+    for (size_t dim = 0; dim < own.size(); ++dim) bounds[dim] = bounds[dim] | own[dim];
+  }
+  return bounds;
+}
+
 }  // namespace ferrule::plan

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/bound.h"
 #include "ir/graph.h"
 
 namespace ferrule::plan {
@@ -47,6 +48,10 @@ struct Domain {
 };
 
 Domain domain_of(const ir::Region& region, const Group& group);
+/// Where each of the domain's dimensions may stop. Takes a group that has all its outputs.
+Bounds bounds_of(const ir::Region& region, const Group& group, const Domain& domain);
+/// Those that `passes::shorten_loops` has left in an attribute.
+Bounds bounds_in(const ir::Op& op, Key<Dims> key, int64_t rank);
 
 /// Axes up to this long may be unrolled, so that what they share is computed once.
 inline constexpr int64_t kUnrolledExtent = 4;

@@ -71,7 +71,8 @@ int64_t longest_short_reduction(const kernel::Kernel& kernel) {
   int64_t longest = 1;
   for (size_t i = 1; i < kernel.nests.size(); ++i) {
     const kernel::Nest& nest = kernel.nests[i];
-    if (nest.size() == 1 && nest[0].extent <= kShortExtent) longest = std::max(longest, nest[0].extent);
+    if (nest.size() == 1 && nest[0].extent <= kShortExtent && !nest[0].is_limited())
+      longest = std::max(longest, nest[0].extent);
   }
   return longest;
 }

@@ -9,6 +9,9 @@
 
 namespace ferrule::plan {
 
+/// Stands among a kernel's arrays for the program's sizes, which any region may read.
+inline constexpr ir::Value kSizesArray = -1;
+
 struct LoweredGroup {
   std::unique_ptr<kernel::Kernel> kernel;
   kernel::Scheduled scheduled;

@@ -20,6 +20,8 @@ using ir::Value;
 using Buffers = std::vector<BufferId>;
 
 constexpr BufferId kNone = -1;
+/// In a program that has run-time sizes, they are the first argument.
+constexpr BufferId kSizesBuffer = 0;
 constexpr int kForever = std::numeric_limits<int>::max();
 /// Above this size a loop trades two buffers' addresses instead of copying one to the other.
 constexpr int64_t kSwappedBytes = 2048;
@@ -137,7 +139,9 @@ class RegionPlanner {
     };
     for (size_t i = 0; i < lowered.size(); ++i) {
       const Group& group = fusion.groups[i];
-      for (Value array : lowered[i].arrays) use(array, group.root);
+      for (Value array : lowered[i].arrays) {
+        if (array != kSizesArray) use(array, group.root);
+      }
       for (size_t k = 0; updates(group) && k < group.outputs.size(); ++k)
         use(region_.ops()[group.root].operands[k], group.root);
     }
@@ -242,7 +246,7 @@ class RegionPlanner {
     const int output_count = static_cast<int>(group.outputs.size());
     Buffers buffers(output_count, kNone);
     for (size_t i = output_count; i < lowered.arrays.size(); ++i)
-      buffers.push_back(buffer_of(lowered.arrays[i]));
+      buffers.push_back(lowered.arrays[i] == kSizesArray ? kSizesBuffer : buffer_of(lowered.arrays[i]));
     const auto can_overwrite = [&](int output, BufferId buffer) {
       for (size_t input = output_count; input < buffers.size(); ++input) {
         if (buffers[input] == buffer && !kernel.can_overwrite(output, input)) return false;
@@ -301,6 +305,10 @@ class RegionPlanner {
       } else {
         buffers[operand] = take_over(op.results[i], op.operands[operand], counts[buffers[operand]] == 1);
       }
+    }
+    if (op.attributes.has(attr::needed)) {
+      buffers.push_back(kSizesBuffer);
+      spec.operands.push_back({ElementType::I32, {bytes(kSizesBuffer) / byte_width(ElementType::I32)}});
     }
     for (BufferId buffer : buffers) spec.constant_operands.push_back(shared_.is_constant(buffer));
     for (Value result : op.results) buffers.push_back(buffer_of(result));

@@ -13,6 +13,7 @@ namespace ferrule::runtime {
 namespace {
 
 constexpr int64_t kBytesPerTask = int64_t{512} << 10;
+constexpr int64_t kStridedBytesPerTask = int64_t{32} << 10;
 
 struct Row {
   int64_t length;
@@ -84,13 +85,18 @@ void copy_strided(const Type& type, void* to, const Dims& to_strides, const void
   if (is_dense(type, to_strides) && is_dense(type, from_strides)) return copy_bytes(to, from, type.bytes());
   const int width = byte_width(type.element);
   const auto copy = row_copier(width);
-  const Row row{type.dims.back(), to_strides.back(), from_strides.back()};
-  const int64_t grain = ceil_div(kBytesPerTask, row.length * width);
+  // The axes from `outer` on make one row.
+  Row row{type.dims.back(), to_strides.back(), from_strides.back()};
+  int64_t outer = type.rank() - 1;
+  while (outer > 0 && to_strides[outer - 1] == row.length * row.to_stride &&
+         from_strides[outer - 1] == row.length * row.from_stride)
+    row.length *= type.dims[--outer];
+  const int64_t grain = ceil_div(kStridedBytesPerTask, row.length * width);
   parallel_for(type.size() / row.length, grain, [&](int64_t begin, int64_t end) {
     for (int64_t position = begin; position < end; ++position) {
       int64_t to_offset = 0;
       int64_t from_offset = 0;
-      for (int64_t axis = type.rank() - 1, rest = position; axis-- > 0; rest /= type.dims[axis]) {
+      for (int64_t axis = outer, rest = position; axis-- > 0; rest /= type.dims[axis]) {
         to_offset += rest % type.dims[axis] * to_strides[axis];
         from_offset += rest % type.dims[axis] * from_strides[axis];
       }

@@ -9,6 +9,7 @@ target_link_libraries(ferrule_runtime PRIVATE hwy::hwy_contrib ${FERRULE_OPENBLA
 target_link_options(ferrule_runtime INTERFACE
   LINKER:--wrap=openblas_num_threads_env LINKER:--undefined=__wrap_openblas_num_threads_env)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/cpu/gemm_kernels.cpp ${CMAKE_CURRENT_LIST_DIR}/cpu/lapack/medium.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/cpu/softmax_row.cpp
   PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/cpu/fft.cpp ${CMAKE_CURRENT_LIST_DIR}/cpu/fft_plan.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-fopenmp-simd")

@@ -1,5 +1,6 @@
 #include "runtime/library_call.h"
 
+#include "base/calls/attention.h"
 #include "base/calls/convolution.h"
 #include "base/calls/matmul.h"
 #include "base/calls/simple.h"
@@ -11,6 +12,7 @@ std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
   try {
     if (spec.target == MatmulSpec::kTarget) return cpu::make_matmul(spec);
     if (spec.target == ConvolutionSpec::kTarget) return cpu::make_convolution(spec);
+    if (spec.target == AttentionSpec::kTarget) return cpu::make_attention(spec);
     if (spec.target == kArgsortTarget) return cpu::make_argsort(spec);
     if (spec.target == kSortTarget) return cpu::make_sort(spec);
     if (spec.target == FftSpec::kTarget) return cpu::make_fft(spec);

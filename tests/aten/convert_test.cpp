@@ -33,7 +33,9 @@ Conversion converted(const Region& region, const Data& arguments, const std::vec
   auto result = convert(region, arguments, weights);
   if (const auto* declined = std::get_if<Declined>(&result))
     fail(Code::Unimplemented, declined->op, ": ", declined->reason);
-  return std::get<Conversion>(std::move(result));
+  Conversion conversion = std::get<Conversion>(std::move(result));
+  conversion.module = flattened(conversion.module);
+  return conversion;
 }
 
 std::string declined(const Region& region, const Data& arguments) {

@@ -15,7 +15,8 @@ namespace {
 
 using aten::Datum;
 
-/// Negates a vector. Its size decides what else the source does.
+/// Negates a vector, with more ops for each size unless `is_regular_`. Its size also decides what else
+/// the source does.
 class Variants : public testing::Test {
  protected:
   static constexpr int64_t kRefused = 100;
@@ -47,19 +48,23 @@ class Variants : public testing::Test {
     const int64_t size = type.dims[0];
     if (size == kRefused) throw Refusal(Code::Unimplemented, "not this size");
     ensure(size != kBroken, "the source works");
-    if (size == kSlow) {
+    if (size == slow_size_ && !has_been_slow_.exchange(true)) {
       started_.count_down();
       may_finish_.wait();
     }
     const std::string t = cat("tensor<", size, "xi64>");
-    const char* operand = size == kMalformed ? "%z" : "%x";
-    return {cat("func.func @main(%x: ", t, ") -> ", t, " {\n%y = stablehlo.negate ", operand, " : ", t,
-                "\nreturn %y : ", t, "\n}"),
+    std::string ops = size == kMalformed ? "%y0 = stablehlo.negate %z : " : "%y0 = stablehlo.negate %x : ";
+    const int64_t more = is_regular_ ? 0 : 2 * size;
+    for (int64_t i = 0; i < more; ++i) ops += cat(t, "\n%y", i + 1, " = stablehlo.negate %y", i, " : ");
+    return {cat("func.func @main(%x: ", t, ") -> ", t, " {\n", ops, t, "\nreturn %y", more, " : ", t, "\n}"),
             {{false, 0}},
             {{aten::Conversion::Result::Kind::Tensor}},
             {type}};
   }
 
+  bool is_regular_ = false;
+  int64_t slow_size_ = kSlow;
+  std::atomic<bool> has_been_slow_ = false;
   std::atomic<int> writes_ = 0;
   std::latch started_{1};
   std::latch may_finish_{1};
@@ -72,6 +77,26 @@ TEST_F(Variants, DropTheOneThatWasUnusedTheLongest) {
   EXPECT_EQ(cache_.compilations(), 3);
   EXPECT_TRUE(negates(2));
   EXPECT_EQ(cache_.compilations(), 4);
+}
+
+TEST_F(Variants, ServeUnseenSizesWithOneGeneralVariant) {
+  is_regular_ = true;
+  for (const int64_t size : {5, 9, 1, 40, 77, 5}) EXPECT_TRUE(negates(size));
+  EXPECT_EQ(cache_.compilations(), 2);
+  EXPECT_TRUE(negates(5000));
+  EXPECT_EQ(cache_.compilations(), 3);
+  EXPECT_THROW(negates(kRefused), Refusal);
+}
+
+TEST_F(Variants, ServeAnUnseenSizeWhileAnotherThreadCompiles) {
+  is_regular_ = true;
+  for (const int64_t size : {2, 3}) EXPECT_TRUE(negates(size));
+  // A compile takes a sample as far beyond the largest size as that is from the smallest.
+  slow_size_ = 2 * 500 - 2;
+  const std::jthread compiling([&] { EXPECT_TRUE(negates(500)); });
+  started_.wait();
+  EXPECT_TRUE(negates(7));
+  may_finish_.count_down();
 }
 
 TEST_F(Variants, RememberARefusal) {

@@ -50,6 +50,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
     call.operands.push_back(region.add_parameter({}));
   }
   region.append(std::move(call), {});
-  aten::convert(region, arguments, {});
+  const auto converted = aten::convert(region, arguments, {});
+  if (const auto* conversion = std::get_if<aten::Conversion>(&converted)) aten::flattened(conversion->module);
   return 0;
 }

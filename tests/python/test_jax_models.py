@@ -190,7 +190,11 @@ def test_a_package_holds_the_weights_once(exported, tmp_path):
 
 
 def test_many_threads_and_more_shapes_than_the_cache_holds(exported):
-    model = ferrule.load(exported(lambda x: x.shape[0] + x[0], spec("b")))
+    def size_of(x):
+        """A factorisation along the axis that varies needs a variant for each shape."""
+        return x.shape[0] + lax.linalg.triangular_solve(jnp.eye(x.shape[0]), x[:, None], left_side=True)[0, 0]
+
+    model = ferrule.load(exported(size_of, spec("b")))
     sizes = [*range(1, 70), 1, 69]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda size: model(np.zeros(size, np.float32)), sizes))

@@ -103,7 +103,7 @@ def test_dynamic_shapes_share_one_graph_and_all_compile():
         assert_close(compiled(x, size + 20), function(x, size + 20))
     assert len(reports()) == 1
     [segment] = [s for s in segments(reports(), "compiled") if s.variants > 1]
-    assert (segment.variants, segment.compiled_calls, segment.host_calls) == (12, 12, 0)
+    assert (segment.variants, segment.compiled_calls, segment.host_calls) == (2, 12, 0)
 
 
 def test_changing_floats_and_data_dependent_shapes():

@@ -124,7 +124,7 @@ def test_every_shape_compiles(route):
         x = torch.randn(size)
         assert_close(compiled(x), model(x))
     [segment] = segments(reports(), "compiled")
-    assert (segment.variants, segment.compiled_calls, segment.host_calls) == (12, 12, 0)
+    assert (segment.variants, segment.compiled_calls, segment.host_calls) == (2, 12, 0)
 
 
 class Window(nn.Module):

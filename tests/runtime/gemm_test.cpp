@@ -48,7 +48,8 @@ void check_product(ElementType element, Isa isa, int64_t m, int64_t n, int64_t k
     }
   }
   Gemm gemm(shape, 1, isa);
-  gemm.pack_constant(a.data(), b.data());
+  KeptWeights kept;
+  gemm.pack_constant(a.data(), b.data(), kept);
   gemm.run(a.data(), b.data(), c.data());
   EXPECT_TRUE(c == expected) << to_string(element) << " " << m << "x" << n << "x" << k << " on "
                              << static_cast<int>(isa);

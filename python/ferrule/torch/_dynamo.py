@@ -25,6 +25,7 @@ from ferrule.torch._module_paths import name_modules
 from ferrule.torch._options import Options
 from ferrule.torch._tracing import keep_contiguous, loosen_views, settle_strided_memory, whole_interpolations
 
+HARMLESS_STATEMENTS = (operator.setitem, torch._C._log_api_usage_once)
 # Used as a set that keeps its order.
 compiled_graphs: weakref.WeakKeyDictionary[CompiledGraph, None] = weakref.WeakKeyDictionary()
 
@@ -98,7 +99,7 @@ def is_plain_inference(module: GraphModule, inputs: Sequence[Any]) -> bool:
         if node.op == "call_module" or node.target == "item" or "unbacked_bindings" in node.meta:
             return False
         # A call that returns nothing may be changing a mode.
-        return example is not None or node.op == "output" or node.target is operator.setitem
+        return example is not None or node.op == "output" or node.target in HARMLESS_STATEMENTS
 
     return (
         not torch._C._is_any_autocast_enabled()

@@ -305,7 +305,7 @@ Array mean(Array x, const Dims& axes, bool keep) {
 }
 
 Array scan(Opcode combiner, Array x, int64_t axis) {
-  if (x.size(axis) <= 1 || x.count() == 0) return x.scope().wrap(x.value());
+  if (x.count() == 0) return x.scope().wrap(x.value());
   const Dims ones(x.rank(), 1);
   const Dims zeros(x.rank());
   return reduce_windows(

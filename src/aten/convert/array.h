@@ -81,6 +81,8 @@ struct Ledger {
   Declined current;
   std::vector<Declined> checks;
   std::set<int64_t> numbers_read;
+  /// The functions that the program calls. That of a composite op has its name beside it.
+  std::vector<std::pair<std::string_view, ir::Function>> functions;
 };
 
 /// A region under construction. It owns its arrays.
@@ -239,6 +241,11 @@ Array dot(Array a, Array b, const Dims& a_summed, const Dims& b_summed, const Di
 Arrays reduce_windows(const Arrays& inputs, const Arrays& inits, ir::Region combiner,
                       const ir::WindowGeometry& windows);
 Array reduce_windows(Opcode combiner, Array x, const ir::WindowGeometry& windows);
+
+/// An op that a compiler may know by its name. `decompose` says what it means, and must go by the name and
+/// the types alone. It can have no checks.
+Arrays composite(std::string_view name, const Arrays& operands,
+                 const std::function<Arrays(const Arrays&)>& decompose);
 
 /// Both functions take the carried arrays and then the invariant ones. A failed check ends the loop.
 Arrays while_loop(ArrayScope& scope, const Arrays& carried, const Arrays& invariants,

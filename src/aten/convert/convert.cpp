@@ -1,10 +1,12 @@
 #include "aten/convert.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "aten/convert/evaluator.h"
 #include "aten/convert/layout.h"
 #include "aten/query.h"
+#include "base/stack.h"
 #include "ir/verify.h"
 
 namespace ferrule::aten {
@@ -50,20 +52,12 @@ class SegmentConverter {
     conversion_.module.name = "segment";
     conversion_.module.is_eager = true;
     conversion_.module.functions.push_back({"main", scope_.finish(outputs_)});
-    verify();
+    for (auto& [name, function] : ledger_.functions)
+      conversion_.module.functions.push_back(std::move(function));
     return std::move(conversion_);
   }
 
  private:
-  void verify() const {
-    try {
-      ir::verify(conversion_.module);
-    } catch (const Error& error) {
-      if (error.code() != Code::InvalidArgument) throw;
-      fail(Code::Internal, "internal error: a converter made a wrong graph: ", error.what());
-    }
-  }
-
   Array take(const Strided& tensor) {
     const Array memory = scope_.parameter(tensor.memory.type());
     const Array x = converters::in_order(permute(memory, converters::inverse(tensor.order)), tensor.order);
@@ -95,6 +89,7 @@ class SegmentConverter {
     if (item.is_tensor()) {
       result.kind = Conversion::Result::Kind::Tensor;
       result.order = converters::order_of(item.tensor());
+      if (!converters::is_dense(item.tensor())) result.strides = item.tensor().strides();
       outputs_.push_back(permute(item.tensor(), result.order));
     } else if (item.is_number() && !item.is_constant()) {
       result.kind = Conversion::Result::Kind::Scalar;
@@ -118,6 +113,42 @@ class SegmentConverter {
   converters::Arrays outputs_;
 };
 
+/// Builds ops with the functions of operators in the place of their calls.
+class Flattener : public ir::Builder {
+ public:
+  Flattener(ir::Region& region, const ir::Module& source, ir::Module& flat)
+      : Builder(region), source_(source), flat_(flat) {}
+
+  static ir::Region copy(const ir::Region& body, const ir::Module& source, ir::Module& flat,
+                         const Location& location) {
+    check_stack();
+    ir::Region region;
+    Values parameters;
+    for (const Value parameter : body.parameters())
+      parameters.push_back(region.add_parameter(body.type(parameter)));
+    Flattener builder(region, source, flat);
+    builder.set_location(location);
+    region.set_results(builder.inline_region(body, parameters));
+    return region;
+  }
+
+  Values append(ir::Op op, std::vector<ferrule::Type> types) override {
+    if (op.location) set_location(op.location);
+    if (op.opcode == ir::Opcode::Call) {
+      const ir::Function& callee = source_.function(op.attributes[attr::callee]);
+      if (!op.attributes.has(attr::composite)) return inline_region(callee.body, op.operands);
+      if (std::ranges::count(flat_.functions, callee.name, &ir::Function::name) == 0)
+        flat_.functions.push_back(callee);
+    }
+    for (ir::Region& inner : op.regions) inner = copy(inner, source_, flat_, location());
+    return Builder::append(std::move(op), std::move(types));
+  }
+
+ private:
+  const ir::Module& source_;
+  ir::Module& flat_;
+};
+
 }  // namespace
 
 Dims outline_of(const Strided& tensor, std::span<const int64_t> strides) {
@@ -135,6 +166,22 @@ Dims outline_of(const Strided& tensor, std::span<const int64_t> strides) {
     real_run = strides[axis] * size;
   }
   return outline;
+}
+
+ir::Module flattened(const ir::Module& module) {
+  ir::Module flat{.name = module.name,
+                  .functions = {{"main"}},
+                  .stable_parameters = module.stable_parameters,
+                  .is_eager = module.is_eager};
+  ir::Region main = Flattener::copy(module.main(), module, flat, nullptr);
+  flat.functions[0].body = std::move(main);
+  try {
+    ir::verify(flat);
+  } catch (const Error& error) {
+    if (error.code() != Code::InvalidArgument) throw;
+    fail(Code::Internal, "internal error: a converter made a wrong graph: ", error.what());
+  }
+  return flat;
 }
 
 std::vector<const Datum*> leaves_of(std::span<const Datum> arguments) {

@@ -183,6 +183,7 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
   Items values(region.value_count());
   const auto look_up = [&](const Values& names) {
     Items items;
+    items.reserve(names.size());
     for (const Value name : names) items.push_back(values[name]);
     return items;
   };
@@ -192,7 +193,7 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
     frame.scope.builder().set_location(op.location);
     const Items operands = look_up(op.operands);
     const std::optional<Items> results =
-        is_traced_view(region, op) ? Items(1, convert_call(frame.scope, {"aten::reshape"}, operands))
+        is_traced_view(region, op) ? Items(1, calls_.convert(frame.scope, {"aten::reshape"}, operands))
                                    : evaluate(frame, op, operands);
     if (!results) return std::nullopt;
     if (results->size() != op.results.size())
@@ -214,7 +215,9 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Op& op, const Items
     case aten::Opcode::Undef: return Items(1, Item(Item::Kind::Undefined));
     case aten::Opcode::Weight: return Items(1, frame.weights.at(op.attributes.index));
     case aten::Opcode::Call: {
-      const Item result = convert_call(frame.scope, op.attributes, operands);
+      const OperatorInfo* info = find_operator(op.attributes.name);
+      const Item result = info && info->is_free ? convert_call(frame.scope, op.attributes, operands)
+                                                : calls_.convert(frame.scope, op.attributes, operands);
       return op.results.size() > 1 ? result.list() : Items(op.results.size(), result);
     }
     case aten::Opcode::MakeList:

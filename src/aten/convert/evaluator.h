@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "aten/convert/item.h"
+#include "aten/convert/shared_calls.h"
 
 namespace ferrule::aten::converters {
 
@@ -36,6 +36,7 @@ class Evaluator {
   /// time linear in the size of the program.
   int64_t repeats_left_ = 10'000;
   std::set<const Region*> visited_;
+  SharedCalls calls_;
 };
 
 }  // namespace ferrule::aten::converters

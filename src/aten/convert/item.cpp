@@ -110,6 +110,30 @@ Item Item::peek() const {
   return item;
 }
 
+void Item::add_to_key(std::string& key, Arrays& arrays) const {
+  const auto add = [&](const auto&... parts) {
+    (key.append(reinterpret_cast<const char*>(&parts), sizeof parts), ...);
+  };
+  const auto add_list = [&](const auto& list) {
+    add(static_cast<int32_t>(list.size()));
+    key.append(reinterpret_cast<const char*>(list.data()), list.size() * sizeof list[0]);
+  };
+  add(kind_, has_value_, needs_array());
+  if (has_value_) add(element_, integer_, real_, is_constant());
+  if (kind_ == Kind::Text) add_list(text_);
+  if (kind_ == Kind::List) {
+    add(items_->size());
+    for (const Item& item : *items_) item.add_to_key(key, arrays);
+  }
+  if (!needs_array()) return;
+  const size_t position = std::ranges::find(arrays, array_.value(), &Array::value) - arrays.begin();
+  if (position == arrays.size()) arrays.push_back(array_);
+  add(position, array_.element(), array_.is_whole());
+  add_list(array_.dims());
+  add_list(array_.strides());
+  add_list(sources_);
+}
+
 void Item::read() const {
   expect(Kind::Number);
   require(has_value_, "it needs a number that is only known when the segment runs");

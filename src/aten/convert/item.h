@@ -62,6 +62,11 @@ class Item {
   bool has_value() const { return has_value_; }
   bool is_constant() const;
   bool has_array() const { return static_cast<bool>(array_); }
+  /// Whether this is a tensor, or a number that is no constant.
+  bool needs_array() const { return has_array() && (kind_ == Kind::Tensor || !is_constant()); }
+  Array own_array() const { return array_; }
+  /// Appends all that a converter can see of the item, and the arrays that it needs unless they are there.
+  void add_to_key(std::string& key, Arrays& arrays) const;
   /// Whether this is a number, known at no cost to equal `value`.
   bool is(double value) const { return is_number() && is_constant() && real() == value; }
   /// A number's value as a constant, without tying the conversion to it.

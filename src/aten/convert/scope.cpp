@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "aten/convert/array.h"
 #include "base/float_format.h"
 
@@ -88,6 +90,29 @@ void ArrayScope::check(Array holds, std::string reason) {
 
 void ArrayScope::merge_status(Array status) {
   status_ = status_ ? where(ne(status_, 0), status_, status) : status;
+}
+
+Arrays composite(std::string_view name, const Arrays& operands,
+                 const std::function<Arrays(const Arrays&)>& decompose) {
+  ArrayScope& scope = operands.at(0).scope();
+  auto& functions = scope.ledger().functions;
+  std::vector<Type> types;
+  for (const Array operand : operands) types.push_back(operand.type());
+  auto found = std::ranges::find_if(functions, [&](const auto& known) {
+    const ir::Region& body = known.second.body;
+    return known.first == name && body.types(body.parameters()) == types;
+  });
+  if (found == functions.end()) {
+    ArrayScope inner(scope.ledger());
+    Arrays parameters;
+    for (const Type& type : types) parameters.push_back(inner.parameter(type));
+    ir::Region body = inner.finish(decompose(parameters));
+    found = functions.emplace(functions.end(), name,
+                              ir::Function{cat("decomposition", functions.size()), std::move(body)});
+  }
+  const auto& [callee, body] = found->second;
+  return scope.append({Opcode::Call, {}, {}, {{attr::callee, callee}, {attr::composite, std::string(name)}}},
+                      operands, body.types(body.results()));
 }
 
 Arrays while_loop(ArrayScope& scope, const Arrays& carried, const Arrays& invariants,

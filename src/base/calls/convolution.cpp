@@ -26,6 +26,11 @@ std::array<int, 3> ConvolutionSpec::positions() const {
   return kPositions[static_cast<int>(kind)];
 }
 
+int64_t ConvolutionSpec::source_reach(int64_t axis) const {
+  const int64_t reach = (weights[axis] - 1) * dilations[axis] - low[axis];
+  return kind == Kind::BackwardData ? reach : reach + 1 - strides[axis];
+}
+
 ConvolutionSpec read_convolution(const CallSpec& spec, DestinationAxis destination_axis) {
   require_counts(spec, 2, 1);
   ConvolutionSpec result{read_kind<ConvolutionSpec::Kind>(spec, kKinds)};

@@ -8,6 +8,8 @@ namespace ferrule {
 
 /// On f32 or f64, and in the terms of the forward convolution. Source and destination are [batch, spatial...,
 /// feature], and the weights are [spatial..., source feature within its group, destination feature].
+/// With kCallBounds, which are by the destination's axes, it takes only those windows, and the part of the
+/// source that `source_reach` gives.
 struct ConvolutionSpec {
   static constexpr std::string_view kTarget = "ferrule.convolution";
   /// The same with the weights' destination features first.
@@ -25,6 +27,9 @@ struct ConvolutionSpec {
   Attributes config() const;
   /// Where the source, the weights and the destination are among the call's buffers.
   std::array<int, 3> positions() const;
+  /// Along a spatial axis, a count of windows stands for count * stride + this many elements of the source.
+  /// Its gradient also has those that lie between the last window and the next.
+  int64_t source_reach(int64_t axis) const;
 
   Kind kind = Kind::Forward;
   Dims strides;

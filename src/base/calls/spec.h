@@ -30,6 +30,14 @@ inline void require_counts(const CallSpec& spec, size_t operands, size_t results
           " operands and ", results, " results, found ", spec.operands.size(), " and ", spec.results.size());
 }
 
+/// Where the part that a call works on lies in a buffer, whatever the buffer's shape, in elements.
+struct StridedOperand {
+  int64_t offset = 0;
+  Dims strides;
+};
+
+void require_inside(const StridedOperand& part, const Dims& sizes, std::string_view name, const Type& buffer);
+
 /// A call that has several kinds names its own in this setting. `names` are in the order of the enumerators.
 inline constexpr Key<std::string> kCallKind{"kind"};
 

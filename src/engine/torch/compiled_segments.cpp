@@ -7,7 +7,6 @@
 #include "aten/policy/rewrites.h"
 #include "engine/segment_data.h"
 #include "engine/stacks.h"
-#include "stablehlo/write.h"
 
 namespace ferrule::engine {
 namespace {
@@ -17,22 +16,6 @@ using partition::Report;
 
 /// How many causes a segment reports.
 constexpr size_t kMostFailures = 8;
-
-int64_t bytes_of(const Datum& datum) {
-  if (const auto* text = std::get_if<std::string>(&datum.value)) return std::ssize(*text);
-  if (const auto* list = std::get_if<Datum::List>(&datum.value)) {
-    int64_t bytes = 0;
-    for (const Datum& item : *list) bytes += bytes_of(item);
-    return bytes;
-  }
-  return std::holds_alternative<std::monostate>(datum.value) ? 0 : array_of(datum).type().bytes();
-}
-
-Dims bytes_of_each(std::span<const Datum> data) {
-  Dims bytes;
-  for (const Datum& datum : data) bytes.push_back(bytes_of(datum));
-  return bytes;
-}
 
 std::string describe(const aten::Declined& declined) {
   return cat(declined.op, declined.location ? " at " + *declined.location : "", ": ", declined.reason);
@@ -70,9 +53,11 @@ Specialisation specialisation_of(const aten::Region& segment, SegmentArguments a
   if (const auto* declined = std::get_if<aten::Declined>(&converted)) refuse(segment, *declined);
   auto& conversion = std::get<aten::Conversion>(converted);
   const ir::Region& body = conversion.module.main();
-  Specialisation specialisation{stablehlo::write(conversion.module), std::move(conversion.parameters),
-                                std::move(conversion.results), body.types(body.results()),
-                                std::move(conversion.numbers_read)};
+  Specialisation specialisation{.parameters = std::move(conversion.parameters),
+                                .results = std::move(conversion.results),
+                                .result_types = body.types(body.results()),
+                                .leaves_read = std::move(conversion.numbers_read)};
+  specialisation.module = std::move(conversion.module);
   for (const aten::Declined& check : conversion.checks) specialisation.checks.push_back(describe(check));
   return specialisation;
 }
@@ -98,8 +83,8 @@ CompiledSegments::CompiledSegments(aten::Partitioned partitioned, SegmentOptions
   const auto is_live = [&](int64_t index) { return !options_.own_weights[index]; };
   analyse([&] { aten::pass_weights(partitioned_.program, is_live); });
   for (const aten::Op* op : aten::segments_of(partitioned_.program)) {
-    const auto source = [this, index = op->attributes.index](SegmentArguments arguments) {
-      return convert(*records_[index], arguments);
+    const auto source = [this, &region = op->regions[0]](SegmentArguments arguments) {
+      return analyse([&] { return specialisation_of(region, arguments, options_.own_weights); });
     };
     records_.emplace_back(new Record{op->regions[0], {accelerator_, source}});
   }
@@ -111,15 +96,6 @@ std::vector<Datum> CompiledSegments::run(int64_t segment, SegmentArguments argum
 
 Specialisation CompiledSegments::specialise(int64_t segment, SegmentArguments arguments, bool compiles) {
   return records_.at(segment)->variants.specialise(arguments, compiles);
-}
-
-Specialisation CompiledSegments::convert(Record& record, SegmentArguments arguments) {
-  Specialisation specialisation =
-      analyse([&] { return specialisation_of(record.region, arguments, options_.own_weights); });
-  const std::lock_guard lock(mutex_);
-  record.input_bytes = bytes_of_each(arguments);
-  record.output_bytes = bytes_of_each(results_without_data(specialisation));
-  return specialisation;
 }
 
 void CompiledSegments::note_host_run(int64_t segment, const std::string& refusal) {
@@ -147,20 +123,18 @@ void CompiledSegments::note_host_run(int64_t segment, const std::string& refusal
 Report CompiledSegments::report() const {
   Report report = partitioned_.report;
   std::map<std::string, int64_t> seen_bytes;
-  const auto note_bytes = [&](const std::vector<Report::Boundary>& boundaries, const Dims& bytes) {
-    for (size_t i = 0; i < std::min(boundaries.size(), bytes.size()); ++i)
-      seen_bytes[boundaries[i].value] = bytes[i];
-  };
   for (Report::Segment& entry : report.segments) {
     if (entry.index < 0 || entry.index >= std::ssize(records_)) continue;
     const Record& record = *records_[entry.index];
+    const auto [input_bytes, output_bytes] = record.variants.describe(entry);
+    for (const auto& [boundaries, bytes] :
+         {std::pair(&entry.inputs, input_bytes), std::pair(&entry.outputs, output_bytes)}) {
+      for (size_t i = 0; i < std::min(boundaries->size(), bytes.size()); ++i)
+        seen_bytes[(*boundaries)[i].value] = bytes[i];
+    }
     const std::lock_guard lock(mutex_);
-    entry.variants = record.variants.compilations();
-    entry.compiled_calls = record.variants.calls();
     entry.host_calls = record.host_calls;
     entry.failures = record.failures;
-    note_bytes(entry.inputs, record.input_bytes);
-    note_bytes(entry.outputs, record.output_bytes);
   }
   for (Report::Segment& entry : report.segments) {
     for (auto* boundaries : {&entry.inputs, &entry.outputs}) {

@@ -48,12 +48,7 @@ class CompiledSegments final : public Segments {
     int64_t host_calls = 0;
     bool has_warned = false;
     std::vector<std::string> failures;
-    /// As of the latest specialisation.
-    Dims input_bytes;
-    Dims output_bytes;
   };
-
-  Specialisation convert(Record& record, SegmentArguments arguments);
 
   aten::Partitioned partitioned_;
   SegmentOptions options_;

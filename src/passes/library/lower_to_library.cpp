@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/calls/attention.h"
 #include "base/calls/matmul.h"
 #include "base/calls/simple.h"
 #include "passes/library/lowerings.h"
@@ -102,6 +103,7 @@ Replacement lower_always(Builder& builder, const Op& op, const Types& types, con
   if (op.opcode != Opcode::CustomCall) return std::nullopt;
   const std::string& callee = op.attributes[attr::target];
   if (callee == "ApproxTopK") return lower_approximate_top_k(builder, op, types, target);
+  if (is_attention(callee)) return lower_attention(builder, op, types);
   if (callee == "Qr") return lower_qr(builder, op, types);
   if (callee == "ProductOfElementaryHouseholderReflectors")
     return lower_householder_product(builder, op, types);

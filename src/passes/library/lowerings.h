@@ -28,6 +28,7 @@ Replacement lower_convolution(ir::Builder& builder, const ir::Op& op, const Type
 Replacement lower_cholesky(ir::Builder& builder, const ir::Op& op, const Type& type);
 Replacement lower_triangular_solve(ir::Builder& builder, const ir::Op& op, const Type& type);
 
+ir::Values lower_attention(ir::Builder& builder, const ir::Op& op, const Types& types);
 ir::Values lower_qr(ir::Builder& builder, const ir::Op& op, const Types& types);
 ir::Values lower_householder_product(ir::Builder& builder, const ir::Op& op, const Types& types);
 

@@ -15,6 +15,7 @@ using CallPointer = std::unique_ptr<LibraryCall>;
 
 CallPointer make_matmul(const CallSpec& spec);
 CallPointer make_convolution(const CallSpec& spec, Isa isa = host_isa());
+CallPointer make_attention(const CallSpec& spec, Isa isa = host_isa());
 CallPointer make_argsort(const CallSpec& spec);
 CallPointer make_sort(const CallSpec& spec);
 CallPointer make_fft(const CallSpec& spec);

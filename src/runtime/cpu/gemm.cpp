@@ -11,7 +11,6 @@
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/vectors.h"
-#include "runtime/interning.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -47,11 +46,12 @@ int64_t boundary(int64_t size, int64_t unit, int64_t parts, int64_t index) {
 template <typename T>
 class Gemm::Tile {
  public:
-  Tile(const Gemm& gemm, int64_t rows, int64_t columns, bool has_neighbour, const T* b)
+  Tile(const Gemm& gemm, int64_t first_row, int64_t rows, int64_t columns, bool has_neighbour, const T* b)
       : gemm_(gemm),
         shape_(gemm.shape_),
         kernels_(gemm_kernels<T>(gemm.isa_)),
         parts_(gemm.parts_),
+        first_row_(first_row),
         rows_(rows),
         columns_(columns * parts_),
         has_neighbour_(has_neighbour),
@@ -104,6 +104,10 @@ class Gemm::Tile {
                        .a_rows = {packs_a_ ? row_width : shape_.a.row * parts_},
                        .a_step = packs_a_ ? 1 : shape_.a.column,
                        .c_rows = {c_stride}};
+    if (shape_.a_rows) {
+      product.a_rows.offsets = shape_.a_rows + first_row_;
+      product.c_rows.offsets = shape_.c_rows + first_row_;
+    }
     for (int64_t done = 0; done < shape_.k; done += gemm_.depth_) {
       run.depth = std::min(gemm_.depth_, shape_.k - done) * parts_;
       product.runs = {&run, 1};
@@ -228,6 +232,7 @@ class Gemm::Tile {
   const GemmShape& shape_;
   const GemmKernels<T>& kernels_;
   int64_t parts_;
+  int64_t first_row_;
   int64_t rows_;
   /// Counts reals.
   int64_t columns_;
@@ -248,7 +253,7 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
   sums_in_lanes_ = sums_in_lanes();
   const double direct = cycles(1, 1);
   transpose();
-  if (direct <= cycles(1, 1)) transpose();
+  if (shape.a_rows || direct <= cycles(1, 1)) transpose();
   // With few rows or few columns the other operand is read once, from memory, and long runs of it matter
   // most.
   if (!keeps_b() && !packs_b(shape_.m) && shape_.n > panel_ &&
@@ -257,8 +262,8 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
   if (shape_.a.column == 1 && shape_.n <= lanes_) set_depth(4 * kDepthBytes / element_bytes_);
   fetches_b_ = parts_ == 1 && !sums_in_lanes_ && std::min(shape_.b.row, shape_.b.column) == 1 &&
                shape_.k * shape_.n * element_bytes_ > level2_bytes() / 2;
-  streams_a_ = parts_ == 1 && !sums_in_lanes_ && !fetches_b_ && !keeps_b() && shape_.a.column == 1 &&
-               shape_.n <= kFetchingPanels * panel_ &&
+  streams_a_ = parts_ == 1 && !sums_in_lanes_ && !fetches_b_ && !keeps_b() && !shape.a_rows &&
+               shape_.a.column == 1 && shape_.n <= kFetchingPanels * panel_ &&
                shape_.m * shape_.k * element_bytes_ > level2_bytes() / 2;
   choose_tiles(batch);
   if (!sums_in_lanes_) isa_ = narrowest_isa(isa, shape_.n * element_bytes_);
@@ -309,23 +314,24 @@ bool Gemm::transposes_c() const { return parts_ == 1 && shape_.c.row == 1 && !sh
 /// Panels of a narrow operand would be mostly padding.
 bool Gemm::keeps_b() const { return shape_.constant_b && parts_ == 1 && shape_.n >= panel_; }
 
-void Gemm::pack_constant(const void* a, const void* b) {
+void Gemm::pack_constant(const void* a, const void* b, KeptWeights& kept) {
   if (!keeps_b()) return;
   const int64_t panels = ceil_div(shape_.n, panel_);
   const int64_t panel_bytes = shape_.k * panel_ * element_bytes_;
-  auto storage = std::make_shared<Storage>(panels * panel_bytes);
-  // Equal operands must give equal bytes.
-  std::memset(storage->data() + (panels - 1) * panel_bytes, 0, panel_bytes);
-  const auto pack_as = [&]<typename T>(T) {
-    parallel_for(panels, grain_for(panel_bytes / 4.0), [&](int64_t begin, int64_t end) {
-      const Panels<T> to{reinterpret_cast<T*>(storage->data() + begin * panel_bytes), shape_.k,
-                         std::min(end * panel_, shape_.n) - begin * panel_, panel_};
-      gemm_kernels<T>(isa_).pack(
-          static_cast<const T*>(transposed_ ? a : b) + begin * panel_ * shape_.b.column, shape_.b, &to);
-    });
-  };
-  shape_.element == ElementType::F32 ? pack_as(float{}) : pack_as(double{});
-  kept_b_ = intern(std::move(storage), panels * panel_bytes);
+  kept_b_ = kept.get(transposed_, panels * panel_bytes, [&](std::byte* packed) {
+    // Equal operands must give equal bytes.
+    std::memset(packed + (panels - 1) * panel_bytes, 0, panel_bytes);
+    const auto pack_as = [&]<typename T>(T) {
+      parallel_for(panels, grain_for(panel_bytes / 4.0), [&](int64_t begin, int64_t end) {
+        const Panels<T> to{reinterpret_cast<T*>(packed + begin * panel_bytes), shape_.k,
+                           std::min(end * panel_, shape_.n) - begin * panel_, panel_};
+        gemm_kernels<T>(isa_).pack(
+            static_cast<const T*>(transposed_ ? a : b) + begin * panel_ * shape_.b.column, shape_.b, &to);
+      });
+    };
+    shape_.element == ElementType::F32 ? pack_as(float{}) : pack_as(double{});
+    return true;
+  });
 }
 
 double Gemm::cycles(int64_t row_tiles, int64_t column_tiles) const {
@@ -381,12 +387,13 @@ void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
   const int64_t rows = boundary(shape_.m, kBlockRows, row_tiles_, tile / column_tiles_ + 1) - row;
   const int64_t column = boundary(shape_.n, panel_, column_tiles_, tile % column_tiles_);
   const int64_t columns = boundary(shape_.n, panel_, column_tiles_, tile % column_tiles_ + 1) - column;
+  const int64_t skipped = shape_.a_rows ? 0 : row;
   const auto run_as = [&]<typename T>(T) {
-    Tile<T>(*this, rows, columns, column + columns < shape_.n, static_cast<const T*>(b))
-        .run(static_cast<const T*>(a) + row * shape_.a.row * parts_,
+    Tile<T>(*this, row, rows, columns, column + columns < shape_.n, static_cast<const T*>(b))
+        .run(static_cast<const T*>(a) + skipped * shape_.a.row * parts_,
              kept_b_ ? reinterpret_cast<const T*>(kept_b_->data()) + column * shape_.k
                      : static_cast<const T*>(b) + column * shape_.b.column * parts_,
-             static_cast<T*>(c) + (row * shape_.c.row + column * shape_.c.column) * parts_);
+             static_cast<T*>(c) + (skipped * shape_.c.row + column * shape_.c.column) * parts_);
   };
   element_bytes_ == parts_ * sizeof(float) ? run_as(float{}) : run_as(double{});
 }

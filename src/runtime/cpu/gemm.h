@@ -9,7 +9,7 @@
 
 #include "ferrule/element_type.h"
 #include "runtime/cpu/gemm_kernels.h"
-#include "runtime/storage.h"
+#include "runtime/cpu/kept_weights.h"
 
 namespace ferrule::runtime::cpu {
 
@@ -27,6 +27,9 @@ struct GemmShape {
   bool constant_b = false;
   /// Whether the product is added to c, rather than stored.
   bool accumulates = false;
+  /// If given, where the rows of a and of c begin. Their elements are then real and contiguous.
+  const int64_t* a_rows = nullptr;
+  const int64_t* c_rows = nullptr;
 };
 
 class Gemm {
@@ -39,7 +42,7 @@ class Gemm {
   double tile_cycles() const { return cycles(row_tiles_, column_tiles_); }
   bool has_constant() const { return keeps_b(); }
   /// Copies a constant operand into panels for all later runs, where that helps. Call it once, before them.
-  void pack_constant(const void* a, const void* b);
+  void pack_constant(const void* a, const void* b, KeptWeights& kept);
   void run_tile(int64_t tile, const void* a, const void* b, void* c) const;
   /// Runs all tiles on the pool.
   void run(const void* a, const void* b, void* c) const;

@@ -5,26 +5,42 @@
 #include <utility>
 
 #include "base/calls/matmul.h"
-#include "runtime/cpu/calls.h"
 #include "runtime/cpu/gemm.h"
+#include "runtime/cpu/resized.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
 
-Strides matrix(const MatmulSpec::Operand& operand) {
-  return {operand.strides.end()[-2], operand.strides.back()};
-}
+Strides matrix(const StridedOperand& operand) { return {operand.strides.end()[-2], operand.strides.back()}; }
+
+/// With fewer rows than this in each product of a batch, a shared operand is read too often.
+constexpr int64_t kFewRows = 128;
+
+/// What the products of one call have in common, whatever their sizes.
+struct Common {
+  bool constant_a = false;
+  bool constant_b = false;
+  /// Zero without an addend.
+  int64_t added_bytes = 0;
+  std::shared_ptr<KeptWeights> kept = std::make_shared<KeptWeights>();
+};
 
 class Matmul final : public LibraryCall {
  public:
-  Matmul(const GemmShape& shape, MatmulSpec spec)
-      : batch_(std::move(spec.batch)),
+  /// `rows` are as in a GemmShape, or empty.
+  Matmul(MatmulSpec spec, const Common& common, std::array<Dims, 2> rows = {})
+      : rows_(std::move(rows)),
+        batch_(std::move(spec.batch)),
         count_(product(batch_)),
-        element_bytes_(byte_width(shape.element)),
-        added_bytes_(shape.accumulates ? count_ * shape.m * shape.n * element_bytes_ : 0),
+        element_bytes_(byte_width(spec.element)),
+        added_bytes_(common.added_bytes),
         addressing_(std::move(spec.operands)),
-        gemm_(shape, count_),
+        kept_(common.kept),
+        gemm_({spec.element, spec.m, spec.n, spec.k, matrix(addressing_[0]), matrix(addressing_[1]),
+               matrix(addressing_[2]), common.constant_a, common.constant_b, added_bytes_ > 0,
+               rows_[0].empty() ? nullptr : rows_[0].data(), rows_[1].data()},
+              count_),
         has_constant_(gemm_.has_constant()),
         grain_(grain_for(gemm_.tile_cycles())) {}
 
@@ -34,7 +50,7 @@ class Matmul final : public LibraryCall {
     const auto first = [&](int i) {
       return static_cast<std::byte*>(matrices[i]) + addressing_[i].offset * element_bytes_;
     };
-    if (has_constant_) std::call_once(packed_once_, [&] { gemm_.pack_constant(first(0), first(1)); });
+    if (has_constant_) std::call_once(packed_once_, [&] { gemm_.pack_constant(first(0), first(1), *kept_); });
     const int64_t tiles = gemm_.tile_count();
     if (count_ * tiles == 1) return gemm_.run_tile(0, first(0), first(1), first(2));
     parallel_for(count_ * tiles, grain_, [&](int64_t begin, int64_t end) {
@@ -52,40 +68,99 @@ class Matmul final : public LibraryCall {
   }
 
  private:
+  std::array<Dims, 2> rows_;
   Dims batch_;
   int64_t count_;
   int64_t element_bytes_;
-  /// Zero without an addend.
   int64_t added_bytes_;
-  std::array<MatmulSpec::Operand, 3> addressing_;
+  std::array<StridedOperand, 3> addressing_;
+  std::shared_ptr<KeptWeights> kept_;
   mutable Gemm gemm_;
   bool has_constant_;
   mutable std::once_flag packed_once_;
   int64_t grain_;
 };
 
+/// Whether the batch only holds further rows, which padding keeps apart.
+bool has_scattered_rows(const MatmulSpec& spec) {
+  const auto& [a, b, c] = spec.operands;
+  return product(spec.batch) > 1 && a.strides.back() == 1 && c.strides.back() == 1 &&
+         !is_complex(spec.element) &&
+         std::ranges::count(b.strides.begin(), b.strides.end() - 2, 0) == std::ssize(spec.batch);
+}
+
+Dims row_offsets(const Dims& rows, const Dims& strides) {
+  Dims offsets{0};
+  offsets.reserve(product(rows));
+  for (size_t axis = rows.size(); axis-- > 0;) {
+    const size_t inner = offsets.size();
+    for (int64_t i = 1; i < rows[axis]; ++i) {
+      for (size_t k = 0; k < inner; ++k) offsets.push_back(offsets[k] + i * strides[axis]);
+    }
+  }
+  return offsets;
+}
+
+/// One product for the whole batch. A kept operand takes the rows where they lie. Any other may be better
+/// read as the left one, which needs a copy of them.
+CallPointer make_with_rows_together(MatmulSpec spec, Common common) {
+  auto& [a, b, c] = spec.operands;
+  const Dims rows = join(spec.batch, {spec.m});
+  std::vector<StridedPart> parts{{0, {spec.element, join(rows, {spec.k})}, a.strides, a.offset},
+                                 {2, {spec.element, join(rows, {spec.n})}, c.strides, c.offset}};
+  spec.batch = {};
+  spec.m = product(rows);
+  a.strides = {spec.k, 1};
+  b.strides.erase(b.strides.begin(), b.strides.end() - 2);
+  c.strides = {spec.n, 1};
+  common.constant_a = false;
+  if (common.constant_b) {
+    return std::make_unique<Matmul>(
+        std::move(spec), common,
+        std::array{row_offsets(rows, parts[0].strides), row_offsets(rows, parts[1].strides)});
+  }
+  a.offset = c.offset = 0;
+  return make_compacting(std::move(parts), std::make_unique<Matmul>(std::move(spec), common));
+}
+
 }  // namespace
 
 CallPointer make_matmul(const CallSpec& spec) {
-  const bool accumulates = spec.operands.size() == 3;
-  CallSpec plain = spec;
-  if (accumulates) {
+  CallSpec plain = without_sizes(spec);
+  Common common;
+  if (plain.operands.size() == 3) {
     require(spec.results == std::vector{spec.operands[2]}, "expected a result like the addend, ",
             spec.operands[2], ", found ", spec.results);
+    common.added_bytes = spec.results[0].bytes();
     plain.operands.pop_back();
   }
-  MatmulSpec matmul = read_matmul(plain);
-  require(part_type(matmul.element) == ElementType::F32 || part_type(matmul.element) == ElementType::F64,
-          "expected f32, f64, c64 or c128, found ", matmul.element);
+  const MatmulSpec full = read_matmul(plain);
+  require(part_type(full.element) == ElementType::F32 || part_type(full.element) == ElementType::F64,
+          "expected f32, f64, c64 or c128, found ", full.element);
   const auto is_one_constant = [&](size_t operand) {
-    const Dims& strides = matmul.operands[operand].strides;
+    const Dims& strides = full.operands[operand].strides;
     return operand < spec.constant_operands.size() && spec.constant_operands[operand] &&
            std::all_of(strides.begin(), strides.end() - 2, [](int64_t stride) { return stride == 0; });
   };
-  const auto& [a, b, c] = matmul.operands;
-  const GemmShape shape{matmul.element, matmul.m,  matmul.n,           matmul.k,           matrix(a),
-                        matrix(b),      matrix(c), is_one_constant(0), is_one_constant(1), accumulates};
-  return std::make_unique<Matmul>(shape, std::move(matmul));
+  common.constant_a = is_one_constant(0);
+  common.constant_b = is_one_constant(1);
+  const bool has_sizes = spec.config.has(kCallBounds);
+  return make_resized(spec, join(full.batch, {full.m, full.n, full.k}),
+                      [=](const Dims& extents) -> CallPointer {
+                        MatmulSpec part = full;
+                        part.batch.assign(extents.begin(), extents.end() - 3);
+                        part.m = extents.end()[-3];
+                        part.n = extents.end()[-2];
+                        part.k = extents.back();
+                        // Only the whole of a constant is kept.
+                        Common own = common;
+                        own.constant_a &= part.m == full.m && part.k == full.k;
+                        own.constant_b &= part.n == full.n && part.k == full.k;
+                        if (has_sizes && own.added_bytes == 0 && has_scattered_rows(part) &&
+                            (own.constant_b || part.m < kFewRows))
+                          return make_with_rows_together(std::move(part), own);
+                        return std::make_unique<Matmul>(std::move(part), own);
+                      });
 }
 
 }  // namespace ferrule::runtime::cpu

@@ -37,7 +37,7 @@ Products describe_products(const CallSpec& spec) {
   const int64_t sizes[3][2] = {{matmul.m, matmul.k}, {matmul.k, matmul.n}, {matmul.m, matmul.n}};
   Products products{.element = matmul.element, .offsets = {{}}};
   for (int i = 0; i < 3; ++i) {
-    const MatmulSpec::Operand& operand = matmul.operands[buffers[i]];
+    const StridedOperand& operand = matmul.operands[buffers[i]];
     products.matrices[i] = describe_matrix(buffers[i], sizes[buffers[i]][swaps], sizes[buffers[i]][!swaps],
                                            operand.strides[rank + swaps], operand.strides[rank + !swaps]);
     products.offsets[0][i] = operand.offset;

@@ -57,14 +57,19 @@ std::string format_message(std::string_view pattern, const Dims& values) {
   return message;
 }
 
-/// Folding leaves a constant for each step of each computation of a shape. Ops are visited from the last.
-void remove_unused_constants(Region& region, std::vector<bool>& used) {
+/// Removes the steps of computations of shapes, whose values are known. Ops are visited from the last.
+void remove_unused_constants(Region& region, RefinedProgram& target, std::vector<bool>& used) {
+  const auto is_unused = [&](const syntax::Op& op) {
+    const bool is_known = op.name == "constant" ||
+                          (op.results.size() == 1 && op.regions.empty() && target.facts(op.results[0]).value);
+    return is_known && !used[op.results[0]];
+  };
   for (size_t i = region.ops.size(); i-- > 0;) {
+    if (is_unused(region.ops[i])) continue;
     for (Value operand : region.ops[i].operands) used[operand] = true;
-    for (Region& inner : region.ops[i].regions) remove_unused_constants(inner, used);
+    for (Region& inner : region.ops[i].regions) remove_unused_constants(inner, target, used);
   }
-  std::erase_if(region.ops,
-                [&](const syntax::Op& op) { return op.name == "constant" && !used[op.results[0]]; });
+  std::erase_if(region.ops, is_unused);
 }
 
 class Specialiser {
@@ -111,7 +116,7 @@ class Specialiser {
                        unchanged ? entry.find("res_attrs") : nullptr);
 
     std::vector<bool> used(target_.program.value_types.size());
-    remove_unused_constants(target_.program.module.regions[0], used);
+    remove_unused_constants(target_.program.module.regions[0], target_, used);
     refined_.text = print(target_.program);
     return std::move(refined_);
   }
@@ -461,8 +466,9 @@ class Specialiser {
     if (!computable) facts.awaits.reset();
     if (computable && !facts.awaits) {
       budget_.spend(type->size());
-      if (const std::optional<Tensor> folded = fold(step, *type))
-        return {target_.constant(step.region, *folded)};
+      facts.value = fold(step, *type);
+      // An array may be data, whose ops must not depend on whether it is small (sizes/pattern.h).
+      if (facts.value && type->rank() == 0) return {target_.constant(step.region, *facts.value)};
     }
     if (step.name() == "add") facts.terms = {step.operand(0), step.operand(1)};
     TreeValues results = emit(step, types);

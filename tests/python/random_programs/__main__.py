@@ -14,7 +14,7 @@ import time
 import warnings
 
 SECONDS_FOR_ONE = 300
-# The last turns off XLA's fusion into YNNPACK, where a difference of unsigned bytes saturates and does not wrap.
+# The last turns off XLA's fusion into YNNPACK, where a difference of unsigned bytes saturates.
 XLA_FLAGS = (
     "--xla_allow_excess_precision=false --xla_backend_optimization_level=0 "
     "--xla_cpu_experimental_ynn_fusion_type="

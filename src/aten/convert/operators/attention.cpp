@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "aten/convert/functions.h"
+#include "base/calls/attention.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -37,43 +38,74 @@ struct Attention {
   Array query;
   Array key;
   Array value;
-  double scale = 1;
-  Array scores;
-  bool is_masked = false;
+  Array scale;
+  /// It may be absent.
+  Array mask;
+  bool is_causal = false;
+  bool groups_heads = false;
 
-  Attention(const Call& c, bool groups_heads) {
+  static Attention of(const Call& c, bool groups_heads) {
     require(c["dropout_p"].real() == 0, "it draws random numbers");
     require(is_float(c.type()) && c["key"].element() == c.type() && c["value"].element() == c.type(),
             "expected floats of one type");
-    query = widen(c.tensor("query"));
-    key = widen(c.tensor("key"));
-    value = widen(c.tensor("value"));
-    if (groups_heads) {
-      key = for_heads(key, query.size(-3));
-      value = for_heads(value, query.size(-3));
-    }
+    const Array query = widen(c.tensor("query"));
     require(query.size(-1) > 0, "the query has no features");
-    scale = c["scale"].real_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
-    scores = batched_dot(query, kColumn, key, kColumn) * scale;
-    if (const Array mask = c["attn_mask"].optional_tensor()) {
+    const double scale = c["scale"].real_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
+    Array mask = c["attn_mask"].optional_tensor();
+    if (mask) {
       require(!c["is_causal"].flag() && mask.rank() >= 2,
               "it has both a mask and is_causal, or a mask that is no matrix");
       require(mask.element() == Bool || mask.element() == F32 || mask.element() == c.type(),
               "the mask has another type than the query");
-      const Array bias = mask.element() == Bool
-                             ? where(mask, c.scope.full(scores.element(), {}, 0), -kInfinity)
-                             : cast(mask, scores.element());
-      scores = scores + expand(bias, scores.dims());
-      is_masked = true;
-    } else if (c["is_causal"].flag()) {
-      const Dims dims{scores.size(-2), scores.size(-1)};
-      scores = where(c.scope.iota(I32, dims, 1) <= c.scope.iota(I32, dims, 0), scores, -kInfinity);
+      if (mask.element() != Bool) mask = cast(mask, query.element());
     }
+    return {query,
+            widen(c.tensor("key")),
+            widen(c.tensor("value")),
+            c.scope.full(query.element(), {}, scale),
+            mask,
+            c["is_causal"].flag(),
+            groups_heads};
   }
 
-  Array output() const {
-    const Array weights = (is_masked ? safe_softmax : softmax)(scores, scores.rank() - 1);
-    return batched_dot(weights, kColumn, value, kRow);
+  Array for_query(Array x) const { return groups_heads ? for_heads(x, query.size(-3)) : x; }
+
+  Array scores() const {
+    ArrayScope& scope = query.scope();
+    const Array raw = batched_dot(query, kColumn, for_query(key), kColumn) * scale;
+    if (mask) {
+      const Array bias =
+          mask.element() == Bool ? where(mask, scope.full(raw.element(), {}, 0), -kInfinity) : mask;
+      return raw + expand(bias, raw.dims());
+    }
+    const Dims dims{raw.size(-2), raw.size(-1)};
+    return is_causal ? where(scope.iota(I32, dims, 1) <= scope.iota(I32, dims, 0), raw, -kInfinity) : raw;
+  }
+
+  /// The output, and the logarithm of each row's sum.
+  Arrays decomposed() const {
+    const Array all = scores();
+    const int64_t last = all.rank() - 1;
+    const Array peak = reduce(Opcode::Maximum, all, {last}, true);
+    const Array total = where(eq(peak, -kInfinity), 0, peak + log(sum(exp(all - peak), {last}, true)));
+    return {batched_dot(safe_softmax(all, last), kColumn, for_query(value), kRow), squeeze(total, last)};
+  }
+
+  /// The same, as one op where base/calls/attention.h has one.
+  Arrays results() const {
+    const auto suits = [&](Array x) {
+      return x.rank() == 4 && x.count() > 0 && x.size(0) == query.size(0) && x.size(1) == key.size(1) &&
+             x.size(2) == key.size(2);
+    };
+    if (query.element() != F32 || query.rank() != 4 || query.count() == 0 || key.rank() != 4 || !suits(key) ||
+        !suits(value) || key.size(2) > INT32_MAX || (!groups_heads && key.size(1) != query.size(1)))
+      return decomposed();
+    Arrays operands{query, key, value, scale, query.scope().integer(I32, key.size(2))};
+    if (mask) operands.push_back(expand(mask, {query.size(0), query.size(1), query.size(2), key.size(2)}));
+    return composite(is_causal ? kCausalAttention : kAttention, operands, [&](const Arrays& own) {
+      return Attention{own[0], own[1], own[2], own[3], mask ? own.back() : Array(), is_causal, true}
+          .decomposed();
+    });
   }
 };
 
@@ -92,37 +124,36 @@ bool is_fused(const Call& c) {
 
 Item scaled_dot_product(const Call& c) {
   require(c["dropout_p"].real() == 0, "it draws random numbers");
-  const Array result = cast(Attention(c, c["enable_gqa"].flag()).output(), c["query"].element());
+  const Array result = cast(Attention::of(c, c["enable_gqa"].flag()).results()[0], c["query"].element());
   return is_fused(c) ? laid_out_like(result, c.self()) : result;
 }
 
 Item flash(const Call& c) {
-  const Attention attention(c, true);
-  for (const Array x : {attention.query, widen(c.tensor("key")), widen(c.tensor("value"))})
+  const Attention attention = Attention::of(c, true);
+  for (const Array x : {attention.query, attention.key, attention.value})
     require(x.rank() == 4 && (x.size(3) == 1 || x.strides()[3] == 1),
             "expected four dimensions, the last of them dense");
-  const Array peak = reduce(Opcode::Maximum, attention.scores, {3}, true);
-  const Array total =
-      where(eq(peak, -kInfinity), 0, peak + log(sum(exp(attention.scores - peak), {3}, true)));
-  return Items{laid_out_like(cast(attention.output(), c.type()), c.self()),
-               in_order(squeeze(total, 3), {0, 2, 1})};
+  const Arrays results = attention.results();
+  return Items{laid_out_like(cast(results[0], c.type()), c.self()), in_order(results[1], {0, 2, 1})};
 }
 
 Item flash_backward(const Call& c) {
-  const Attention attention(c, true);
+  const Attention attention = Attention::of(c, true);
   const Array grad = widen(c.self());
-  const Array weights = exp(attention.scores - unsqueeze(c.tensor("logsumexp"), 3));
+  const Array weights = exp(attention.scores() - unsqueeze(c.tensor("logsumexp"), 3));
   const Array expected = sum(grad * widen(c.tensor("out")), {3}, true);
   const Array of_scores =
-      weights * (batched_dot(grad, kColumn, attention.value, kColumn) - expected) * attention.scale;
+      weights * (batched_dot(grad, kColumn, attention.for_query(attention.value), kColumn) - expected) *
+      attention.scale;
   const auto finish = [&](Array x, Array source) {
     if (x.size(1) != source.size(1))
       x = sum(reshape(x, {x.size(0), source.size(1), x.size(1) / source.size(1), x.size(2), x.size(3)}), {2});
     return in_order(cast(x, c.type()), {0, 2, 1, 3});
   };
-  return Items{finish(batched_dot(of_scores, kColumn, attention.key, kRow), c.tensor("query")),
-               finish(batched_dot(of_scores, kRow, attention.query, kRow), c.tensor("key")),
-               finish(batched_dot(weights, kRow, grad, kRow), c.tensor("value"))};
+  return Items{
+      finish(batched_dot(of_scores, kColumn, attention.for_query(attention.key), kRow), c.tensor("query")),
+      finish(batched_dot(of_scores, kRow, attention.query, kRow), c.tensor("key")),
+      finish(batched_dot(weights, kRow, grad, kRow), c.tensor("value"))};
 }
 
 /// The result, and the weights of each head.

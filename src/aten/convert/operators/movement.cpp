@@ -67,9 +67,7 @@ Array repeated(Array x, int64_t axis, int64_t count, bool is_interleaved) {
 Array tiled(Array x, const Dims& counts) {
   require(std::ssize(counts) >= x.rank(), "there are fewer counts than dimensions");
   x = reshape(x, join(Dims(counts.size() - x.rank(), 1), x.dims()));
-  for (size_t axis = 0; axis < counts.size(); ++axis) {
-    if (counts[axis] != 1) x = repeated(x, axis, counts[axis], false);
-  }
+  for (size_t axis = 0; axis < counts.size(); ++axis) x = repeated(x, axis, counts[axis], false);
   return x;
 }
 

@@ -38,6 +38,9 @@ struct Pool {
       const int64_t span = ir::padded_size(windows.sizes[i], windows.dilations[i], 0, 0);
       windows.high[i] =
           std::max<int64_t>((output[i] - 1) * windows.strides[i] + span - input[i] - padding[i], 0);
+      // A window over the whole axis is then the same op at every size.
+      if (windows.sizes[i] == input[i] && windows.strides[i] == input[i] && output[i] == 1)
+        windows.strides[i] = 1;
     }
   }
 };
@@ -105,7 +108,8 @@ Array divisors(const Call& c, const Pool& pool) {
       counts.push_back(std::min(start + pool.windows.sizes[i], pool.input[i] + margin) -
                        std::max(start, -margin));
     }
-    const bool is_uniform = std::ranges::count(counts, counts[0]) == std::ssize(counts);
+    // This goes by the settings alone, so that every size gets the same ops.
+    const bool is_uniform = !c["ceil_mode"].flag() && margin == pool.padding[i];
     result = is_uniform
                  ? result * counts[0]
                  : result * broadcast(c.scope.reals(element, counts), pool.output, {static_cast<int64_t>(i)});

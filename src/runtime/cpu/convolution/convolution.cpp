@@ -1,25 +1,25 @@
 #include "base/calls/convolution.h"
+
+#include <algorithm>
+
 #include "runtime/cpu/convolution/methods.h"
+#include "runtime/cpu/resized.h"
 
 namespace ferrule::runtime::cpu {
+namespace {
 
-CallPointer make_convolution(const CallSpec& call, Isa isa) {
-  const ConvolutionSpec spec = read_convolution(call);
-  const ElementType element = call.results[0].element;
-  require(element == ElementType::F32 || element == ElementType::F64, "expected f32 or f64, found ", element);
+/// `shape` has all but its window. The arrays have the extents of `full`.
+CallPointer make_method(const ConvolutionSpec& spec, const ConvolutionSpec& full, ConvolutionShape shape) {
   const int64_t rank = std::ssize(spec.strides);
-  ConvolutionShape shape{
-      .element = element,
-      .groups = spec.groups,
-      .inputs = spec.weights[rank],
-      .outputs = spec.weights.back() / spec.groups,
-      .has_constant_weights = call.constant_operands.size() > 1 && call.constant_operands[1],
-      .has_taps_last = spec.has_taps_last,
-      .isa = isa};
   shape.window[0] = {spec.source[0], spec.source[0]};
   for (int64_t axis = 0; axis < rank; ++axis) {
     WindowAxis& along = shape.window[kImageAxes - rank + axis];
-    along = {spec.destination[axis + 1], spec.source[axis + 1], spec.strides[axis], {}};
+    along = {spec.destination[axis + 1],
+             spec.source[axis + 1],
+             spec.strides[axis],
+             {},
+             full.source[axis + 1] - spec.source[axis + 1],
+             full.destination[axis + 1] - spec.destination[axis + 1]};
     for (int64_t tap = 0; tap < spec.weights[axis]; ++tap)
       along.shifts.push_back(tap * spec.dilations[axis] - spec.low[axis]);
   }
@@ -29,6 +29,43 @@ CallPointer make_convolution(const CallSpec& call, Isa isa) {
   if (shape.has_taps_last) direct = make_turning_weights(shape, std::move(direct));
   if (!suits_winograd(shape)) return direct;
   return (is_forward ? make_winograd_forward : make_winograd_backward_weights)(shape, std::move(direct));
+}
+
+/// The convolution of only so many windows along each axis.
+ConvolutionSpec cropped(ConvolutionSpec spec, const Dims& windows) {
+  for (size_t axis = 0; axis + 1 < windows.size(); ++axis) {
+    if (windows[axis] == spec.destination[axis]) continue;
+    const int64_t covered =
+        axis == 0 ? windows[0] : windows[axis] * spec.strides[axis - 1] + spec.source_reach(axis - 1);
+    spec.source[axis] = std::clamp<int64_t>(covered, 1, spec.source[axis]);
+    spec.destination[axis] = windows[axis];
+  }
+  return spec;
+}
+
+}  // namespace
+
+CallPointer make_convolution(const CallSpec& call, Isa isa) {
+  const ConvolutionSpec full = read_convolution(without_sizes(call));
+  const ElementType element = call.results[0].element;
+  require(element == ElementType::F32 || element == ElementType::F64, "expected f32 or f64, found ", element);
+  const ConvolutionShape shape{
+      .element = element,
+      .groups = full.groups,
+      .inputs = full.weights.end()[-2],
+      .outputs = full.weights.back() / full.groups,
+      .has_constant_weights = call.constant_operands.size() > 1 && call.constant_operands[1],
+      .has_taps_last = full.has_taps_last,
+      .isa = isa,
+      .kept = full.kind == ConvolutionSpec::Kind::Forward ? std::make_shared<KeptWeights>() : nullptr};
+  return make_resized(call, full.destination, [=](const Dims& windows) {
+    const ConvolutionSpec part = cropped(full, windows);
+    if (windows == full.destination || full.kind == ConvolutionSpec::Kind::Forward)
+      return make_method(part, full, shape);
+    return make_compacting({{full.positions()[0], {element, part.source}, strides_of(full.source)},
+                            {full.positions()[2], {element, part.destination}, strides_of(full.destination)}},
+                           make_method(part, part, shape));
+  });
 }
 
 }  // namespace ferrule::runtime::cpu

@@ -49,7 +49,7 @@ class Correlator {
         panel_size_(sums_in_lanes_ ? columns_ * transposed_width() : depth_ * width_),
         is_large_(!sums_in_lanes_ && groups_ * panels_ * panel_size_ * sizeof(T) > level2_bytes() / 2),
         packs_in_passes_(is_large_ && !shape.has_constant_weights),
-        packed_(groups_ * panels_ * panel_size_ * sizeof(T), shape.has_constant_weights),
+        packed_(shape, PackedWeights::Panels, groups_ * panels_ * panel_size_ * sizeof(T)),
         patches_(of_.window, {sizeof(T), features_, features_},
                  std::clamp(point_count(of_.window) * (is_large_ ? panels_ : 1) / wanted_tasks(), kFewPoints,
                             kManyPoints)) {
@@ -234,7 +234,7 @@ Correlation gradient_phase(const ConvolutionShape& shape, const PerAxis& remaind
   int64_t tap_stride = shape.inputs * shape.groups * shape.outputs;
   int64_t stride = shape.inputs * shape.groups;
   for (int axis = kImageAxes - 1; axis >= 0; --axis) {
-    const auto& [points, size, step, shifts] = shape.window[axis];
+    const auto& [points, size, step, shifts, padding, point_padding] = shape.window[axis];
     WindowAxis& turned = phase.window[axis] = {ceil_div(size - remainders[axis], step), points, 1, {}};
     for (int64_t tap = std::ssize(shifts) - 1; tap >= 0; --tap) {
       if ((remainders[axis] - shifts[tap]) % step != 0) continue;
@@ -259,7 +259,7 @@ CallPointer make_direct_forward(const ConvolutionShape& shape) {
   Correlation all{shape.window, shape.inputs, shape.outputs, {}, {features, 1}};
   int64_t taps = 1;
   int64_t stride = features;
-  for (int axis = kImageAxes - 1; axis >= 0; stride *= shape.window[axis--].points) {
+  for (int axis = kImageAxes - 1; axis >= 0; stride *= shape.window[axis--].point_room()) {
     taps *= std::ssize(shape.window[axis].shifts);
     all.result_strides[axis] = stride;
   }

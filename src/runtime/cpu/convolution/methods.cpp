@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "runtime/cpu/vectors.h"
-#include "runtime/interning.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -20,7 +19,7 @@ class TurningWeights final : public LibraryCall {
   TurningWeights(const ConvolutionShape& shape, CallPointer direct)
       : outputs_(shape.groups * shape.outputs),
         rows_(rows_of(shape)),
-        turned_(std::ssize(rows_) * outputs_ * sizeof(T), shape.has_constant_weights),
+        turned_(shape, PackedWeights::Turned, std::ssize(rows_) * outputs_ * sizeof(T)),
         direct_(std::move(direct)) {}
 
   void run(void* const* buffers) const override {
@@ -70,14 +69,20 @@ CallPointer make_turning_weights(const ConvolutionShape& shape, CallPointer dire
 
 int64_t wanted_tasks() { return thread_count() > 1 ? 4 * thread_count() : 1; }
 
+PackedWeights::PackedWeights(const ConvolutionShape& shape, Form form, int64_t bytes)
+    : bytes_(bytes + kCacheLine), form_(form) {
+  if (shape.has_constant_weights) store_ = shape.kept ? shape.kept : std::make_shared<KeptWeights>();
+}
+
 const void* PackedWeights::get(std::optional<Scratch>& scratch,
                                const std::function<bool(void*)>& pack) const {
-  if (!is_constant_) return pack(scratch.emplace(bytes_).data()) ? scratch->data() : nullptr;
+  if (!store_) return pack(scratch.emplace(bytes_).data()) ? scratch->data() : nullptr;
   std::call_once(packed_once_, [&] {
-    auto storage = std::make_shared<Storage>(bytes_);
-    // Equal weights must give equal bytes.
-    std::memset(storage->data(), 0, bytes_);
-    if (pack(storage->data())) kept_ = intern(std::move(storage), bytes_);
+    kept_ = store_->get(form_, bytes_, [&](std::byte* packed) {
+      // Equal weights must give equal bytes.
+      std::memset(packed, 0, bytes_);
+      return pack(packed);
+    });
   });
   return kept_ ? kept_->data() : nullptr;
 }

@@ -9,15 +9,15 @@
 
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/convolution/patches.h"
+#include "runtime/cpu/kept_weights.h"
 #include "runtime/cpu/scratch.h"
-#include "runtime/storage.h"
 
 namespace ferrule::runtime::cpu {
 
 /// In the terms of the forward convolution.
 struct ConvolutionShape {
   ElementType element = ElementType::F32;
-  /// The destination's points over the source.
+  /// The destination's points over the source. Only a forward convolution's may have padding.
   Window window;
   int64_t groups = 1;
   /// The features of one group.
@@ -27,6 +27,8 @@ struct ConvolutionShape {
   /// As in a ConvolutionSpec. Only Winograd's method reads such weights itself.
   bool has_taps_last = false;
   Isa isa = Isa::Portable;
+  /// Of a forward convolution. Null where each method keeps its own.
+  std::shared_ptr<KeptWeights> kept;
 
   bool is_depthwise() const { return groups > 1 && inputs == 1 && outputs == 1; }
 };
@@ -59,7 +61,9 @@ CallPointer make_typed(const ConvolutionShape& shape, Arguments&&... arguments) 
 /// Weights in the order in which the kernels read them. Constant ones are packed by the first run.
 class PackedWeights {
  public:
-  PackedWeights(int64_t bytes, bool is_constant) : bytes_(bytes + kCacheLine), is_constant_(is_constant) {}
+  enum Form : uint8_t { Turned, Panels, Transformed };
+
+  PackedWeights(const ConvolutionShape& shape, Form form, int64_t bytes);
 
   /// `scratch` holds them, if they are not constant. Null where `pack` returns false.
   const void* get(std::optional<Scratch>& scratch, const std::function<bool(void*)>& pack) const;
@@ -67,7 +71,9 @@ class PackedWeights {
  private:
   /// Never zero.
   int64_t bytes_;
-  bool is_constant_;
+  Form form_;
+  /// Null unless they are constant.
+  std::shared_ptr<KeptWeights> store_;
   mutable std::once_flag packed_once_;
   mutable std::shared_ptr<Storage> kept_;
 };

@@ -43,10 +43,11 @@ std::vector<TermRun> runs_from(std::span<const int64_t> offsets, int64_t depth, 
 Patches::Patches(Window window, Pixels pixels, int64_t wanted_points, int64_t wanted_bytes)
     : window_(std::move(window)), pixels_(pixels), is_copied_(pixels.copy_pitch > pixels.pitch) {
   int64_t stride = pixels.pitch;
-  for (int axis = kImageAxes - 1; axis >= 0; stride *= window_[axis--].size) {
-    const auto& [points, size, step, shifts] = window_[axis];
+  for (int axis = kImageAxes - 1; axis >= 0; stride *= window_[axis--].room()) {
+    const WindowAxis& along = window_[axis];
     image_strides_[axis] = stride;
-    is_copied_ |= shifts.front() < 0 || (points - 1) * step + shifts.back() >= size;
+    is_copied_ |=
+        along.shifts.front() < 0 || (along.points - 1) * along.step + along.shifts.back() >= along.size;
   }
   lay_out(wanted_points);
   while (wanted_points >= 2 * kLeastPoints && copy_bytes() > wanted_bytes) lay_out(wanted_points /= 2);
@@ -66,7 +67,7 @@ void Patches::lay_out(int64_t wanted_points) {
   std::array<Dims, kImageAxes> taps;
   copy_elements_ = pixels_.copy_pitch;
   for (int axis = kImageAxes - 1; axis >= 0; --axis) {
-    const auto& [count, size, step, shifts] = window_[axis];
+    const auto& [count, size, step, shifts, padding, point_padding] = window_[axis];
     const int64_t extent = extents_[axis];
     box_count_ *= ceil_div(count, extent);
     // Where the taps leave most positions out, each tap has its own copy of those that it reads.

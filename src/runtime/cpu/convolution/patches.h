@@ -17,6 +17,12 @@ struct WindowAxis {
   int64_t step = 1;
   /// Ascending.
   Dims shifts{0};
+  /// What the arrays of the image and of the points have beyond `size` and `points`.
+  int64_t padding = 0;
+  int64_t point_padding = 0;
+
+  int64_t room() const { return size + padding; }
+  int64_t point_room() const { return points + point_padding; }
 };
 
 /// The batch and three spatial axes.

@@ -27,7 +27,8 @@ constexpr int64_t kChunkBytes = 256;
 Window tiles_of_source(Window window) {
   for (const int axis : {kRowAxis, kColumnAxis}) {
     WindowAxis& along = window[axis];
-    along = {ceil_div(along.points, 2), along.size, 2, sequence(along.shifts[0], along.shifts[0] + 4)};
+    along = {ceil_div(along.points, 2), along.size, 2, sequence(along.shifts[0], along.shifts[0] + 4),
+             along.padding};
   }
   return window;
 }
@@ -80,7 +81,7 @@ class Forward final : public LibraryCall {
         packs_in_chunks_(is_large_ && !shape.has_constant_weights),
         chunk_(packs_in_chunks_ ? ceil_div(depth_, ceil_div(depth_ * sizeof(T), kChunkBytes)) : depth_),
         weights_(chunk_, width_),
-        packed_(panels_ * weights_.size() * sizeof(T), shape.has_constant_weights),
+        packed_(shape, PackedWeights::Transformed, panels_ * weights_.size() * sizeof(T)),
         patches_(tiles_of_source(shape.window), {sizeof(T), shape.inputs, shape.inputs}, box_tiles(),
                  is_large_ ? Patches::kAnySize : level2_bytes() / 8),
         block_(block_tiles()),
@@ -172,17 +173,24 @@ class Forward final : public LibraryCall {
 
   /// Lists four cells for each of `count` tiles. Those beyond an edge coincide with their neighbours.
   void locate(int64_t tile, int64_t count, int64_t* cells) const {
-    const int64_t height = shape_.window[kRowAxis].points;
-    const int64_t width = shape_.window[kColumnAxis].points;
+    const Window& window = shape_.window;
+    const int64_t height = window[kRowAxis].points;
+    const int64_t width = window[kColumnAxis].points;
+    const int64_t row_pitch = window[kColumnAxis].point_room() * shape_.outputs;
+    const auto top_of = [&](int64_t layer) {
+      const WindowAxis& depth = window[kDepthAxis];
+      return (layer / depth.points * depth.point_room() + layer % depth.points) *
+             window[kRowAxis].point_room();
+    };
     const int64_t row = tile / ceil_div(width, 2);
     int64_t x = tile % ceil_div(width, 2) * 2;
     int64_t y = row % ceil_div(height, 2) * 2;
-    int64_t top = row / ceil_div(height, 2) * height;
-    for (; count > 0; --count, cells += 4) {
+    int64_t layer = row / ceil_div(height, 2);
+    for (int64_t top = top_of(layer); count > 0; --count, cells += 4) {
       const int64_t right = x + 1 < width ? shape_.outputs : 0;
-      cells[0] = ((top + y) * width + x) * shape_.outputs;
+      cells[0] = (top + y) * row_pitch + x * shape_.outputs;
       cells[1] = cells[0] + right;
-      cells[2] = cells[0] + (y + 1 < height ? width * shape_.outputs : 0);
+      cells[2] = cells[0] + (y + 1 < height ? row_pitch : 0);
       cells[3] = cells[2] + right;
       x += 2;
       if (x < width) continue;
@@ -190,7 +198,7 @@ class Forward final : public LibraryCall {
       y += 2;
       if (y < height) continue;
       y = 0;
-      top += height;
+      top = top_of(++layer);
     }
   }
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+
+#include "base/calls/spec.h"
+
+namespace ferrule {
+
+/// The names of two composite ops, which are custom calls on the processor: (query [batch, heads, queries,
+/// depth], key [batch, key heads, keys, depth], value [batch, key heads, keys, width], scale, the i32 number
+/// of keys, mask [batch, heads, queries, keys]?) -> (softmax(query * key * scale + mask) * value, the
+/// logarithm of the softmax's sum), in f32. A mask of bools stands for 0 and -inf. Where it leaves a query no
+/// key, both results are zero. A causal query sees only the keys up to its own position.
+inline constexpr std::string_view kAttention = "ferrule.attention";
+inline constexpr std::string_view kCausalAttention = "ferrule.causal_attention";
+inline constexpr size_t kKeyCountOperand = 4;
+
+constexpr bool is_attention(std::string_view name) { return name == kAttention || name == kCausalAttention; }
+
+/// The same, on strided parts of its arrays. kCallBounds are by `rows`.
+struct AttentionSpec {
+  static constexpr std::string_view kTarget = "ferrule.attend";
+
+  /// The arrays, which but for the output are at these positions among the operands.
+  enum Array : uint8_t { Query, Key, Value, Output, Mask = 5 };
+
+  Attributes config() const;
+  /// Those of the array's strides.
+  Dims sizes(Array array) const;
+
+  /// [batch, key head, query head within its group, query].
+  Dims rows;
+  int64_t keys = 0;
+  int64_t depth = 0;
+  int64_t width = 0;
+  bool is_causal = false;
+  /// By `rows`, where the key and the value have keys for queries. Along the last axis the stride is 1, which
+  /// is not listed. A mask that is absent has no strides. The second result is dense.
+  std::array<StridedOperand, Mask + 1> arrays;
+};
+
+/// Takes a spec without sizes. Throws InvalidArgument unless all parts lie inside their buffers.
+AttentionSpec read_attention(const CallSpec& spec);
+
+}  // namespace ferrule

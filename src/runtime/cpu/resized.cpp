@@ -1,0 +1,123 @@
+#include "runtime/cpu/resized.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fork.h"
+#include "runtime/copy.h"
+#include "runtime/cpu/scratch.h"
+#include "runtime/storage.h"
+
+namespace ferrule::runtime::cpu {
+namespace {
+
+class Resized final : public LibraryCall {
+ public:
+  Resized(const CallSpec& spec, const Dims& extents, std::function<CallPointer(const Dims&)> make)
+      : position_(spec.operands.size() - 1),
+        extents_(extents),
+        bounds_(read_bounds(spec.config[kCallBounds], std::ssize(extents), spec.operands.back().size())),
+        make_(std::move(make)) {}
+
+  void run(void* const* buffers) const override {
+    const std::shared_ptr<const Shaped> shaped = for_sizes(static_cast<const int32_t*>(buffers[position_]));
+    std::array<void*, 4> others{};
+    *std::copy_n(buffers, position_, others.begin()) = buffers[position_ + 1];
+    shaped->call->run(others.data());
+  }
+
+ private:
+  struct Shaped {
+    Dims extents;
+    CallPointer call;
+  };
+
+  std::shared_ptr<const Shaped> for_sizes(const int32_t* sizes) const {
+    Dims extents = extents_;
+    for (size_t axis = 0; axis < extents.size(); ++axis)
+      extents[axis] = bounds_[axis].at(sizes, extents[axis]);
+    if (const std::lock_guard lock(mutex_); last_ && last_->extents == extents) return last_;
+    const auto made = std::make_shared<const Shaped>(Shaped{extents, make_(extents)});
+    // The old one is freed after the lock.
+    std::shared_ptr<const Shaped> old = made;
+    const std::lock_guard lock(mutex_);
+    last_.swap(old);
+    return made;
+  }
+
+  size_t position_;
+  Dims extents_;
+  Bounds bounds_;
+  std::function<CallPointer(const Dims&)> make_;
+  mutable BriefMutex mutex_;
+  mutable std::shared_ptr<const Shaped> last_;
+};
+
+class Compacting final : public LibraryCall {
+ public:
+  Compacting(std::vector<StridedPart> parts, CallPointer dense) : dense_(std::move(dense)) {
+    for (StridedPart& part : parts) {
+      const int64_t width = byte_width(part.type.element);
+      for (int64_t& stride : part.strides) stride *= width;
+      part.offset *= width;
+      const bool is_copied = !is_dense(part.type, part.strides);
+      parts_.push_back({part, dense_byte_strides(part.type), is_copied ? bytes_ : -1});
+      if (is_copied) bytes_ += ceil_div(part.type.bytes(), kStorageAlignment) * kStorageAlignment;
+    }
+  }
+
+  void run(void* const* buffers) const override {
+    const Scratch copies(bytes_);
+    std::array<void*, 3> dense{buffers[0], buffers[1], buffers[2]};
+    const auto home = [&](const StridedPart& part) {
+      return static_cast<std::byte*>(buffers[part.buffer]) + part.offset;
+    };
+    for (const auto& [part, dense_strides, place] : parts_) {
+      dense[part.buffer] = place < 0 ? home(part) : copies.data<std::byte>() + place;
+      if (place >= 0 && part.buffer != kResult)
+        copy_strided(part.type, dense[part.buffer], dense_strides, home(part), part.strides);
+    }
+    dense_->run(dense.data());
+    for (const auto& [part, dense_strides, place] : parts_) {
+      if (place >= 0 && part.buffer == kResult)
+        copy_strided(part.type, home(part), part.strides, dense[kResult], dense_strides);
+    }
+  }
+
+ private:
+  static constexpr int kResult = 2;
+
+  /// In bytes.
+  struct Copy {
+    StridedPart part;
+    Dims dense_strides;
+    /// Among the copies, or -1 where the part is dense as it lies.
+    int64_t place = -1;
+  };
+
+  std::vector<Copy> parts_;
+  int64_t bytes_ = 0;
+  CallPointer dense_;
+};
+
+}  // namespace
+
+CallSpec without_sizes(CallSpec spec) {
+  if (!spec.config.has(kCallBounds)) return spec;
+  require(!spec.operands.empty() && spec.operands.back().element == ElementType::I32,
+          "expected the sizes as the last operand, found ", spec.operands);
+  spec.operands.pop_back();
+  return spec;
+}
+
+CallPointer make_resized(const CallSpec& spec, const Dims& extents,
+                         std::function<CallPointer(const Dims&)> make) {
+  if (!spec.config.has(kCallBounds)) return make(extents);
+  return std::make_unique<Resized>(spec, extents, std::move(make));
+}
+
+CallPointer make_compacting(std::vector<StridedPart> parts, CallPointer dense) {
+  return std::make_unique<Compacting>(std::move(parts), std::move(dense));
+}
+
+}  // namespace ferrule::runtime::cpu

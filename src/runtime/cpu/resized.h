@@ -1,0 +1,31 @@
+// Library calls with run-time sizes, made of calls for fixed shapes.
+#pragma once
+
+#include <functional>
+
+#include "base/calls/box.h"
+#include "runtime/cpu/calls.h"
+
+namespace ferrule::runtime::cpu {
+
+/// Takes a call for some axes, which have these extents at the most. `make` gets those of a run, and the
+/// spec's sizes are left out of its buffers. Without kCallBounds it gets the full ones, once.
+CallPointer make_resized(const CallSpec& spec, const Dims& extents,
+                         std::function<CallPointer(const Dims&)> make);
+
+/// The spec without its sizes, if it has any.
+CallSpec without_sizes(CallSpec spec);
+
+/// A strided part of one of a call's buffers, in elements.
+struct StridedPart {
+  int buffer = 0;
+  Type type;
+  Dims strides;
+  int64_t offset = 0;
+};
+
+/// Gives `dense`, which takes three buffers, dense copies of some parts of them. That of the last is copied
+/// back.
+CallPointer make_compacting(std::vector<StridedPart> parts, CallPointer dense);
+
+}  // namespace ferrule::runtime::cpu

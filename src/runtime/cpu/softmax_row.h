@@ -1,0 +1,33 @@
+// One step of a softmax whose row arrives in parts.
+#pragma once
+
+#include <limits>
+
+#include "runtime/cpu/isa.h"
+
+namespace ferrule::runtime::cpu {
+
+struct SoftmaxState {
+  float largest = -std::numeric_limits<float>::infinity();
+  /// Of exp(score - largest).
+  float sum = 0;
+  /// The factor by which the last step has shrunk the terms of the earlier ones.
+  float shrinking = 1;
+};
+
+struct SoftmaxPart {
+  /// With room for whole vectors. They become the terms of the sum.
+  float* scores = nullptr;
+  int64_t count = 0;
+  /// Those from here on count as -inf.
+  int64_t visible = 0;
+  float scale = 1;
+  /// At most one is given. The first is added to the scaled scores, and the second stands for 0 and -inf.
+  const float* bias = nullptr;
+  const uint8_t* mask = nullptr;
+};
+
+using SoftmaxStep = void (*)(const SoftmaxPart* part, SoftmaxState* state);
+SoftmaxStep softmax_step(Isa isa);
+
+}  // namespace ferrule::runtime::cpu
