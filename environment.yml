@@ -65,6 +65,15 @@ pytorch:
   - pytorch=2.13.0=cpu_generic*
   - onednn=*=omp*
 
+# ./dev bench-peers installs these in a folder of their own, without what they depend on.
+peers:
+  # group: peers
+  - onnx==1.24.0
+  - onnx_ir==1.2.0
+  - onnxscript==0.7.2
+  - onnxruntime==1.32.0
+  - openvino==2026.5.1
+
 # PyTorch/XLA needs the PyTorch of its own version. ./dev test-torch-xla installs both in a third prefix.
 torch-xla:
   # group: torch-xla

@@ -101,7 +101,7 @@ class Report:
         losses = ", ".join(f"{t.name} ({t.speedup:.2f})" for t in self.timings if t.speedup < 1) or "none"
         return (
             f"Times faster than XLA:CPU, on {self.machine}. The means are geometric.\n\n{means}\n\n"
-            f"Slower than XLA: {losses}."
+            f"Of these, slower than XLA: {losses}."
         )
 
     def markdown(self) -> str:
