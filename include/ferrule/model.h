@@ -112,8 +112,7 @@ class FERRULE_API Model : public Method {
  public:
   enum class Format : uint8_t { StableHlo, JaxExport, TorchExport, TorchScript, Package };
 
-  /// Tells the format by content. The file is mapped, so while the model lives it may be replaced or
-  /// removed, but not written to.
+  /// Tells the format by content. Once loaded, the model does not depend on the file.
   static Model load(const std::string& path, const LoadOptions& options = {});
   /// Copies what would be the contents of a file.
   static Model from_bytes(std::span<const std::byte> bytes, const LoadOptions& options = {});
@@ -125,6 +124,11 @@ class FERRULE_API Model : public Method {
   /// Throws NotFound, naming those that there are.
   Method method(std::string_view name) const;
   Report report() const;
+  /// A model's *state* is the buffers that its calls change, such as a cache of keys and values. Copies of a
+  /// Model share it. This makes it what it was when the model was loaded.
+  void reset_state() const;
+  /// A model that shares the weights and the compiled code, and has a copy of the state as it is now.
+  Model fork() const;
   /// Writes a .ferrule package. Whatever happens, `path` is either as it was or the whole package.
   void save(const std::string& path) const;
 

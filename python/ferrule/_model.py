@@ -20,7 +20,7 @@ REQUEST_PARAMETERS = (ctypes.c_int32, ctypes.c_char_p, ctypes.c_int64, ctypes.c_
 class Request(enum.IntEnum):
     """As in src/bindings/model.h."""
 
-    LOAD, DESCRIBE, CALL, REPORT, SAVE = range(5)
+    LOAD, DESCRIBE, CALL, REPORT, SAVE, ALLOCATE, TYPE_OF, RESET, FORK = range(9)
 
 
 def request(kind: Request, *items: Any, may_be_written: bool = False) -> Any:
@@ -152,6 +152,14 @@ class Model(Method):
 
     def report(self) -> Report:
         return Report(*request(Request.REPORT, self._loaded.address))
+
+    def reset_state(self) -> None:
+        """Makes the buffers that calls change, such as a cache, what they were when the model was loaded."""
+        request(Request.RESET, self._loaded.address)
+
+    def fork(self) -> "Model":
+        """A model that shares the weights and the compiled code, and has a copy of the state as it is now."""
+        return Model(Loaded(request(Request.FORK, self._loaded.address)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .ferrule package, atomically."""

@@ -122,6 +122,8 @@ Value answer(ModelRequest request, const Value& items) {
     case ModelRequest::Save: handle(items[0]).model.save(path(items[1])); return {};
     case ModelRequest::Allocate: return Tensor(Type{ElementType::U8, {items[0].as_int()}});
     case ModelRequest::TypeOf: return to_string(items[0].type());
+    case ModelRequest::Reset: handle(items[0]).model.reset_state(); return {};
+    case ModelRequest::Fork: return reinterpret_cast<intptr_t>(new Handle{handle(items[0]).model.fork()});
   }
   fail(Code::Internal, "internal error: an unknown request");
 }

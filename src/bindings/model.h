@@ -16,6 +16,8 @@ enum class ModelRequest : int32_t {
   Save,      // model, path -> None
   Allocate,  // bytes -> a tensor of that many zero bytes
   TypeOf,    // any value -> its type as text
+  Reset,     // model -> None
+  Fork,      // model -> model
 };
 
 }  // namespace ferrule::bindings

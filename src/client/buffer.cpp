@@ -237,6 +237,12 @@ Buffer lend_host_memory(const Client& client, const Tensor& tensor) {
   return is_in_place ? view_device_memory(client, tensor) : client.upload(tensor);
 }
 
+Buffer lend_writable_memory(const Client& client, const Tensor& tensor) {
+  return start_upload(Handles::session(client), tensor.type(), tensor.data(), {}, {},
+                      pjrt::HostSemantics::MutableZeroCopy)
+      .buffer;
+}
+
 Tensor lend_device_memory(Buffer buffer) {
   const std::shared_ptr<BufferState>& state = state_with_data(buffer, "lend");
   return Tensor::view(state->type, state->session->plugin.get(&Api::buffer_data_pointer, state->handle),

@@ -1,5 +1,7 @@
 #include "engine/accelerator.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace ferrule::engine {
@@ -22,10 +24,7 @@ Client open_client(const LoadOptions& options) {
 }
 
 Accelerator::Accelerator(ClientOptions options, std::vector<Tensor> weights, bool has_arguments)
-    : options_(std::move(options)),
-      weights_(std::move(weights)),
-      has_arguments_(has_arguments),
-      buffers_(weights_.size()) {}
+    : options_(std::move(options)), weights_(std::move(weights)), has_arguments_(has_arguments) {}
 
 const Client& Accelerator::client() {
   if (has_client_) return *client_;
@@ -35,11 +34,11 @@ const Client& Accelerator::client() {
   return *client_;
 }
 
-const Buffer& Accelerator::weight(size_t index) {
-  const Client& target = client();
-  const std::lock_guard turn(making_);
-  if (!buffers_.at(index)) buffers_[index] = std::make_unique<Buffer>(target.upload(weights_[index]));
-  return *buffers_[index];
+int64_t Accelerator::panel_width() {
+  const PluginOptions attributes = client().attributes();
+  const auto found = std::ranges::find(attributes, "ferrule_panel_width", &PluginOptions::value_type::first);
+  ensure(found != attributes.end(), "the plugin is of the library's version");
+  return std::get<int64_t>(found->second);
 }
 
 }  // namespace ferrule::engine

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "engine/weight_store.h"
 #include "ferrule/client.h"
 #include "ferrule/model.h"
 
@@ -25,20 +26,22 @@ class Accelerator {
   Accelerator(ClientOptions options, std::vector<Tensor> weights, bool has_arguments = false);
 
   const Client& client();
-  /// All variants of all segments share the buffer, so the plugin packs the weight once.
-  const Buffer& weight(size_t index);
+  WeightStore& weights() { return weights_; }
+  const WeightStore& weights() const { return weights_; }
   bool has_arguments() const { return has_arguments_; }
-  /// Whether a program at some capacity does only the work of its run-time sizes.
-  bool follows_sizes() { return client().platform() == "ferrule"; }
+  /// Whether it is Ferrule's code for processors, working on host memory. Only that follows run-time sizes,
+  /// writes to arguments in place and takes weights in panels.
+  bool is_native() { return !has_arguments_ && client().platform() == "ferrule"; }
+  /// Of a native one.
+  int64_t panel_width();
 
  private:
   const ClientOptions options_;
-  const std::vector<Tensor> weights_;
+  WeightStore weights_;
   const bool has_arguments_;
   TurnMutex making_;
   std::atomic<bool> has_client_ = false;
   std::unique_ptr<Client> client_;
-  std::vector<std::unique_ptr<Buffer>> buffers_;
 };
 
 }  // namespace ferrule::engine

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/state.h"
 #include "ferrule/model.h"
 #include "formats/read_model.h"
 #include "partition/report.h"
@@ -33,12 +34,16 @@ class Backend {
   /// Asked once.
   virtual std::vector<Signature> signatures() const = 0;
   /// Returns the leaves of the result.
-  virtual std::vector<Value> call(size_t method, ArgumentLeaves arguments) = 0;
+  virtual std::vector<Value> call(size_t method, ArgumentLeaves arguments, State& state) = 0;
   /// Executes nothing. It either compiles, which needs the plugin, or gives the text.
   virtual SpecialisedMethod specialise(size_t method, ArgumentLeaves arguments, bool compiles) = 0;
   virtual partition::Report report() const = 0;
   virtual bool needs_libtorch() const { return false; }
-  virtual formats::Saved save() const = 0;
+  virtual formats::Saved save(const State& state) const = 0;
+  /// What the buffers that calls change held when the model was loaded.
+  virtual std::span<const Tensor> initial_state() const { return {}; }
+  /// Whether calls may also change something that only libtorch holds.
+  virtual bool has_hidden_state() const { return false; }
 };
 
 /// One for each kind of file. They throw DataLoss where its parts do not belong together. The plugin is

@@ -7,7 +7,6 @@
 #include "base/options.h"
 #include "base/spare_memory.h"
 #include "engine/stacks.h"
-#include "stablehlo/write.h"
 
 namespace ferrule::engine {
 namespace {
@@ -105,7 +104,7 @@ bool GeneralForm::adopt(Programs seen, Programs beyond, const ir::Module& progra
   premises_ = std::move(general.premises);
   parameters_ = general.module.main().types(general.module.main().parameters());
   if (!extra_arguments(program)) return false;
-  text_ = stablehlo::write(general.module);
+  module_ = std::move(general.module);
   return true;
 }
 

@@ -16,8 +16,8 @@ class GeneralForm {
   /// One that also serves `program`. Throws Unimplemented, with the cause, where there is none.
   GeneralForm(const ir::Module& program, const SizeHistory::Samples& samples, const SegmentSource& source);
 
-  /// The general program, as StableHLO. It can be taken once.
-  std::string take_text() { return std::move(text_); }
+  /// The general program. It can be taken once.
+  ir::Module take_module() { return std::move(module_); }
 
   /// Where the general program does what this one does, its other arguments: the sizes, and then those that
   /// come after the program's own.
@@ -48,7 +48,7 @@ class GeneralForm {
   sizes::Pattern pattern_;
   sizes::Premises premises_;
   std::vector<Type> parameters_;
-  std::string text_;
+  ir::Module module_;
   bool poisons_ = false;
   mutable BriefMutex mutex_;
   /// Fresh memory would fault in its pages in every call.

@@ -30,6 +30,8 @@ struct Specialisation {
   Dims leaves_read;
   std::vector<std::string> checks;
   std::optional<ir::Module> module;
+  /// The results that the caller will write over arguments, which the program may do itself.
+  std::vector<ir::Donation> updates;
 };
 
 /// Why compiled code cannot serve a call, though PyTorch may. The code is InvalidArgument where PyTorch is

@@ -39,12 +39,19 @@ void list_ops(const stablehlo::syntax::Region& region, std::vector<partition::Re
 
 const Tensor& tensor_in(const aten::Datum& datum) { return std::get<aten::Strided>(datum.value).memory; }
 
+/// Leaves their types.
+std::vector<Tensor> take_weights(formats::StableHloModel& model) {
+  std::vector<Tensor> weights = model.weights;
+  for (Tensor& weight : model.weights) weight = without_data(weight.type());
+  return weights;
+}
+
 class StableHloBackend final : public Backend {
  public:
   StableHloBackend(formats::StableHloModel model, const LoadOptions& options)
       : model_(std::move(model)),
         has_own_plugin_(options.plugin.empty()),
-        accelerator_(client_options(options), model_.weights),
+        accelerator_(client_options(options), take_weights(model_)),
         variants_(accelerator_, [this](SegmentArguments arguments) { return refine(arguments); }) {
     for (const Parameter& parameter : model_.signature.parameters) {
       name_leaves(parameter.spec, parameter.name, leaf_names_);
@@ -63,7 +70,7 @@ class StableHloBackend final : public Backend {
 
   std::vector<Signature> signatures() const override { return {model_.signature}; }
 
-  std::vector<Value> call(size_t /*method*/, ArgumentLeaves arguments) override {
+  std::vector<Value> call(size_t /*method*/, ArgumentLeaves arguments, State& /*state*/) override {
     std::vector<aten::Datum> data = variants_.run(kept_data(arguments));
     std::vector<Value> results;
     results.reserve(data.size());
@@ -87,7 +94,11 @@ class StableHloBackend final : public Backend {
     return report;
   }
 
-  formats::Saved save() const override { return store(model_); }
+  formats::Saved save(const State& /*state*/) const override {
+    std::vector<Tensor> weights;
+    for (size_t i = 0; i < model_.weights.size(); ++i) weights.push_back(accelerator_.weights().original(i));
+    return store(model_, weights);
+  }
 
  private:
   const std::vector<int64_t>& kept() const { return model_.convention.kept; }
@@ -135,7 +146,9 @@ class StableHloBackend final : public Backend {
       arguments.push_back({tensor.type(), has_data(tensor) ? &tensor : nullptr});
     }
     try {
-      return specialisation_of(analyse([&] { return model_.program.refine(arguments, model_.weights); }));
+      const stablehlo::Weights weights{model_.weights,
+                                       [&](size_t i) { return accelerator_.weights().original(i); }};
+      return specialisation_of(analyse([&] { return model_.program.refine(arguments, weights); }));
     } catch (const stablehlo::NeedsValue& need) {
       client::fail_without_data(
           cat(leaf_names_[kept()[need.position - takes_platform()]], " is a placeholder, but ", need.what()));
@@ -154,7 +167,8 @@ class StableHloBackend final : public Backend {
     return specialisation;
   }
 
-  const formats::StableHloModel model_;
+  /// Its weights have no data, which `accelerator_` holds.
+  formats::StableHloModel model_;
   const bool has_own_plugin_;
   std::vector<std::string> leaf_names_;
   Accelerator accelerator_;

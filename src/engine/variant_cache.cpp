@@ -1,12 +1,16 @@
 #include "engine/variant_cache.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "client/device_memory.h"
 #include "engine/general_form.h"
+#include "engine/in_place.h"
+#include "engine/panels.h"
 #include "engine/segment_data.h"
 #include "engine/stacks.h"
+#include "stablehlo/write.h"
 
 namespace ferrule::engine {
 namespace {
@@ -31,19 +35,14 @@ std::vector<Tensor> run_in_device_memory(const Executable& executable, const Spe
   return tensors;
 }
 
-Buffer lend(Accelerator& accelerator, const Datum& leaf) {
-  const auto* tensor = std::get_if<aten::Strided>(&leaf.value);
-  if (!tensor) return client::lend_host_memory(accelerator.client(), array_of(leaf));
-  return accelerator.has_arguments() ? client::view_device_memory(accelerator.client(), tensor->memory)
-                                     : client::lend_host_memory(accelerator.client(), tensor->memory);
-}
-
 }  // namespace
 
 struct VariantCache::Variant {
   Executable executable;
   /// Null where it serves one shape.
   std::unique_ptr<GeneralForm> general;
+  /// By the parameters of a specialisation, whether it writes to the argument; empty if to none.
+  std::vector<bool> writes;
 };
 
 /// How arguments of one shape are run.
@@ -71,7 +70,7 @@ std::vector<Datum> VariantCache::run(SegmentArguments arguments) {
 std::optional<std::vector<Datum>> VariantCache::run(const Binding& binding, const VariantKey& key) {
   if (binding.refusal) throw Refusal(*binding.refusal);
   const Specialisation& specialisation = binding.specialisation;
-  const auto& [executable, general] = *binding.variant;
+  const auto& [executable, general, writes] = *binding.variant;
   std::optional<GeneralForm::Room> room;
   if (general) room.emplace(*general);
   std::vector<const Buffer*> buffers = binding.buffers;
@@ -81,9 +80,13 @@ std::optional<std::vector<Datum>> VariantCache::run(const Binding& binding, cons
     const Buffer*& buffer = buffers[general ? i + 1 : i];
     if (buffer) continue;
     const Datum& leaf = *key.leaves[specialisation.parameters[i].index];
-    buffer = &lent.emplace_back(
-        room ? client::lend_host_memory(accelerator_.client(), room->hold(i, array_of(leaf)))
-             : lend(accelerator_, leaf));
+    const Client& client = accelerator_.client();
+    const Tensor array = room ? room->hold(i, array_of(leaf)) : array_of(leaf);
+    buffer =
+        &lent.emplace_back(!writes.empty() && writes[i] ? client::lend_writable_memory(client, array)
+                           : accelerator_.has_arguments() && std::holds_alternative<aten::Strided>(leaf.value)
+                               ? client::view_device_memory(client, array)
+                               : client::lend_host_memory(client, array));
   }
   std::vector<Tensor> tensors = accelerator_.has_arguments()
                                     ? run_in_device_memory(executable, specialisation, buffers)
@@ -197,11 +200,10 @@ std::shared_ptr<VariantCache::Variant> VariantCache::generalise(Binding& binding
   const SizeHistory::Samples samples = history_.take_samples(arguments, binding.specialisation.leaves_read);
   if (samples.earlier.empty()) return nullptr;
   try {
-    if (accelerator_.has_arguments() || !accelerator_.follows_sizes())
+    if (!accelerator_.is_native())
       fail(Code::Unimplemented, "only Ferrule's code for processors has run-time sizes");
     auto general = std::make_unique<GeneralForm>(binding.specialisation.graph(), samples, source_);
-    Executable executable = accelerator_.client().compile(general->take_text());
-    return std::make_shared<Variant>(std::move(executable), std::move(general));
+    return make_variant(binding.specialisation, std::move(general));
   } catch (const Error& error) {
     if (error.code() == Code::Internal) throw;
     const std::lock_guard lock(mutex_);
@@ -210,10 +212,45 @@ std::shared_ptr<VariantCache::Variant> VariantCache::generalise(Binding& binding
   }
 }
 
+std::shared_ptr<VariantCache::Variant> VariantCache::make_variant(Specialisation& specialisation,
+                                                                  std::unique_ptr<GeneralForm> general) {
+  const auto is_weight = std::mem_fn(&Conversion::Parameter::is_weight);
+  const bool is_adapted =
+      general || (accelerator_.is_native() && (!specialisation.updates.empty() ||
+                                               std::ranges::any_of(specialisation.parameters, is_weight)));
+  if (!is_adapted) return std::make_shared<Variant>(accelerator_.client().compile(specialisation.text()));
+  // The sizes come before the parameters of a specialisation.
+  const int shift = general ? 1 : 0;
+  std::vector<bool> writes;
+  const std::string text = analyse([&] {
+    ir::Module module = general ? general->take_module() : aten::flattened(specialisation.graph());
+    const PanelLayouts wishes = wished_panels(module, accelerator_.panel_width());
+    PanelLayouts layouts;
+    for (size_t i = 0; i < specialisation.parameters.size(); ++i) {
+      if (!is_weight(specialisation.parameters[i])) continue;
+      const auto wish = wishes.find(i + shift);
+      if (const auto layout = accelerator_.weights().settle(
+              specialisation.parameters[i].index,
+              wish == wishes.end() ? std::nullopt : std::optional(wish->second)))
+        layouts[i + shift] = *layout;
+    }
+    if (!layouts.empty()) use_panels(module, layouts);
+    std::vector<ir::Donation> updates = specialisation.updates;
+    for (ir::Donation& update : updates) update.parameter += shift;
+    const size_t first_flag = specialisation.result_types.size() - !specialisation.checks.empty();
+    for (const ir::Donation& update : update_in_place(module, std::move(updates), first_flag)) {
+      writes.resize(specialisation.parameters.size());
+      writes[update.parameter - shift] = true;
+    }
+    return stablehlo::write(module);
+  });
+  return std::make_shared<Variant>(accelerator_.client().compile(text), std::move(general),
+                                   std::move(writes));
+}
+
 void VariantCache::compile(Binding& binding, std::shared_ptr<Variant> variant) {
   try {
-    if (!variant)
-      variant = std::make_shared<Variant>(accelerator_.client().compile(binding.specialisation.text()));
+    if (!variant) variant = make_variant(binding.specialisation, nullptr);
   } catch (const Error& error) {
     // Memory may be there the next time.
     if (error.code() == Code::ResourceExhausted) throw Refusal(error.code(), error.what());
@@ -236,7 +273,9 @@ std::shared_ptr<const VariantCache::Binding> VariantCache::keep(Binding binding)
     for (const Buffer& extra : binding.extras) binding.buffers.push_back(&extra);
     std::vector<const Buffer*> own;
     for (const Conversion::Parameter& parameter : binding.specialisation.parameters)
-      own.push_back(parameter.is_weight ? &accelerator_.weight(parameter.index) : nullptr);
+      own.push_back(parameter.is_weight
+                        ? &accelerator_.weights().buffer(parameter.index, accelerator_.client())
+                        : nullptr);
     binding.buffers.insert(binding.buffers.begin() + !binding.extras.empty(), own.begin(), own.end());
   }
   auto kept = std::make_shared<const Binding>(std::move(binding));

@@ -13,6 +13,8 @@
 
 namespace ferrule::engine {
 
+class GeneralForm;
+
 inline constexpr size_t kMostVariants = 64;
 /// How many shapes a segment recognises at once. Another is converted and matched again, but not compiled.
 inline constexpr size_t kMostShapes = 1024;
@@ -53,6 +55,8 @@ class VariantCache {
   bool bind(Binding& binding, const std::shared_ptr<const Variant>& variant);
   /// Gives the binding this general variant, or for null one of its own.
   void compile(Binding& binding, std::shared_ptr<Variant> variant);
+  /// Compiles the general form, or for null the specialisation, for the weights as they are stored.
+  std::shared_ptr<Variant> make_variant(Specialisation& specialisation, std::unique_ptr<GeneralForm> general);
   std::shared_ptr<Variant> generalise(Binding& binding, SegmentArguments arguments);
 
   Accelerator& accelerator_;

@@ -22,32 +22,49 @@ class model::Loaded {
       backend_ = std::visit(
           [&](auto& contents) { return engine::make_backend(std::move(contents), options); }, read.contents);
     });
-    for (Signature& signature : backend().signatures()) binders_.emplace_back(std::move(signature));
-    if (binders_.empty()) fail(Code::InvalidArgument, "the model has no method");
+    for (Signature& signature : backend().signatures()) binders_->emplace_back(std::move(signature));
+    if (binders_->empty()) fail(Code::InvalidArgument, "the model has no method");
+    state_.assign(backend().initial_state());
   }
+
+  /// Shares all but the state.
+  Loaded(const Loaded& other)
+      : format_(other.format_),
+        backend_(other.backend_),
+        binders_(other.binders_),
+        state_(other.state_.contents()) {}
+  Loaded& operator=(const Loaded&) = delete;
 
   Model::Format format() const { return format_; }
   engine::Backend& backend() const { return *backend_; }
   /// One for each method.
-  const std::deque<values::Binder>& binders() const { return binders_; }
+  const std::deque<values::Binder>& binders() const { return *binders_; }
+  engine::State& state() { return state_; }
+
+  void require_known_state(const char* action) const {
+    if (!backend().has_hidden_state()) return;
+    fail(Code::Unimplemented, "cannot ", action, " a model whose state may be inside libtorch, as that of ",
+         "TorchScript with fallbacks or of buffers that share memory is; load it again instead");
+  }
 
   std::optional<size_t> find(std::string_view name) const {
-    for (size_t i = 0; i < binders_.size(); ++i) {
-      if (binders_[i].signature().name == name) return i;
+    for (size_t i = 0; i < binders().size(); ++i) {
+      if (binders()[i].signature().name == name) return i;
     }
     return std::nullopt;
   }
 
   engine::SpecialisedMethod specialise(size_t method, std::span<const Value> arguments,
                                        const Keywords& keywords, bool compiles) const {
-    const values::BoundArguments bound = binders_[method].bind(arguments, keywords);
+    const values::BoundArguments bound = binders()[method].bind(arguments, keywords);
     return backend().specialise(method, bound.leaves, compiles);
   }
 
  private:
   Model::Format format_{};
-  std::unique_ptr<engine::Backend> backend_;
-  std::deque<values::Binder> binders_;
+  std::shared_ptr<engine::Backend> backend_;
+  std::shared_ptr<std::deque<values::Binder>> binders_ = std::make_shared<std::deque<values::Binder>>();
+  engine::State state_{std::span<const Tensor>()};
 };
 
 namespace {
@@ -86,7 +103,7 @@ Value Method::call(std::span<const Value> arguments, const Keywords& keywords) c
     const values::Binder& binder = loaded_->binders()[index_];
     const values::BoundArguments bound = binder.bind(arguments, keywords);
     binder.require_data(bound);
-    std::vector<Value> leaves = loaded_->backend().call(index_, bound.leaves);
+    std::vector<Value> leaves = loaded_->backend().call(index_, bound.leaves, loaded_->state());
     return nested(binder.signature(), leaves);
   });
 }
@@ -158,9 +175,24 @@ Report Model::report() const {
   });
 }
 
+void Model::reset_state() const {
+  guarded([&] {
+    loaded_->require_known_state("reset");
+    loaded_->state().assign(loaded_->backend().initial_state());
+  });
+}
+
+Model Model::fork() const {
+  return guarded([&] {
+    loaded_->require_known_state("fork");
+    return Model(std::make_shared<model::Loaded>(*loaded_));
+  });
+}
+
 void Model::save(const std::string& path) const {
   guarded([&] {
-    formats::Package package{.needs_libtorch = needs_libtorch(), .saved = loaded_->backend().save()};
+    formats::Package package{.needs_libtorch = needs_libtorch(),
+                             .saved = loaded_->backend().save(loaded_->state())};
     for (const values::Binder& binder : loaded_->binders()) package.signatures.push_back(binder.signature());
     formats::write_package(path, package);
   });

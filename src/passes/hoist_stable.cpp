@@ -10,6 +10,9 @@ namespace {
 
 using namespace ir;
 
+/// A smaller array is not worth keeping narrow.
+constexpr int64_t kLeastWidenedBytes = 64 << 10;
+
 enum class Origin : uint8_t { Constant, Stable, Varying };
 
 std::vector<Origin> find_origins(const Region& region, const std::vector<bool>& is_stable) {
@@ -58,21 +61,51 @@ std::vector<bool> find_expansions(const Region& region) {
   return expands;
 }
 
+/// The values that take more memory than the array of as many elements that they come from, as after a
+/// conversion. Generated code makes those as it reads.
+std::vector<bool> find_widenings(const Region& region) {
+  std::vector<int> widths(region.value_count(), INT32_MAX);
+  std::vector<bool> widens(region.value_count());
+  for (const Value parameter : region.parameters())
+    widths[parameter] = byte_width(region.type(parameter).element);
+  for (const Op& op : region.ops()) {
+    if (op.results.empty() || op.opcode == Opcode::Broadcast) continue;
+    int& width = widths[op.result()];
+    const bool follows =
+        is_elementwise(op.opcode) || op.opcode == Opcode::Reshape || op.opcode == Opcode::Transpose;
+    for (size_t i = 0; follows && i < op.operands.size(); ++i)
+      width = std::min(width, widths[op.operands[i]]);
+    const Type& type = region.type(op.result());
+    widens[op.result()] = width < byte_width(type.element) && type.bytes() > kLeastWidenedBytes;
+    if (type.element != ElementType::Bool) width = std::min(width, byte_width(type.element));
+  }
+  return widens;
+}
+
 /// The stable values that the rest of the program will read from memory, in order.
 Values find_frontier(const Region& region, const std::vector<Origin>& origins) {
   const std::vector<bool> expands = find_expansions(region);
+  const std::vector<bool> widens = find_widenings(region);
   std::vector<bool> needed(region.value_count());
+  // Such an operand must be stored in any case.
+  std::vector<bool> is_for_library(region.value_count());
   for (const Value result : region.results()) needed[result] = true;
   Values frontier;
   for (auto op = region.ops().rbegin(); op != region.ops().rend(); ++op) {
     const bool is_stable = !op->results.empty() && origins[op->result()] == Origin::Stable;
     if (is_stable && std::ranges::none_of(op->results, [&](Value result) { return needed[result]; }))
       continue;
-    if (is_stable && !is_better_repeated(region, *op, expands)) {
+    if (is_stable && !is_better_repeated(region, *op, expands) &&
+        (!widens[op->result()] || is_for_library[op->result()])) {
       std::ranges::copy_if(op->results, std::back_inserter(frontier),
                            [&](Value result) { return needed[result]; });
     } else {
-      for (const Value operand : op->operands) needed[operand] = true;
+      for (const Value operand : op->operands) {
+        needed[operand] = true;
+        if (op->opcode == Opcode::CustomCall ||
+            (op->opcode == Opcode::Reshape && is_for_library[op->result()]))
+          is_for_library[operand] = true;
+      }
     }
   }
   std::ranges::sort(frontier);

@@ -5,12 +5,14 @@
 #include "base/calls/matmul.h"
 #include "base/calls/simple.h"
 #include "runtime/cpu/calls.h"
+#include "runtime/cpu/gemm_kernels.h"
 
 namespace ferrule::runtime {
 
 std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
   try {
     if (spec.target == MatmulSpec::kTarget) return cpu::make_matmul(spec);
+    if (spec.target == NarrowMatmulSpec::kTarget) return cpu::make_narrow_matmul(spec);
     if (spec.target == ConvolutionSpec::kTarget) return cpu::make_convolution(spec);
     if (spec.target == AttentionSpec::kTarget) return cpu::make_attention(spec);
     if (spec.target == kArgsortTarget) return cpu::make_argsort(spec);
@@ -23,5 +25,7 @@ std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
          error.what());
   }
 }
+
+int64_t product_panel_width() { return cpu::gemm_kernels<float>(cpu::host_isa()).panel; }
 
 }  // namespace ferrule::runtime

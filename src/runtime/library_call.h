@@ -19,4 +19,7 @@ class LibraryCall {
 /// not suit the target.
 std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec);
 
+/// Products read an f32 matrix fastest, and keep no copy of it, as [panel, row, column] with so many columns.
+int64_t product_panel_width();
+
 }  // namespace ferrule::runtime

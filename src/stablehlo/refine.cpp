@@ -73,7 +73,7 @@ std::vector<const syntax::Type*> Refinable::result_types() const {
   return entry().find("function_type")->type->results;
 }
 
-Refined Refinable::refine(std::span<const Argument> arguments, std::span<const Tensor> weights) const {
+Refined Refinable::refine(std::span<const Argument> arguments, const Weights& weights) const {
   return with_printable_errors([&] {
     // Each attempt that meets a shape computed from an argument fixes that argument for the next.
     for (std::vector<size_t> fixed;;) {

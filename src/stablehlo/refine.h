@@ -5,6 +5,7 @@
 // flattened, and tokens are made and dropped inside.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,13 @@ struct Argument {
   const Tensor* value = nullptr;
   /// The value is built into the program, which then does not take this argument.
   bool is_constant = false;
+};
+
+struct Weights {
+  /// Only their types are read.
+  std::span<const Tensor> typed;
+  /// Gives the elements of one, for the rare place where no parameter is in reach.
+  std::function<Tensor(size_t)> read = [typed = typed](size_t position) { return typed[position]; };
 };
 
 struct Refined {
@@ -71,7 +79,7 @@ class Refinable {
 
   /// Throws InvalidArgument where the arguments do not fit or a shape assertion fails, with its message, and
   /// Unimplemented where a shape depends on computed data.
-  Refined refine(std::span<const Argument> arguments, std::span<const Tensor> weights = {}) const;
+  Refined refine(std::span<const Argument> arguments, const Weights& weights = {}) const;
 
  private:
   Refinable() = default;

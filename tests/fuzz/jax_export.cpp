@@ -8,7 +8,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     formats::is_stablehlo(input);
     formats::is_jax_export(input);
     try {
-      store(formats::read_jax_export(input));
+      const formats::StableHloModel model = formats::read_jax_export(input);
+      store(model, model.weights);
     } catch (const Error& error) {
       if (error.code() != Code::DataLoss) throw;
     }

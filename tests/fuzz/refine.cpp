@@ -30,7 +30,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     std::vector<Argument> arguments;
     add_arguments(program.parameter_types(), extent, arguments);
     try {
-      program.refine(arguments, program.take_weights());
+      program.refine(arguments, {program.take_weights()});
     } catch (const NeedsValue&) {
       return;
     }

@@ -28,4 +28,36 @@ struct MatmulSpec {
 /// Throws InvalidArgument unless all three have one element type and all matrices lie inside their buffers.
 MatmulSpec read_matmul(const CallSpec& spec);
 
+/// How the elements of a narrow operand become f32: (element - zero point) * scale, rounded.
+struct WeightFormat {
+  /// BF16, F16, I8, U8, I4 or U4. The last two lie in a buffer of bytes, the first of each pair in the low
+  /// bits, and strides count halves of bytes.
+  ElementType element{};
+  /// How many terms of the sum share a scale. Zero without scales.
+  int64_t group = 0;
+  bool has_zero_points = false;
+  /// F32, BF16 or F16.
+  ElementType rounding = ElementType::F32;
+};
+
+/// A product on the processor whose b stays narrow in memory. It is one of:
+/// - (a: f32, b, scales: f32[n, k / group]?, zero points like the scales?) -> c: f32, where only integers
+/// have
+///   scales;
+/// - (a: bf16, b: bf16) -> c: f32;
+/// - (a: i8 or u8, b: i8 or u8) -> c: i32, which wraps around.
+/// The rows of c are contiguous. kCallBounds are those of a MatmulSpec.
+struct NarrowMatmulSpec {
+  static constexpr std::string_view kTarget = "ferrule.narrow_matmul";
+
+  Attributes config() const;
+
+  /// Its element is that of a.
+  MatmulSpec product;
+  WeightFormat format;
+};
+
+/// Takes a spec without sizes. Throws InvalidArgument unless it is one of those, and inside its buffers.
+NarrowMatmulSpec read_narrow_matmul(const CallSpec& spec);
+
 }  // namespace ferrule

@@ -2,7 +2,10 @@
 #include "engine/backend.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
+#include "aten/policy/aliases.h"
 #include "base/error.h"
 #include "engine/stacks.h"
 #include "engine/torch/exported_method.h"
@@ -40,6 +43,43 @@ aten::PartitionOptions to_aten(const PartitionOptions& options) {
           options.require_full_compilation, options.dry_run};
 }
 
+bool writes_weights(const aten::Program& program) {
+  const aten::Aliases aliases = analyse([&] { return aten::Aliases(program); });
+  return std::ranges::any_of(program.methods, [&](const aten::Method& method) {
+    return std::ranges::any_of(method.body.ops(), [&](const aten::Op& op) {
+      return op.opcode == aten::Opcode::Weight && aliases.about(method.body, op.result()).has_written_tensors;
+    });
+  });
+}
+
+using Updates = decltype(SegmentOptions::updates);
+
+/// The writes that a segment may make itself. Nothing may fail after it, or read what it has overwritten.
+Updates find_updates(const std::vector<aten::Method>& methods, const Dims& writes) {
+  const aten::Region& body = methods[0].body;
+  const auto ops = body.ops() | std::views::reverse;
+  const auto last = std::ranges::find(ops, aten::Opcode::Segment, &aten::Op::opcode);
+  if (methods.size() > 1 || last == ops.end()) return {};
+  std::vector<int> uses(body.value_count());
+  for (const aten::Op& op : ops) {
+    for (const aten::Value operand : op.operands) ++uses[operand];
+  }
+  for (const aten::Value result : body.results()) ++uses[result];
+  Updates updates;
+  std::set<aten::Value> taken;
+  for (size_t i = 0; i < writes.size(); ++i) {
+    const aten::Value written = body.results()[body.results().size() - writes.size() + i];
+    const auto argument = std::ranges::find(last->operands, body.parameters()[writes[i]]);
+    const auto result = std::ranges::find(last->results, written);
+    if (argument == last->operands.end() || result == last->results.end() || uses[*argument] > 1 ||
+        !taken.insert(written).second)
+      continue;
+    updates[last->attributes.index].emplace_back(argument - last->operands.begin(),
+                                                 result - last->results.begin());
+  }
+  return updates;
+}
+
 bool finds_libtorch() {
   try {
     load_fallback();
@@ -54,21 +94,24 @@ class TorchBackend final : public Backend {
   /// `script` is null unless it holds the weights.
   TorchBackend(formats::TorchModel model, std::unique_ptr<const ScriptModule> script,
                aten::PartitionOptions partition, const LoadOptions& options)
-      : model_(std::move(model)),
-        script_(std::move(script)),
-        options_(std::move(partition)),
-        state_(model_.state.begin(), model_.state.end()) {
+      : model_(std::move(model)), script_(std::move(script)), options_(std::move(partition)) {
     check_convention(model_);
     // Values are immutable, so callers cannot tell a view from a copy.
     model_.surroundings.sees_aliasing = false;
     aten::Partitioned partitioned = partition_safely(model_.program, options_, model_.surroundings);
     runs_alone_ = runs_alone(partitioned.program);
+    Updates updates;
+    has_hidden_state_ = !runs_alone_ && (script_ || writes_weights(model_.program));
+    if (runs_alone_ && !script_ && !model_.writes.empty())
+      updates = find_updates(partitioned.program.methods, model_.writes);
     segments_ = std::make_shared<CompiledSegments>(
         std::move(partitioned),
         SegmentOptions{.client = client_options(options, uses_libtorch()),
                        .own_weights = script_ ? script_->weights()
                                               : OwnWeights(model_.weights.begin(), model_.weights.end()),
+                       .updates = std::move(updates),
                        .requires_full_compilation = options_.require_full_compilation});
+    model_.weights.clear();
     for (const aten::Method& method : segments_->program().methods)
       walks_.emplace_back(method.body, *segments_);
   }
@@ -77,44 +120,61 @@ class TorchBackend final : public Backend {
   bool needs_libtorch() const override { return !runs_alone_; }
   partition::Report report() const override { return segments_->report(); }
 
-  std::vector<Value> call(size_t method, ArgumentLeaves arguments) override {
-    if (model_.writes.empty() && state_.empty()) return run(method, arguments);
+  std::span<const Tensor> initial_state() const override { return model_.state; }
+  bool has_hidden_state() const override { return has_hidden_state_; }
+
+  std::vector<Value> call(size_t method, ArgumentLeaves arguments, State& state) override {
+    if (model_.writes.empty() && model_.state.empty()) return run(method, arguments, nullptr);
     check_written_are_distinct(arguments);
-    std::unique_lock turn(state_mutex_, std::defer_lock);
-    if (!state_.empty()) turn.lock();
-    const std::vector<const Value*> parameters = with_state(arguments);
-    std::vector<Value> results = run(method, parameters);
+    std::optional<State::Turn> turn;
+    std::vector<const Value*> parameters(arguments.begin(), arguments.end());
+    if (!model_.state.empty()) {
+      for (const Value& buffer : turn.emplace(state).buffers()) parameters.push_back(&buffer);
+    }
+    std::vector<Value> results = run(method, parameters, turn ? &*turn : nullptr);
     write_back(parameters, results);
+    if (turn) turn->end_writing();
     return results;
   }
 
   SpecialisedMethod specialise(size_t method, ArgumentLeaves arguments, bool compiles) override {
-    SpecialisedMethod specialised = walks_[method].specialise(with_state(arguments), compiles);
+    const std::vector<Value> state(model_.state.begin(), model_.state.end());
+    std::vector<const Value*> parameters(arguments.begin(), arguments.end());
+    for (const Value& buffer : state) parameters.push_back(&buffer);
+    SpecialisedMethod specialised = walks_[method].specialise(parameters, compiles);
     if (!specialised.results.empty())
       specialised.results.resize(specialised.results.size() - model_.writes.size());
     return specialised;
   }
 
-  formats::Saved save() const override {
-    const std::lock_guard turn(state_mutex_);
+  formats::Saved save(const State& state) const override {
     aten::PartitionOptions options = options_;
     options.dry_run = false;
     formats::TorchModel model = model_;
-    if (script_) {
-      script_->require_storable();
-      for (const auto& weight : script_->weights()) model.weights.push_back(weight.value());
-    }
+    if (script_) script_->require_storable();
+    model.state = state.contents();
+    model.weights = own_weights();
     return store(model, options);
   }
 
  private:
   bool uses_libtorch() const { return !runs_alone_ || script_; }
 
-  std::vector<Value> run(size_t method, ArgumentLeaves parameters) {
+  std::vector<aten::Strided> own_weights() const {
+    const OwnWeights scripts = script_ ? script_->weights() : OwnWeights();
+    std::vector<aten::Strided> weights;
+    for (size_t i = 0; i < model_.program.weights.size(); ++i)
+      weights.push_back((script_ ? scripts[i] : segments_->own_weight(i)).value());
+    return weights;
+  }
+
+  std::vector<Value> run(size_t method, ArgumentLeaves parameters, const State::Turn* turn) {
     if (!uses_libtorch()) {
       try {
+        if (turn) turn->begin_writing();
         return walks_[method].run(parameters);
       } catch (const Refusal& refusal) {
+        if (turn) turn->end_writing();
         // A segment could not be compiled after all. The attempt had no effects, so PyTorch can start over.
         if (refusal.code() == Code::InvalidArgument || options_.require_full_compilation || !finds_libtorch())
           throw;
@@ -128,19 +188,13 @@ class TorchBackend final : public Backend {
     const std::lock_guard turn(host_mutex_);
     if (has_host_) return *host_;
     host_ = on_stack(kCompilerStackBytes, [&] {
-      return script_ ? script_->interpret(segments_) : load_fallback().interpret(segments_, model_.weights);
+      return script_ ? script_->interpret(segments_) : load_fallback().interpret(segments_, own_weights());
     });
     has_host_ = true;
     return *host_;
   }
 
-  std::vector<const Value*> with_state(ArgumentLeaves arguments) const {
-    std::vector<const Value*> parameters(arguments.begin(), arguments.end());
-    for (const Value& buffer : state_) parameters.push_back(&buffer);
-    return parameters;
-  }
-
-  /// Writes reach an argument only as the call ends, so another that shares its memory would miss them.
+  /// Writes may reach an argument only as the call ends, so another that shares its memory would miss them.
   void check_written_are_distinct(ArgumentLeaves leaves) const {
     for (const size_t written : model_.writes) {
       for (size_t other = 0; written < leaves.size() && other < leaves.size(); ++other) {
@@ -152,35 +206,37 @@ class TorchBackend final : public Backend {
     }
   }
 
-  /// Takes the last results, and copies them over the parameters that they replace.
+  /// Takes the last results, and copies them over the parameters that they replace, unless they are there.
   void write_back(ArgumentLeaves parameters, std::vector<Value>& results) const {
     const Dims& writes = model_.writes;
-    for (Value& result : results) {
-      if (result.kind() != ValueType::Tensor) continue;
-      const Tensor& tensor = result.as_tensor();
+    const size_t count = results.size() - writes.size();
+    const auto is_in_place = [&](size_t i) {
+      return i >= count && results[i].as_tensor().data() == parameters[writes[i - count]]->as_tensor().data();
+    };
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i].kind() != ValueType::Tensor || is_in_place(i)) continue;
+      const Tensor& tensor = results[i].as_tensor();
       if (std::ranges::any_of(writes,
                               [&](int64_t at) { return overlap(tensor, parameters[at]->as_tensor()); }))
-        result = Tensor(tensor.type(), tensor.data());
+        results[i] = Tensor(tensor.type(), tensor.data());
     }
-    const size_t count = results.size() - writes.size();
     const ForkDelay whole_state;
     for (size_t i = 0; i < writes.size(); ++i) {
-      Tensor target = parameters[writes[i]]->as_tensor();
+      const Tensor& target = parameters[writes[i]]->as_tensor();
       const Tensor& source = results[count + i].as_tensor();
       if (source.type() != target.type())
         fail(Code::InvalidArgument, "the model writes ", values::describe(source.type()), " over ",
              values::describe(target.type()));
-      std::copy_n(source.data(), source.type().bytes(), target.data());
+      if (!is_in_place(count + i)) std::copy_n(source.data(), source.type().bytes(), Tensor(target).data());
     }
     results.resize(count);
   }
 
+  /// Without its weights, which `segments_` holds. Its state stays as it was loaded.
   formats::TorchModel model_;
   const std::unique_ptr<const ScriptModule> script_;
   const aten::PartitionOptions options_;
-  /// It shares the memory of `model_.state`. Calls that change it take turns.
-  const std::vector<Value> state_;
-  mutable TurnMutex state_mutex_;
+  bool has_hidden_state_ = false;
   bool runs_alone_ = false;
   std::shared_ptr<CompiledSegments> segments_;
   /// One for each method.

@@ -62,9 +62,25 @@ Specialisation specialisation_of(const aten::Region& segment, SegmentArguments a
   return specialisation;
 }
 
-std::vector<Tensor> memory_of(const OwnWeights& weights) {
+/// From positions among a segment's arguments and results to those among its program's.
+void add_updates(Specialisation& specialisation, SegmentArguments arguments,
+                 const std::vector<std::pair<size_t, size_t>>& updates) {
+  using enum aten::Conversion::Result::Kind;
+  const std::vector<aten::Conversion::Result>& results = specialisation.results;
+  for (const auto& [argument, result] : updates) {
+    const auto* tensor = std::get_if<aten::Strided>(&arguments[argument].value);
+    if (!tensor || results[result].kind != Tensor || results[result].order != tensor->order) continue;
+    const int64_t known =
+        std::ranges::count(std::span(results).first(result), Known, &aten::Conversion::Result::kind);
+    specialisation.updates.push_back({static_cast<int>(aten::leaves_of(arguments.first(argument)).size()),
+                                      static_cast<int>(result - known)});
+  }
+}
+
+std::vector<Tensor> take_memory(OwnWeights& weights) {
   std::vector<Tensor> memory;
-  for (const auto& weight : weights) memory.push_back(weight ? weight->memory : Tensor());
+  for (auto& weight : weights)
+    memory.push_back(weight ? std::exchange(weight->memory, without_data(weight->memory.type())) : Tensor());
   return memory;
 }
 
@@ -78,16 +94,26 @@ aten::Partitioned partition_safely(const aten::Program& program, const aten::Par
 CompiledSegments::CompiledSegments(aten::Partitioned partitioned, SegmentOptions options)
     : partitioned_(std::move(partitioned)),
       options_(std::move(options)),
-      accelerator_(options_.client, memory_of(options_.own_weights), options_.uses_device_memory) {
+      accelerator_(options_.client, take_memory(options_.own_weights), options_.uses_device_memory) {
   options_.own_weights.resize(partitioned_.program.weights.size());
   const auto is_live = [&](int64_t index) { return !options_.own_weights[index]; };
   analyse([&] { aten::pass_weights(partitioned_.program, is_live); });
   for (const aten::Op* op : aten::segments_of(partitioned_.program)) {
-    const auto source = [this, &region = op->regions[0]](SegmentArguments arguments) {
-      return analyse([&] { return specialisation_of(region, arguments, options_.own_weights); });
+    const auto source = [this, &region = op->regions[0],
+                         &updates = options_.updates[op->attributes.index]](SegmentArguments arguments) {
+      Specialisation specialisation =
+          analyse([&] { return specialisation_of(region, arguments, options_.own_weights); });
+      add_updates(specialisation, arguments, updates);
+      return specialisation;
     };
     records_.emplace_back(new Record{op->regions[0], {accelerator_, source}});
   }
+}
+
+std::optional<aten::Strided> CompiledSegments::own_weight(size_t index) const {
+  std::optional<aten::Strided> weight = options_.own_weights[index];
+  if (weight) weight->memory = accelerator_.weights().original(index);
+  return weight;
 }
 
 std::vector<Datum> CompiledSegments::run(int64_t segment, SegmentArguments arguments) {

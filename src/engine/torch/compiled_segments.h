@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "aten/partition.h"
 #include "engine/torch/segments.h"
@@ -17,6 +18,8 @@ struct SegmentOptions {
   ClientOptions client;
   /// Empty where all are live.
   OwnWeights own_weights;
+  /// By segment: the positions of an argument and of a result that will be written over it.
+  std::map<int64_t, std::vector<std::pair<size_t, size_t>>> updates;
   bool requires_full_compilation = false;
   /// Whether the tensors among arguments and results are in the device's memory.
   bool uses_device_memory = false;
@@ -33,7 +36,8 @@ class CompiledSegments final : public Segments {
   std::vector<aten::Datum> run(int64_t segment, SegmentArguments arguments) override;
   void note_host_run(int64_t segment, const std::string& refusal) override;
 
-  const OwnWeights& own_weights() const { return options_.own_weights; }
+  /// Nothing for a live one.
+  std::optional<aten::Strided> own_weight(size_t index) const;
   const aten::Region& region(int64_t segment) const { return records_.at(segment)->region; }
   /// As `VariantCache::specialise`.
   Specialisation specialise(int64_t segment, SegmentArguments arguments, bool compiles);
@@ -51,6 +55,7 @@ class CompiledSegments final : public Segments {
   };
 
   aten::Partitioned partitioned_;
+  /// Its weights have no data, which `accelerator_` holds.
   SegmentOptions options_;
   Accelerator accelerator_;
   std::vector<std::unique_ptr<Record>> records_;

@@ -29,6 +29,10 @@ class MethodRewriter {
         values_[op.result()] = clones_[op.attributes.index];
         continue;
       }
+      if (returns_its_operand(op)) {
+        values_[op.result()] = values_[op.operands[0]];
+        continue;
+      }
       const aten::Values results = op.results;
       for (aten::Value& operand : op.operands) operand = values_[operand];
       const aten::Op& added = new_.append(std::move(op), old_.types(results));
@@ -49,11 +53,29 @@ class MethodRewriter {
     return name.ends_with('_') && (!name.ends_with("__") || name.starts_with("aten::__i"));
   }
 
+  /// Whether it is a `to` that has nothing to do. A write to its result is then plainly one to its operand.
+  bool returns_its_operand(const aten::Op& op) const {
+    if (op.opcode != Opcode::Call || aten::without_overload(op.attributes.name) != "aten::to" ||
+        op.operands.empty() || op.results.size() != 1)
+      return false;
+    const auto is_unset = [&](const char* name, const aten::Literal& unset) {
+      const aten::Literal* given = aten::constant_argument(old_, op, name);
+      return given ? *given == unset || *given == aten::Literal{}
+                   : std::ranges::count(op.attributes.argument_names, name) == 0;
+    };
+    const aten::Type& type = old_.type(op.result());
+    return type.element && type == old_.type(op.operands[0]) && is_unset("copy", {false}) &&
+           is_unset("memory_format", {}) && is_unset("pin_memory", {false});
+  }
+
   void find_writes() {
     aten::Values roots(old_.value_count());
     for (aten::Value value = 0; value < old_.value_count(); ++value) roots[value] = value;
     is_written_.resize(roots.size());
+    is_used_.resize(roots.size());
+    for (const aten::Value result : old_.results()) is_used_[result] = true;
     for (const aten::Op& op : old_.ops()) {
+      for (const aten::Value operand : op.operands) is_used_[operand] = true;
       if (op.operands.empty() || (op.opcode != Opcode::Call && op.opcode != Opcode::Unpack)) continue;
       const aten::OperatorInfo* info = aten::find_operator(op.attributes.name);
       const aten::Value root = roots[op.operands[0]];
@@ -109,14 +131,15 @@ class MethodRewriter {
   /// A write to such a weight must show in the others, so it stays in place.
   bool is_shared(int64_t index) const {
     const std::vector<aten::Weight>& weights = exported_.program.weights;
-    return weights[index].storage >= 0 &&
-           std::ranges::count(weights, weights[index].storage, &aten::Weight::storage) > 1;
+    return weights[index].storage >= 0 && std::ranges::any_of(old_.ops(), [&](const aten::Op& op) {
+             return op.opcode == Opcode::Weight && op.attributes.index != index && is_used_[op.result()] &&
+                    weights[op.attributes.index].storage == weights[index].storage;
+           });
   }
 
   void add_state(int64_t index) {
     const aten::Strided& weight = model_.weights.at(index);
-    const Tensor dense = formats::row_major(weight.memory, weight.order);
-    model_.state.emplace_back(dense.type(), dense.data());
+    model_.state.push_back(formats::row_major(weight.memory, weight.order));
   }
 
   aten::Value clone_to_write_back(aten::Value parameter) {
@@ -135,6 +158,7 @@ class MethodRewriter {
   /// For each old value.
   aten::Values values_;
   std::vector<bool> is_written_;
+  std::vector<bool> is_used_;
   /// By weight.
   std::map<int64_t, aten::Value> clones_;
   aten::Values final_values_;

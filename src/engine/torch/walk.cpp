@@ -180,7 +180,7 @@ SpecialisedMethod MethodWalk::walk(ArgumentLeaves arguments, Goal goal) const {
 
   for (const aten::Op& op : method_.ops()) {
     if (op.opcode == Opcode::Weight) {
-      if (const auto& weight = segments_.own_weights()[op.attributes.index]) data[op.result()] = {*weight};
+      if (const auto weight = segments_.own_weight(op.attributes.index)) data[op.result()] = {*weight};
       continue;
     }
     if ((!is_glue(op) && op.opcode != Opcode::Segment) || !std::ranges::all_of(op.operands, is_known)) {

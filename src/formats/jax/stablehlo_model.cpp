@@ -105,10 +105,10 @@ StableHloModel read_jax_export(std::string_view bytes) {
   return with_weights(std::move(program), std::move(artifact.signature), std::move(artifact.convention));
 }
 
-Saved store(const StableHloModel& model) {
+Saved store(const StableHloModel& model, const std::vector<Tensor>& arrays) {
   Saved saved{.kind = "stablehlo", .blobs = {Bytes::of(model.program.text())}};
   Json::Array weights;
-  for (const Tensor& weight : model.weights) {
+  for (const Tensor& weight : arrays) {
     weights.emplace_back(Json::Object{{"dtype", std::string(dtype_name(weight.type().element))},
                                       {"shape", Json::array_of(weight.type().dims)},
                                       {"blob", saved.blobs.size()}});

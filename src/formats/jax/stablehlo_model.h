@@ -22,7 +22,8 @@ bool is_stablehlo(std::string_view bytes);
 StableHloModel read_jax_export(std::string_view bytes);
 StableHloModel read_stablehlo(std::string_view bytes);
 
-Saved store(const StableHloModel& model);
+/// The arrays take the place of the model's weights.
+Saved store(const StableHloModel& model, const std::vector<Tensor>& arrays);
 StableHloModel restore_stablehlo(const Saved& saved, std::vector<Signature> signatures);
 
 }  // namespace ferrule::formats

@@ -3,6 +3,7 @@
 
 #include "base/calls/matmul.h"
 #include "passes/library/lowerings.h"
+#include "passes/library/narrow_operand.h"
 #include "passes/library/views.h"
 
 namespace ferrule::passes::library {
@@ -65,8 +66,11 @@ struct Side {
 
   bool suits(const Dims& strides, const Dims& result_strides) const {
     const Dims summed = pick(strides, contracting);
+    const bool is_in_panels =
+        free.size() == 2 && strides[free[1]] == 1 && summed.back() == dims[free[1]] && dims[free[1]] >= 8;
     return merging_axes(pick(dims, contracting), summed, summed) == contracting.size() &&
-           merges_enough(free_sizes(), pick(strides, free), pick(result_strides, result_axes)) &&
+           (is_in_panels ||
+            merges_enough(free_sizes(), pick(strides, free), pick(result_strides, result_axes))) &&
            std::min(summed.back(), strides[free.back()]) == 1;
   }
 
@@ -105,21 +109,6 @@ bool streams_rows(const Region& region, const Side& matrix, const Caches& caches
   return (!source || source->opcode == Opcode::Constant) && view.strides[matrix.free.back()] == 1 &&
          row >= kLeastRow && rows > 8 &&
          rows * row * byte_width(region.type(matrix.value).element) >= 4 * caches.level2;
-}
-
-/// Whether a product of integers of up to 8 bits, with an integer result, is exact in f64.
-bool sums_bytes(const Types& operands, const Type& result, int64_t terms) {
-  const auto is_byte = [](const Type& type) {
-    return is_integer(type.element) && bit_width(type.element) <= 8;
-  };
-  return std::ranges::all_of(operands, is_byte) && is_integer(result.element) && terms < (int64_t{1} << 37) &&
-         bit_width(result.element) >= 16;
-}
-
-/// Whether it is exact in f32 too.
-bool holds_sums(const Types& operands, int64_t terms) {
-  for (const Type& operand : operands) terms <<= bit_width(operand.element) - is_signed(operand.element);
-  return terms <= 1 << 24;
 }
 
 /// The strides of an array of `dims` that is stored with its long axes in this order, and a last one of
@@ -183,6 +172,65 @@ MatmulSpec describe_product(const Side& lhs, const Side& rhs, const Dims& result
                {0, join(c, pick(result_strides, {lhs.result_axes.back(), rhs.result_axes.back()}))}}}};
 }
 
+/// The result as the dot has it, from a call that has stored its long axes in this order.
+Value in_natural_order(Builder& builder, Value stored, const Dims& order, const Type& type) {
+  Dims back = sequence(0, order.size());
+  std::ranges::sort(back, {}, [&](int64_t axis) { return order[axis]; });
+  return builder.reshape(builder.transpose(stored, back), type.dims);
+}
+
+/// A product that reads `weights` as narrow as they are stored. `rows` is the other operand.
+std::optional<Value> lower_narrow(Builder& builder, Side rows, Side weights, const Type& type) {
+  using enum ElementType;
+  constexpr int64_t kLeastSide = 16;
+  constexpr int64_t kLeastProducts = 1 << 15;
+  const int64_t terms = product(pick(rows.dims, rows.contracting));
+  const int64_t m = product(rows.free_sizes());
+  const int64_t n = product(weights.free_sizes());
+  if (std::min(n, terms) < kLeastSide || static_cast<double>(m) * n * terms < kLeastProducts)
+    return std::nullopt;
+  std::optional<NarrowOperand> narrow = find_narrow_operand(builder.region(), weights.value);
+  const std::optional<View> view = narrow ? narrow->view() : std::nullopt;
+  if (!view || (narrow->scales && !weights.batch.empty())) return std::nullopt;
+  const ElementType element = narrow->format.element;
+  const std::optional<NarrowOperand> other = find_narrow_operand(builder.region(), rows.value);
+  const auto is_plain = [](const NarrowOperand& operand) { return !operand.scales && !operand.zero_points; };
+  ElementType left = element == BF16 && other && other->format.element == BF16 ? BF16 : F32;
+  if (is_integer(type.element)) {
+    // Sums wrap around, so a wider result needs one that cannot.
+    if (!other || !is_plain(*other) || !is_plain(*narrow) || bit_width(element) != 8 ||
+        !is_integer(other->format.element) || bit_width(type.element) < 16 ||
+        (bit_width(type.element) > 32 && terms >= 1 << 15))
+      return std::nullopt;
+    left = is_signed(other->format.element) ? I8 : U8;
+  } else if (computed_as(type.element) != F32 || byte_width(builder.type(rows.value).element) > 4) {
+    return std::nullopt;
+  }
+  // Generated code reads the rows of a matrix as well as anything can.
+  if (m == 1 && view->strides[weights.contracting.back()] != 1 && !narrow->scales) return std::nullopt;
+
+  Dims order = sequence(0, std::ssize(rows.batch));
+  std::erase_if(order, [&](int64_t axis) { return type.dims[axis] == 1; });
+  order = join(join(order, rows.result_axes), weights.result_axes);
+  const Dims result_strides = strides_in_order(type.dims, order);
+  weights.view = *view;
+  const Dims free = pick(view->strides, weights.free);
+  if (!weights.suits(view->strides, result_strides) ||
+      merging_axes(weights.free_sizes(), free, free) < free.size())
+    return std::nullopt;
+  const std::optional<Values> scales = narrow->group(builder, weights.free, weights.contracting);
+  if (!scales) return std::nullopt;
+
+  rows.ensure_free_axis(builder, type.rank());
+  rows.choose_view(builder, left, result_strides, join(rows.free, rows.contracting));
+  Values operands{rows.view.base, view->base};
+  operands.insert(operands.end(), scales->begin(), scales->end());
+  const NarrowMatmulSpec spec{describe_product(rows, weights, result_strides, 1, 0), narrow->format};
+  const Type stored{is_integer(left) ? I32 : F32, pick(type.dims, order)};
+  const Value call = builder.custom_call(NarrowMatmulSpec::kTarget, operands, {stored}, spec.config())[0];
+  return in_natural_order(builder, builder.convert(call, type.element), order, type);
+}
+
 }  // namespace
 
 std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& type, const Dims& order,
@@ -191,10 +239,15 @@ std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& 
   Side rhs(builder.region(), op, 1, lhs.dims.size() - op.attributes[attr::lhs_contracting].size());
   const Types operands = builder.region().types(op.operands);
   const int64_t terms = product(pick(lhs.dims, lhs.contracting));
-  const bool is_integral = !target.is_gpu && sums_bytes(operands, type, terms);
-  ElementType element = !is_integral                  ? computed_as(type.element)
-                        : holds_sums(operands, terms) ? ElementType::F32
-                                                      : ElementType::F64;
+  if (!target.is_gpu && type.size() > 0) {
+    // The left operand is the weights of a product with few columns.
+    const bool swaps = product(rhs.free_sizes()) < std::min<int64_t>(64, product(lhs.free_sizes()));
+    for (const bool swapped : {swaps, !swaps}) {
+      if (const auto narrow = lower_narrow(builder, swapped ? rhs : lhs, swapped ? lhs : rhs, type))
+        return LoweredDot{*narrow};
+    }
+  }
+  ElementType element = computed_as(type.element);
   if ((!is_float(element) && !is_complex(element)) || type.size() == 0) return std::nullopt;
   // Generated code takes a batch along its vectors, but a single row of wide elements fills several.
   const bool is_wide = byte_width(element) > 4 && product(pick(lhs.dims, lhs.batch)) == 1;
@@ -242,14 +295,9 @@ std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& 
                           {slices > 1 ? stored.with_dims(join({slices}, stored.dims)) : stored},
                           describe_product(lhs, rhs, result_strides, slices, stored.size()).config())[0];
   if (slices > 1) call = builder.reduce(Opcode::Add, call, builder.full({element, {}}, 0), {0});
-  // Integers wrap around, where a float would saturate.
-  if (is_integral)
-    call = builder.convert(call, element == ElementType::F32 ? ElementType::I32 : ElementType::I64);
   const Value converted = builder.convert(call, type.element);
   if (!reorders) return LoweredDot{converted};
-  Dims back = sequence(0, order.size());
-  std::ranges::sort(back, {}, [&](int64_t axis) { return order[axis]; });
-  return LoweredDot{builder.reshape(builder.transpose(converted, back), type.dims), converted};
+  return LoweredDot{in_natural_order(builder, converted, order, type), converted};
 }
 
 }  // namespace ferrule::passes::library

@@ -99,7 +99,11 @@ ShortenedCall shorten_product(const Op& call, const CallSpec& spec, const Bounds
                               const std::vector<Facts>& facts) {
   CallSpec plain = spec;
   plain.operands.resize(2);
-  MatmulSpec product = read_matmul(plain);
+  const bool is_narrow = spec.target == NarrowMatmulSpec::kTarget;
+  MatmulSpec product = is_narrow ? read_narrow_matmul(spec).product : read_matmul(plain);
+  // Scales go by the position in the whole matrix, and the buffer of a packed one has other axes.
+  const bool reads_all_of_b =
+      is_narrow && (spec.operands.size() > 2 || spec.operands[1].element == ElementType::U8);
   auto& [a, b, c] = product.operands;
   std::vector<ProductAxis> batch;
   // The pieces from `kept` on join the batch.
@@ -110,7 +114,8 @@ ShortenedCall shorten_product(const Op& call, const CallSpec& spec, const Bounds
   };
   const size_t rank = product.batch.size();
   for (size_t i = 0; i < rank; ++i) split({product.batch[i], {a.strides[i], b.strides[i], c.strides[i]}}, 0);
-  const ProductAxis columns = split({product.n, {0, b.strides[rank + 1], c.strides[rank + 1]}}, 1);
+  ProductAxis columns{product.n, {0, b.strides[rank + 1], c.strides[rank + 1]}};
+  if (!reads_all_of_b) columns = split(columns, 1);
   const ProductAxis rows = split({product.m, {a.strides[rank], 0, c.strides[rank]}}, 1);
 
   product.m = rows.size;
@@ -132,11 +137,16 @@ ShortenedCall shorten_product(const Op& call, const CallSpec& spec, const Bounds
   };
   const View left(spec.operands[0].dims, a, join(product.batch, {product.m, product.k}));
   const View right(spec.operands[1].dims, b, join(product.batch, {product.k, product.n}));
-  const Bound terms = left.zeros_from(batch.size() + 1, facts[call.operands[0]]) |
-                      right.zeros_from(batch.size(), facts[call.operands[1]]);
-  ShortenedCall shortened{product.config(),
-                          {left.read(with({rows.bound, terms})), right.read(with({terms, columns.bound}))}};
-  shortened.operands.resize(call.operands.size(), needed);
+  const Bound terms = reads_all_of_b ? Bound()
+                                     : left.zeros_from(batch.size() + 1, facts[call.operands[0]]) |
+                                           right.zeros_from(batch.size(), facts[call.operands[1]]);
+  ShortenedCall shortened{spec.config};
+  for (const Attributes changed = product.config(); const NamedAttribute& entry : changed.entries())
+    shortened.config.set(entry);
+  for (const Type& operand : spec.operands)
+    shortened.operands.push_back(is_narrow ? Bounds(operand.rank()) : needed);
+  shortened.operands[0] = left.read(with({rows.bound, terms}));
+  if (!reads_all_of_b) shortened.operands[1] = right.read(with({terms, columns.bound}));
   shortened.config.set(kCallBounds, write_bounds(with({rows.bound, columns.bound, terms})));
   return shortened;
 }
@@ -210,7 +220,7 @@ std::optional<ShortenedCall> shorten_call(const Region& region, const Op& call, 
   const CallSpec spec{call.attributes[attr::target], region.types(call.operands), region.types(call.results),
                       call.attributes[attr::config]};
   if (spec.target == AttentionSpec::kTarget) return shorten_attention(call, spec, needs, facts);
-  const bool multiplies = spec.target == MatmulSpec::kTarget;
+  const bool multiplies = spec.target == MatmulSpec::kTarget || spec.target == NarrowMatmulSpec::kTarget;
   if ((!multiplies && spec.target != ConvolutionSpec::kTarget) || call.operands.size() < 2 ||
       needs.size() != 1 || !needs[0])
     return std::nullopt;

@@ -14,6 +14,8 @@ namespace ferrule::runtime::cpu {
 using CallPointer = std::unique_ptr<LibraryCall>;
 
 CallPointer make_matmul(const CallSpec& spec);
+/// The extensions are the dot instructions for bytes and for bf16, where the processor has them.
+CallPointer make_narrow_matmul(const CallSpec& spec, Isa isa = host_isa(), bool uses_extensions = true);
 CallPointer make_convolution(const CallSpec& spec, Isa isa = host_isa());
 CallPointer make_attention(const CallSpec& spec, Isa isa = host_isa());
 CallPointer make_argsort(const CallSpec& spec);

@@ -56,7 +56,7 @@ class Gemm::Tile {
         columns_(columns * parts_),
         has_neighbour_(has_neighbour),
         packs_a_(gemm.packs_a(columns)),
-        packs_b_(!gemm.kept_b_ && gemm.packs_b(rows) && !gemm.is_as_good_as_packed(b)) {}
+        packs_b_(gemm.kept_panel_stride() == 0 && gemm.packs_b(rows) && !gemm.is_as_good_as_packed(b)) {}
 
   void run(const T* a, const T* b, T* c) const {
     if (shape_.c.column == 1) return multiply(a, b, c, shape_.c.row * parts_, shape_.accumulates);
@@ -138,11 +138,11 @@ class Gemm::Tile {
   /// For the pass that begins at row `done` of b.
   void set_b(Product<T>& product, const T* b, int64_t done, T* packed, int64_t row_width) const {
     const int64_t depth = product.runs[0].depth;
-    if (gemm_.kept_b_) {
+    if (gemm_.kept_panel_stride() > 0) {
       const int64_t width = kernels_.panel;
       product.b = b + done * width;
       product.b_stride = width;
-      product.panel_stride = shape_.k * width;
+      product.panel_stride = gemm_.kept_panel_stride();
       // Kept panels come from memory. After the last pass comes the first of the tile to the right.
       product.ahead = done + depth < shape_.k ? product.b + depth * width
                                               : b + ceil_div(columns_, width) * product.panel_stride;
@@ -251,9 +251,11 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
       panel_(gemm_kernels<float>(isa).panel * sizeof(float) / element_bytes_) {
   set_depth(kDepthBytes / element_bytes_);
   sums_in_lanes_ = sums_in_lanes();
-  const double direct = cycles(1, 1);
-  transpose();
-  if (shape.a_rows || direct <= cycles(1, 1)) transpose();
+  if (!shape.a_rows && shape.b_panels == 0) {
+    const double direct = cycles(1, 1);
+    transpose();
+    if (direct <= cycles(1, 1)) transpose();
+  }
   // With few rows or few columns the other operand is read once, from memory, and long runs of it matter
   // most.
   if (!keeps_b() && !packs_b(shape_.m) && shape_.n > panel_ &&
@@ -312,10 +314,12 @@ bool Gemm::is_as_good_as_packed(const void* b) const {
 bool Gemm::transposes_c() const { return parts_ == 1 && shape_.c.row == 1 && !shape_.accumulates; }
 
 /// Panels of a narrow operand would be mostly padding.
-bool Gemm::keeps_b() const { return shape_.constant_b && parts_ == 1 && shape_.n >= panel_; }
+bool Gemm::keeps_b() const {
+  return shape_.b_panels > 0 || (shape_.constant_b && parts_ == 1 && shape_.n >= panel_);
+}
 
 void Gemm::pack_constant(const void* a, const void* b, KeptWeights& kept) {
-  if (!keeps_b()) return;
+  if (!has_constant()) return;
   const int64_t panels = ceil_div(shape_.n, panel_);
   const int64_t panel_bytes = shape_.k * panel_ * element_bytes_;
   kept_b_ = kept.get(transposed_, panels * panel_bytes, [&](std::byte* packed) {
@@ -391,8 +395,9 @@ void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
   const auto run_as = [&]<typename T>(T) {
     Tile<T>(*this, row, rows, columns, column + columns < shape_.n, static_cast<const T*>(b))
         .run(static_cast<const T*>(a) + skipped * shape_.a.row * parts_,
-             kept_b_ ? reinterpret_cast<const T*>(kept_b_->data()) + column * shape_.k
-                     : static_cast<const T*>(b) + column * shape_.b.column * parts_,
+             static_cast<const T*>(kept_b_ ? kept_b_->data() : b) +
+                 (kept_panel_stride() > 0 ? column / panel_ * kept_panel_stride()
+                                          : column * shape_.b.column * parts_),
              static_cast<T*>(c) + (skipped * shape_.c.row + column * shape_.c.column) * parts_);
   };
   element_bytes_ == parts_ * sizeof(float) ? run_as(float{}) : run_as(double{});

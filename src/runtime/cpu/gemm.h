@@ -30,6 +30,9 @@ struct GemmShape {
   /// If given, where the rows of a and of c begin. Their elements are then real and contiguous.
   const int64_t* a_rows = nullptr;
   const int64_t* c_rows = nullptr;
+  /// Unless this is zero, b lies in the kernels' panels already, this far apart, and the rows of c are
+  /// contiguous.
+  int64_t b_panels = 0;
 };
 
 class Gemm {
@@ -40,7 +43,7 @@ class Gemm {
   int64_t tile_count() const { return row_tiles_ * column_tiles_; }
   /// An estimate.
   double tile_cycles() const { return cycles(row_tiles_, column_tiles_); }
-  bool has_constant() const { return keeps_b(); }
+  bool has_constant() const { return keeps_b() && shape_.b_panels == 0; }
   /// Copies a constant operand into panels for all later runs, where that helps. Call it once, before them.
   void pack_constant(const void* a, const void* b, KeptWeights& kept);
   void run_tile(int64_t tile, const void* a, const void* b, void* c) const;
@@ -60,7 +63,10 @@ class Gemm {
   bool packs_a(int64_t columns) const;
   bool packs_b(int64_t rows) const;
   bool is_as_good_as_packed(const void* b) const;
+  /// Whether b is in panels from run to run.
   bool keeps_b() const;
+  /// The distance between those, or zero while there are none.
+  int64_t kept_panel_stride() const { return kept_b_ ? shape_.k * panel_ : shape_.b_panels; }
   bool transposes_c() const;
 
   GemmShape shape_;

@@ -200,27 +200,6 @@ struct MultiplyTransposed {
       for (int j = 0; j < Columns; ++j) c[j] = (product->accumulates ? c[j] : 0) + totals[i * Columns + j];
     }
   }
-
-  /// Adds neighbouring lanes, which halves the vectors, until each sum has one lane of the `Width` that it
-  /// had.
-  template <int Count, int Width, size_t... Lane>
-  [[gnu::always_inline]] static void add_lanes(const Vector* sums, T* totals,
-                                               std::index_sequence<Lane...> lanes) {
-    if constexpr (Width == 1) {
-#pragma GCC unroll 8
-      for (int i = 0; i < Count; ++i) *reinterpret_cast<Vector*>(totals + i * kLanes) = sums[i];
-    } else {
-      Vector halved[(Count + 1) / 2];
-#pragma GCC unroll 16
-      for (int i = 0; i < Count; i += 2) {
-        const Vector x = sums[i];
-        const Vector y = sums[std::min(i + 1, Count - 1)];
-        halved[i / 2] =
-            __builtin_shufflevector(x, y, (2 * Lane)...) + __builtin_shufflevector(x, y, (2 * Lane + 1)...);
-      }
-      add_lanes<(Count + 1) / 2, Width / 2>(halved, totals, lanes);
-    }
-  }
 };
 
 template <typename T, int Bytes>
@@ -313,10 +292,6 @@ struct Pack {
 };
 
 enum class Method : uint8_t { Plain, Transposed, Columnwise };
-
-/// One register for each sum, for each vector of b's row, and for an element of a.
-template <typename Target>
-constexpr int kPanelVectors = (Target::kRegisters - 1) / (kBlockRows + 1);
 
 template <typename Pointer>
 [[gnu::always_inline]] inline void locate(Pointer* pointers, Pointer data, RowStarts rows, int64_t first,

@@ -14,6 +14,11 @@ inline constexpr int64_t kLineElements = kCacheLine / sizeof(T);
 /// The rows of c that the kernels hold in registers together.
 inline constexpr int kBlockRows = 6;
 
+/// The vectors in a row of a panel. There is a register for each sum, for each of these, and for an element
+/// of a.
+template <typename Target>
+constexpr int kPanelVectors = (Target::kRegisters - 1) / (kBlockRows + 1);
+
 /// The distances between a matrix's rows and between its columns, in elements.
 struct Strides {
   int64_t row = 0;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "runtime/cpu/isa.h"
 
@@ -79,5 +80,28 @@ class FirstLanes<T, Avx512::kVectorBytes> {
 };
 
 #endif
+
+/// Adds up the lanes of each of `Count` vectors, and writes whole vectors of totals. Each round adds
+/// neighbouring lanes, which halves the vectors, until a sum has one lane of the `Width` that it had.
+template <int Count, int Width, typename Vector, typename T, size_t... Lane>
+[[gnu::always_inline]] inline void add_lanes(const Vector* sums, T* totals,
+                                             std::index_sequence<Lane...> lanes) {
+  using Unaligned = typename VectorOf<T, sizeof(Vector)>::Type;
+  const auto* vectors = reinterpret_cast<const Unaligned*>(sums);
+  if constexpr (Width == 1) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) reinterpret_cast<Unaligned*>(totals)[i] = vectors[i];
+  } else {
+    Unaligned halved[(Count + 1) / 2];
+#pragma GCC unroll 16
+    for (int i = 0; i < Count; i += 2) {
+      const Unaligned x = vectors[i];
+      const Unaligned y = vectors[i + 1 < Count ? i + 1 : i];
+      halved[i / 2] =
+          __builtin_shufflevector(x, y, (2 * Lane)...) + __builtin_shufflevector(x, y, (2 * Lane + 1)...);
+    }
+    add_lanes<(Count + 1) / 2, Width / 2>(halved, totals, lanes);
+  }
+}
 
 }  // namespace ferrule::runtime::cpu

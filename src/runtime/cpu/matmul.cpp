@@ -23,6 +23,8 @@ struct Common {
   bool constant_b = false;
   /// Zero without an addend.
   int64_t added_bytes = 0;
+  /// As in a GemmShape.
+  int64_t b_panels = 0;
   std::shared_ptr<KeptWeights> kept = std::make_shared<KeptWeights>();
 };
 
@@ -39,7 +41,7 @@ class Matmul final : public LibraryCall {
         kept_(common.kept),
         gemm_({spec.element, spec.m, spec.n, spec.k, matrix(addressing_[0]), matrix(addressing_[1]),
                matrix(addressing_[2]), common.constant_a, common.constant_b, added_bytes_ > 0,
-               rows_[0].empty() ? nullptr : rows_[0].data(), rows_[1].data()},
+               rows_[0].empty() ? nullptr : rows_[0].data(), rows_[1].data(), common.b_panels},
               count_),
         has_constant_(gemm_.has_constant()),
         grain_(grain_for(gemm_.tile_cycles())) {}
@@ -89,16 +91,23 @@ bool has_scattered_rows(const MatmulSpec& spec) {
          std::ranges::count(b.strides.begin(), b.strides.end() - 2, 0) == std::ssize(spec.batch);
 }
 
-Dims row_offsets(const Dims& rows, const Dims& strides) {
-  Dims offsets{0};
-  offsets.reserve(product(rows));
-  for (size_t axis = rows.size(); axis-- > 0;) {
-    const size_t inner = offsets.size();
-    for (int64_t i = 1; i < rows[axis]; ++i) {
-      for (size_t k = 0; k < inner; ++k) offsets.push_back(offsets[k] + i * strides[axis]);
-    }
+/// Joins a batch axis that only counts the panels of b to the columns. Returns the distance between them, or
+/// zero.
+int64_t join_panels(MatmulSpec& spec) {
+  auto& [a, b, c] = spec.operands;
+  const int64_t width = product_panel_width();
+  if (spec.element != ElementType::F32 || spec.n != width || matrix(b).row != width ||
+      matrix(b).column != 1 || matrix(c).column != 1)
+    return 0;
+  for (size_t axis = 0; axis < spec.batch.size(); ++axis) {
+    const int64_t distance = b.strides[axis];
+    if (a.strides[axis] != 0 || c.strides[axis] != width || distance == 0) continue;
+    spec.n *= spec.batch[axis];
+    spec.batch.erase(spec.batch.begin() + axis);
+    for (StridedOperand& operand : spec.operands) operand.strides.erase(operand.strides.begin() + axis);
+    return distance;
   }
-  return offsets;
+  return 0;
 }
 
 /// One product for the whole batch. A kept operand takes the rows where they lie. Any other may be better
@@ -114,10 +123,10 @@ CallPointer make_with_rows_together(MatmulSpec spec, Common common) {
   b.strides.erase(b.strides.begin(), b.strides.end() - 2);
   c.strides = {spec.n, 1};
   common.constant_a = false;
-  if (common.constant_b) {
+  if (common.constant_b || common.b_panels > 0) {
     return std::make_unique<Matmul>(
         std::move(spec), common,
-        std::array{row_offsets(rows, parts[0].strides), row_offsets(rows, parts[1].strides)});
+        std::array{offsets_of(rows, parts[0].strides), offsets_of(rows, parts[1].strides)});
   }
   a.offset = c.offset = 0;
   return make_compacting(std::move(parts), std::make_unique<Matmul>(std::move(spec), common));
@@ -156,8 +165,9 @@ CallPointer make_matmul(const CallSpec& spec) {
                         Common own = common;
                         own.constant_a &= part.m == full.m && part.k == full.k;
                         own.constant_b &= part.n == full.n && part.k == full.k;
+                        own.b_panels = join_panels(part);
                         if (has_sizes && own.added_bytes == 0 && has_scattered_rows(part) &&
-                            (own.constant_b || part.m < kFewRows))
+                            (own.constant_b || own.b_panels > 0 || part.m < kFewRows))
                           return make_with_rows_together(std::move(part), own);
                         return std::make_unique<Matmul>(std::move(part), own);
                       });

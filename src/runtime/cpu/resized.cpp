@@ -21,7 +21,7 @@ class Resized final : public LibraryCall {
 
   void run(void* const* buffers) const override {
     const std::shared_ptr<const Shaped> shaped = for_sizes(static_cast<const int32_t*>(buffers[position_]));
-    std::array<void*, 4> others{};
+    std::array<void*, 5> others{};
     *std::copy_n(buffers, position_, others.begin()) = buffers[position_ + 1];
     shaped->call->run(others.data());
   }
@@ -114,6 +114,18 @@ CallPointer make_resized(const CallSpec& spec, const Dims& extents,
                          std::function<CallPointer(const Dims&)> make) {
   if (!spec.config.has(kCallBounds)) return make(extents);
   return std::make_unique<Resized>(spec, extents, std::move(make));
+}
+
+Dims offsets_of(const Dims& dims, const Dims& strides, int64_t first) {
+  Dims offsets{first};
+  offsets.reserve(product(dims));
+  for (size_t axis = dims.size(); axis-- > 0;) {
+    const size_t inner = offsets.size();
+    for (int64_t i = 1; i < dims[axis]; ++i) {
+      for (size_t k = 0; k < inner; ++k) offsets.push_back(offsets[k] + i * strides[axis]);
+    }
+  }
+  return offsets;
 }
 
 CallPointer make_compacting(std::vector<StridedPart> parts, CallPointer dense) {

@@ -16,6 +16,9 @@ CallPointer make_resized(const CallSpec& spec, const Dims& extents,
 /// The spec without its sizes, if it has any.
 CallSpec without_sizes(CallSpec spec);
 
+/// The position of each element of a strided array, in row-major order.
+Dims offsets_of(const Dims& dims, const Dims& strides, int64_t first = 0);
+
 /// A strided part of one of a call's buffers, in elements.
 struct StridedPart {
   int buffer = 0;

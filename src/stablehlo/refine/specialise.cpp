@@ -75,7 +75,7 @@ void remove_unused_constants(Region& region, RefinedProgram& target, std::vector
 class Specialiser {
  public:
   Specialiser(const syntax::Program& source, std::span<const Argument> arguments,
-              const std::vector<size_t>& fixed, std::span<const Tensor> weights)
+              const std::vector<size_t>& fixed, const Weights& weights)
       : source_(source),
         arguments_(arguments),
         weights_(weights),
@@ -337,13 +337,14 @@ class Specialiser {
 
   Value refine_weight(PendingOp& step) {
     const std::string text = step.text("backend_config");
-    size_t position = weights_.size();
+    size_t position = weights_.typed.size();
     std::from_chars(text.data(), text.data() + text.size(), position);
-    step.require(position < weights_.size(), "there is no weight ", text);
-    if (!may_capture_) return target_.constant(step.region, weights_[position]);
+    step.require(position < weights_.typed.size(), "there is no weight ", text);
+    if (!may_capture_) return target_.constant(step.region, weights_.read(position));
     const auto [entry, is_new] = weight_parameters_.try_emplace(position);
     if (is_new) {
-      entry->second = main_.parameters.emplace_back(target_.add_value(make_.type(weights_[position].type())));
+      entry->second =
+          main_.parameters.emplace_back(target_.add_value(make_.type(weights_.typed[position].type())));
       refined_.weights.push_back(position);
     }
     return entry->second;
@@ -478,7 +479,7 @@ class Specialiser {
 
   const syntax::Program& source_;
   std::span<const Argument> arguments_;
-  std::span<const Tensor> weights_;
+  const Weights& weights_;
   const ir::Location nowhere_;
   Budget budget_{source_.input_size()};
   RefinedProgram target_;
@@ -502,7 +503,7 @@ class Specialiser {
 }  // namespace
 
 Refined specialise(const syntax::Program& source, std::span<const Argument> arguments,
-                   const std::vector<size_t>& fixed, std::span<const Tensor> weights) {
+                   const std::vector<size_t>& fixed, const Weights& weights) {
   return Specialiser(source, arguments, fixed, weights).run();
 }
 

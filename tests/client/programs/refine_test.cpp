@@ -105,7 +105,7 @@ TEST(Refine, TurnsLargeConstantsIntoStableParameters) {
       return %x : tensor<2000xi32> })"),
                     Refinable::Use::WithWeights);
   const std::vector<Tensor> weights = program.take_weights();
-  const Refined refined = Refinable::restore(program.text()).refine({}, weights);
+  const Refined refined = Refinable::restore(program.text()).refine({}, {weights});
   EXPECT_LT(refined.text.size(), 1000);
   EXPECT_EQ(refined.weights, std::vector<size_t>{0});
   const ir::Module module = stablehlo::read(refined.text);

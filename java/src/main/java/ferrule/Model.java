@@ -107,6 +107,19 @@ public final class Model implements AutoCloseable {
     return request(Native.Request.REPORT).get(3).asString();
   }
 
+  /** Makes the buffers that calls change, such as a cache, what they were when the model was loaded. */
+  public void resetState() {
+    request(Native.Request.RESET);
+  }
+
+  /**
+   * A model that shares the weights and the compiled code, and has a copy of the state as it is now. Each is
+   * closed by itself.
+   */
+  public Model fork() {
+    return new Model(request(Native.Request.FORK).asLong());
+  }
+
   /** Writes a .ferrule package, atomically. */
   public void save(Path path) {
     request(Native.Request.SAVE, path.toFile().getPath());

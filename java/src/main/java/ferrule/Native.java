@@ -6,7 +6,7 @@ import java.nio.charset.StandardCharsets;
 /** The functions of src/jni. Callers keep alive every address that they pass. */
 final class Native {
   /** As in src/bindings/model.h, which says what each takes and returns. */
-  enum Request { LOAD, DESCRIBE, CALL, REPORT, SAVE, ALLOCATE, TYPE_OF }
+  enum Request { LOAD, DESCRIBE, CALL, REPORT, SAVE, ALLOCATE, TYPE_OF, RESET, FORK }
 
   private Native() {}
 

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/fork.h"
+#include "ferrule/client.h"
+
+namespace ferrule::engine {
+
+/// An f32 matrix as [panel, row, column within the panel], which is how the plugin's products read it
+/// fastest. Its *columns* are the axis that a product does not sum over. The last panel is filled with zeros.
+struct PanelLayout {
+  Type stored(const Type& matrix) const;
+
+  int64_t column_axis = 0;
+  int64_t width = 0;
+
+  bool operator==(const PanelLayout&) const = default;
+};
+
+/// The one copy of each of Ferrule's own weights, which never change. Weights that are the same array share
+/// everything. Any number of threads may use it at once.
+class WeightStore {
+ public:
+  explicit WeightStore(std::vector<Tensor> weights);
+
+  /// The first call for a weight rearranges it as wished, and frees what it was. Returns how it is stored.
+  std::optional<PanelLayout> settle(size_t index, std::optional<PanelLayout> wish);
+  /// Of a weight that is settled. All variants of all segments share it.
+  const Buffer& buffer(size_t index, const Client& client);
+  /// As it was given. That takes a copy if it has been rearranged.
+  Tensor original(size_t index) const;
+
+ private:
+  struct Slot {
+    Type type;
+    Tensor stored;
+    std::optional<PanelLayout> panels;
+    bool is_settled = false;
+    std::unique_ptr<Buffer> buffer;
+  };
+
+  std::vector<std::shared_ptr<Slot>> slots_;
+  mutable TurnMutex mutex_;
+};
+
+}  // namespace ferrule::engine

@@ -1,0 +1,212 @@
+#include "passes/library/narrow_operand.h"
+
+#include <algorithm>
+
+namespace ferrule::passes::library {
+namespace {
+
+using namespace ir;
+using enum ElementType;
+using Run = Runs::Run;
+
+constexpr int kDeepest = 16;
+
+Runs dense_runs(Value base, const Dims& dims) {
+  Runs runs{base};
+  for (size_t axis = 0; const int64_t stride : strides_of(dims))
+    runs.axes.push_back({{dims[axis++], stride}});
+  return runs;
+}
+
+bool only_moves(const Op& op) {
+  return op.opcode == Opcode::Transpose || op.opcode == Opcode::Reshape || op.opcode == Opcode::Broadcast;
+}
+
+/// Applies such an op. Returns false where a reshape would cut a run unevenly.
+bool move(Runs& runs, const Op& op, const Dims& dims) {
+  std::vector<std::vector<Run>> axes(dims.size());
+  if (op.opcode == Opcode::Transpose) {
+    for (size_t axis = 0; axis < dims.size(); ++axis)
+      axes[axis] = runs.axes[op.attributes[attr::permutation][axis]];
+  } else if (op.opcode == Opcode::Broadcast) {
+    for (size_t axis = 0; axis < dims.size(); ++axis) axes[axis] = {{dims[axis], 0}};
+    for (int64_t axis = 0; axis < std::ssize(runs.axes); ++axis) {
+      if (!runs.along({axis}).empty()) axes[op.attributes[attr::dimensions][axis]] = runs.axes[axis];
+    }
+  } else {
+    std::vector<Run> left = runs.along(sequence(0, std::ssize(runs.axes)));
+    for (size_t axis = dims.size(); axis-- > 0;) {
+      for (int64_t wanted = dims[axis]; wanted > 1;) {
+        Run& inner = left.back();
+        const int64_t taken = std::min(wanted, inner.size);
+        if (wanted % taken != 0 || inner.size % taken != 0) return false;
+        axes[axis].insert(axes[axis].begin(), {taken, inner.stride});
+        wanted /= taken;
+        inner = {inner.size / taken, inner.stride * taken};
+        if (inner.size == 1) left.pop_back();
+      }
+    }
+  }
+  runs.axes = std::move(axes);
+  return true;
+}
+
+/// Whether the type holds every value of another, which is f32 at the widest.
+bool holds(ElementType wide, ElementType narrow) {
+  if (wide == narrow) return true;
+  if (is_float(narrow)) return wide == F32 && bit_width(narrow) < 32;
+  if (!is_integer(narrow)) return false;
+  if (is_float(wide)) return bit_width(narrow) <= (wide == F32 ? 16 : wide == BF16 || wide == F16 ? 8 : 0);
+  return is_integer(wide) && bit_width(wide) > bit_width(narrow) && (is_signed(wide) || !is_signed(narrow));
+}
+
+/// Of scales or zero points.
+Runs runs_of(const Region& region, Value value, int depth) {
+  const Op* op = region.producer(value);
+  const Type& type = region.type(value);
+  if (op && depth > 0 && (only_moves(*op) || op->opcode == Opcode::Convert)) {
+    Runs runs = runs_of(region, op->operands[0], depth - 1);
+    if (only_moves(*op) ? move(runs, *op, type.dims) : holds(type.element, region.type(runs.base).element))
+      return runs;
+  }
+  return dense_runs(value, type.dims);
+}
+
+std::optional<NarrowOperand> find(const Region& region, Value value, int depth);
+
+std::optional<NarrowOperand> find_converted(const Region& region, const Op& op, int depth) {
+  const ElementType to = region.type(op.result()).element;
+  std::optional<NarrowOperand> found = find(region, op.operands[0], depth);
+  if (!found) return found;
+  WeightFormat& format = found->format;
+  if (found->scales) {
+    if (to != F32 && to != format.rounding && (format.rounding != F32 || (to != BF16 && to != F16)))
+      return std::nullopt;
+    if (to != F32) format.rounding = to;
+    return found;
+  }
+  // The difference of two bytes may need a ninth bit, but is exact in any float.
+  const bool is_exact =
+      found->zero_points ? to == F32 || to == BF16 || to == F16 || holds(to, I16) : holds(to, format.element);
+  return is_exact ? found : std::nullopt;
+}
+
+std::optional<NarrowOperand> find_shifted(const Region& region, const Op& op, int depth) {
+  const ElementType element = region.type(op.result()).element;
+  std::optional<NarrowOperand> found = find(region, op.operands[0], depth);
+  if (!found || found->scales || found->zero_points || !is_integer(found->format.element))
+    return std::nullopt;
+  found->zero_points = runs_of(region, op.operands[1], depth);
+  const ElementType given = region.type(found->zero_points->base).element;
+  const bool is_byte =
+      is_integer(given) && bit_width(given) <= 8 && is_signed(given) == is_signed(found->format.element);
+  const bool is_exact =
+      element == F32 || (is_byte && (element == BF16 || element == F16 || holds(element, I16)));
+  return is_exact ? found : std::nullopt;
+}
+
+std::optional<NarrowOperand> find_scaled(const Region& region, const Op& op, int depth) {
+  const ElementType element = region.type(op.result()).element;
+  if (element != F32 && element != BF16 && element != F16) return std::nullopt;
+  for (const int side : {0, 1}) {
+    std::optional<NarrowOperand> found = find(region, op.operands[side], std::min(depth, kDeepest / 2));
+    if (!found || found->scales || !is_integer(found->format.element)) continue;
+    found->scales = runs_of(region, op.operands[1 - side], depth);
+    found->format.rounding = element;
+    return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<NarrowOperand> find_source(const Region& region, const Op& op, int depth) {
+  const Type& type = region.type(op.result());
+  if (op.opcode == Opcode::Convert) return find_converted(region, op, depth);
+  if (op.opcode == Opcode::Subtract) return find_shifted(region, op, depth);
+  if (op.opcode == Opcode::Multiply) return find_scaled(region, op, depth);
+  if (op.opcode == Opcode::Repack && (type.element == I4 || type.element == U4) &&
+      region.type(op.operands[0]).element == U8)
+    return NarrowOperand{{type.element}, dense_runs(op.operands[0], type.dims)};
+  std::optional<NarrowOperand> found = only_moves(op) ? find(region, op.operands[0], depth) : std::nullopt;
+  const auto follows = [&](std::optional<Runs>& runs) { return !runs || move(*runs, op, type.dims); };
+  return found && move(found->elements, op, type.dims) && follows(found->scales) &&
+                 follows(found->zero_points)
+             ? found
+             : std::nullopt;
+}
+
+std::optional<NarrowOperand> find(const Region& region, Value value, int depth) {
+  const Op* op = region.producer(value);
+  if (auto found = op && depth > 0 ? find_source(region, *op, depth - 1) : std::nullopt) return found;
+  const Type& type = region.type(value);
+  if (type.element != BF16 && type.element != F16 && type.element != I8 && type.element != U8)
+    return std::nullopt;
+  return NarrowOperand{{type.element}, dense_runs(value, type.dims)};
+}
+
+}  // namespace
+
+std::vector<Run> Runs::along(const Dims& chosen) const {
+  std::vector<Run> merged;
+  for (const int64_t axis : chosen) {
+    for (const Run& run : axes[axis]) {
+      if (run.size == 1) continue;
+      if (merged.empty() || merged.back().stride != run.size * run.stride) merged.emplace_back();
+      merged.back() = {merged.back().size * run.size, run.stride};
+    }
+  }
+  return merged;
+}
+
+std::optional<View> NarrowOperand::view() const {
+  View view{elements.base};
+  for (int64_t axis = 0; axis < std::ssize(elements.axes); ++axis) {
+    const std::vector<Run> runs = elements.along({axis});
+    if (runs.size() > 1) return std::nullopt;
+    view.strides.push_back(runs.empty() ? 0 : runs[0].stride);
+  }
+  return view;
+}
+
+std::optional<Values> NarrowOperand::group(Builder& builder, const Dims& columns, const Dims& terms) {
+  if (!scales) return zero_points ? std::nullopt : std::optional(Values());
+  struct Grid {
+    Value base;
+    Run columns;
+    Run groups;
+  };
+  std::vector<Grid> grids;
+  int64_t count = 1;
+  for (const std::optional<Runs>& runs : {scales, zero_points}) {
+    if (!runs) continue;
+    const std::vector<Run> across = runs->along(columns);
+    std::vector<Run> down = runs->along(terms);
+    if (!down.empty() && down.back().stride == 0) down.pop_back();
+    if (across.size() != 1 || down.size() > 1) return std::nullopt;
+    const Grid& grid = grids.emplace_back(runs->base, across[0], down.empty() ? Run() : down[0]);
+    const int64_t size = (grid.columns.stride == 0 ? 1 : grid.columns.size) * grid.groups.size;
+    if (size != builder.type(grid.base).size() ||
+        (count > 1 && grid.groups.size > 1 && grid.groups.size != count))
+      return std::nullopt;
+    count = std::max(count, grid.groups.size);
+  }
+  format.group = 1;
+  for (const Run& run : elements.along(terms)) format.group *= run.size;
+  // Scales for so few elements are no narrow format.
+  if ((format.group /= count) < 8) return std::nullopt;
+  format.has_zero_points = zero_points.has_value();
+  Values operands;
+  for (const auto& [base, across, down] : grids) {
+    const Dims dims{across.stride == 0 ? 1 : across.size, down.size};
+    const Value matrix = across.stride >= down.stride
+                             ? builder.reshape(base, dims)
+                             : builder.transpose(builder.reshape(base, {dims[1], dims[0]}), {1, 0});
+    operands.push_back(builder.broadcast(builder.convert(matrix, F32), {across.size, count}, {0, 1}));
+  }
+  return operands;
+}
+
+std::optional<NarrowOperand> find_narrow_operand(const Region& region, Value value) {
+  return region.type(value).size() == 0 ? std::nullopt : find(region, value, kDeepest);
+}
+
+}  // namespace ferrule::passes::library

@@ -1,0 +1,263 @@
+// This file is compiled with multiplications and additions contracted.
+#include "runtime/cpu/narrow/widening.h"
+
+#include <algorithm>
+
+#include "base/type.h"
+#include "runtime/cpu/lanes.h"
+#include "runtime/cpu/vectors.h"
+
+namespace ferrule::runtime::cpu {
+namespace {
+
+/// How far ahead of its use a column is fetched. The hardware's prefetcher stops at each page.
+constexpr int64_t kPrefetchBytes = 4096;
+
+/// to[i] = table[indices[i] % lanes].
+template <int Bytes>
+void look_up(void* to, const void* table, const void* indices) {
+  for (int i = 0; i < Bytes / 4; ++i)
+    static_cast<float*>(to)[i] =
+        static_cast<const float*>(table)[static_cast<const Word*>(indices)[i] % (Bytes / 4)];
+}
+
+#ifdef __x86_64__
+template <>
+[[gnu::target("avx2")]] inline void look_up<32>(void* to, const void* table, const void* indices) {
+  _mm256_storeu_ps(static_cast<float*>(to),
+                   _mm256_permutevar8x32_ps(_mm256_loadu_ps(static_cast<const float*>(table)),
+                                            _mm256_loadu_si256(static_cast<const __m256i*>(indices))));
+}
+
+template <>
+[[gnu::target("avx512f")]] inline void look_up<64>(void* to, const void* table, const void* indices) {
+  _mm512_storeu_ps(to,
+                   _mm512_maskz_permutexvar_ps(0xffff, _mm512_loadu_si512(indices), _mm512_loadu_ps(table)));
+}
+#endif
+
+template <ElementType Element, int Bytes>
+struct Format {
+  static constexpr int kLanes = Bytes / sizeof(float);
+  static constexpr int kBits = bit_width(Element);
+  static constexpr int kCount = elements_per_word(Element);
+  using Floats = typename VectorOf<float, Bytes>::Type;
+  using Words = typename VectorOf<Word, Bytes>::Type;
+  using Integers = typename VectorOf<int32_t, Bytes>::Type;
+
+  /// The element at this position of each word.
+  [[gnu::always_inline]] static Floats element(const Words& words, int position) {
+    if constexpr (Element == ElementType::BF16) {
+      return Floats(position == 0 ? words << 16 : words & 0xffff0000);
+    } else if constexpr (Element == ElementType::F16) {
+      const Words half = position == 0 ? words << 16 : words;
+      const auto size = Integers(half >> 16 & 0x7fff);
+      const auto tiny = Integers(__builtin_convertvector(size, Floats) * 0x1p-24F);
+      const Integers large = size >= 0x7c00 ? size << 13 | 0x7f800000 : (size << 13) + (112 << 23);
+      return Floats(Words(size < 0x400 ? tiny : large) | (half & 0x80000000));
+    } else if constexpr (kBits == 4 && kLanes == 16) {
+      constexpr float kHigh = is_signed(Element) ? -8 : 8;
+      const Floats table{0,     1,         2,         3,         4,         5,         6,         7,
+                         kHigh, kHigh + 1, kHigh + 2, kHigh + 3, kHigh + 4, kHigh + 5, kHigh + 6, kHigh + 7};
+      const Words indices = words >> (position * kBits);
+      Floats values;
+      look_up<Bytes>(&values, &table, &indices);
+      return values;
+    } else {
+      const Words top = words << (32 - (position + 1) * kBits);
+      return __builtin_convertvector(
+          is_signed(Element) ? Integers(top) >> (32 - kBits) : Integers(top >> (32 - kBits)), Floats);
+    }
+  }
+
+  [[gnu::always_inline]] static Floats rounded(const Floats& x, ElementType rounding) {
+    if (rounding == ElementType::F32) return x;
+    const auto bits = Words(x);
+    if (rounding == ElementType::BF16)
+      return x == x ? Floats((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) : x;
+    // A sum with this power of two has the last place of f16.
+    const auto size = Floats(bits & 0x7fffffff);
+    const Floats magic = (size < 0x1p-14F ? 0x1p-14F : Floats(bits & 0x7f800000)) * 0x1p13F;
+    Floats sum = size + magic;
+    __asm__("" : "+m"(sum));
+    const auto nearest = Words(size >= 65520 ? __builtin_inff() : sum - magic);
+    return Floats(nearest | (bits & 0x80000000));
+  }
+};
+
+template <ElementType Element, typename Target>
+struct Widen {
+  using F = Format<Element, Target::kVectorBytes>;
+  using Floats = typename VectorOf<float, Target::kVectorBytes>::Type;
+  using Words = typename VectorOf<Word, Target::kVectorBytes>::Type;
+  static constexpr int kWidth = kPanelVectors<Target> * F::kLanes;
+
+  [[gnu::always_inline]] static void run(const Widening* pointer) {
+    const Widening panel = *pointer;
+    const WeightFormat format = *panel.format;
+    if (is_float(Element) || format.group == 0)
+      return each(panel, [](Floats&, int64_t, int) FERRULE_INLINED {});
+    each(panel, [&](Floats& x, int64_t group, int column) FERRULE_INLINED {
+      if (format.has_zero_points)
+        x -= *reinterpret_cast<const Floats*>(panel.zero_points + group * kWidth + column);
+      x = F::rounded(x * *reinterpret_cast<const Floats*>(panel.scales + group * kWidth + column),
+                     format.rounding);
+    });
+  }
+
+  [[gnu::always_inline]] static void each(const Widening& panel, const auto& finish) {
+    const int64_t size = panel.format->group > 0 ? panel.format->group : INT64_MAX;
+    int64_t group = panel.first_term / size;
+    int64_t left = size - panel.first_term % size;
+    for (int64_t term = 0; term < panel.terms; term += F::kCount) {
+      Words words[kPanelVectors<Target>];
+#pragma GCC unroll 4
+      for (int j = 0; j < kPanelVectors<Target>; ++j)
+        words[j] = *reinterpret_cast<const Words*>(panel.words + term / F::kCount * kWidth + j * F::kLanes);
+#pragma GCC unroll 8
+      for (int i = 0; i < F::kCount; ++i) {
+        if (term + i == panel.terms) return;
+#pragma GCC unroll 4
+        for (int j = 0; j < kPanelVectors<Target>; ++j) {
+          Floats x = F::element(words[j], i);
+          finish(x, group, j * F::kLanes);
+          *reinterpret_cast<Floats*>(panel.floats + (term + i) * kWidth + j * F::kLanes) = x;
+        }
+        if (--left > 0) continue;
+        left = size;
+        ++group;
+      }
+    }
+  }
+};
+
+enum class Scaling : uint8_t {
+  None,
+  /// A scale multiplies the sum of a word's products, which rounds no worse.
+  OfSums,
+  OfElements
+};
+
+/// Vectors run along the sum, for some rows of a and some columns of b at once.
+template <ElementType Element, int Bytes, int Rows, Scaling How>
+struct Stream {
+  using F = Format<Element, Bytes>;
+  using Floats = typename VectorOf<float, Bytes>::Type;
+  using Words = typename VectorOf<Word, Bytes>::Type;
+  static constexpr int kLanes = F::kLanes;
+  static constexpr int kColumns = Rows == 1 ? 4 : 2;
+
+  struct Columns {
+    const Word* words[kColumns];
+    /// Among the scales.
+    int64_t first_group[kColumns];
+    Floats sums[Rows][kColumns];
+  };
+
+  [[gnu::always_inline]] static void run(const Streaming* pointer) {
+    const Streaming& product = *pointer;
+    const int64_t words = product.b.terms / F::kCount;
+    const int64_t groups = How == Scaling::None ? 0 : product.b.terms / product.format->group;
+    const FirstLanes<Word, Bytes> last(words % kLanes);
+    for (int64_t first = 0; first < product.b.columns; first += kColumns) {
+      Columns columns;
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) {
+        const int64_t column = std::min(first + j, product.b.columns - 1);
+        columns.words[j] = reinterpret_cast<const Word*>(product.b.column(column));
+        columns.first_group[j] = column * groups;
+        for (int i = 0; i < Rows; ++i) columns.sums[i][j] = Floats{};
+      }
+      int64_t word = 0;
+      for (; word + kLanes <= words; word += kLanes)
+        step(product, columns, word, groups, AllLanes<Word, Bytes>());
+      if (word < words) step(product, columns, word, groups, last);
+      for (int i = 0; i < Rows && i < product.rows; ++i) {
+        alignas(Bytes) float totals[kColumns + kLanes];
+        add_lanes<kColumns, kLanes>(columns.sums[i], totals, std::make_index_sequence<kLanes>());
+#pragma GCC unroll 4
+        for (int j = 0; j < kColumns; ++j) {
+          if (first + j < product.b.columns) product.c[i][first + j] = totals[j];
+        }
+      }
+    }
+  }
+
+  [[gnu::always_inline]] static void step(const Streaming& product, Columns& columns, int64_t word,
+                                          int64_t groups, const auto& lanes) {
+    const float* a = product.a + word * F::kCount;
+    const int64_t group = How == Scaling::None ? 0 : product.groups[word];
+    const FirstLanes<float, Bytes> present(std::min<int64_t>(groups - group, kLanes));
+    const auto of_words = [&](const float* values, int j) FERRULE_INLINED {
+      const Words indices = *reinterpret_cast<const Words*>(product.groups + word) - static_cast<Word>(group);
+      Floats table;
+      present.load(&table, values + columns.first_group[j] + group);
+      __builtin_prefetch(values + columns.first_group[j] + group + kPrefetchBytes / 16);
+      Floats spread;
+      look_up<Bytes>(&spread, &table, &indices);
+      return spread;
+    };
+#pragma GCC unroll 4
+    for (int j = 0; j < kColumns; ++j) {
+      Words words;
+      lanes.load(&words, columns.words[j] + word);
+      __builtin_prefetch(columns.words[j] + word + kPrefetchBytes / sizeof(Word));
+      const Floats scales = How == Scaling::None ? Floats{} : of_words(product.scales, j);
+      const Floats zeros =
+          How == Scaling::OfElements && product.zero_points ? of_words(product.zero_points, j) : Floats{};
+      Floats sums[Rows];
+#pragma GCC unroll 8
+      for (int position = 0; position < F::kCount; ++position) {
+        Floats b = F::element(words, position);
+        if constexpr (How == Scaling::OfElements)
+          b = F::rounded((b - zeros) * scales, product.format->rounding);
+#pragma GCC unroll 4
+        for (int i = 0; i < Rows; ++i) {
+          const Floats term =
+              b * *reinterpret_cast<const Floats*>(a + i * product.a_stride + position * kLanes);
+          sums[i] = position == 0 ? term : sums[i] + term;
+        }
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < Rows; ++i)
+        columns.sums[i][j] += How == Scaling::OfSums ? sums[i] * scales : sums[i];
+    }
+  }
+};
+
+template <ElementType Element, typename Target, int Rows>
+void stream_rows(const Streaming* product) {
+  constexpr int kBytes = Target::kVectorBytes;
+  if constexpr (is_integer(Element)) {
+    if (product->scales && (product->zero_points || product->format->rounding != ElementType::F32))
+      return Target::template entry<Stream<Element, kBytes, Rows, Scaling::OfElements>>(product);
+    if (product->scales)
+      return Target::template entry<Stream<Element, kBytes, Rows, Scaling::OfSums>>(product);
+  }
+  Target::template entry<Stream<Element, kBytes, Rows, Scaling::None>>(product);
+}
+
+template <ElementType Element, typename Target>
+constexpr WideningKernels kKernels{
+    &Target::template entry<Widen<Element, Target>>, [](const Streaming* product) {
+      (product->rows == 1 ? stream_rows<Element, Target, 1>
+                          : stream_rows<Element, Target, kRowsInRegisters>)(product);
+    }};
+
+}  // namespace
+
+const WideningKernels& widening_kernels(ElementType element, Isa isa) {
+  return *with_isa(isa, [&]<typename Target>(Target) {
+    using enum ElementType;
+    switch (element) {
+      case BF16: return &kKernels<BF16, Target>;
+      case F16: return &kKernels<F16, Target>;
+      case I8: return &kKernels<I8, Target>;
+      case U8: return &kKernels<U8, Target>;
+      case I4: return &kKernels<I4, Target>;
+      default: return &kKernels<U4, Target>;
+    }
+  });
+}
+
+}  // namespace ferrule::runtime::cpu
