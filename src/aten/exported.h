@@ -30,6 +30,10 @@ struct Exported {
     /// In elements. The caller checks these against the file's size.
     int64_t offset = 0;
     Dims strides;
+    /// Whether the file is one of `torch.save`, with a tensor subclass.
+    bool is_pickled = false;
+    /// For a tensor that the subclass holds, the key of its storage in that file.
+    std::string storage;
   };
   /// A leaf of the arguments or results.
   struct Leaf {
@@ -76,7 +80,7 @@ struct Exported {
 
 /// From models/NAME.json, data/weights/NAME_weights_config.json and
 /// data/constants/NAME_constants_config.json; pass null for a file that is absent. Throws Unimplemented for a
-/// pickled payload or a newer major schema version, and InvalidArgument for anything malformed.
+/// pickled object or a newer major schema version, and InvalidArgument for anything malformed.
 Exported read_exported(const Json& model, const Json& weights_config, const Json& constants_config);
 
 }  // namespace ferrule::aten

@@ -18,7 +18,6 @@ constexpr size_t kDeepest = 1000;
 std::map<size_t, double> hide_non_finite(std::string& text) {
   constexpr const char* kSeparators = " \t\r\n,:[]{}\xef\xbb\xbf";
   std::map<size_t, double> found;
-  if (text.find("NaN") == std::string::npos && text.find("Infinity") == std::string::npos) return found;
   size_t position = 0;
   for (size_t at = 0; (at = text.find_first_not_of(kSeparators, at)) != std::string::npos;) {
     if (text[at] == '"') {
@@ -37,6 +36,14 @@ std::map<size_t, double> hide_non_finite(std::string& text) {
   return found;
 }
 
+/// Moves the items from `first` on into a vector with no room to spare.
+template <typename Item>
+std::vector<Item> take_from(std::vector<Item>& items, size_t first) {
+  std::vector<Item> taken(std::move_iterator(items.begin() + first), std::move_iterator(items.end()));
+  items.resize(first);
+  return taken;
+}
+
 /// Receives the parser's events. It keeps the open containers on the heap, so depth costs no stack.
 class TreeBuilder {
  public:
@@ -52,16 +59,16 @@ class TreeBuilder {
   bool number_float(double value, const std::string& text) {
     return add_bare(text.find_first_of(".eE") == std::string::npos ? Json(text) : Json(value));
   }
-  bool string(std::string& value) { return add(std::move(value)); }
+  bool string(const std::string& value) { return add(value); }
   bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
   bool start_object(size_t /*size*/) { return open(true); }
   bool start_array(size_t /*size*/) { return open(false); }
-  bool key(std::string& name) {
-    open_.back().members.emplace_back(std::move(name), Json());
+  bool key(const std::string& name) {
+    members_.emplace_back(name, Json());
     return true;
   }
-  bool end_object() { return close(std::move(open_.back().members)); }
-  bool end_array() { return close(std::move(open_.back().items)); }
+  bool end_object() { return close(take_from(members_, open_.back().first)); }
+  bool end_array() { return close(take_from(items_, open_.back().first)); }
   bool parse_error(size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
     const std::string_view message = error.what();
     fail(Code::InvalidArgument, "bad JSON: ", message.substr(message.find("] ") + 2, 300));
@@ -70,8 +77,8 @@ class TreeBuilder {
  private:
   struct Container {
     bool is_object = false;
-    Json::Array items;
-    Json::Object members;
+    /// Where its contents start in `members_` or `items_`.
+    size_t first = 0;
   };
 
   bool add_bare(Json value) {
@@ -80,7 +87,7 @@ class TreeBuilder {
   }
   bool open(bool is_object) {
     if (open_.size() == kDeepest) fail(Code::InvalidArgument, "bad JSON: nested deeper than ", kDeepest);
-    open_.push_back({is_object});
+    open_.push_back({is_object, is_object ? members_.size() : items_.size()});
     return true;
   }
   bool close(Json value) {
@@ -91,9 +98,9 @@ class TreeBuilder {
     if (open_.empty()) {
       root_ = std::move(value);
     } else if (open_.back().is_object) {
-      open_.back().members.back().second = std::move(value);
+      members_.back().second = std::move(value);
     } else {
-      open_.back().items.push_back(std::move(value));
+      items_.push_back(std::move(value));
     }
     return true;
   }
@@ -102,6 +109,8 @@ class TreeBuilder {
   size_t bare_count_ = 0;
   Json root_;
   std::vector<Container> open_;
+  Json::Array items_;
+  Json::Object members_;
 };
 
 nlohmann::ordered_json to_library(const Json& json) {
@@ -142,9 +151,10 @@ Json::~Json() = default;
 bool Json::operator==(const Json& other) const = default;
 
 Json Json::parse(std::string_view text) {
-  std::string strict(text);
-  TreeBuilder builder(hide_non_finite(strict));
-  nlohmann::json::sax_parse(strict, &builder);
+  const bool is_strict = text.find("NaN") == text.npos && text.find("Infinity") == text.npos;
+  std::string changed(is_strict ? "" : text);
+  TreeBuilder builder(hide_non_finite(changed));
+  nlohmann::json::sax_parse(is_strict ? text : changed, &builder);
   return builder.take();
 }
 

@@ -198,7 +198,7 @@ NamedArrays read_npz(const Bytes& file, int64_t max_bytes) {
     if (entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/")) continue;
     try {
       arrays.emplace_back(entry.name.substr(0, entry.name.size() - (entry.name.ends_with(".npy") ? 4 : 0)),
-                          read_npy(formats::ZipReader::read(entry)));
+                          read_npy(zip.read(entry)));
     } catch (const Error& error) {
       fail(error.code(), entry.name, ": ", error.what());
     }

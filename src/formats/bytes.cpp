@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,7 +11,6 @@
 #include <cerrno>
 #include <climits>
 #include <filesystem>
-#include <new>
 #include <system_error>
 
 #include "base/error.h"
@@ -55,6 +53,8 @@ void check_part(uint64_t offset, uint64_t size, uint64_t whole, std::string_view
   if (offset > whole || size > whole - offset)
     fail(Code::DataLoss, "truncated or damaged: ", what, " reaches past the end");
 }
+
+Type bytes_type(uint64_t size) { return {ElementType::U8, {static_cast<int64_t>(size)}}; }
 
 Bytes read_stream(int file, const std::string& path, int64_t max_bytes) {
   std::string contents;
@@ -108,11 +108,6 @@ Bytes Bytes::part(uint64_t offset, uint64_t size, std::string_view what) const {
   return {view.substr(offset, size), owner};
 }
 
-uint32_t checksum(std::string_view bytes, uint32_t before) {
-  // zlib starts afresh when it is given a null pointer.
-  return bytes.empty() ? before : crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
 InputFile::InputFile(const std::string& path, int64_t max_bytes) : path_(path) {
   if (path.find('\0') != std::string::npos) fail(Code::InvalidArgument, "a path holds a null character");
   const auto file = std::make_shared<const Descriptor>(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -129,23 +124,60 @@ InputFile::InputFile(const std::string& path, int64_t max_bytes) : path_(path) {
   }
 }
 
-Bytes InputFile::part(uint64_t offset, uint64_t size, std::string_view what) const {
-  if (!descriptor_) {
-    const Bytes part = memory_.part(offset, size, what);
-    return part.owner ? part : Bytes::copy_of(part.view);
-  }
-  check_part(offset, size, size_, what);
-  static constexpr std::align_val_t kAlignment{64};
-  const std::shared_ptr<char> data(static_cast<char*>(::operator new(size, kAlignment)),
-                                   [](char* start) { ::operator delete(start, kAlignment); });
+void InputFile::copy(uint64_t offset, uint64_t size, void* target) const {
+  auto* bytes = static_cast<char*>(target);
+  if (!descriptor_) return (void)memory_.view.copy(bytes, size, start_ + offset);
   for (uint64_t done = 0; done < size;) {
     const ssize_t count =
-        pread(*descriptor_, data.get() + done, size - done, static_cast<off_t>(offset + done));
+        pread(*descriptor_, bytes + done, size - done, static_cast<off_t>(start_ + offset + done));
     if (count == 0) fail(Code::DataLoss, "the file was truncated while it was being read");
     if (count < 0 && errno != EINTR) fail_with_errno("read", path_);
     done += std::max<ssize_t>(count, 0);
   }
-  return {{data.get(), size}, data};
+}
+
+Bytes InputFile::part(uint64_t offset, uint64_t size, std::string_view what) const {
+  check_part(offset, size, size_, what);
+  if (memory_.owner) return memory_.part(start_ + offset, size, what);
+  Tensor contents = fresh_pages(bytes_type(size));
+  copy(offset, size, contents.data());
+  return Bytes::of(contents);
+}
+
+Bytes InputFile::summed_part(uint64_t offset, uint64_t size, std::string_view what, uint32_t& sum,
+                             PageArena* arena) const {
+  // A piece is summed while it is still in the cache.
+  constexpr uint64_t kPiece = 256 << 10;
+  check_part(offset, size, size_, what);
+  if (memory_.owner) {
+    Bytes shared = part(offset, size, what);
+    sum = checksum(shared.view, sum);
+    return shared;
+  }
+  uint64_t done = 0;
+  for (std::string piece; done < size; done += piece.size()) {
+    piece.resize(std::min({done + 1024, kPiece, size - done}));
+    copy(offset + done, piece.size(), piece.data());
+    if (!is_all_zeros(piece)) break;
+    sum = checksum(piece, sum);
+  }
+  if (done == size) return Bytes::of(untouched_zeros(bytes_type(size)));
+  Tensor contents = arena ? arena->allocate(bytes_type(size)) : fresh_pages(bytes_type(size));
+  Bytes bytes = Bytes::of(contents);
+  for (; done < size; done += kPiece) {
+    const std::string_view piece = bytes.view.substr(done, kPiece);
+    copy(offset + done, piece.size(), contents.data() + done);
+    sum = checksum(piece, sum);
+  }
+  return bytes;
+}
+
+InputFile InputFile::slice(uint64_t offset, uint64_t size, std::string_view what) const {
+  check_part(offset, size, size_, what);
+  InputFile part = *this;
+  part.start_ += offset;
+  part.size_ = size;
+  return part;
 }
 
 std::string extension_of(const std::string& path) {

@@ -8,7 +8,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/pages.h"
 #include "ferrule/tensor.h"
+#include "formats/checksum.h"
 
 namespace ferrule::formats {
 
@@ -41,9 +43,6 @@ void append_integer(std::string& bytes, T value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
-/// The CRC-32 of zip files. `before` is that of the bytes that come before.
-uint32_t checksum(std::string_view bytes, uint32_t before = 0);
-
 /// A file that is read part by part, each into writable memory of its own, aligned to 64 bytes. Nothing is
 /// mapped, so what has been read never depends on the file again, and a part is freed when its last user
 /// goes.
@@ -57,14 +56,22 @@ class InputFile {
   uint64_t size() const { return size_; }
   /// As `Bytes::part`.
   Bytes part(uint64_t offset, uint64_t size, std::string_view what) const;
+  /// The same, and `sum` takes in their checksum. Where all are zeros, they are on untouched pages.
+  Bytes summed_part(uint64_t offset, uint64_t size, std::string_view what, uint32_t& sum,
+                    PageArena* arena = nullptr) const;
+  /// A part as a file of its own. Nothing is read.
+  InputFile slice(uint64_t offset, uint64_t size, std::string_view what) const;
   /// The first `size` bytes, or all if there are fewer.
   Bytes start(uint64_t size) const { return part(0, std::min(size, size_), "the file"); }
   Bytes all() const { return start(size_); }
 
  private:
+  void copy(uint64_t offset, uint64_t size, void* target) const;
+
   std::string path_;
   std::shared_ptr<const int> descriptor_;
   Bytes memory_;
+  uint64_t start_ = 0;
   uint64_t size_ = 0;
 };
 

@@ -56,7 +56,7 @@ bool is_package(std::string_view bytes) {
   return count > 0 && differences <= (count == kMagic.size() ? 1 : 0);
 }
 
-Package read_package(const InputFile& file) {
+Package read_package(const InputFile& file, int64_t max_bytes) {
   const Bytes header = file.start(kHeaderSize);
   check_header(header.view, file.size());
   const Bytes text =
@@ -73,13 +73,23 @@ Package read_package(const InputFile& file) {
   const uint64_t data_at = kHeaderSize + text.view.size();
   uint64_t done = 0;
   uint32_t data_checksum = 0;
+  PageArena arena;
   const auto read_next = [&](uint64_t size) {
-    Bytes bytes = file.part(data_at + done, size, "a blob");
-    data_checksum = checksum(bytes.view, data_checksum);
+    Bytes bytes = file.summed_part(data_at + done, size, "a blob", data_checksum, &arena);
     done += size;
     return bytes;
   };
+  int64_t allowance = max_bytes - static_cast<int64_t>(file.size());
   for (const Json& blob : manifest["blobs"].array()) {
+    if (const Json* zeros = blob.find("zeros")) {
+      const int64_t size = zeros->integer();
+      if (size < 0) fail(Code::DataLoss, "the package is damaged: a blob has ", size, " bytes");
+      if (size > allowance)
+        fail(Code::ResourceExhausted, "the package unpacks to more than the limit of ", max_bytes, " bytes");
+      allowance -= size;
+      package.saved.blobs.push_back(Bytes::of(untouched_zeros({ElementType::U8, {size}})));
+      continue;
+    }
     read_next(blob["offset"].integer() - done);
     package.saved.blobs.push_back(read_next(blob["size"].integer()));
   }
@@ -94,6 +104,10 @@ void write_package(const std::string& path, const Package& package) {
   Json::Array blobs;
   uint64_t data_size = 0;
   for (const Bytes& blob : package.saved.blobs) {
+    if (!blob.view.empty() && is_all_zeros(blob.view)) {
+      blobs.emplace_back(Json::Object{{"zeros", blob.view.size()}});
+      continue;
+    }
     parts.emplace_back(kZeros, padding_after(data_size));
     data_size += parts.back().size();
     blobs.emplace_back(Json::Object{{"offset", data_size}, {"size", blob.view.size()}});

@@ -11,14 +11,15 @@
 
 namespace ferrule::formats {
 
-inline constexpr uint32_t kPackageVersion = 1;
+inline constexpr uint32_t kPackageVersion = 2;
 
 /// A model's own part of a package.
 struct Saved {
   /// "stablehlo" or "aten".
   std::string kind;
   Json program;
-  /// The program names them by position. They come back checked, and aligned to 64 bytes.
+  /// The program names them by position. They come back checked, and aligned to 64 bytes. One that is all
+  /// zeros takes no room in the file, and comes back on untouched pages.
   std::vector<Bytes> blobs;
 };
 
@@ -30,9 +31,9 @@ struct Package {
 
 /// Whether the bytes begin as a package does, or nearly so, or are cut short before that can be told.
 bool is_package(std::string_view bytes);
-/// Checks every byte. Throws DataLoss for damage, and Unimplemented for a
-/// newer version.
-Package read_package(const InputFile& file);
+/// Checks every byte. Throws DataLoss for damage, Unimplemented for a newer version, and ResourceExhausted
+/// where the blobs would take more than `max_bytes`.
+Package read_package(const InputFile& file, int64_t max_bytes);
 void write_package(const std::string& path, const Package& package);
 
 }  // namespace ferrule::formats

@@ -11,8 +11,8 @@ constexpr std::string_view kFormats =
     "Ferrule reads the files of jax.export, torch.export.save and torch.jit.save, StableHLO, and its own "
     "packages";
 
-ModelFile open_package(const InputFile& file) {
-  Package package = read_package(file);
+ModelFile open_package(const InputFile& file, int64_t max_bytes) {
+  Package package = read_package(file, max_bytes);
   const Saved& saved = package.saved;
   if (saved.kind == "stablehlo")
     return {Model::Format::Package, restore_stablehlo(saved, std::move(package.signatures))};
@@ -25,7 +25,7 @@ void refuse_code_that_runs_on_loading(const ZipReader& zip, const std::string& f
   for (const ZipEntry& entry : zip.entries()) {
     // libtorch finds entries whatever their case, so every one that could hold source is searched.
     if (extension_of('_' + entry.name.substr(entry.name.rfind('/') + 1)) == ".py" &&
-        ZipReader::read(entry).view.find("__setstate__") != std::string_view::npos) {
+        zip.read(entry).view.find("__setstate__") != std::string_view::npos) {
       fail(Code::PermissionDenied, entry.name.substr(std::min(folder.size(), entry.name.size())),
            " defines __setstate__, which would run while the model loads; load it as trusted to allow that");
     }
@@ -42,6 +42,7 @@ ModelFile open_archive(const InputFile& file, const LoadOptions& options) {
   if (zip.find(folder + "archive_format"))
     return {Model::Format::TorchExport, read_pt2(zip, folder, options.max_bytes)};
   if (may_be_script && zip.find(folder + "constants.pkl")) {
+    for (const ZipEntry& entry : zip.entries()) zip.check(entry);
     if (!options.trusted) refuse_code_that_runs_on_loading(zip, folder);
     return {Model::Format::TorchScript, ScriptArchive{whole}};
   }
@@ -58,7 +59,7 @@ ModelFile open_archive(const InputFile& file, const LoadOptions& options) {
 ModelFile read_model(const InputFile& file, const LoadOptions& options) {
   if (file.size() == 0) fail(Code::DataLoss, "the file is empty");
   const Bytes start = file.start(8);
-  if (is_package(start.view)) return open_package(file);
+  if (is_package(start.view)) return open_package(file, options.max_bytes);
   if (is_zip(start.view)) return open_archive(file, options);
   const Bytes contents = without_byte_order_mark(file.all());
   const std::string_view bytes = contents.view;

@@ -82,7 +82,7 @@ Saved store(const TorchModel& model, const aten::PartitionOptions& options) {
   const std::vector<aten::Strided>& weights = model.weights;
   std::vector<Tensor> tensors;
   for (const aten::Strided& weight : weights) tensors.push_back(weight.memory);
-  for (const Tensor& buffer : model.state) tensors.emplace_back(buffer.type(), buffer.data());
+  for (const Tensor& buffer : model.state) tensors.push_back(sparse_copy(buffer));
   BlobWriter writer(std::move(tensors));
 
   Saved saved{"aten"};
@@ -115,10 +115,8 @@ StoredTorchModel restore_torch(const Saved& saved, std::vector<Signature> signat
                    .writes = json["writes"].integers()};
   for (const aten::Weight& weight : model.program.weights)
     model.weights.push_back(read_weight(json["weights"].at(model.weights.size()), weight, saved.blobs));
-  for (const Json& buffer : json["state"].array()) {
-    const Tensor stored = read_tensor(buffer, saved.blobs);
-    model.state.emplace_back(stored.type(), stored.data());
-  }
+  for (const Json& buffer : json["state"].array())
+    model.state.push_back(sparse_copy(read_tensor(buffer, saved.blobs)));
   for (const Json& op : json["ops"].array()) model.surroundings.ops.push_back(op.text());
   for (const Json& module : json["modules"].array())
     model.surroundings.modules.emplace_back(module.at(0).text(), module.at(1).text());

@@ -111,8 +111,8 @@ ZipEntry read_entry(const InputFile& archive, const Bytes& directory, uint64_t& 
   if (method == 0 && size != packed_size) damaged(what, " has two sizes");
 
   offset += kLocalSize + name.size() + u16(local, 28);
-  ZipEntry entry{std::string(name), archive.part(offset, packed_size, what), size, u32(central, 16),
-                 method == kDeflated};
+  archive.slice(offset, packed_size, what);
+  ZipEntry entry{std::string(name), offset, packed_size, size, u32(central, 16), method == kDeflated};
   const bool has_descriptor = u16(local, 6) & kHasDescriptor;
   const Bytes descriptor = has_descriptor ? archive.part(offset + packed_size, 8, what) : Bytes();
   std::string_view twin = has_descriptor ? descriptor.view : local.substr(14);
@@ -121,20 +121,34 @@ ZipEntry read_entry(const InputFile& archive, const Bytes& directory, uint64_t& 
   return entry;
 }
 
+void compare_checksums(const ZipEntry& entry, uint32_t found) {
+  if (found != entry.checksum) damaged("the entry ", entry.name, " fails its CRC checksum");
+}
+
 /// Passes on an entry's contents piece by piece, and never more than the entry's size.
-void unpack(const ZipEntry& entry, const std::function<void(std::string_view)>& consume) {
-  if (!entry.is_deflated) return consume(entry.packed.view);
+void unpack(const InputFile& archive, const ZipEntry& entry,
+            const std::function<void(std::string_view)>& consume) {
+  constexpr uint64_t kPiece = 1 << 18;
+  uint64_t done = 0;
+  Bytes packed;
+  const auto read_on = [&] {
+    packed = archive.part(entry.offset + done, std::min(kPiece, entry.packed_size - done), entry.name);
+    done += packed.view.size();
+    return packed.view;
+  };
+  if (!entry.is_deflated) {
+    while (done < entry.packed_size) consume(read_on());
+    return;
+  }
   z_stream stream{};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> guard(&stream, inflateEnd);
-  std::string piece(std::min<uint64_t>(entry.size, 1 << 18) + 1, '\0');
-  std::string_view rest = entry.packed.view;
+  std::string piece(std::min<uint64_t>(entry.size, kPiece) + 1, '\0');
   int status = Z_OK;
   while (status == Z_OK) {
     if (stream.avail_in == 0) {
-      stream.next_in = reinterpret_cast<const Bytef*>(rest.data());
-      stream.avail_in = std::min<size_t>(rest.size(), 1 << 30);
-      rest.remove_prefix(stream.avail_in);
+      stream.next_in = reinterpret_cast<const Bytef*>(read_on().data());
+      stream.avail_in = packed.view.size();
     }
     stream.next_out = reinterpret_cast<Bytef*>(piece.data());
     stream.avail_out = piece.size();
@@ -159,8 +173,8 @@ bool zip_directory_mentions(const InputFile& archive, std::string_view text) {
   return find_directory(archive).headers.view.find(text) != std::string_view::npos;
 }
 
-ZipReader::ZipReader(const InputFile& archive, int64_t max_bytes) {
-  const Directory directory = find_directory(archive);
+ZipReader::ZipReader(InputFile archive, int64_t max_bytes) : archive_(std::move(archive)) {
+  const Directory directory = find_directory(archive_);
   if (directory.count > kMostEntries)
     fail(Code::ResourceExhausted, "the zip archive has ", directory.count, " entries; the limit is ",
          kMostEntries);
@@ -168,23 +182,17 @@ ZipReader::ZipReader(const InputFile& archive, int64_t max_bytes) {
   uint64_t allowance = std::max<int64_t>(max_bytes, 0);
   uint64_t packed = 0;
   while (entries_.size() < directory.count) {
-    const ZipEntry& entry = entries_.emplace_back(read_entry(archive, directory.headers, at));
+    const ZipEntry& entry = entries_.emplace_back(read_entry(archive_, directory.headers, at));
     if (!positions_.emplace(entry.name, entries_.size() - 1).second) damaged("it has ", entry.name, " twice");
     if (entry.size > allowance)
       fail(Code::ResourceExhausted, "the zip archive unpacks to more than the limit of ", max_bytes,
            " bytes");
     allowance -= entry.size;
-    packed += entry.packed.view.size();
-    if (packed > archive.size()) damaged("its entries overlap");
+    packed += entry.packed_size;
+    if (packed > archive_.size()) damaged("its entries overlap");
   }
   if (at != directory.headers.view.size())
     damaged("its directory does not hold ", directory.count, " entries");
-
-  for (const ZipEntry& entry : entries_) {
-    uint32_t found = 0;
-    unpack(entry, [&](std::string_view piece) { found = checksum(piece, found); });
-    if (found != entry.checksum) damaged("the entry ", entry.name, " fails its CRC checksum");
-  }
 }
 
 const ZipEntry* ZipReader::find(std::string_view name) const {
@@ -192,12 +200,34 @@ const ZipEntry* ZipReader::find(std::string_view name) const {
   return found == positions_.end() ? nullptr : &entries_[found->second];
 }
 
-Bytes ZipReader::read(const ZipEntry& entry) {
-  if (!entry.is_deflated) return entry.packed;
-  Tensor contents(Type{ElementType::U8, {static_cast<int64_t>(entry.size)}});
-  char* next = reinterpret_cast<char*>(contents.data());
-  unpack(entry, [&](std::string_view piece) { next = std::ranges::copy(piece, next).out; });
-  return Bytes::of(contents);
+Bytes ZipReader::read(const ZipEntry& entry, PageArena* arena) const {
+  uint32_t found = 0;
+  Bytes bytes;
+  if (entry.is_deflated) {
+    // The size is only a claim until the entry has inflated to it.
+    Tensor contents = untouched_zeros({ElementType::U8, {static_cast<int64_t>(entry.size)}});
+    char* next = reinterpret_cast<char*>(contents.data());
+    unpack(archive_, entry, [&](std::string_view piece) {
+      if (!is_all_zeros(piece)) std::ranges::copy(piece, next);
+      next += piece.size();
+      found = checksum(piece, found);
+    });
+    bytes = Bytes::of(contents);
+  } else {
+    bytes = archive_.summed_part(entry.offset, entry.size, entry.name, found, arena);
+  }
+  compare_checksums(entry, found);
+  return bytes;
+}
+
+void ZipReader::check(const ZipEntry& entry) const {
+  uint32_t found = 0;
+  unpack(archive_, entry, [&](std::string_view piece) { found = checksum(piece, found); });
+  compare_checksums(entry, found);
+}
+
+InputFile ZipReader::open(const ZipEntry& entry) const {
+  return entry.is_deflated ? read(entry) : archive_.slice(entry.offset, entry.size, entry.name);
 }
 
 void write_zip(const std::string& path, const std::vector<ZipInput>& inputs) {

@@ -17,8 +17,9 @@ bool zip_directory_mentions(const InputFile& archive, std::string_view text);
 
 struct ZipEntry {
   std::string name;
-  /// As it lies in the archive.
-  Bytes packed;
+  /// Where it lies in the archive.
+  uint64_t offset = 0;
+  uint64_t packed_size = 0;
   uint64_t size = 0;
   uint32_t checksum = 0;
   bool is_deflated = false;
@@ -29,18 +30,24 @@ class ZipReader {
  public:
   static constexpr uint64_t kMostEntries = 1 << 20;
 
-  /// Reads every entry, and checks its CRC. Throws ResourceExhausted, before it unpacks anything,
-  /// where the entries would take more than `max_bytes` together.
-  ZipReader(const InputFile& archive, int64_t max_bytes);
+  /// Reads the headers alone. Throws ResourceExhausted where the entries would take more than `max_bytes`
+  /// together.
+  ZipReader(InputFile archive, int64_t max_bytes);
 
   /// In the order of the archive.
   const std::vector<ZipEntry>& entries() const { return entries_; }
   /// Null where there is none.
   const ZipEntry* find(std::string_view name) const;
-  /// A stored entry is not copied.
-  static Bytes read(const ZipEntry& entry);
+  /// Checks it against the CRC that the directory had when the archive was opened, so a file that has changed
+  /// since then gives an error. Memory is as `InputFile::summed_part` gives it.
+  Bytes read(const ZipEntry& entry, PageArena* arena = nullptr) const;
+  /// The same check, with no memory for the whole.
+  void check(const ZipEntry& entry) const;
+  /// For reading parts of it, which are not checked.
+  InputFile open(const ZipEntry& entry) const;
 
  private:
+  InputFile archive_;
   std::vector<ZipEntry> entries_;
   std::map<std::string, size_t, std::less<>> positions_;
 };

@@ -198,6 +198,7 @@ Operation resolve(const aten::Region& region, const aten::Op& call, StoredAttrib
   if (name == "prim::isinstance") return instance_test(call);
   if (name == "aten::warn") return warning();
   if (Operation function = find_python_function(name, call.operands.size())) return function;
+  if (Operation composed = find_composed(call)) return composed;
   if (auto callee = find_operator(name)) return SchemaCall(std::move(callee), call);
   fail(Code::NotFound, "PyTorch has no operator ", describe(call),
        "; if it is a custom one, load the library that defines it first");

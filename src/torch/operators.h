@@ -37,6 +37,9 @@ Operation resolve(const aten::Region& region, const aten::Op& call, StoredAttrib
 /// For MakeList, MakeTuple and MakeDict.
 Operation container_maker(c10::TypePtr type);
 
+/// For the operators of aten/compositions.h; otherwise null.
+Operation find_composed(const aten::Op& call);
+
 /// For "_operator.mul", "math.ceil", "torch.sym_max" and their kin; otherwise null.
 Operation find_python_function(std::string_view name, size_t operand_count);
 

@@ -89,8 +89,6 @@ TEST(Exported, RefusesWhatItCannotTrust) {
   const auto refusal = [](Code code, const char* from, const char* to) {
     return error_of(code, [&] { read("control", from, to); });
   };
-  EXPECT_PRED_FORMAT2(IsSubstring, "first.weight is pickled",
-                      refusal(Code::Unimplemented, R"("use_pickle":false)", R"("use_pickle":true)"));
   EXPECT_PRED_FORMAT2(IsSubstring, "newer than the version 8",
                       refusal(Code::Unimplemented, R"("major":8)", R"("major":9)"));
   EXPECT_PRED_FORMAT2(IsSubstring, "higher_order::scan",

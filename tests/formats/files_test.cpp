@@ -29,7 +29,7 @@ void for_each_damage(const std::string& whole, const std::function<void(const By
 std::string unzipped(const Bytes& archive, int64_t limit = kNoLimit) {
   const ZipReader zip(archive, limit);
   std::string text;
-  for (const ZipEntry& entry : zip.entries()) text += cat(entry.name, '=', ZipReader::read(entry).view, ';');
+  for (const ZipEntry& entry : zip.entries()) text += cat(entry.name, '=', zip.read(entry).view, ';');
   return text;
 }
 
@@ -70,7 +70,7 @@ TEST(Zip, NamesTheCause) {
 TEST(Package, GivesEachBlobAlignedMemoryOfItsOwn) {
   const ScratchFile file("read");
   std::ofstream(file.path) << small_package();
-  const Package package = read_package({file.path, kNoLimit});
+  const Package package = read_package({file.path, kNoLimit}, kNoLimit);
   std::ofstream(file.path) << std::string(small_package().size(), 'x');
   EXPECT_TRUE(package.needs_libtorch);
   EXPECT_EQ(package.signatures.at(0).name, "main");
@@ -86,17 +86,17 @@ TEST(Package, GivesEachBlobAlignedMemoryOfItsOwn) {
 TEST(Package, EveryDamageIsRefused) {
   for_each_damage(small_package(), [](const Bytes& damaged) {
     EXPECT_TRUE(damaged.view.empty() || is_package(damaged.view));
-    EXPECT_ERROR_WITH(read_package(damaged), "DATA_LOSS: the package is ");
+    EXPECT_ERROR_WITH(read_package(damaged, kNoLimit), "DATA_LOSS: the package is ");
   });
 }
 
 TEST(Package, ANewerVersionIsRefused) {
   std::string file = small_package();
-  file[8] = 2;
+  file[8] = 3;
   const uint32_t sum = checksum(std::string_view(file).substr(0, 60));
   std::memcpy(&file[60], &sum, sizeof sum);
-  EXPECT_ERROR_WITH(read_package(Bytes::of(file)),
-                    "UNIMPLEMENTED: the package has format version 2, which is newer");
+  EXPECT_ERROR_WITH(read_package(Bytes::of(file), kNoLimit),
+                    "UNIMPLEMENTED: the package has format version 3, which is newer");
 }
 
 TEST(Files, AreReplacedWithoutDisturbingReaders) {

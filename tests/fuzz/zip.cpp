@@ -9,6 +9,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   return ferrule::feed_file(data, size, [](const Bytes& file) {
     const ZipReader zip(file, ferrule::kFuzzLimit);
     for (const ZipEntry& entry : zip.entries())
-      ferrule::ensure(checksum(ZipReader::read(entry).view) == entry.checksum, "what is read was checked");
+      ferrule::ensure(checksum(zip.read(entry).view) == entry.checksum, "what is read was checked");
   });
 }

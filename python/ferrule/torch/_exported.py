@@ -21,6 +21,7 @@ from ferrule.torch._graph import CompiledGraph
 from ferrule.torch._metadata import why_foreign
 from ferrule.torch._options import Options
 from ferrule.torch._save import save_package
+from ferrule.torch._subclasses import unwrap_subclasses
 
 
 class CompiledExport:
@@ -59,10 +60,14 @@ class CompiledExport:
             if spec.kind.name.endswith("MUTATION")
         ]
         self._result_spec = program.call_spec.out_spec
-        weights = {i for i, (table, name) in enumerate(self._state) if name and can_be_weight(table[name])}
-        weights -= {position for position, _ in self._mutations}
+        held = {i: table[name] for i, (table, name) in enumerate(self._state) if name}
+        for position, _ in self._mutations:
+            held.pop(position, None)
+        module, self._inner = unwrap_subclasses(self._module, held)
+        held |= {len(inputs) + i: getattr(held[owner], name) for i, (owner, name) in enumerate(self._inner)}
+        weights = {position for position, item in held.items() if can_be_weight(item)}
         modules = [(entry.fqn, "") for entry in program.module_call_graph]
-        self._graph = CompiledGraph(self._module, options, weights, modules)
+        self._graph = CompiledGraph(module, options, weights, modules)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = self._arguments.flatten(args, kwargs)
@@ -73,7 +78,7 @@ class CompiledExport:
         inputs: list[Any] = [table[name] for table, name in self._state]
         for position, item in zip(self._user_positions, leaves, strict=True):
             inputs[position] = item
-        results = self._graph(*inputs)
+        results = self._graph(*inputs, *(getattr(inputs[owner], name) for owner, name in self._inner))
         for position, result in self._mutations:
             # The module's own state takes no part in autograd.
             with torch.set_grad_enabled(torch.is_grad_enabled() and position in self._user_positions):

@@ -341,7 +341,7 @@ def aliasing(op: OpOverload, arguments: dict[str, Any], examples: Sequence[Any])
         "sources": [
             sources(result, example) for result, example in zip(schema.returns, examples, strict=True)
         ],
-        "side_effects": op.namespace not in ("aten", "prims")
+        "side_effects": (op.namespace not in ("aten", "prims") and not operators.has_converter(op.name()))
         or operators.is_random(op, arguments)
         or (not schema.returns and not written)
         or op.name().startswith(("aten::_functional_assert", "aten::_functional_sym")),

@@ -62,11 +62,7 @@ class Trial {
     if (makes_sequence(op)) return items_of(op->operands);
     if (type.kind == aten::Type::Kind::None) return {};
     const bool is_tensor = type.kind == aten::Type::Kind::Tensor;
-    if (is_tensor && type.element &&
-        (!is_supported(*type.element) ||
-         (is_complex(*type.element) && !(row_.traits & (kComplex | kFree))))) {
-      decline(*type.element, " is not supported");
-    }
+    if (is_tensor && type.element) require_element(row_, *type.element);
     is_complete_ = is_complete_ && is_tensor && is_static(type);
     if (!is_complete_) return Item(is_tensor ? Item::Kind::UnknownTensor : Item::Kind::Unknown);
     const Array x = scope_.parameter({*type.element, *type.dims});

@@ -65,8 +65,8 @@ Table make_table() {
   for (const ConverterRows rows :
        {activation_rows(), attention_rows(), convolution_rows(), creation_rows(), fourier_rows(),
         indexing_rows(), loss_rows(), metadata_rows(), movement_rows(), normalisation_rows(), number_rows(),
-        pointwise_rows(), pooling_rows(), product_rows(), recurrent_rows(), reduction_rows(),
-        resampling_rows(), view_rows()}) {
+        pointwise_rows(), pooling_rows(), product_rows(), quantised_rows(), recurrent_rows(),
+        reduction_rows(), resampling_rows(), view_rows()}) {
     for (const Row& row : rows) {
       const OperatorInfo info{(row.traits & kView) != 0, (row.traits & kFree) != 0,
                               (row.traits & kHeavy) != 0};
@@ -106,7 +106,7 @@ Call bind(ArrayScope& scope, const Entry& entry, const std::vector<std::string>&
     if (slot >= given.size()) decline("the argument ", is_named ? names[i] : cat(i), " is not supported");
     given[slot] = &operands[i];
   }
-  Call call{scope};
+  Call call{.scope = scope, .row = entry.row};
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!given[i] && !parameters[i].absent) decline("the argument ", parameters[i].name, " is missing");
     call.names.push_back(parameters[i].name);
@@ -141,9 +141,7 @@ bool has(const Entry& entry, Trait trait) { return (entry.row->traits & trait) =
 /// Settles the call's type, and casts its arguments as the traits say.
 void prepare(Call& call, const Entry& entry, const Arrays& tensors) {
   for (const Array x : tensors) {
-    if (!is_supported(x.element()) ||
-        (is_complex(x.element()) && !has(entry, kComplex) && !has(entry, kFree)))
-      decline(x.element(), " is not supported");
+    require_element(*entry.row, x.element());
     require(x.rank() <= 64, "a tensor has more than 64 dimensions");
   }
   Items marked;
@@ -217,6 +215,12 @@ ElementType Call::type() const {
   if (known_type) return *known_type;
   if (std::ranges::any_of(arguments, is_unknown)) throw NotKnown();
   decline("expected a tensor");
+}
+
+void require_element(const Row& row, ElementType element) {
+  if (is_float(element) && bit_width(element) == 8 && (row.traits & (kFloat8 | kView)) != 0) return;
+  if (!is_supported(element) || (is_complex(element) && (row.traits & (kComplex | kFree)) == 0))
+    decline(element, " is not supported");
 }
 
 const Row* find_row(std::string_view name) {

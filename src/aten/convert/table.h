@@ -32,7 +32,11 @@ enum Trait : uint16_t {
   kImage = 1 << 10,
   /// Numbers among its arguments may derive from the elements of tensors. Also true of what is pointwise.
   kRunTimeNumbers = 1 << 11,
+  /// It only moves or converts elements, which may be floats of 8 bits. Also true of views.
+  kFloat8 = 1 << 12,
 };
+
+struct Row;
 
 /// A call of an operator, with its defaults filled in.
 struct Call {
@@ -40,6 +44,7 @@ struct Call {
   std::vector<std::string_view> names;
   Items arguments;
   std::optional<ElementType> known_type;
+  const Row* row = nullptr;
 
   /// None where this overload has no such argument.
   const Item& operator[](std::string_view name) const;
@@ -87,11 +92,14 @@ ConverterRows number_rows();
 ConverterRows pointwise_rows();
 ConverterRows pooling_rows();
 ConverterRows product_rows();
+ConverterRows quantised_rows();
 ConverterRows recurrent_rows();
 ConverterRows reduction_rows();
 ConverterRows resampling_rows();
 ConverterRows view_rows();
 
+/// Declines a tensor of a type that the row does not take.
+void require_element(const Row& row, ElementType element);
 /// Null where there is none. An in-place operator has the row of its functional form.
 const Row* find_row(std::string_view name);
 /// Converts a call. An in-place operator gives the new value of its first argument, and updates no alias.

@@ -112,13 +112,11 @@ class ProgramReader {
            " lies; one from before PyTorch 2.9 holds pickled weights, which Ferrule never loads");
     }
     const Json& entry = *payload->second.meta;
-    if (entry["use_pickle"].boolean())
-      fail(Code::Unimplemented, "the weight ", name,
-           " is pickled, as a tensor subclass is, and Ferrule never unpickles");
     const Json& meta = entry["tensor_meta"];
     Type type = tensor_type(meta);
     Exported::WeightLocation storage{payload->second.folder + entry["path_name"].text(),
                                      meta["storage_offset"]["as_int"].integer()};
+    storage.is_pickled = entry["use_pickle"].boolean();
     for (const Json& stride : meta["strides"].array()) storage.strides.push_back(stride["as_int"].integer());
     const auto is_negative = [](int64_t number) { return number < 0; };
     if (storage.offset < 0 || storage.strides.size() != type.dims->size() ||

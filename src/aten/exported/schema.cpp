@@ -52,17 +52,6 @@ std::optional<Dims> static_sizes(const Json& sizes) {
   return dims;
 }
 
-/// Axes of one element have no stride to speak of, so they stay where they are.
-Dims order_of(const Dims& dims, const Dims& strides) {
-  Dims order = sequence(0, std::ssize(dims));
-  Dims moving = order;
-  std::erase_if(moving, [&](int64_t axis) { return dims[axis] == 1; });
-  std::ranges::stable_sort(moving, std::greater(), [&](int64_t axis) { return strides[axis]; });
-  auto next = moving.begin();
-  for (int64_t& axis : order) axis = dims[axis] == 1 ? axis : *next++;
-  return order;
-}
-
 Literal literal_of(const Json& json, const Type& type) {
   if (type.kind == Kind::Bool) return {json.boolean()};
   if (type.kind == Kind::Int) return {json.integer()};
@@ -130,6 +119,18 @@ const std::pair<std::string, Json>& variant_of(const Json& json) {
   return json.object().front();
 }
 
+/// Axes of one element have no stride to speak of, so they stay where they are.
+std::optional<Dims> order_of(const Dims& dims, const Dims& strides) {
+  if (strides.size() != dims.size() || contains(strides, 0)) return std::nullopt;
+  Dims order = sequence(0, std::ssize(dims));
+  Dims moving = order;
+  std::erase_if(moving, [&](int64_t axis) { return dims[axis] == 1; });
+  std::ranges::stable_sort(moving, std::greater(), [&](int64_t axis) { return strides[axis]; });
+  auto next = moving.begin();
+  for (int64_t& axis : order) axis = dims[axis] == 1 ? axis : *next++;
+  return order;
+}
+
 Type tensor_type(const Json& meta) {
   Type type{.kind = Kind::Tensor, .element = scalar_type(meta["dtype"]).element, .dims = Dims()};
   for (const Json& size : meta["sizes"].array()) {
@@ -138,8 +139,7 @@ Type tensor_type(const Json& meta) {
       fail(Code::InvalidArgument, "a tensor has the extent ", constant->integer());
     type.dims->push_back(constant ? constant->integer() : kUnknownExtent);
   }
-  const std::optional<Dims> strides = static_sizes(meta["strides"]);
-  if (strides && strides->size() == type.dims->size() && !contains(*strides, 0))
+  if (const std::optional<Dims> strides = static_sizes(meta["strides"]))
     type.order = order_of(*type.dims, *strides);
   return type;
 }

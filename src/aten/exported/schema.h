@@ -13,6 +13,8 @@ namespace ferrule::aten::exported {
 /// A union is an object with one member.
 const std::pair<std::string, Json>& variant_of(const Json& json);
 
+/// As `Type::order`. Nothing where an axis is broadcast.
+std::optional<Dims> order_of(const Dims& dims, const Dims& strides);
 /// From a TensorMeta.
 Type tensor_type(const Json& meta);
 /// c10's number for it.

@@ -88,6 +88,7 @@ Item eye(const Call& c) {
 Array converted(const Call& c, ElementType type, bool may_share) {
   const Array x = c.self();
   require(is_complex(type) || !is_complex(x.element()), "it discards imaginary parts");
+  if (type != x.element() && !is_supported(type)) decline(type, " is not supported");
   const Dims order = order_for(c["memory_format"], Format::Preserve, x);
   const bool keeps_format = c["memory_format"].is_none() ||
                             c["memory_format"].is(static_cast<int>(Format::Preserve)) ||
@@ -212,7 +213,7 @@ constexpr Row kRows[] = {
     {"clone", "self memory_format?", kComplex, to_copy},
     {"lift_fresh_copy", "self", kComplex,
      [](const Call& c) -> Item { return reshape(c.self(), c.self().dims()); }},
-    {"_to_copy", "self OPTIONS non_blocking=False memory_format?", kComplex, to_copy},
+    {"_to_copy", "self OPTIONS non_blocking=False memory_format?", kComplex | kFloat8, to_copy},
     {"to.dtype", "self dtype non_blocking=False copy=False memory_format?", kView | kComplex, to},
     {"to.device", "self device dtype non_blocking=False copy=False memory_format?", kView | kComplex, to},
     {"to.dtype_layout", "self OPTIONS non_blocking=False copy=False memory_format?", kView | kComplex, to},
