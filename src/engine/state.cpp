@@ -1,27 +1,9 @@
 #include "engine/state.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "base/error.h"
-#include "engine/pages.h"
+#include "base/pages.h"
 
 namespace ferrule::engine {
-namespace {
-
-Tensor sparse_copy(const Tensor& source) {
-  constexpr int64_t kPage = 4096;
-  static constexpr std::byte kZeros[kPage] = {};
-  Tensor copy = on_fresh_pages(source.type(), false);
-  for (int64_t start = 0, bytes = source.type().bytes(); start < bytes; start += kPage) {
-    const int64_t length = std::min(kPage, bytes - start);
-    if (std::memcmp(source.data() + start, kZeros, length) != 0)
-      std::memcpy(copy.data() + start, source.data() + start, length);
-  }
-  return copy;
-}
-
-}  // namespace
 
 void State::assign(std::span<const Tensor> contents) {
   std::vector<Value> copies;

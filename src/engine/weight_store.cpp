@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/pages.h"
+#include "base/type.h"
 
 namespace ferrule::engine {
 namespace {
@@ -53,7 +53,7 @@ std::optional<PanelLayout> WeightStore::settle(size_t index, std::optional<Panel
     slot.is_settled = true;
     return slot.panels;
   }
-  Tensor panels = on_fresh_pages(wish->stored(slot.type), true);
+  Tensor panels = arena_.allocate(wish->stored(slot.type));
   const auto* from = reinterpret_cast<const uint32_t*>(slot.stored.data());
   auto* to = reinterpret_cast<uint32_t*>(panels.data());
   for_each_element(slot.type, *wish, [=](int64_t plain, int64_t stored) { to[stored] = from[plain]; });
@@ -75,7 +75,7 @@ Tensor WeightStore::original(size_t index) const {
   const std::lock_guard turn(mutex_);
   const Slot& slot = *slots_.at(index);
   if (!slot.panels) return slot.stored;
-  Tensor matrix = on_fresh_pages(slot.type, true);
+  Tensor matrix = fresh_pages(slot.type);
   const auto* from = reinterpret_cast<const uint32_t*>(slot.stored.data());
   auto* to = reinterpret_cast<uint32_t*>(matrix.data());
   for_each_element(slot.type, *slot.panels, [=](int64_t plain, int64_t stored) { to[plain] = from[stored]; });

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "base/pages.h"
 #include "ferrule/client.h"
 
 namespace ferrule::engine {
@@ -43,6 +44,7 @@ class WeightStore {
   };
 
   std::vector<std::shared_ptr<Slot>> slots_;
+  PageArena arena_;
   mutable TurnMutex mutex_;
 };
 

@@ -11,9 +11,6 @@ target_link_options(ferrule_runtime INTERFACE
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/cpu/gemm_kernels.cpp ${CMAKE_CURRENT_LIST_DIR}/cpu/lapack/medium.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cpu/softmax_row.cpp
   PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
-# These leave their loops to the compiler's vectoriser.
-file(GLOB narrow_loops ${CMAKE_CURRENT_LIST_DIR}/cpu/narrow/*method*.cpp ${CMAKE_CURRENT_LIST_DIR}/cpu/narrow/words.cpp)
-set_source_files_properties(${narrow_loops} PROPERTIES COMPILE_OPTIONS -O3)
 # Vectors pass only between functions that are always inlined.
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/cpu/narrow/widening.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")

@@ -5,7 +5,6 @@
 #include "base/calls/matmul.h"
 #include "base/calls/simple.h"
 #include "runtime/cpu/calls.h"
-#include "runtime/cpu/gemm_kernels.h"
 
 namespace ferrule::runtime {
 
@@ -25,7 +24,5 @@ std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
          error.what());
   }
 }
-
-int64_t product_panel_width() { return cpu::gemm_kernels<float>(cpu::host_isa()).panel; }
 
 }  // namespace ferrule::runtime

@@ -53,7 +53,10 @@ AttentionSpec read_attention(const CallSpec& spec) {
     if (array == AttentionSpec::Mask && !has_mask) continue;
     const Type& type = array == AttentionSpec::Output ? spec.results[0] : spec.operands[array];
     const Dims& numbers = spec.config[name];
-    require(!numbers.empty() && (type.element == ElementType::F32 ||
+    const bool is_stored = array == AttentionSpec::Key || array == AttentionSpec::Value;
+    const bool is_half = type.element == ElementType::BF16 || type.element == ElementType::F16;
+    require(!is_stored || type.element == spec.operands[AttentionSpec::Key].element, "the key and the value differ in type");
+    require(!numbers.empty() && (type.element == ElementType::F32 || (is_stored && is_half) ||
                                  (array == AttentionSpec::Mask && type.element == ElementType::Bool)),
             "expected an offset into f32 for ", name, ", found ", numbers, " and ", type);
     attention.arrays[array] = {numbers[0], {numbers.begin() + 1, numbers.end()}};

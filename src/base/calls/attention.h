@@ -17,7 +17,7 @@ inline constexpr size_t kKeyCountOperand = 4;
 
 constexpr bool is_attention(std::string_view name) { return name == kAttention || name == kCausalAttention; }
 
-/// The same, on strided parts of its arrays. kCallBounds are by `rows`.
+/// The same, on strided parts of its arrays. The key and the value may both be bf16 or f16. kCallBounds are by `rows`.
 struct AttentionSpec {
   static constexpr std::string_view kTarget = "ferrule.attend";
 

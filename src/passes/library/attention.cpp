@@ -39,15 +39,29 @@ View rows_of(const Region& region, Value value, const Dims& dims) {
   return view;
 }
 
+/// The 16-bit array that a value is converted from, with the moves that follow the conversion.
+std::optional<Value> before_widening(Builder& builder, Value value, int depth = 6) {
+  const Op* op = builder.region().producer(value);
+  if (!op || depth == 0 || op->operands.size() != 1) return std::nullopt;
+  const ElementType element = builder.type(op->operands[0]).element;
+  if (op->opcode == Opcode::Convert && (element == ElementType::BF16 || element == ElementType::F16)) return op->operands[0];
+  if (class_of(op->opcode) != OpClass::Movement) return std::nullopt;
+  Op move = *op;
+  const std::optional<Value> source = before_widening(builder, move.operands[0], depth - 1);
+  if (!source) return std::nullopt;
+  move.operands = {*source};
+  return builder.append(std::move(move), {builder.type(value).with_element(builder.type(*source).element)})[0];
+}
+
 /// How many neighbouring heads of the key and the value are copies of one.
-int64_t repeated_heads(const Region& region, const Op& op) {
-  const int64_t heads = region.type(op.operands[1]).dims[1];
+int64_t repeated_heads(const Region& region, const Values& arrays) {
+  const int64_t heads = region.type(arrays[1]).dims[1];
   for (int64_t count = heads; count > 1; --count) {
     const auto repeats = [&](Value value) {
       const Dims& dims = region.type(value).dims;
       return rows_of(region, value, {dims[0], heads / count, count, dims[2], dims[3]}).strides[2] == 0;
     };
-    if (heads % count == 0 && repeats(op.operands[1]) && repeats(op.operands[2])) return count;
+    if (heads % count == 0 && repeats(arrays[1]) && repeats(arrays[2])) return count;
   }
   return 1;
 }
@@ -60,14 +74,20 @@ Values lower_attention(Builder& builder, const Op& op, const Types& types) {
     fail(Code::InvalidArgument, describe(op), ": the types ", operands, " and ", types, " do not suit it");
   const Dims& query = operands[0].dims;
   const Dims& value = operands[2].dims;
-  const int64_t repeats = repeated_heads(builder.region(), op);
+  Values arrays = op.operands;
+  const std::optional<Value> narrow_key = before_widening(builder, arrays[1]);
+  const std::optional<Value> narrow_value = before_widening(builder, arrays[2]);
+  if (narrow_key && narrow_value && builder.type(*narrow_key).element == builder.type(*narrow_value).element) {
+    arrays[1] = *narrow_key;
+    arrays[2] = *narrow_value;
+  }
+  const int64_t repeats = repeated_heads(builder.region(), arrays);
   const int64_t heads = value[1] / repeats;
   AttentionSpec spec{{query[0], heads, query[1] / heads, query[2]},
                      value[2],
                      query[3],
                      value[3],
                      op.attributes[attr::target] == kCausalAttention};
-  Values arrays = op.operands;
   for (const auto array :
        {AttentionSpec::Query, AttentionSpec::Key, AttentionSpec::Value, AttentionSpec::Mask}) {
     if (array == arrays.size()) continue;

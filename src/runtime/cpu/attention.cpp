@@ -1,8 +1,8 @@
 // Attention streams over blocks of keys with a running maximum, so its scores never exist whole. The queries
 // of all heads that share a key are the rows of one product. Keys that a whole tile of rows cannot see are
-// skipped.
+// skipped. With few rows and heads, as in generation, threads share out the keys instead.
 //
-// How sums are ordered depends on the shape alone, so results do not depend on the number of threads.
+// How sums are ordered depends on the shape and the mask alone, so results do not depend on the number of threads.
 #include "base/calls/attention.h"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "runtime/cpu/gemm_kernels.h"
+#include "runtime/cpu/narrow/widening.h"
 #include "runtime/cpu/resized.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/softmax_row.h"
@@ -26,10 +27,38 @@ constexpr int64_t kTileRows = 4 * kBlockRows;
 /// A task packs each block for all its tiles.
 constexpr int64_t kMostTiles = 16;
 constexpr int64_t kScorePitch = kBlockKeys + kLineElements<float>;
+/// The keys of so few heads are cut into parts, which are at least so long and at most so many.
+constexpr int64_t kFewHeads = 32;
+constexpr int64_t kLeastPartKeys = 48;
+constexpr int64_t kMostParts = 16;
+
+struct Span {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+/// Models close a key with -inf or with the least float. That counts for nothing beside an open one, but a row
+/// without any takes all its keys.
+Span open_keys(const float* bias, int64_t count) {
+  constexpr int64_t kTogether = 16;
+  const auto are_closed = [&](int64_t first) {
+    int closed = 0;
+    for (int64_t i = 0; i < kTogether; ++i) closed += bias[first + i] < -3e38F;
+    return closed == kTogether;
+  };
+  Span span{0, count};
+  while (span.end >= kTogether && are_closed(span.end - kTogether)) span.end -= kTogether;
+  while (span.begin + kTogether <= span.end && are_closed(span.begin)) span.begin += kTogether;
+  const bool has_open = std::any_of(bias + span.begin, bias + span.end, [](float term) { return term > -1e30F; });
+  return has_open ? span : Span{0, count};
+}
 
 /// One run of the call.
 struct Work {
   const AttentionSpec& spec;
+  Isa isa;
+  /// Of the keys and the values.
+  ElementType stored;
   const GemmKernels<float>& kernels;
   SoftmaxStep softmax;
   void* const* operands;
@@ -54,11 +83,12 @@ class Task {
         packs_(work.rows > kBlockRows || row_stride(Value) == 0),
         key_width_(work.kernels.panel),
         value_width_(work.kernels.width(spec_.width)),
-        memory_(sizeof(float) * (kTileRows * kScorePitch + packed_size() + rows * spec_.width)),
+        memory_(sizeof(float) * (kTileRows * kScorePitch + packed_size() + widened_size() + rows * spec_.width)),
         scores_(memory_.data<float>()),
         packed_keys_(scores_ + kTileRows * kScorePitch),
         packed_values_(packed_keys_ + (packs_ ? kBlockKeys * spec_.depth : 0)),
-        sums_(packed_keys_ + packed_size()) {
+        widened_(packed_keys_ + packed_size()),
+        sums_(widened_ + widened_size()) {
     for (int64_t i = 0, query = first_row / spec_.rows[2], member = first_row % spec_.rows[2]; i < rows;
          ++i) {
       places_[i] = {member, query};
@@ -69,30 +99,80 @@ class Task {
     }
   }
 
-  void run() {
+  /// Takes in those of these keys that its rows see.
+  void run(Span keys) {
     std::array<Span, kMostTiles> spans;
-    Span all{work_.keys, 0};
+    Span all{keys.end, keys.begin};
     for (int64_t first = 0; first < rows_; first += kTileRows) {
-      const Span span = spans[first / kTileRows] = seen_by(first, std::min(first + kTileRows, rows_));
+      const Span span = spans[first / kTileRows] = seen_by(first, std::min(first + kTileRows, rows_), keys);
       all = {std::min(all.begin, span.begin), std::max(all.end, span.end)};
     }
     std::fill_n(sums_, rows_ * spec_.width, 0);
-    for (int64_t block = all.begin / kBlockKeys * kBlockKeys; block < all.end; block += kBlockKeys) {
+    for (int64_t block = all.begin - (all.begin - keys.begin) % kBlockKeys; block < all.end; block += kBlockKeys) {
       const int64_t count = std::min(kBlockKeys, all.end - block);
-      if (packs_) pack(block, count);
+      fetch(block, count);
       for (int64_t first = 0; first < rows_; first += kTileRows) {
         const auto [begin, end] = spans[first / kTileRows];
         if (begin < block + count && end > block)
           attend(first, std::min(kTileRows, rows_ - first), block, std::min(count, end - block));
       }
     }
+  }
+
+  /// The part of `keys` beyond which some rows see none.
+  Span seen_by(int64_t first, int64_t end, Span keys) const {
+    if (!flags(first) && !work_.has_bias) return {keys.begin, std::min(visible(end - 1), keys.end)};
+    Span span{keys.end, keys.begin};
+    for (int64_t row = end; row-- > first;) {
+      if (work_.has_bias) {
+        const Span own = open_keys(floats(Mask) + offset(Mask, places_[row].member, places_[row].query), work_.keys);
+        span = {std::min(span.begin, std::max(own.begin, keys.begin)), std::max(span.end, std::min(own.end, keys.end))};
+        continue;
+      }
+      const uint8_t* own = flags(row);
+      if (const void* start = std::memchr(own + keys.begin, 1, span.begin - keys.begin))
+        span.begin = static_cast<const uint8_t*>(start) - own;
+      if (const void* last = memrchr(own + span.end, 1, keys.end - span.end))
+        span.end = static_cast<const uint8_t*>(last) - own + 1;
+    }
+    return span;
+  }
+
+  /// For each row, its largest score, the sum of its terms, and its sums of values.
+  int64_t partial_size() const { return rows_ * (spec_.width + 2); }
+
+  void save(float* partial) const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      *partial++ = states_[row].largest;
+      *partial++ = states_[row].sum;
+      partial = std::copy_n(sums_ + row * spec_.width, spec_.width, partial);
+    }
+  }
+
+  /// Takes in what tasks for the same rows and other keys have saved, one after the other.
+  void merge(const float* partials, int64_t count) {
+    for (int64_t row = 0, width = spec_.width; row < rows_; ++row, partials += width + 2) {
+      SoftmaxState& state = states_[row];
+      float* __restrict sums = sums_ + row * width;
+      std::fill_n(sums, width, 0);
+      for (int64_t part = 0; part < count; ++part) state.largest = std::max(state.largest, partials[part * partial_size()]);
+      for (int64_t part = 0; part < count; ++part) {
+        const float* __restrict partial = partials + part * partial_size();
+        const float factor = partial[0] == state.largest ? 1 : std::exp(partial[0] - state.largest);
+        state.sum += factor * partial[1];
+        for (int64_t i = 0; i < width; ++i) sums[i] += factor * partial[2 + i];
+      }
+    }
+  }
+
+  void finish() const {
     for (int64_t i = 0; i < rows_; ++i) finish(i);
   }
 
  private:
-  struct Span {
-    int64_t begin = 0;
-    int64_t end = 0;
+  struct Matrix {
+    const float* data;
+    int64_t stride;
   };
   struct Place {
     int64_t member;
@@ -122,25 +202,31 @@ class Task {
     return spec_.is_causal ? std::min(places_[row].query + 1, work_.keys) : work_.keys;
   }
 
-  /// The keys beyond which some rows see none.
-  Span seen_by(int64_t first, int64_t end) const {
-    if (!flags(first)) return {0, visible(end - 1)};
-    const auto is_set = [](uint8_t flag) { return flag != 0; };
-    Span span{work_.keys, 0};
-    for (int64_t row = end; row-- > first;) {
-      const uint8_t* own = flags(row);
-      span.begin = std::find_if(own, own + span.begin, is_set) - own;
-      if (const void* last = memrchr(own + span.end, 1, work_.keys - span.end))
-        span.end = static_cast<const uint8_t*>(last) - own + 1;
+  int64_t widened_size() const { return work_.stored == ElementType::F32 ? 0 : kBlockKeys * (spec_.depth + spec_.width); }
+
+  /// The rows of a block of keys or values, in f32.
+  Matrix read(AttentionSpec::Array array, int64_t block, int64_t count, int64_t length, float* room) const {
+    const int64_t bytes = byte_width(work_.stored);
+    const auto* first = static_cast<const std::byte*>(work_.operands[array]) + offset(array, 0, block) * bytes;
+    // Few rows use each key once, and so would mostly wait for memory.
+    for (int64_t row = 0; !packs_ && row < count; ++row) {
+      for (int64_t at = 0; at < length * bytes; at += kCacheLine) __builtin_prefetch(first + row * row_stride(array) * bytes + at, 0, 2);
     }
-    return span;
+    if (work_.stored == ElementType::F32) return {reinterpret_cast<const float*>(first), row_stride(array)};
+    widen_rows(work_.stored, reinterpret_cast<const uint16_t*>(first), row_stride(array), room, count, length, work_.isa);
+    return {room, length};
   }
 
-  void pack(int64_t block, int64_t count) const {
+  void fetch(int64_t block, int64_t count) {
+    keys_ = read(Key, block, count, spec_.depth, widened_);
+    values_ = read(Value, block, count, spec_.width, widened_ + count * spec_.depth);
+    if (!packs_) return;
     const Panels<float> keys{packed_keys_, spec_.depth, count, key_width_};
-    work_.kernels.pack(floats(Key) + offset(Key, 0, block), {1, row_stride(Key)}, &keys);
+    work_.kernels.pack(keys_.data, {1, keys_.stride}, &keys);
     const Panels<float> values{packed_values_, count, spec_.width, value_width_, kBlockKeys * value_width_};
-    work_.kernels.pack(floats(Value) + offset(Value, 0, block), {row_stride(Value), 1}, &values);
+    work_.kernels.pack(values_.data, {values_.stride, 1}, &values);
+    keys_ = {packed_keys_, key_width_};
+    values_ = {packed_values_, value_width_};
   }
 
   /// Takes `count` keys from `block` on into a tile.
@@ -152,8 +238,8 @@ class Task {
          .a = floats(Query),
          .a_rows = {.offsets = &query_offsets_[first]},
          .runs = {&features, 1},
-         .b = packs_ ? packed_keys_ : floats(Key) + offset(Key, 0, block),
-         .b_stride = packs_ ? key_width_ : row_stride(Key),
+         .b = keys_.data,
+         .b_stride = keys_.stride,
          .panel_stride = packs_ ? spec_.depth * key_width_ : 0,
          .c = scores_,
          .c_rows = {kScorePitch}});
@@ -177,8 +263,8 @@ class Task {
                             .a = scores_,
                             .a_rows = {kScorePitch},
                             .runs = {&terms, 1},
-                            .b = packs_ ? packed_values_ : floats(Value) + offset(Value, 0, block),
-                            .b_stride = packs_ ? value_width_ : row_stride(Value),
+.b = values_.data,
+.b_stride = values_.stride,
                             .panel_stride = packs_ ? kBlockKeys * value_width_ : 0,
                             .c = sums_ + first * spec_.width,
                             .c_rows = {spec_.width},
@@ -210,18 +296,51 @@ class Task {
   float* const scores_;
   float* const packed_keys_;
   float* const packed_values_;
+  float* const widened_;
   float* const sums_;
+  /// The block in hand.
+  Matrix keys_{};
+  Matrix values_{};
   /// These are by row.
   std::array<Place, kMostTiles * kTileRows> places_;
   std::array<int64_t, kMostTiles * kTileRows> query_offsets_;
-  std::array<SoftmaxState, kMostTiles * kTileRows> states_;
+  std::vector<SoftmaxState> states_ = std::vector<SoftmaxState>(rows_);
 };
+
+/// For few rows. Returns false, with nothing done, where they see too few keys.
+bool share_out_keys(const Work& work, int64_t heads) {
+  const auto task_for = [&](int64_t head) { return Task(work, head / work.spec.rows[1], head % work.spec.rows[1], 0, work.rows); };
+  int64_t end = 0;
+  for (int64_t head = 0; head < heads; head += work.spec.rows[1])
+    end = std::max(end, task_for(head).seen_by(0, work.rows, {0, work.keys}).end);
+  // An even number is shared out better.
+  const int64_t parts = std::min(end / kLeastPartKeys, kMostParts) / 2 * 2;
+  if (parts == 0) return false;
+  const int64_t length = ceil_div(end, parts);
+  const int64_t size = work.rows * (work.spec.width + 2);
+  const Scratch partials(heads * parts * size * sizeof(float));
+  parallel_for(heads * parts, 1, [&](int64_t first, int64_t last) {
+    for (int64_t index = first; index < last; ++index) {
+      const int64_t part = index % parts;
+      Task task = task_for(index / parts);
+      task.run({part * length, part + 1 == parts ? work.keys : (part + 1) * length});
+      task.save(partials.data<float>() + index * size);
+    }
+  });
+  for (int64_t head = 0; head < heads; ++head) {
+    Task task = task_for(head);
+    task.merge(partials.data<float>() + head * parts * size, parts);
+    task.finish();
+  }
+  return true;
+}
 
 class Attention final : public LibraryCall {
  public:
   Attention(const CallSpec& call, Isa isa)
       : spec_(read_attention(without_sizes(call))),
         isa_(isa),
+        stored_(call.operands[Key].element),
         operand_count_(call.operands.size()),
         has_bias_(!spec_.arrays[Mask].strides.empty() && call.operands[Mask].element == ElementType::F32),
         bounds_(call.config.has(kCallBounds) ? read_bounds(call.config[kCallBounds], std::ssize(spec_.rows),
@@ -234,7 +353,7 @@ class Attention final : public LibraryCall {
     };
     const Work work{
         spec_,
-        gemm_kernels<float>(isa_),
+ isa_, stored_,        gemm_kernels<float>(isa_),
         softmax_step(isa_),
         buffers,
         has_bias_,
@@ -244,6 +363,7 @@ class Attention final : public LibraryCall {
         std::clamp<int64_t>(*static_cast<const int32_t*>(buffers[kKeyCountOperand]), 1, spec_.keys),
         spec_.rows[2] * extent(3)};
     const int64_t heads = extent(0) * spec_.rows[1];
+    if (work.rows <= kTileRows && heads <= kFewHeads && share_out_keys(work, heads)) return;
     const int64_t tiles = ceil_div(work.rows, kTileRows);
     const int64_t wanted =
         std::clamp(ceil_div(4 * (thread_count() - 1) + 1, heads), ceil_div(tiles, kMostTiles), tiles);
@@ -255,8 +375,9 @@ class Attention final : public LibraryCall {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t head = task / parts;
         const int64_t first = task % parts * task_rows;
-        Task(work, head / spec_.rows[1], head % spec_.rows[1], first, std::min(task_rows, work.rows - first))
-            .run();
+        Task rows(work, head / spec_.rows[1], head % spec_.rows[1], first, std::min(task_rows, work.rows - first));
+        rows.run({0, work.keys});
+        rows.finish();
       }
     });
   }
@@ -264,6 +385,7 @@ class Attention final : public LibraryCall {
  private:
   AttentionSpec spec_;
   Isa isa_;
+  ElementType stored_;
   size_t operand_count_;
   bool has_bias_;
   Bounds bounds_;

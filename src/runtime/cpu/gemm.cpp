@@ -143,6 +143,7 @@ class Gemm::Tile {
       product.b = b + done * width;
       product.b_stride = width;
       product.panel_stride = gemm_.kept_panel_stride();
+      if (gemm_.reads_panels_once()) return;
       // Kept panels come from memory. After the last pass comes the first of the tile to the right.
       product.ahead = done + depth < shape_.k ? product.b + depth * width
                                               : b + ceil_div(columns_, width) * product.panel_stride;
@@ -262,6 +263,7 @@ Gemm::Gemm(const GemmShape& shape, int64_t batch, Isa isa)
       shape_.k * shape_.b.row * element_bytes_ > kSmallBytes)
     set_depth(shape_.k * shape_.n * element_bytes_ > 8 * level2_bytes() ? kStreamedRows / 2 : kStreamedRows);
   if (shape_.a.column == 1 && shape_.n <= lanes_) set_depth(4 * kDepthBytes / element_bytes_);
+  if (reads_panels_once()) set_depth(8 * kDepthBytes / element_bytes_);
   fetches_b_ = parts_ == 1 && !sums_in_lanes_ && std::min(shape_.b.row, shape_.b.column) == 1 &&
                shape_.k * shape_.n * element_bytes_ > level2_bytes() / 2;
   streams_a_ = parts_ == 1 && !sums_in_lanes_ && !fetches_b_ && !keeps_b() && !shape.a_rows &&
@@ -353,7 +355,8 @@ double Gemm::cycles(int64_t row_tiles, int64_t column_tiles) const {
   const double reading_a = rows * k / lanes_ * reading(packs_a(columns), shape_.a);
   const double reading_b = vectors * k * reading(!keeps_b() && packs_b(rows), shape_.b);
   const double writing = shape_.c.column == 1 ? 0 : (transposes_c() ? 0.5 : 2) * rows * columns;
-  return multiplying + reading_a + reading_b + writing + 200;
+  const double waiting = reads_panels_once() ? vectors * k * 16 : 0;
+  return multiplying + reading_a + reading_b + writing + waiting + 200;
 }
 
 /// More tiles repeat more packing; fewer leave threads idle at the end.

@@ -65,6 +65,8 @@ class Gemm {
   bool is_as_good_as_packed(const void* b) const;
   /// Whether b is in panels from run to run.
   bool keeps_b() const;
+  /// Then memory delivers them fastest as one stream.
+  bool reads_panels_once() const { return keeps_b() && shape_.m <= kBlockRows; }
   /// The distance between those, or zero while there are none.
   int64_t kept_panel_stride() const { return kept_b_ ? shape_.k * panel_ : shape_.b_panels; }
   bool transposes_c() const;

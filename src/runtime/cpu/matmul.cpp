@@ -174,3 +174,5 @@ CallPointer make_matmul(const CallSpec& spec) {
 }
 
 }  // namespace ferrule::runtime::cpu
+
+int64_t ferrule::runtime::product_panel_width() { return cpu::gemm_kernels<float>(cpu::host_isa()).panel; }

@@ -9,7 +9,7 @@
 namespace ferrule::runtime::cpu {
 namespace {
 
-constexpr int64_t kMostStreamedRows = 3 * kRowsInRegisters;
+constexpr int64_t kMostStreamedRows = 2 * kRowsInRegisters;
 constexpr int64_t kMostDepth = 384;
 
 /// Calls `store` with each term of a row of a, and its position.
@@ -26,6 +26,11 @@ template <typename Store>
     for (int64_t term = 0; term < terms; ++term)
       store(std::bit_cast<float>(Word{from[term * step]} << 16), term);
   }
+}
+
+/// A kernel fetches only what lies some way ahead of it.
+void fetch_start(const std::byte* columns) {
+  for (int64_t offset = 0; offset < 4096; offset += kCacheLine) __builtin_prefetch(columns + offset);
 }
 
 /// Has a pass fetch its share of the columns of the next panel, if they lie together.
@@ -56,6 +61,7 @@ void multiply_streaming(const NarrowProducts& products, const NarrowBuffers& buf
   const int64_t words = ceil_div(products.k / per_word, lanes) * lanes;
   const int64_t length = words * per_word;
   const int64_t height = products.m == 1 ? 1 : ceil_div(products.m, kRowsInRegisters) * kRowsInRegisters;
+  fetch_start(products.part_of_b(buffers.b, 0, 0, products.k, 0, 1).column(0));
   const Scratch memory((products.count() * height * length + words) * sizeof(float));
   float* const rows = memory.data<float>();
   auto* const groups = reinterpret_cast<int32_t*>(rows + products.count() * height * length);
@@ -85,6 +91,7 @@ void multiply_streaming(const NarrowProducts& products, const NarrowBuffers& buf
                    .zero_points = buffers.zero_points ? buffers.zero_points + column * group_count : nullptr,
                    .groups = groups,
                    .a_stride = length};
+    fetch_start(part.b.column(0));
     for (int64_t row = 0; row < products.m; row += kRowsInRegisters) {
       part.rows = std::min<int64_t>(kRowsInRegisters, products.m - row);
       part.a = rows + (product * height + row) * length;
@@ -94,7 +101,7 @@ void multiply_streaming(const NarrowProducts& products, const NarrowBuffers& buf
     }
   };
   // The columns come from memory, which takes longer than the arithmetic.
-  const double cycles = kUnit * products.k * (bit_width(format.element) / 8.0 + height / 8.0);
+  const double cycles = kUnit * products.k * (bit_width(format.element) / 8.0 + height / 4.0 + 0.5);
   parallel_for(products.count() * units, grain_for(cycles), [&](int64_t begin, int64_t end) {
     for (int64_t unit = begin, count = 0; unit < end; unit += count) {
       // Further rows find the columns in the cache.

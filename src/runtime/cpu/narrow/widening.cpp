@@ -10,8 +10,8 @@
 namespace ferrule::runtime::cpu {
 namespace {
 
-/// How far ahead of its use a column is fetched. The hardware's prefetcher stops at each page.
-constexpr int64_t kPrefetchBytes = 4096;
+/// How far beyond the columns in hand memory is fetched, as one stream, which it delivers fastest.
+constexpr int64_t kPrefetchBytes = 3072;
 
 /// to[i] = table[indices[i] % lanes].
 template <int Bytes>
@@ -131,6 +131,29 @@ struct Widen {
   }
 };
 
+template <ElementType Element, int Bytes>
+struct WidenRows {
+  using F = Format<Element, Bytes>;
+  using Halves = typename VectorOf<uint16_t, Bytes / 2>::Type;
+
+  [[gnu::always_inline]] static void run(const uint16_t* from, int64_t stride, float* to, int64_t rows, int64_t length) {
+    for (int64_t row = 0; row < rows; ++row, from += stride, to += length) {
+      int64_t i = 0;
+      for (; i + F::kLanes <= length; i += F::kLanes)
+        *reinterpret_cast<typename F::Floats*>(to + i) = widened(*reinterpret_cast<const Halves*>(from + i));
+      if (i == length) continue;
+      Halves rest{};
+      std::memcpy(&rest, from + i, (length - i) * sizeof(uint16_t));
+      const auto floats = widened(rest);
+      std::memcpy(to + i, &floats, (length - i) * sizeof(float));
+    }
+  }
+
+  [[gnu::always_inline]] static typename F::Floats widened(const Halves& halves) {
+    return F::element(__builtin_convertvector(halves, typename F::Words), 0);
+  }
+};
+
 enum class Scaling : uint8_t {
   None,
   /// A scale multiplies the sum of a word's products, which rounds no worse.
@@ -152,6 +175,7 @@ struct Stream {
     /// Among the scales.
     int64_t first_group[kColumns];
     Floats sums[Rows][kColumns];
+    const std::byte* ahead;
   };
 
   [[gnu::always_inline]] static void run(const Streaming* pointer) {
@@ -161,6 +185,7 @@ struct Stream {
     const FirstLanes<Word, Bytes> last(words % kLanes);
     for (int64_t first = 0; first < product.b.columns; first += kColumns) {
       Columns columns;
+      columns.ahead = product.b.column(first + kColumns) + kPrefetchBytes;
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) {
         const int64_t column = std::min(first + j, product.b.columns - 1);
@@ -192,7 +217,7 @@ struct Stream {
       const Words indices = *reinterpret_cast<const Words*>(product.groups + word) - static_cast<Word>(group);
       Floats table;
       present.load(&table, values + columns.first_group[j] + group);
-      __builtin_prefetch(values + columns.first_group[j] + group + kPrefetchBytes / 16);
+      __builtin_prefetch(values + columns.first_group[j] + group + kPrefetchBytes / 12);
       Floats spread;
       look_up<Bytes>(&spread, &table, &indices);
       return spread;
@@ -201,7 +226,8 @@ struct Stream {
     for (int j = 0; j < kColumns; ++j) {
       Words words;
       lanes.load(&words, columns.words[j] + word);
-      __builtin_prefetch(columns.words[j] + word + kPrefetchBytes / sizeof(Word));
+      __builtin_prefetch(columns.ahead);
+      columns.ahead += Bytes;
       const Floats scales = How == Scaling::None ? Floats{} : of_words(product.scales, j);
       const Floats zeros =
           How == Scaling::OfElements && product.zero_points ? of_words(product.zero_points, j) : Floats{};
@@ -245,6 +271,14 @@ constexpr WideningKernels kKernels{
     }};
 
 }  // namespace
+
+void widen_rows(ElementType element, const uint16_t* from, int64_t stride, float* to, int64_t rows, int64_t length, Isa isa) {
+  with_isa(isa, [&]<typename Target>(Target) {
+    if (element == ElementType::F16)
+      return Target::template entry<WidenRows<ElementType::F16, Target::kVectorBytes>>(from, stride, to, rows, length);
+    Target::template entry<WidenRows<ElementType::BF16, Target::kVectorBytes>>(from, stride, to, rows, length);
+  });
+}
 
 const WideningKernels& widening_kernels(ElementType element, Isa isa) {
   return *with_isa(isa, [&]<typename Target>(Target) {
