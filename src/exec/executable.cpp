@@ -67,6 +67,7 @@ struct Executable::Execution : abi::Context {
       *static_cast<int32_t*>(buffers[0]) = place.rank;
     } else {
       if (!host) fail(Code::InvalidArgument, spec.description, ": the caller gave no host callbacks");
+      runtime::release_core();
       on_hosts_stack([&] {
         const runtime::ScopedFloatMode callers_mode(mode.previous());
         runtime::transfer(spec, buffers, *host);
@@ -124,6 +125,7 @@ struct Executable::Execution : abi::Context {
   runtime::Place place;
   runtime::RunningProgram registration;
   runtime::ScopedFloatMode mode;
+  runtime::ScopedCaller caller;
   std::optional<Profile> profile;
   /// Strips make calls from several threads.
   std::atomic<abi::Status> status = abi::Ok;
@@ -247,7 +249,9 @@ void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* hos
   last_duration_.store(std::chrono::steady_clock::now() - start, std::memory_order_relaxed);
   if (execution.failure) throw Error(*execution.failure);
   if (status != abi::Ok) fail(Code::Cancelled, program_.name, " was interrupted");
-  if (execution.profile) execution.profile->write(profile_file_, program_.name, code.step_names);
+  if (!execution.profile) return;
+  execution.profile->end();
+  execution.profile->write(profile_file_, program_.name, code.step_names);
 }
 
 std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host,

@@ -3,10 +3,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <fstream>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 
@@ -32,6 +35,13 @@ std::string json_string(std::string_view text) {
   return out + '"';
 }
 
+std::string json_object(const std::map<int64_t, int64_t>& times) {
+  std::string members;
+  for (const auto& [key, time] : times)
+    members += cat(members.empty() ? "\"" : ",\"", key, "\":", microseconds(time));
+  return cat('{', members, '}');
+}
+
 void append_events(const std::string& file, const std::string& events) {
   constexpr std::string_view kEnd = "\n]\n";
   static std::mutex mutex;
@@ -51,38 +61,66 @@ void append_events(const std::string& file, const std::string& events) {
 
 }  // namespace
 
-Profile::Profile() : begin_(now()) {}
+Profile::Profile()
+    : outer_watcher_(runtime::watch_loops(this)), whole_{-1, now(), 0}, booked_until_(whole_.begin) {}
+
+Profile::~Profile() { runtime::watch_loops(outer_watcher_); }
+
+int64_t Profile::book() {
+  const int64_t since = std::exchange(booked_until_, now());
+  const int64_t tasks = tasks_.empty() ? 1 : tasks_.back();
+  by_tasks_[tasks] += booked_until_ - since;
+  if (!open_.empty()) totals_[open_.back().step].own[tasks] += booked_until_ - since;
+  return booked_until_;
+}
+
+void Profile::begin_loop(int tasks) {
+  book();
+  outermost_loops_ += tasks_.empty();
+  tasks_.push_back(tasks_.empty() ? tasks : tasks * tasks_.back());
+}
+
+void Profile::end_loop() {
+  book();
+  tasks_.pop_back();
+}
 
 void Profile::mark(int32_t step, bool is_end) {
+  const int64_t time = book();
   if (!is_end) {
-    open_.push_back({step, now(), 0});
+    if (step >= std::ssize(totals_)) totals_.resize(step + 1);
+    open_.push_back({step, time, 0});
     return;
   }
   Span span = open_.back();
   open_.pop_back();
-  span.duration = now() - span.begin;
-  if (step >= std::ssize(totals_)) totals_.resize(step + 1);
+  span.duration = time - span.begin;
   Total& total = totals_[step];
   ++total.count;
   total.duration += span.duration;
   if (spans_.size() < kMostSpansPerRun || total.count == 1) spans_.push_back(span);
 }
 
+void Profile::end() { whole_.duration = book() - whole_.begin; }
+
 void Profile::write(const std::string& file, const std::string& program,
-                    const std::vector<std::string>& step_names) {
-  const int64_t duration = now() - begin_;
+                    const std::vector<std::string>& step_names) const {
   const std::string place = cat(R"(,"ph":"X","pid":)", getpid(), R"(,"tid":)", syscall(SYS_gettid));
   const auto event = [&](const std::string& name, int64_t begin, int64_t length) {
     return cat(R"({"name":)", json_string(name), place, R"(,"ts":)", microseconds(begin), R"(,"dur":)",
                microseconds(length));
   };
-  std::string events = event(program, begin_, duration) + R"(,"cat":"program","args":{)";
-  const char* separator = "";
+  const double unsplit_share = static_cast<double>(by_tasks_.at(1)) / std::max<int64_t>(whole_.duration, 1);
+  std::string events =
+      cat(event(program, whole_.begin, whole_.duration), R"(,"cat":"program","args":{"threads":)",
+          runtime::thread_count(), R"(,"unsplit_percent":)", std::lround(100 * unsplit_share),
+          R"(,"parallel_loops":)", outermost_loops_, R"(,"us_by_tasks":)", json_object(by_tasks_));
   for (size_t step = 0; step < totals_.size(); ++step) {
-    if (totals_[step].count == 0) continue;
-    events += cat(separator, json_string(cat(step, ": ", step_names.at(step))), R"(:{"count":)",
-                  totals_[step].count, R"(,"total_us":)", microseconds(totals_[step].duration), '}');
-    separator = ",";
+    const Total& total = totals_[step];
+    if (total.count == 0) continue;
+    events += cat(',', json_string(cat(step, ": ", step_names.at(step))), R"(:{"count":)", total.count,
+                  R"(,"total_us":)", microseconds(total.duration), R"(,"us_by_tasks":)",
+                  json_object(total.own), '}');
   }
   events += "}}";
   for (const Span& span : spans_) {

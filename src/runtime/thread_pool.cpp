@@ -4,12 +4,17 @@
 //
 // Starting a loop is one store, whatever the number of threads: spinning workers all watch the same word, and
 // whoever first takes from a share resets it.
+//
+// Each loop that is under way has a *board*, which holds that word and the shares. Workers serve all boards.
+// For each caller beyond the first, one worker rests: with more threads than cores, a loop would wait for a
+// chunk whose thread is not running.
 #include "runtime/thread_pool.h"
 
 #include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
@@ -42,6 +47,24 @@ constexpr int kMaxEmptyShares = 8;
 constexpr int kFanOut = 4;
 /// A few times the cost of a wake-up, and longer than most serial steps between two loops.
 constexpr std::chrono::microseconds kSpinTime{250};
+/// A loop that finds none free runs on its caller.
+constexpr int kBoards = 16;
+/// A resting worker looks for a free core at intervals that double. Nobody wakes it, as a caller that leaves
+/// is often back at once.
+constexpr std::chrono::microseconds kShortestRest{50};
+constexpr std::chrono::microseconds kLongestRest{2000};
+
+thread_local bool runs_alone = false;
+
+int core_count() {
+  static const int count = [] {
+    const cpu_set_t allowed = unbound_cores();
+    int cores = CPU_COUNT(&allowed);
+    if (cores == 0) cores = static_cast<int>(std::thread::hardware_concurrency());
+    return std::clamp(cores, 1, std::min(read_quota().cores, kMaxThreads));
+  }();
+  return count;
+}
 
 int choose_thread_count() {
   if (const char* text = std::getenv("FERRULE_THREADS"); text && *text) {
@@ -51,10 +74,7 @@ int choose_thread_count() {
     std::fprintf(stderr, "ferrule: ignoring FERRULE_THREADS=%s: expected a number from 1 to %d\n", text,
                  kMaxThreads);
   }
-  const cpu_set_t allowed = unbound_cores();
-  int cores = CPU_COUNT(&allowed);
-  if (cores == 0) cores = static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(cores, 1, std::min(read_quota().cores, kMaxThreads));
+  return core_count();
 }
 
 void relax() {
@@ -77,7 +97,7 @@ void leave_core(int core, int threads) {
 }
 
 /// Lets one thread wait, spinning first. Waking a thread that still spins costs no system call.
-class Waiter {
+class alignas(kCacheLine) Waiter {
  public:
   template <typename Predicate>
   void wait_until(const Predicate& holds) {
@@ -97,15 +117,18 @@ class Waiter {
     asleep_ = 0;
   }
 
-  void wake() {
-    if (asleep_ != 0 && asleep_.exchange(0) != 0) asleep_.notify_one();
+  /// Returns whether the thread slept.
+  bool wake() {
+    if (asleep_ == 0 || asleep_.exchange(0) == 0) return false;
+    asleep_.notify_one();
+    return true;
   }
 
  private:
   std::atomic<int> asleep_ = 0;
 };
 
-/// One loop's turn in the pool.
+/// One loop's turn on a board.
 struct Round {
   uint64_t number : 48;
   uint64_t chunks : 16;
@@ -120,7 +143,6 @@ struct alignas(kCacheLine) Share {
     uint64_t back : 8;
   };
   std::atomic<Taken> taken;
-  Waiter owner;
 
   /// A chunk from 0 up to `size`, or -1 where none is left.
   int claim(uint64_t round, int size, bool from_front) {
@@ -134,68 +156,65 @@ struct alignas(kCacheLine) Share {
   }
 };
 
-/// One with workers is never destroyed, so that no worker outlives it while the process exits.
-class Pool {
+/// What the threads of one loop share. Each has a *seat*, which is the number of its share; the caller has 0.
+class Board {
  public:
-  explicit Pool(int threads) : shares_(threads) {}
-
-  void start_workers() {
-    make_room();
-    try {
-      for (int index = 1; index < shares_.size(); ++index) {
-        std::thread worker([this, index] { serve(index); });
-        release_from_openmp_binding(worker.native_handle());
-        worker.detach();
-      }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others take their shares
-    }
-  }
-
-  /// False, with nothing done, where another loop has the pool.
-  bool run(int64_t count, int chunks, RangeFunction function, const void* closure) {
-    if (taken_.exchange(true, std::memory_order_acquire)) return false;
-    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
-    deal(count, chunks, function, closure);
-    work(0, round_.load());
-    while (unfinished_ != 0) caller_.wait_until([&] { return unfinished_ == 0; });
-    finish();
-    return true;
-  }
-
-  /// For a pool that has started no workers, and that only this thread uses.
-  void run_on_openmp(int64_t count, int chunks, RangeFunction function, const void* closure) {
-    deal(count, chunks, function, closure);
-    run_openmp_team(
-        size(),
-        [](void* pool, int index) {
-          auto& self = *static_cast<Pool*>(pool);
-          // The threads are the host's, so they get their own mode back.
-          const ScopedFloatMode mode(self.loop_.mode);
-          const ScopedSerial nested_loops;
-          self.work(index, self.round_.load());
-        },
-        this);
-    finish();
-  }
+  explicit Board(int seats) : shares_(seats) {}
 
   int size() const { return static_cast<int>(shares_.size()); }
-  /// False in the child of a fork, which abandons the pool and starts its own.
-  bool has_workers() const { return generation_ == fork_generation(); }
+  Round round() const { return round_.load(); }
+  int callers_core() const { return callers_core_.load(std::memory_order_relaxed); }
 
- private:
+  /// False where another loop has the board.
+  bool take() { return !taken_.exchange(true, std::memory_order_acquire); }
+
   void deal(int64_t count, int chunks, RangeFunction function, const void* closure) {
+    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
     loop_ = {function, closure, count / chunks, count % chunks, float_mode()};
     unfinished_.store(chunks, std::memory_order_relaxed);
     round_ = {++rounds_, static_cast<uint64_t>(chunks)};
   }
 
+  /// Runs chunks while there are some and `may_go_on()`. A late worker may come with a round that has ended.
+  /// It then finds nothing to claim.
+  template <typename Predicate>
+  void work(int seat, Round round, const Predicate& may_go_on) {
+    const int chunks = round.chunks;
+    const int threads = std::min(chunks, size());
+    const ScopedSerial nested_loops(threads == size());
+    for (int step = 0, empty = 0; step < threads && (seat == 0 || empty < kMaxEmptyShares); ++step) {
+      const int owner = (seat + step) % threads;
+      const int first = chunks * owner / threads;
+      const int count = chunks * (owner + 1) / threads - first;
+      int done = 0;
+      for (int chunk = 0;
+           may_go_on() && (chunk = shares_[owner].claim(round.number, count, step == 0)) >= 0;) {
+        if (done++ == 0 && seat > 0) set_float_mode(loop_.mode);
+        run_chunk(first + chunk);
+      }
+      empty = done == 0 ? empty + 1 : 0;
+      if (done > 0 && unfinished_.fetch_sub(done) == done) {
+        caller_.wake();
+        return;
+      }
+      if (seat == 0 && unfinished_.load(std::memory_order_relaxed) == 0) return;
+    }
+  }
+
+  void work(int seat) {
+    work(seat, round(), [] { return true; });
+  }
+
+  /// Waits for the chunks that others have begun, and frees the board.
   void finish() {
+    while (unfinished_ != 0) caller_.wait_until([&] { return unfinished_ == 0; });
     const std::exception_ptr error = std::exchange(error_, nullptr);
     failed_.store(false, std::memory_order_relaxed);
     taken_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
   }
 
+ private:
   /// A thread may read this only while it holds a chunk, which keeps the loop from ending.
   struct Loop {
     RangeFunction function = nullptr;
@@ -208,45 +227,6 @@ class Pool {
     int64_t start(int64_t chunk) const { return chunk * chunk_size + std::min(chunk, longer_chunks); }
   };
 
-  [[noreturn]] void serve(int index) {
-    pthread_setname_np(pthread_self(), "ferrule-worker");
-    for (uint64_t last = 0;;) {
-      Round round{};
-      const auto is_needed = [&] {
-        round = round_.load();
-        return round.number != last && index < round.chunks;
-      };
-      shares_[index].owner.wait_until(is_needed);
-      if (!is_needed()) continue;
-      last = round.number;
-      if (const int core = sched_getcpu(); core >= 0 && core == callers_core_.load(std::memory_order_relaxed))
-        leave_core(core, size());
-      work(index, round);
-    }
-  }
-
-  /// A late worker may come with a round that has ended. It then finds nothing to claim.
-  void work(int index, Round round) {
-    const int chunks = round.chunks;
-    const int threads = std::min(chunks, size());
-    // Sleepers wake each other as a tree, so that the caller makes few system calls.
-    for (int child = kFanOut * index + 1; child <= kFanOut * (index + 1) && child < threads; ++child)
-      shares_[child].owner.wake();
-    for (int step = 0, empty = 0; step < threads && (index == 0 || empty < kMaxEmptyShares); ++step) {
-      const int owner = (index + step) % threads;
-      const int first = chunks * owner / threads;
-      const int count = chunks * (owner + 1) / threads - first;
-      int done = 0;
-      for (int chunk = 0; (chunk = shares_[owner].claim(round.number, count, step == 0)) >= 0;) {
-        if (done++ == 0 && index > 0) set_float_mode(loop_.mode);
-        run_chunk(first + chunk);
-      }
-      empty = done == 0 ? empty + 1 : 0;
-      if (done > 0 && unfinished_.fetch_sub(done) == done) return caller_.wake();
-      if (index == 0 && unfinished_.load(std::memory_order_relaxed) == 0) return;
-    }
-  }
-
   void run_chunk(int chunk) noexcept {
     if (failed_.load(std::memory_order_relaxed)) return;
     try {
@@ -258,7 +238,6 @@ class Pool {
   }
 
   std::vector<Share> shares_;
-  const int generation_ = fork_generation();
   alignas(kCacheLine) std::atomic<Round> round_;
   Loop loop_;
   std::atomic<int> callers_core_ = -1;
@@ -270,8 +249,147 @@ class Pool {
   uint64_t rounds_ = 0;
 };
 
+/// Which of the workers from 1 to `workers` has which seat at a board. Boards begin at workers that are far
+/// apart, so that loops with few chunks do not all ask for the same ones. Any seating gives the same result.
+class Seating {
+ public:
+  Seating(int board, int workers) : workers_(workers) {
+    for (int distance = workers / 2; board > 0; board /= 2, distance /= 2) skipped_ += board % 2 * distance;
+  }
+
+  int seat_of(int worker) const {
+    return worker > skipped_ ? worker - skipped_ : worker - skipped_ + workers_;
+  }
+  int worker_at(int seat) const {
+    return seat + skipped_ > workers_ ? seat + skipped_ - workers_ : seat + skipped_;
+  }
+
+ private:
+  int workers_;
+  int skipped_ = 0;
+};
+
+class Pool;
+
+/// The pool that counts this thread among its callers, and whether it goes on doing so between loops.
+thread_local Pool* counted_by = nullptr;
+thread_local bool keeps_core = false;
+/// A worker with a nested loop is no further caller.
+thread_local bool is_worker = false;
+
+/// One with workers is never destroyed, so that no worker outlives it while the process exits.
+class Pool {
+ public:
+  explicit Pool(int threads) : sleepers_(threads) {
+    for (int i = 0; i < std::min(threads, kBoards); ++i) boards_.push_back(std::make_unique<Board>(threads));
+  }
+
+  void start_workers() {
+    make_room();
+    try {
+      for (int index = 1; index < size(); ++index) {
+        std::thread worker([this, index] { serve(index); });
+        release_from_openmp_binding(worker.native_handle());
+        worker.detach();
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others take their shares
+    }
+  }
+
+  void add_callers(int change) { callers_.fetch_add(change, std::memory_order_relaxed); }
+
+  void run(int64_t count, int chunks, RangeFunction function, const void* closure) {
+    int number = 0;
+    while (!boards_[number]->take()) {
+      if (++number == std::ssize(boards_)) return function(closure, 0, count);
+    }
+    for (int used = boards_used_; used <= number && !boards_used_.compare_exchange_weak(used, number + 1);) {
+    }
+    Board& board = *boards_[number];
+    board.deal(count, chunks, function, closure);
+    const int workers = working();
+    wake_below(0, number, chunks, workers);
+    // It is to watch for a free core.
+    if (workers + 1 < size()) sleepers_[workers + 1].wake();
+    board.work(0);
+    board.finish();
+  }
+
+  /// False in the child of a fork, which abandons the pool and starts its own.
+  bool has_workers() const { return generation_ == fork_generation(); }
+
+ private:
+  struct Job {
+    int board = -1;
+    int seat = 0;
+    Round round{};
+  };
+  /// For each board, the number of the last round in which a worker has done its part.
+  using Served = std::array<uint64_t, kBoards>;
+
+  int size() const { return static_cast<int>(sleepers_.size()); }
+  /// The workers from 1 to this have a core.
+  int working() const { return size() - std::clamp(callers_.load(std::memory_order_relaxed), 1, size()); }
+
+  /// Sleepers wake each other as a tree, so that the caller makes few system calls. Beside another loop, a
+  /// worker that is awake may be busy for long, so its part of the tree is woken for it.
+  void wake_below(int seat, int board, int chunks, int workers) {
+    const Seating seating(board, workers);
+    const int last = std::min({kFanOut * (seat + 1), chunks - 1, workers});
+    for (int child = kFanOut * seat + 1; child <= last; ++child) {
+      if (!sleepers_[seating.worker_at(child)].wake() && board > 0) wake_below(child, board, chunks, workers);
+    }
+  }
+
+  /// Of the loops that want this worker, the one in which it has the first seat.
+  Job find_job(int worker, int workers, const Served& served) const {
+    Job best;
+    for (int board = 0, used = boards_used_; board < used; ++board) {
+      const Round round = boards_[board]->round();
+      if (round.number == served[board]) continue;
+      const int seat = Seating(board, workers).seat_of(worker);
+      if (seat < round.chunks && (best.board < 0 || seat < best.seat)) best = {board, seat, round};
+    }
+    return best;
+  }
+
+  [[noreturn]] void serve(int worker) {
+    pthread_setname_np(pthread_self(), "ferrule-worker");
+    is_worker = true;
+    const auto has_core = [&] { return worker <= working(); };
+    for (Served served{};;) {
+      Job job;
+      int workers = 0;
+      sleepers_[worker].wait_until([&] {
+        workers = working();
+        return worker > workers || (job = find_job(worker, workers, served)).board >= 0;
+      });
+      if (!has_core()) {
+        for (auto rest = kShortestRest; !has_core(); rest = std::min(2 * rest, kLongestRest))
+          std::this_thread::sleep_for(rest);
+        if (worker + 1 < size()) sleepers_[worker + 1].wake();
+      } else if (job.board >= 0) {
+        Board& board = *boards_[job.board];
+        if (const int core = sched_getcpu(); core >= 0 && core == board.callers_core())
+          leave_core(core, size());
+        wake_below(job.seat, job.board, job.round.chunks, workers);
+        board.work(job.seat, job.round, has_core);
+        if (has_core()) served[job.board] = job.round.number;
+      }
+    }
+  }
+
+  std::vector<std::unique_ptr<Board>> boards_;
+  /// By the number of the worker.
+  std::vector<Waiter> sleepers_;
+  const int generation_ = fork_generation();
+  /// Workers watch only so many, which is one until loops have overlapped.
+  std::atomic<int> boards_used_ = 1;
+  alignas(kCacheLine) std::atomic<int> callers_ = 0;
+};
+
 std::atomic<Pool*> the_pool = nullptr;
-thread_local bool runs_alone = false;
+thread_local LoopWatcher* loop_watcher = nullptr;
 
 Pool& pool() {
   Pool* existing = the_pool.load(std::memory_order_acquire);
@@ -282,10 +400,29 @@ Pool& pool() {
   return *fresh.release();
 }
 
+void run_in_pool(int64_t count, int chunks, RangeFunction function, const void* closure) {
+  Pool& shared = pool();
+  const ScopedCaller caller;
+  if (!is_worker && std::exchange(counted_by, &shared) != &shared) shared.add_callers(1);
+  shared.run(count, chunks, function, closure);
+}
+
 void borrow_threads(int threads, int64_t count, int chunks, RangeFunction function, const void* closure) {
-  thread_local std::unique_ptr<Pool> shares;
-  if (!shares || shares->size() != threads) shares = std::make_unique<Pool>(threads);
-  shares->run_on_openmp(count, chunks, function, closure);
+  thread_local std::unique_ptr<Board> board;
+  if (!board || board->size() != threads) board = std::make_unique<Board>(threads);
+  board->deal(count, chunks, function, closure);
+  std::pair work{board.get(), float_mode()};
+  run_openmp_team(
+      threads,
+      [](void* data, int index) {
+        const auto& [own, callers_mode] = *static_cast<decltype(work)*>(data);
+        // The threads are the host's, so they get their own mode back.
+        const ScopedFloatMode mode(callers_mode);
+        const ScopedSerial nested_loops;
+        own->work(index);
+      },
+      &work);
+  board->finish();
 }
 
 }  // namespace
@@ -293,6 +430,19 @@ void borrow_threads(int threads, int64_t count, int chunks, RangeFunction functi
 ScopedSerial::ScopedSerial(bool serial) : previous_(std::exchange(runs_alone, runs_alone || serial)) {}
 
 ScopedSerial::~ScopedSerial() { runs_alone = previous_; }
+
+ScopedCaller::ScopedCaller() : previous_(std::exchange(keeps_core, true)) {}
+
+ScopedCaller::~ScopedCaller() {
+  keeps_core = previous_;
+  if (!previous_) release_core();
+}
+
+void release_core() {
+  if (Pool* shared = std::exchange(counted_by, nullptr)) shared->add_callers(-1);
+}
+
+LoopWatcher* watch_loops(LoopWatcher* watcher) { return std::exchange(loop_watcher, watcher); }
 
 int thread_count() {
   static const int count = choose_thread_count();
@@ -307,9 +457,17 @@ void parallel_for(int64_t count, int64_t grain, RangeFunction function, const vo
   // Equal shares: three chunks on two threads would take as long as four.
   const int even = static_cast<int>(chunks > threads ? chunks - chunks % threads : chunks);
   if (threads == 1 || even < 2 || runs_alone) return function(closure, 0, count);
-  if (borrowed > 0 && can_run_openmp_team()) return borrow_threads(threads, count, even, function, closure);
-  if (!pool().run(count, borrowed > 0 ? std::min(even, threads) : even, function, closure))
+  LoopWatcher* const watcher = loop_watcher;
+  if (watcher) watcher->begin_loop(even);
+  if (watcher && threads > core_count()) {
+    const ScopedSerial nested_loops(even >= threads);
     function(closure, 0, count);
+  } else if (borrowed > 0 && can_run_openmp_team()) {
+    borrow_threads(threads, count, even, function, closure);
+  } else {
+    run_in_pool(count, borrowed > 0 ? std::min(even, threads) : even, function, closure);
+  }
+  if (watcher) watcher->end_loop();
 }
 
 }  // namespace ferrule::runtime

@@ -26,12 +26,44 @@ class ScopedSerial {
   bool previous_;
 };
 
+/// A thread with a parallel loop takes the core of one of the workers, unless it is the only such thread.
+/// Within this scope it keeps that core between its loops, as a program that goes on computing should.
+class ScopedCaller {
+ public:
+  ScopedCaller();
+  ScopedCaller(const ScopedCaller&) = delete;
+  ScopedCaller& operator=(const ScopedCaller&) = delete;
+  ~ScopedCaller();
+
+ private:
+  bool previous_;
+};
+
+/// Gives this thread's core back until its next loop. For a caller that may have to wait.
+void release_core();
+
+/// Learns how finely one thread's work is cut up.
+class LoopWatcher {
+ public:
+  /// Only loops that are cut into several tasks are reported. They may nest.
+  virtual void begin_loop(int tasks) = 0;
+  /// Not called for a loop that throws.
+  virtual void end_loop() = 0;
+
+ protected:
+  ~LoopWatcher() = default;
+};
+
+/// Sets this thread's watcher, or none, and returns the one before. Where there are more threads than cores,
+/// times would mean nothing, so a watched loop is then cut up as usual but runs on its caller.
+LoopWatcher* watch_loops(LoopWatcher* watcher);
+
 using RangeFunction = void (*)(const void* closure, int64_t begin, int64_t end);
 
 /// Covers [0, count) with calls of `function`, each of at least `grain` iterations where that many remain.
 /// The caller works too, and workers take on its floating-point mode. Any thread may call this at any
-/// time; a nested call, or one that finds the pool taken, runs on its caller. The first exception thrown
-/// is rethrown here.
+/// time, and the workers serve all that do. A nested call runs on its caller, unless the loop around it has
+/// too few tasks for all threads. The first exception thrown is rethrown here.
 void parallel_for(int64_t count, int64_t grain, RangeFunction function, const void* closure);
 
 template <typename Body>
