@@ -4,12 +4,11 @@ Handlers registered for the platform "ferrule" come first. Those for "cpu" work 
 with native code need no change.
 """
 
-import ctypes
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule import _jax_private
-from ferrule._library import FfiResolver, library
+from ferrule._jax_private import backend
+from ferrule._library import FfiResolver, capsule_name, capsule_pointer, library
 
 _STAGES = ("instantiate", "prepare", "initialize", "execute")
 _TYPED_FFI = 1
@@ -17,19 +16,14 @@ _TYPED_FFI = 1
 # Capsules by stage, for each target.
 _targets: dict[str, Mapping[str, Any]] = {}
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 def enable() -> None:
-    _jax_private.receive_ffi_registrations(_register_target, _register_type)
+    backend.receive_ffi_registrations(_register_target, _register_type)
     library().ferrule_set_ffi_resolver(_resolver)
 
 
 def _address(capsule: Any) -> int | None:
-    return None if capsule is None else _capsule_pointer(capsule, _capsule_name(capsule))
+    return None if capsule is None else capsule_pointer(capsule, capsule_name(capsule))
 
 
 def _register_target(name: str, handler: Any, platform: str, api_version: int, traits: int) -> None:
@@ -48,7 +42,7 @@ def _register_type(name: str, registration: Any) -> None:
 
 def _resolve(target: bytes, handlers: Any) -> None:
     name = target.decode(errors="replace")
-    stages = _targets.get(name) or _jax_private.cpu_ffi_handlers(name)
+    stages = _targets.get(name) or backend.cpu_ffi_handlers(name)
     for position, stage in enumerate(_STAGES):
         handlers[position] = _address(stages.get(stage))
 

@@ -7,6 +7,12 @@ import sys
 from pathlib import Path
 
 FfiResolver = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
+ShardingInspector = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p, ctypes.c_size_t] * 2)
+
+capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def native_path(name: str) -> Path:
@@ -54,4 +60,6 @@ def library() -> ctypes.CDLL:
     loaded.ferrule_set_ffi_resolver.restype = None
     loaded.ferrule_register_ffi_type.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     loaded.ferrule_register_ffi_type.restype = ctypes.c_bool
+    loaded.ferrule_set_sharding_inspector.argtypes = [ShardingInspector]
+    loaded.ferrule_set_sharding_inspector.restype = None
     return loaded

@@ -91,7 +91,7 @@ exec::NativeCode generate(const ir::Region& main, const std::vector<ir::Donation
                         .result_aliases = plan.result_aliases};
   const FunctionLayout layout = lay_out(plan, options);
   TracedSteps traced;
-  if (!options.profile_file.empty()) number_steps(plan.steps, layout, 0, traced, code.step_names);
+  number_steps(plan.steps, layout, 0, traced, code.step_names);
   const std::vector<ModuleContents> modules = group_into_modules(plan, layout, options);
   std::vector<std::string> listings(modules.size());
   code.objects.resize(modules.size());

@@ -83,7 +83,7 @@ Compiled compile_module(ir::Module module, const Options& given, const passes::O
   const ir::Grid grid = ir::grid_of(module.distribution);
   if (grid.size() == 1) return compile_for_one(std::move(module), options, dump);
 
-  auto [local, parameters, results] = passes::partition(module, open);
+  auto [local, parameters, results, inspected] = passes::partition(module, open);
   module = {};
   passes::end_stage("partition", local, options, dump);
   ir::Region& main = local.functions[0].body;
@@ -95,6 +95,8 @@ Compiled compile_module(ir::Module module, const Options& given, const passes::O
     compiled.parameter_tilings.push_back(tiling_of(sharding, grid.partitions));
   for (const ir::Sharding& sharding : results)
     compiled.result_tilings.push_back(tiling_of(sharding, grid.partitions));
+  for (const auto& [key, sharding] : inspected)
+    compiled.inspections.push_back({key, tiling_of(sharding, grid.partitions)});
   return compiled;
 }
 

@@ -19,6 +19,12 @@ struct DeviceOptions {
   passes::OpenShardings open;
 };
 
+/// The answer to a call of passes::kInspectShardingTarget.
+struct Inspection {
+  std::string key;
+  Tiling tiling;
+};
+
 /// Plain data: a program, and what a host may ask about it.
 struct Compiled : exec::Program {
   /// For each result, a kind of memory; empty means the default.
@@ -30,6 +36,8 @@ struct Compiled : exec::Program {
   /// Empty unless there are several partitions.
   std::vector<Tiling> parameter_tilings;
   std::vector<Tiling> result_tilings;
+  /// For the host that compiles; these are not stored.
+  std::vector<Inspection> inspections;
 };
 
 /// What every back end does first and last: the name, the signature and the cost, and then, once the program

@@ -7,6 +7,7 @@
 #include "base/stack.h"
 #include "exec/arguments.h"
 #include "exec/profile.h"
+#include "exec/recording.h"
 #include "runtime/event.h"
 #include "runtime/ffi/call.h"
 #include "runtime/float_mode.h"
@@ -49,7 +50,8 @@ struct Executable::Execution : abi::Context {
         registration(executable.calls_host()),
         mode(runtime::program_float_mode(executable.program_.code.keeps_denormals)) {
     interrupts = registration.interrupted();
-    if (!executable.profile_file_.empty()) profile.emplace();
+    if (const bool has_file = !executable.profile_file_.empty(); has_file || Recording::any_is_on())
+      profile.emplace(has_file);
     if (place.team) place.team->enter(place.rank, &registration);
   }
 
@@ -251,7 +253,8 @@ void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* hos
   if (status != abi::Ok) fail(Code::Cancelled, program_.name, " was interrupted");
   if (!execution.profile) return;
   execution.profile->end();
-  execution.profile->write(profile_file_, program_.name, code.step_names);
+  Recording::add_to_all(*execution.profile, program_.name, code.step_names);
+  if (!profile_file_.empty()) execution.profile->write(profile_file_, program_.name, code.step_names);
 }
 
 std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host,

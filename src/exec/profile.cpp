@@ -61,8 +61,10 @@ void append_events(const std::string& file, const std::string& events) {
 
 }  // namespace
 
-Profile::Profile()
-    : outer_watcher_(runtime::watch_loops(this)), whole_{-1, now(), 0}, booked_until_(whole_.begin) {}
+Profile::Profile(bool counts_tasks)
+    : outer_watcher_(runtime::watch_loops(counts_tasks ? this : nullptr)),
+      whole_{-1, now(), 0},
+      booked_until_(whole_.begin) {}
 
 Profile::~Profile() { runtime::watch_loops(outer_watcher_); }
 

@@ -20,7 +20,8 @@ class Profile final : runtime::LoopWatcher {
     int64_t duration;
   };
 
-  Profile();
+  /// Without `counts_tasks`, all the time seems unsplit.
+  explicit Profile(bool counts_tasks);
   Profile(const Profile&) = delete;
   Profile& operator=(const Profile&) = delete;
   ~Profile();

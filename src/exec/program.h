@@ -22,7 +22,7 @@ struct NativeCode {
   bool keeps_denormals = false;
   /// For each result, the argument whose buffer it takes over, or -1.
   std::vector<int> result_aliases;
-  /// Names for `abi::Context::trace`; empty unless compiled for profiling.
+  /// Names for `abi::Context::trace`.
   std::vector<std::string> step_names;
 };
 

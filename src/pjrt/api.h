@@ -21,6 +21,7 @@ struct Executable;
 struct ExecuteContext;
 struct Layout;
 struct LoadedExecutable;
+struct Profiler;
 /// Made by the plugin, and returned to the host for one `recv`.
 struct Stream;
 
@@ -34,7 +35,7 @@ struct Span {
 };
 using Text = Span<char>;
 
-enum class ExtensionType : int { Layouts = 4, Shardings = 19 };
+enum class ExtensionType : int { Profiler = 1, Layouts = 4, Shardings = 19 };
 
 struct Extension {
   size_t struct_size;
@@ -233,6 +234,22 @@ struct DefaultAssignmentArgs : On<Client> {
   int* device_ids;
 };
 
+struct DeviceMemoryStatsArgs : On<Device> {
+  struct Figure {
+    int64_t value;
+    bool is_set;
+  };
+
+  int64_t bytes_in_use;
+  Figure peak_bytes_in_use;
+  Figure allocations;
+  Figure largest_allocation;
+  Figure bytes_limit;
+  Figure reservations[3];
+  Figure largest_free_block;
+  Figure pool_bytes;
+};
+
 // Buffers.
 
 enum class HostSemantics : int { OnlyDuringCall, UntilTransferCompletes, ImmutableZeroCopy, MutableZeroCopy };
@@ -411,7 +428,7 @@ using Function = Status* (*)(Args * args);
   X(device_local_hardware_id, Get<Device, int>)                                      \
   X(device_addressable_memories, Get<Device, Span<Memory*>>)                         \
   X(device_default_memory, Get<Device, Memory*>)                                     \
-  X(device_memory_stats, Sized)                                                      \
+  X(device_memory_stats, DeviceMemoryStatsArgs)                                      \
   X(memory_id, Get<Memory, int>)                                                     \
   X(memory_kind, Get<Memory, Text>)                                                  \
   X(memory_debug_string, Get<Memory, Text>)                                          \
@@ -512,7 +529,7 @@ using Function = Status* (*)(Args * args);
   X(error_payloads, ErrorPayloadsArgs)                                               \
   X(topology_fingerprint, Sized)                                                     \
   X(executable_parameter_memory_kinds, Get<Executable, Texts>)                       \
-  X(device_clear_memory_stats, Sized)                                                \
+  X(device_clear_memory_stats, On<Device>)                                           \
   X(topology_canonical_shape, Sized)                                                 \
   X(topology_memory_kind_ids, Sized)
 // clang-format on
@@ -540,6 +557,42 @@ struct LayoutsExtension : Extension {
 struct ShardingsExtension : Extension {
   Function<Get<Executable, Texts>> of_parameters;
   Function<Get<Executable, Texts>> of_outputs;
+};
+
+// The profiler has conventions of its own: no extensions, and sizes that hosts do not always fill in.
+
+struct ProfilerCreateArgs {
+  size_t struct_size;
+  /// A serialised ProfileOptions message.
+  Text options;
+  Profiler* result;
+};
+
+struct ProfilerArgs {
+  size_t struct_size;
+  Profiler* self;
+};
+
+/// A serialised XSpace message. Null `data` asks for the profiler's own copy.
+struct ProfilerCollectArgs : ProfilerArgs {
+  char* data;
+  size_t size;
+};
+
+struct ProfilerApi : Sized {
+  void (*error_destroy)(Release<Status>* args);
+  void (*error_message)(Get<const Status, Text>* args);
+  Function<Get<const Status, int>> error_code;
+  Function<ProfilerCreateArgs> create;
+  Function<ProfilerArgs> destroy;
+  Function<ProfilerArgs> start;
+  Function<ProfilerArgs> stop;
+  Function<ProfilerCollectArgs> collect;
+};
+
+struct ProfilerExtension : Extension {
+  const ProfilerApi* api;
+  int64_t context_id;
 };
 
 }  // namespace ferrule::pjrt

@@ -37,9 +37,8 @@ constexpr MemoryTable kMemoryTable{{sizeof(MemoryTable)}, sizeof(Memory), get_us
 
 /// Hosts key their compile caches on this, so it covers all that changes the generated code.
 std::string describe_platform(const Options& options, Numerics numerics) {
-  const std::string settings =
-      cat(codegen::instruction_set(codegen::host_target(options)), ' ', options.disabled, ' ',
-          options.profile_file.empty(), numerics.rounds_each_op);
+  const std::string settings = cat(codegen::instruction_set(codegen::host_target(options)), ' ',
+                                   options.disabled, ' ', numerics.rounds_each_op);
   return cat("Ferrule ", compiler::version(), " for ",
              compiler::to_hex(hash_bytes(settings.data(), settings.size())));
 }
@@ -67,6 +66,23 @@ ClientOptions read_client_options(Span<NamedValue> values) {
   return options;
 }
 
+void require_processor(Device& device) {
+  if (device.addressable().gpu) fail(Code::Unimplemented, "Ferrule keeps no statistics of a GPU's memory");
+}
+
+/// All the devices of a process have the one memory, and so the same figures.
+void memory_stats(DeviceMemoryStatsArgs& args) {
+  require_processor(*args.self);
+  const runtime::StorageUse use = runtime::storage_use();
+  args = {{args},
+          use.bytes,
+          {use.peak_bytes, true},
+          {use.allocations, true},
+          {use.largest_allocation, true},
+          {use.limit, true}};
+  args.pool_bytes = {use.bytes + runtime::cached_storage_bytes(), true};
+}
+
 void define_device_functions(Api& api) {
   define(api.description_id, [](auto& args) { args.result = args.self->id; });
   define(api.description_process_index, [](auto& args) { args.result = args.self->process; });
@@ -82,6 +98,11 @@ void define_device_functions(Api& api) {
   define(api.device_default_memory,
          [](auto& args) { args.result = args.self->addressable().memory_handles.front(); });
   define(api.device_attributes, [](auto& args) { args.result = {.release = [](void*) {}}; });
+  define(api.device_memory_stats, [](auto& args) { memory_stats(args); });
+  define(api.device_clear_memory_stats, [](auto& args) {
+    require_processor(*args.self);
+    runtime::restart_storage_use();
+  });
 
   const auto memory_name = [](auto& args) { args.result = text(memory_of(args.self).name); };
   define(api.memory_debug_string, memory_name);

@@ -91,6 +91,7 @@ void define_buffer_functions(Api& api);
 void define_executable_functions(Api& api);
 void define_execute_functions(Api& api);
 void define_stream_functions(Api& api);
+const ProfilerApi* profiler_api();
 /// The head of the chain.
 const Extension* extensions();
 

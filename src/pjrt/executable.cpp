@@ -7,6 +7,7 @@
 #include "pjrt/entry.h"
 #include "pjrt/gpu.h"
 #include "pjrt/handles.h"
+#include "pjrt/host_services.h"
 
 namespace ferrule::pjrt {
 namespace {
@@ -93,8 +94,9 @@ void compile(CompileArgs& args) {
     fail(Code::Unimplemented, "the program's format is '", view(program.format), "'; Ferrule reads '",
          kProgramFormat, "'");
   }
-  args.result =
-      load(*args.self, compile_for(*args.self, {program.code, program.code_size}, view(args.options)));
+  auto info = compile_for(*args.self, {program.code, program.code_size}, view(args.options));
+  for (const compiler::Inspection& inspection : info->compiled().inspections) report(inspection);
+  args.result = load(*args.self, std::move(info));
 }
 
 void deserialise(DeserialiseArgs& args) {

@@ -63,7 +63,7 @@ class Call {
     if (executable.has_collectives() || (executable.asks_rank() && assignment.empty()))
       return join_group(device);
 
-    HostCallbacks callbacks(options_, 0);
+    HostCallbacks callbacks(options_, 0, device);
     const ClientOptions& client = loaded_.client->options;
     const runtime::ScopedOpenMp threads(client.openmp);
     deliver(0, device,
@@ -72,7 +72,7 @@ class Call {
   }
 
   void run_on_gpu(Device& device) {
-    HostCallbacks callbacks(options_, 0);
+    HostCallbacks callbacks(options_, 0, device);
     deliver(0, device,
             info_.gpu_program->executable_for(required(device.gpu.get(), "its GPU"))
                 .launch(info_.compiled(), arguments(0, device), {non_donatable(), &callbacks}));
@@ -151,7 +151,7 @@ class Call {
       all.push_back({device->description.id,
                      &device->worker,
                      arguments(list, *device),
-                     {non_donatable(), &callbacks_.emplace_back(options_, list)}});
+                     {non_donatable(), &callbacks_.emplace_back(options_, list, *device)}});
     }
     return all;
   }

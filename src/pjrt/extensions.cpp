@@ -1,4 +1,5 @@
-// The Layouts and Shardings extensions. Without them hosts parse the whole program back to learn the same.
+// The chain of extensions. Without Layouts and Shardings, hosts parse the whole program back to learn the
+// same.
 #include "pjrt/compile_options.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
@@ -53,7 +54,9 @@ ShardingList::ShardingList(const std::vector<compiler::Tiling>& tilings) {
 const Extension* extensions() {
   static const ShardingsExtension shardings = make_shardings();
   static const LayoutsExtension layouts = make_layouts(&shardings);
-  return &layouts;
+  static const ProfilerExtension profiler{{sizeof profiler, ExtensionType::Profiler, &layouts},
+                                          profiler_api()};
+  return &profiler;
 }
 
 }  // namespace ferrule::pjrt

@@ -54,7 +54,8 @@ Status* status_from_host(int code, const char* message, size_t size) noexcept {
 
 }  // namespace
 
-HostCallbacks::HostCallbacks(const ExecuteOptions& options, size_t list) {
+HostCallbacks::HostCallbacks(const ExecuteOptions& options, size_t list, const Device& device)
+    : local_device_(device.local_id) {
   if (options.send_count > 0)
     sends_ = {(&required(options.sends, "its send callbacks"))[list], options.send_count};
   if (options.recv_count > 0)

@@ -398,8 +398,6 @@ class RegionPlanner {
   }
 
   std::string name_of(const ir::Op& op) const {
-    const bool is_read = !shared_.options.dump_folder.empty() || !shared_.options.profile_file.empty();
-    if (!is_read) return {};
     return op.results.empty() ? ir::describe(op) : cat(region_.type(op.result()), ' ', ir::describe(op));
   }
 

@@ -25,7 +25,7 @@ struct Context {
   void (*parallel_for)(Context* context, Task task, void* const* buffers, int64_t count, int64_t grain);
   /// Runs the program's library call `index` on its operands followed by its results.
   Status (*call)(Context* context, int32_t index, void* const* buffers);
-  /// Marks the beginning or the end of a step. Only programs compiled for profiling call it.
+  /// Marks the beginning or the end of a step, since a profiler may start at any time.
   void (*trace)(Context* context, int32_t step, int32_t is_end);
   /// Runs the strips below `count`, on several threads that each have scratch memory of this size.
   Status (*run_strips)(Context* context, Strip strip, void* const* buffers, int64_t count,

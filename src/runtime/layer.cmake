@@ -7,7 +7,7 @@ target_include_directories(ferrule_runtime SYSTEM PRIVATE ${FERRULE_LAPACK_INCLU
 target_link_libraries(ferrule_runtime PRIVATE hwy::hwy_contrib ${FERRULE_OPENBLAS})
 # See cpu/lapack/openblas_hooks.cpp.
 target_link_options(ferrule_runtime INTERFACE
-  LINKER:--wrap=openblas_num_threads_env LINKER:--undefined=__wrap_openblas_num_threads_env)
+  LINKER:--wrap=getenv LINKER:--wrap=openblas_num_threads_env LINKER:--undefined=__wrap_openblas_num_threads_env)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/cpu/gemm_kernels.cpp ${CMAKE_CURRENT_LIST_DIR}/cpu/lapack/medium.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cpu/softmax_row.cpp
   PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

@@ -131,6 +131,32 @@ class BlockCache {
   int64_t bytes_ = 0;
 };
 
+/// Threads share these, so they have a cache line to themselves.
+struct alignas(kStorageAlignment) Counters {
+  void add(int64_t added) {
+    allocations.fetch_add(1, std::memory_order_relaxed);
+    raise(peak_bytes, bytes.fetch_add(added, std::memory_order_relaxed) + added);
+    raise(largest_allocation, added);
+  }
+
+  static void raise(std::atomic<int64_t>& most, int64_t value) {
+    for (int64_t seen = most; seen < value && !most.compare_exchange_weak(seen, value);) {
+    }
+  }
+
+  std::atomic<int64_t> bytes = 0;
+  std::atomic<int64_t> peak_bytes = 0;
+  std::atomic<int64_t> allocations = 0;
+  std::atomic<int64_t> largest_allocation = 0;
+};
+
+Counters counters;
+
+int64_t usable_bytes() {
+  static const int64_t bytes = std::min(machine_bytes(), read_quota().memory_bytes);
+  return bytes;
+}
+
 [[noreturn]] void fail_to_allocate(int64_t bytes) {
   fail(Code::ResourceExhausted, "out of memory: cannot allocate ", bytes, " bytes on a machine with ",
        machine_bytes());
@@ -138,13 +164,14 @@ class BlockCache {
 
 }  // namespace
 
-Storage::Storage(int64_t bytes) {
+Storage::Storage(int64_t bytes) : bytes_(bytes) {
   if (bytes < 0 || bytes > machine_bytes()) fail_to_allocate(bytes);
   if (bytes < kSmallestMapping) {
     // Several times faster than aligned_alloc, which bypasses malloc's per-thread cache.
     block_ = allocate_with_spare([&] { return std::malloc(bytes + kStorageAlignment); });
     if (!block_) fail_to_allocate(bytes);
     data_ = align_up(block_, kStorageAlignment);
+    counters.add(bytes);
     return;
   }
   BlockCache& cache = BlockCache::instance();
@@ -154,6 +181,7 @@ Storage::Storage(int64_t bytes) {
   if (!block_) fail_to_allocate(bytes);
   static std::atomic<uint32_t> allocations = 0;
   data_ = static_cast<std::byte*>(block_) + allocations++ % kColours * kColourStep;
+  counters.add(bytes);
 }
 
 Storage::Storage(const void* data, std::function<void()> release, Access access)
@@ -163,6 +191,7 @@ Storage::Storage(const void* data, std::function<void()> release, Access access)
 
 Storage::~Storage() {
   if (release_) release_();
+  if (bytes_ > 0) counters.bytes.fetch_sub(bytes_, std::memory_order_relaxed);
   if (mapped_bytes_ > 0) {
     BlockCache::instance().put(block_, mapped_bytes_);
   } else {
@@ -170,11 +199,21 @@ Storage::~Storage() {
   }
 }
 
+StorageUse storage_use() {
+  return {counters.bytes, counters.peak_bytes, counters.allocations, counters.largest_allocation,
+          usable_bytes()};
+}
+
+void restart_storage_use() {
+  counters.peak_bytes = counters.bytes.load();
+  counters.allocations = 0;
+  counters.largest_allocation = 0;
+}
+
 int64_t cached_storage_bytes() { return BlockCache::instance().bytes(); }
 
 int64_t storage_cache_limit() {
-  static const int64_t limit =
-      std::min(std::min(machine_bytes(), read_quota().memory_bytes) / 8, int64_t{2} << 30);
+  const int64_t limit = std::min(usable_bytes() / 8, int64_t{2} << 30);
   // The host shares the address space, and cannot ask for the blocks back.
   return std::min(limit, address_space_limit() / 16);
 }

@@ -28,11 +28,27 @@ class Storage {
  private:
   std::byte* data_ = nullptr;
   void* block_ = nullptr;
+  /// As asked for; zero for someone else's memory.
+  int64_t bytes_ = 0;
   /// Zero where the block comes from malloc.
   int64_t mapped_bytes_ = 0;
   std::function<void()> release_;
   Access access_ = Access::Read;
 };
+
+/// Of all the Storage that has memory of its own, in the sizes that were asked for.
+struct StorageUse {
+  int64_t bytes = 0;
+  int64_t peak_bytes = 0;
+  int64_t allocations = 0;
+  int64_t largest_allocation = 0;
+  /// The memory of the machine or container.
+  int64_t limit = 0;
+};
+
+StorageUse storage_use();
+/// Forgets all but what is in use now.
+void restart_storage_use();
 
 /// The bytes in freed blocks that wait for reuse, and the most there can be.
 int64_t cached_storage_bytes();

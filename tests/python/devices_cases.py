@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback, serialize_executable
+from jax.experimental.buffer_callback import buffer_callback
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.extend.backend import get_compile_options
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -266,3 +268,64 @@ def test_a_sharded_executable_is_stored_with_its_shardings():
     loaded = serialize_executable.deserialize_and_load(*serialize_executable.serialize(compiled))
     assert loaded(x).sharding.spec == P("a")
     np.testing.assert_array_equal(loaded(x), compiled(x))
+
+
+def test_custom_partitioning_runs_its_function_on_the_shares_that_its_ops_allow():
+    scale = custom_partitioning(lambda factor, x, w: (factor * x @ w, x.sum(1)), static_argnums=(0,))
+    scale.def_partition(partition=lambda *_: pytest.fail("not needed"), sharding_rule="i j, j k -> i k, i")
+    mesh, arguments = mesh_of(i=4), (numbers(8, 6), numbers(6, 5))
+    assert collectives(compile_and_compare(functools.partial(scale, 3), mesh, arguments, (P("i"), P()))) == []
+
+
+def inspect_shardings(mesh):
+    seen = {}
+
+    def note(name, x):
+        jax.debug.inspect_array_sharding(x, callback=lambda sharding: seen.update({name: sharding}))
+        return x
+
+    @jax.jit
+    def function(x):
+        note("transposed", x.T * 2)
+        note("summed", x.sum(0))
+        x = lax.fori_loop(0, 3, lambda _, x: note("in a loop", x + 1), x)
+        return jax.shard_map(lambda x: note("manual", x), mesh=mesh, in_specs=P("i"), out_specs=P("i"))(x)
+
+    x = place(mesh, numbers(8, 4), P("i", "j"))
+    compiled = function.lower(x).compile()
+    specs = {name: sharding.spec for name, sharding in seen.items()}
+    seen.clear()
+    np.testing.assert_allclose(compiled(x), numbers(8, 4) + 3, 1e-6)
+    assert not seen
+    return specs
+
+
+def test_shardings_are_inspected_while_compiling():
+    expected = {"transposed": P("j", "i"), "summed": P("j"), "in a loop": P("i", "j"), "manual": P()}
+    assert inspect_shardings(mesh_of(i=4, j=2)) == expected
+
+
+def test_a_failing_inspection_fails_the_compilation():
+    x = place(mesh_of(i=2), numbers(4), P("i"))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ZeroDivisionError"):
+        jax.jit(lambda x: (jax.debug.inspect_array_sharding(x, callback=lambda _: 1 / 0), x))(x)
+
+
+def test_a_buffer_callback_gets_whole_arrays_or_each_devices_share():
+    def total(context, out, x):
+        np.asarray(out)[...] = np.asarray(x).sum() + 100 * context.device_ordinal * (x.shape == (2,))
+
+    mesh = mesh_of(i=4)
+    x = place(mesh, np.arange(8, dtype=np.float32), P("i"))
+    call = buffer_callback(total, np.zeros(1, np.float32))
+    assert jax.jit(call)(x).tolist() == [28]
+    each = jax.shard_map(call, mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False)
+    assert jax.jit(each)(x).tolist() == [1, 105, 209, 313]
+
+
+def test_dlpack_takes_any_one_device_and_no_more():
+    device = jax.devices()[5]
+    x = jnp.from_dlpack(numbers(4), device=device, copy=False)
+    assert (x.device, np.from_dlpack(x).tolist()) == (device, numbers(4).tolist())
+    with pytest.raises(BufferError):
+        np.from_dlpack(place(mesh_of(i=2), numbers(4), P("i")))

@@ -7,7 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from ferrule import _jax_private
+from ferrule._jax_private.backend import make_client
 from ferrule._library import library_path, nvidia_folders
 
 IS_REAL = os.environ.get("FERRULE_TEST_GPU") == "1"
@@ -20,7 +20,7 @@ def device():
     jax.devices()
     options = {"device": "gpu", "library_path": ":".join(nvidia_folders())}
     with mock.patch.dict(os.environ, ENVIRONMENT):
-        return _jax_private.make_client(library_path(), options, "ferrule_gpu").devices()[0]
+        return make_client(library_path(), options, "ferrule_gpu").devices()[0]
 
 
 def compile_for_gpu(function, *args, **options):

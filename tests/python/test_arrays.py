@@ -1,6 +1,7 @@
 """Arrays between NumPy and Ferrule, donation, and what a compiled function says of itself."""
 
-import json
+import functools
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Format, Layout, with_layout_constraint
 
 from reference import assert_matches_cpu
 
@@ -133,18 +135,62 @@ def test_platform_dependent_prefers_ferrule_then_the_cpu():
     assert own() == 2
 
 
-def test_a_profile_is_a_complete_trace(tmp_path, monkeypatch):
-    monkeypatch.setenv("FERRULE_PROFILE", str(tmp_path / "trace.json"))
+def test_a_default_export_is_for_the_cpu_and_runs_on_both():
+    function, x = jax.jit(lambda x: jnp.linalg.solve(x + 9 * jnp.eye(3), x)), np.ones((3, 3), np.float32)
+    exported = jax.export.deserialize(jax.export.export(function)(x).serialize(vjp_order=1))
+    assert exported.platforms == ("cpu",) == (jax.export.default_export_platform(),)
+    for platform in "ferrule", "cpu":
+        placed = jax.device_put(x, jax.devices(platform)[0])
+        np.testing.assert_allclose(exported.call(placed), x / 12, 1e-6)
+        np.testing.assert_allclose(jax.grad(lambda x: exported.call(x).sum())(placed), x / 16, 1e-5)
+    assert jax.export.export(function, platforms=["ferrule"])(x).platforms == ("ferrule",)
 
-    @jax.jit
-    def profiled(x):
-        return jnp.sort(jnp.tanh(x))
 
-    for _ in range(2):
-        profiled(np.ones(50_000, np.float32)).block_until_ready()
-    events = json.loads((tmp_path / "trace.json").read_text())
-    assert [event["name"] for event in events if event["cat"] == "program"] == ["jit_profiled"] * 2
-    assert sum(event["cat"] == "step" and event["ph"] == "X" for event in events) >= 4
+def test_other_layouts_are_refused_with_the_remedy():
+    x = jnp.arange(6.0).reshape(2, 3)
+    by_columns = Format(Layout((1, 0)), x.sharding)
+    for attempt in (
+        lambda: jax.device_put(x, by_columns),
+        lambda: jax.jit(jnp.negative, out_shardings=by_columns)(x),
+        lambda: jax.jit(jnp.negative, in_shardings=by_columns).lower(np.asarray(x)).compile(),
+    ):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=r"UNIMPLEMENTED.*row-major.*transpose"):
+            attempt()
+    for layout in Layout((0, 1)), Layout.AUTO:
+        function = jax.jit(
+            lambda x: with_layout_constraint(x, Layout((1, 0))) + 0.0,
+            out_shardings=Format(layout, x.sharding),
+        )
+        assert function.lower(x).compile()(x).tolist() == x.tolist()
+
+
+def test_pallas_is_interpreted_or_refused_with_the_remedy():
+    from jax.experimental import pallas
+
+    def double(x, out):
+        out[...] = x[...] * 2
+
+    x, block = jnp.arange(8.0), pallas.BlockSpec((2,), lambda i: i)
+    call = functools.partial(pallas.pallas_call, double, x, grid=4, in_specs=[block], out_specs=block)
+    assert call(interpret=True)(x).tolist() == (x * 2).tolist()
+    with pytest.raises(ValueError, match=r"Ferrule.*interpret=True"):
+        call()(x)
+
+
+def test_memory_stats_follow_arrays():
+    device, size = jax.devices()[0], 3 << 20
+    make = jax.jit(lambda: jnp.arange(size // 4)).lower().compile()
+    gc.collect()
+    before = device.memory_stats()
+    x = make().block_until_ready()
+    during = device.memory_stats()
+    assert during["bytes_in_use"] == before["bytes_in_use"] + size
+    assert during["num_allocs"] > before["num_allocs"]
+    x.delete()
+    after = device.memory_stats()
+    assert after["bytes_in_use"] == before["bytes_in_use"]
+    assert after["bytes_limit"] > after["peak_bytes_in_use"] >= during["bytes_in_use"]
+    assert min(after["largest_alloc_size"], after["pool_bytes"]) >= size
 
 
 def test_a_dump_has_the_stages_and_their_timings(tmp_path, monkeypatch):

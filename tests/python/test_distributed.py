@@ -39,9 +39,8 @@ def test_two_processes_train_to_the_losses_of_one(tmp_path):
     [("", "must be started by MPICH's mpiexec"), ("/absent", "need MPICH"), ("libm.so.6", "is not MPICH")],
 )
 def test_a_missing_launcher_or_library_is_reported(library, message):
-    code = (
-        "import ferrule, ferrule._jax_private as j; j.make_client(ferrule.library_path(), {'num_nodes': 2})"
-    )
+    code = "import ferrule._jax_private.backend as b, ferrule; "
+    code += "b.make_client(ferrule.library_path(), {'num_nodes': 2})"
     environment = os.environ | {"FERRULE_MPI_LIBRARY": library}
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert result.returncode == 1

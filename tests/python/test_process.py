@@ -1,11 +1,17 @@
 """What needs a process of its own: start-up, signals, exit, fork and the persistent cache."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
+
+from ferrule._library import native_path
 
 PRELUDE = """
 import os, signal, sys, threading, time
@@ -47,6 +53,57 @@ def test_ferrule_alone_is_quiet_and_needs_no_scipy():
     print(jax.default_backend(), "scipy.linalg" in sys.modules)
     """
     assert run(script) == (["[1. 2.]", "ferrule False"], "")
+
+
+@pytest.mark.parametrize(
+    ("platforms", "start", "expected"),
+    [
+        ("ferrule", "jax.config.update('jax_platform_name', 'cpu')", "ferrule"),
+        ("ferrule", "jax.devices('cpu'); jax.config.update('jax_platform_name', 'cpu')", "ferrule"),
+        ("ferrule", "import numpyro; numpyro.set_platform('cpu')", "ferrule"),
+        ("cpu,ferrule", "jax.config.update('jax_platform_name', 'cpu')", "cpu"),
+    ],
+)
+def test_a_script_that_asks_for_the_cpu_gets_the_first_that_is_named(platforms, start, expected):
+    script = f"""
+    {start}
+    print(jnp.ones(1).device.platform, jax.default_backend(), jax.devices("cpu")[0].platform)
+    """
+    assert run(script, platforms) == ([f"{expected} {expected} cpu"], "")
+
+
+@pytest.mark.parametrize(
+    "start", ["jax.config.update('jax_platforms', 'cpu')", "os.environ['JAX_PLATFORMS'] = 'cpu'"]
+)
+def test_a_script_that_drops_ferrule_from_the_platforms_is_told_so(start):
+    code = (
+        f"import os; {start if 'environ' in start else ''}\nimport jax; {start}; print(jax.default_backend())"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "cpu\n"
+    assert "runs without Ferrule" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [
+        ("jnp.from_dlpack(np.ones(2, np.float32), copy=False).device.platform", "ferrule"),
+        ("jax.export.export(jax.jit(jnp.cos))(np.float32(1)).platforms[0]", "cpu"),
+    ],
+)
+def test_the_call_that_starts_the_back_ends_is_treated_like_any_other(first, expected):
+    assert run(f"print({first})")[0] == [expected]
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-x86_64 is not installed")
+def test_linear_algebra_runs_on_a_processor_with_avx2_but_no_fma(tmp_path):
+    x = np.random.default_rng(0).standard_normal((100, 100))
+    x = np.float32(x + x.T)
+    (tmp_path / "eigh.jax").write_bytes(jax.export.export(jax.jit(jnp.linalg.eigvalsh))(x).serialize())
+    np.save(tmp_path / "x.npy", x)
+    command = ["qemu-x86_64", "-cpu", "Haswell,-fma", native_path("bin/ferrule"), "run", "eigh.jax", "x.npy"]
+    subprocess.run([*command, "-o", "y.npy"], cwd=tmp_path, check=True, capture_output=True)
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.linalg.eigvalsh(x), atol=1e-3)
 
 
 def test_an_untested_version_warns_once_and_a_broken_hook_costs_one_feature():

@@ -15,6 +15,7 @@
 
 #include "base/error.h"
 #include "runtime/control_group.h"
+#include "runtime/event.h"
 #include "runtime/float_mode.h"
 
 namespace ferrule::runtime {
@@ -66,6 +67,51 @@ TEST(ThreadPool, TakesNestedAndConcurrentCalls) {
     const std::jthread first(work);
     const std::jthread second(work);
     work();
+  }
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(ThreadPool, WorkersServeALoopThatBeganBesideAnother) {
+  std::atomic<bool> first_has_begun = false;
+  std::atomic<bool> second_has_begun = false;
+  const std::jthread first([&] {
+    parallel_for(2, 1, [&](int64_t, int64_t) {
+      for (first_has_begun = true; !second_has_begun;) std::this_thread::yield();
+    });
+  });
+  while (!first_has_begun) std::this_thread::yield();
+  // This ends only if a worker comes.
+  const int threads = std::min(thread_count(), 2);
+  std::atomic<int> arrived = 0;
+  parallel_for(threads, 1, [&](int64_t, int64_t) {
+    second_has_begun = true;
+    for (++arrived; arrived < threads;) std::this_thread::yield();
+  });
+  EXPECT_EQ(arrived, threads);
+}
+
+TEST(ThreadPool, ACallerThatWaitsGivesItsCoreBack) {
+  const ScopedCaller caller;
+  run_on_two_threads([] {});
+  release_core();
+  std::atomic<int> tasks = 0;
+  std::thread([&] { run_on_two_threads([&] { ++tasks; }); }).join();
+  EXPECT_EQ(tasks, std::min(thread_count(), 2));
+}
+
+TEST(ThreadPool, AFailureStaysWithItsCaller) {
+  std::atomic<int> wrong = 0;
+  {
+    std::vector<std::jthread> callers;
+    for (int caller = 0; caller < 20; ++caller) {
+      callers.emplace_back([&, fails = caller % 2 == 0] {
+        const ScopedCaller scope;
+        for (int round = 0; round < 100; ++round) {
+          const auto body = [&](int64_t, int64_t) { require(!fails && visits_each_once(round, 1), "stop"); };
+          wrong += outcome_of([&] { parallel_for(2 + round % 7, 1, body); }).has_value() != fails;
+        }
+      });
+    }
   }
   EXPECT_EQ(wrong, 0);
 }

@@ -31,6 +31,9 @@ struct FftSpec {
 /// Sends its operands to the host, and then receives its results. Tokens are left out.
 struct HostTransferSpec {
   static constexpr std::string_view kTarget = "ferrule.host_transfer";
+  /// Sends only one array of u64: the device's number in its process, and the addresses of the operands and
+  /// the results. The host may use that memory until the send returns.
+  static constexpr std::string_view kLendingTarget = "ferrule.lend_to_host";
   static constexpr Key<int64_t> kChannel{"channel"};
 
   Attributes config() const { return {{kChannel, channel}}; }

@@ -8,6 +8,7 @@
 #include "passes/query.h"
 #include "passes/rewrite.h"
 #include "passes/shard/local_op.h"
+#include "passes/shard/shard.h"
 
 namespace ferrule::passes::shard {
 namespace {
@@ -145,6 +146,7 @@ class RegionPartitioner {
       case Opcode::Manual: return manual(op, layout_.regions.at(position)[0]);
       default: break;
     }
+    if (is_inspection(op)) return {shares_[op.operands[0]].front()};
     if (class_of(op.opcode) == OpClass::External && op.attributes.has(attr::partition)) return pinned(op);
     Op plain = op;
     for (Region& region : plain.regions) region = remove_annotations(std::move(region));
@@ -321,6 +323,11 @@ class RegionPartitioner {
 };
 
 }  // namespace
+
+bool is_inspection(const Op& op) {
+  return op.opcode == Opcode::CustomCall && op.attributes[attr::target] == kInspectShardingTarget &&
+         op.attributes.has(attr::opaque) && op.operands.size() == 1 && op.results.size() == 1;
+}
 
 Values build_local_region(Builder& b, const Resharder& resharder, const Region& source,
                           const RegionShardings& layout, const std::vector<Share>& arguments,

@@ -6,6 +6,9 @@
 
 namespace ferrule::passes::shard {
 
+/// Whether it is a call to kInspectShardingTarget, which a local region leaves out.
+bool is_inspection(const ir::Op& op);
+
 /// Appends the ops of `source`, with collectives between them, and returns the shares of its results in the
 /// shardings `targets`.
 ir::Values build_local_region(ir::Builder& b, const Resharder& resharder, const ir::Region& source,

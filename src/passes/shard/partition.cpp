@@ -63,6 +63,20 @@ Value deliver_result(Builder& b, Resharder& resharder, Share share, const Shardi
   return resharder.reshard(std::move(share), target);
 }
 
+void answer_inspections(const Region& region, const RegionShardings& layout, ShardedProgram& program) {
+  for (int position = 0; position < std::ssize(region.ops()); ++position) {
+    const Op& op = region.ops()[position];
+    if (is_inspection(op)) {
+      require(region.type(op.operands[0]) == region.type(op.result()), describe(op),
+              ": the result must have the operand's type");
+      program.inspected.emplace_back(op.attributes[attr::opaque], layout.values[op.operands[0]]);
+    }
+    const auto inner = layout.regions.find(position);
+    for (size_t i = 0; inner != layout.regions.end() && i < inner->second.size(); ++i)
+      answer_inspections(op.regions[i], inner->second[i], program);
+  }
+}
+
 Region partition_main(const Region& main, const Distribution& distribution, const OpenShardings& open,
                       ShardedProgram& signature) {
   const Types parameter_types = main.types(main.parameters());
@@ -70,6 +84,7 @@ Region partition_main(const Region& main, const Distribution& distribution, cons
   const auto parameters = close_signature(distribution.parameters, open.parameters, parameter_types);
   const auto results = close_signature(distribution.results, open.results, result_types);
   const RegionShardings layout = propagate(main, parameters, results, distribution.grid);
+  answer_inspections(main, layout, signature);
 
   Region local;
   Builder b(local);

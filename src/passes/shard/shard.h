@@ -14,11 +14,16 @@ struct OpenShardings {
   std::vector<bool> results;
 };
 
+/// A custom call by which a host asks for the sharding of its operand. Its opaque string is the host's key.
+inline constexpr std::string_view kInspectShardingTarget = "InspectSharding";
+
 struct ShardedProgram {
   /// One function, on one device's shares, without `shard` and `manual`.
   ir::Module module;
   std::vector<ir::Sharding> parameters;
   std::vector<ir::Sharding> results;
+  /// The answers to those calls, which the module no longer has.
+  std::vector<std::pair<std::string, ir::Sharding>> inspected;
 };
 
 /// Takes a verified module.

@@ -1,60 +1,19 @@
-"""All of Ferrule's use of JAX's private names.
-
-JAX offers several features only to platforms that it knows by name. Each `enable_` function opens one to
-Ferrule and leaves other platforms as they were. Each imports what it needs itself, and changes JAX only
-once it has found all of that, so that a change in JAX costs one feature and no more.
-"""
+"""Which rule lowers each primitive for Ferrule."""
 
 import contextvars
 import dataclasses
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-PLATFORM = "ferrule"
-GPU_PLATFORM = "ferrule_gpu"
-# What a GPU lacks runs on the processor, so JAX lowers alike for both.
-PLATFORMS = (PLATFORM, GPU_PLATFORM)
+from ferrule._jax_private import PLATFORMS
 
 # Primitives that have a portable rule, but for which the CPU's call to LAPACK is better. Cholesky and
 # triangular solves are not among them: as StableHLO ops, small ones are inlined.
 _PREFER_CPU_RULE = frozenset({"geqrf", "householder_product", "lu", "ormqr", "svd", "tridiagonal_solve"})
 
 _lowering_for_ferrule = contextvars.ContextVar("lowering_for_ferrule", default=False)
-
-
-def register_platform(platform: str, make_client: Callable[[], Any]) -> None:
-    """Ranks below the CPU. A failure to start is an error only where JAX_PLATFORMS names the platform."""
-    from jax._src import xla_bridge
-
-    xla_bridge.register_backend_factory(platform, make_client, priority=-100, fail_quietly=True)
-
-
-def make_client(library: Path, options: Mapping[str, int | str], platform: str = PLATFORM) -> Any:
-    from jax._src import xla_bridge
-    from jax._src.lib import xla_client
-
-    if not xla_client.pjrt_plugin_loaded(platform):
-        xla_client.load_pjrt_plugin_dynamically(platform, str(library))
-    return xla_bridge.make_pjrt_c_api_client(platform, options)
-
-
-def enable_donation() -> None:
-    from jax._src.interpreters import mlir
-
-    mlir._platforms_with_donation.extend(PLATFORMS)
-
-
-class _Disguised:
-    """Stands for an object, but for the attributes given."""
-
-    def __init__(self, original: Any, **attributes: Any) -> None:
-        self.__dict__.update(attributes, _original=original)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)
 
 
 class _CpuRules(Mapping[Any, Any]):
@@ -113,36 +72,51 @@ def skip_scipy_lapack() -> None:
     lapack.prepare_lapack_call = prepare_lapack_call
 
 
-def enable_callbacks() -> None:
-    """Lowers callbacks as for a TPU, to `send` and `recv`: the one mechanism that PJRT's C API carries."""
-    import jax.interpreters.mlir
-    from jax._src import callback
+class _RuleByName(Mapping[Any, Any]):
+    """One rule, for a primitive whose module may be imported later, or never."""
 
-    emit = callback.emit_python_callback
+    def __init__(self, name: str, rule: Callable[..., Any], portable_rules: Mapping[Any, Any]) -> None:
+        self._name = name
+        self._rule = rule
+        self._portable_rules = portable_rules
 
-    @functools.wraps(emit)
-    def emit_python_callback(ctx: Any, *args: Any, **kwargs: Any) -> Any:
-        if all(platform in PLATFORMS for platform in ctx.module_context.platforms):
-            ctx = _Disguised(ctx, module_context=_Disguised(ctx.module_context, platforms=("tpu",)))
-            # A host callback has fixed shapes, so a partitioned one gets whole arrays like any other.
-            kwargs.pop("partitioned", None)
-        return emit(ctx, *args, **kwargs)
+    def __contains__(self, primitive: Any) -> bool:
+        return primitive.name == self._name and primitive in self._portable_rules
 
-    callback.emit_python_callback = jax.interpreters.mlir.emit_python_callback = emit_python_callback
+    def __getitem__(self, primitive: Any) -> Any:
+        if primitive not in self:
+            raise KeyError(primitive)
+        entry = self._portable_rules[primitive]
+        return dataclasses.replace(entry, rule=functools.partial(self._rule, entry.rule))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (primitive for primitive in self._portable_rules if primitive in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
-def enable_compile_cache() -> None:
-    from jax._src import compilation_cache
+def override_rule(name: str, rule: Callable[..., Any]) -> None:
+    """Lowers the named primitive by `rule`, which takes the portable rule before the usual arguments."""
+    from jax._src.interpreters import mlir
 
-    is_cache_used = compilation_cache.is_cache_used
+    rules: Any = mlir._platform_specific_lowerings
+    override: Any = _RuleByName(name, rule, mlir._lowerings)
+    for platform in PLATFORMS:
+        own = rules[platform]
+        rules[platform] = ChainMap(*getattr(own, "maps", [own]), override)
 
-    @functools.wraps(is_cache_used)
-    def is_cache_used_here(backend: Any) -> bool:
-        return is_cache_used(
-            _Disguised(backend, platform="cpu") if backend.platform in PLATFORMS else backend
-        )
 
-    compilation_cache.is_cache_used = is_cache_used_here
+def explain_pallas() -> None:
+    def lower(portable: Callable[..., Any], /, *args: Any, **params: Any) -> Any:
+        if not params["interpret"]:
+            raise ValueError(
+                "Only interpret mode is supported on Ferrule, as on the CPU: pass interpret=True to "
+                "pallas_call. Ferrule then compiles the kernel like any other code."
+            )
+        return portable(*args, **params)
+
+    override_rule("pallas_call", lower)
 
 
 def _rewrite_parameter(primitive: Any, name: str, rewrite: Callable[[str, Any], Any]) -> None:
@@ -186,23 +160,3 @@ def enable_cpu_exports() -> None:
         return dataclasses.replace(exported, platforms=platforms)
 
     _rewrite_parameter(call_exported_p, "exported", replace_cpu)
-
-
-def receive_ffi_registrations(on_target: Callable[..., None], on_type: Callable[..., None]) -> None:
-    """Passes on what has been and will be registered for Ferrule's platforms."""
-    from jax._src.lib import xla_client
-
-    for platform in PLATFORMS:
-        xla_client.register_custom_type_handler(platform, on_type)
-        xla_client.register_custom_call_handler(platform, on_target)
-
-
-def cpu_ffi_handlers(target: str) -> Mapping[str, Any]:
-    """The capsules, by stage, of a typed handler registered for the CPU; empty where there is none."""
-    from jax._src.lib import xla_client
-
-    # XLA's own handlers reach into its runtime through an interface that is not part of the C ABI.
-    if target.startswith(("xla_", "__xla")):
-        return {}
-    handlers = xla_client.custom_call_targets("cpu").get(target)
-    return handlers if isinstance(handlers, Mapping) else {}
