@@ -19,12 +19,12 @@ import ferrule
 ROUNDS = 9
 ROUND_SECONDS = 0.1
 # Rows, width and layers: many short parallel loops as in generating text, and a few long ones.
-MODELS = {"decode": (1, 384, 250), "small batch": (32, 256, 8), "large batch": (256, 512, 8)}
+MODELS = {"decode": (1, 640, 100), "small batch": (32, 256, 8), "large batch": (256, 512, 8)}
 
 
 def load(rows: int, width: int, layers: int) -> Callable[[], Any]:
     def perceptron(x: jax.Array, weights: jax.Array) -> jax.Array:
-        return jax.lax.fori_loop(0, layers, lambda _, x: jnp.tanh(x @ weights), x)  # type: ignore[no-any-return]
+        return jax.lax.fori_loop(0, layers, lambda _, x: jnp.tanh(x @ weights), x)
 
     arguments = np.ones((rows, width), np.float32), np.full((width, width), 1 / width, np.float32)
     with tempfile.NamedTemporaryFile() as file:

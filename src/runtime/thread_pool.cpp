@@ -49,8 +49,6 @@ constexpr int kFanOut = 4;
 constexpr std::chrono::microseconds kSpinTime{250};
 /// A loop that finds none free runs on its caller.
 constexpr int kBoards = 16;
-/// A resting worker looks for a free core at intervals that double. Nobody wakes it, as a caller that leaves
-/// is often back at once.
 constexpr std::chrono::microseconds kShortestRest{50};
 constexpr std::chrono::microseconds kLongestRest{2000};
 
@@ -126,6 +124,22 @@ class alignas(kCacheLine) Waiter {
 
  private:
   std::atomic<int> asleep_ = 0;
+};
+
+/// Lets a worker without a core look for one at intervals that double. Nobody wakes it, as a caller that
+/// leaves is often back at once; the intervals then go on growing.
+class Rest {
+ public:
+  template <typename Predicate>
+  void take_until(const Predicate& holds) {
+    if (std::chrono::steady_clock::now() - last_end_ > kSpinTime) length_ = kShortestRest;
+    for (; !holds(); length_ = std::min(2 * length_, kLongestRest)) std::this_thread::sleep_for(length_);
+    last_end_ = std::chrono::steady_clock::now();
+  }
+
+ private:
+  std::chrono::microseconds length_ = kShortestRest;
+  std::chrono::steady_clock::time_point last_end_;
 };
 
 /// One loop's turn on a board.
@@ -357,6 +371,7 @@ class Pool {
     pthread_setname_np(pthread_self(), "ferrule-worker");
     is_worker = true;
     const auto has_core = [&] { return worker <= working(); };
+    Rest rest;
     for (Served served{};;) {
       Job job;
       int workers = 0;
@@ -365,8 +380,7 @@ class Pool {
         return worker > workers || (job = find_job(worker, workers, served)).board >= 0;
       });
       if (!has_core()) {
-        for (auto rest = kShortestRest; !has_core(); rest = std::min(2 * rest, kLongestRest))
-          std::this_thread::sleep_for(rest);
+        rest.take_until(has_core);
         if (worker + 1 < size()) sleepers_[worker + 1].wake();
       } else if (job.board >= 0) {
         Board& board = *boards_[job.board];
@@ -402,8 +416,10 @@ Pool& pool() {
 
 void run_in_pool(int64_t count, int chunks, RangeFunction function, const void* closure) {
   Pool& shared = pool();
+  if (counted_by == &shared || is_worker) return shared.run(count, chunks, function, closure);
   const ScopedCaller caller;
-  if (!is_worker && std::exchange(counted_by, &shared) != &shared) shared.add_callers(1);
+  counted_by = &shared;
+  shared.add_callers(1);
   shared.run(count, chunks, function, closure);
 }
 

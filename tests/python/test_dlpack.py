@@ -108,7 +108,9 @@ def test_an_import_goes_to_the_device_that_is_named_or_else_the_default():
     source = torch.ones(16, dtype=torch.float32)
     assert jnp.from_dlpack(source, device=xla, copy=False).device == xla
     assert jnp.from_dlpack(source.double()).device == ours
+    assert jnp.from_dlpack(jax.device_put(np.float32(1), xla)).device == xla
     with jax.default_device(xla):
+        assert jnp.from_dlpack(jax.device_put(np.float32(1), ours)).device == ours
         assert jnp.from_dlpack(source).device == xla
         assert jnp.from_dlpack(source, device=ours, copy=False).device == ours
         assert torch.from_dlpack(jnp.ones(2)).tolist() == [1, 1]

@@ -101,7 +101,7 @@ def explain_layouts() -> None:
                 "layout out, or use Layout.AUTO; to store the axes in another order, transpose the array."
             ) from error
 
-    pxla._get_layouts_from_executable = get_layouts_or_explain
+    vars(pxla)["_get_layouts_from_executable"] = get_layouts_or_explain
 
 
 def receive_ffi_registrations(on_target: Callable[..., None], on_type: Callable[..., None]) -> None:

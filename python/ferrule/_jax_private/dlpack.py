@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,9 @@ def enable_export() -> None:
 
 def enable_import() -> None:
     """Replaces the steps of `from_dlpack` rather than the function, which a script may hold or be running."""
+    from jax import device_put
     from jax._src import dlpack
+    from jax._src.array import ArrayImpl
     from jax._src.interpreters.pxla import get_default_device
     from jax.errors import JaxRuntimeError
 
@@ -51,7 +54,10 @@ def enable_import() -> None:
     )
 
     def check_device(wanted: Any, source: Any, copy: bool | None) -> None:
-        device = wanted or get_default_device()
+        array = sys._getframe(1).f_locals.get("external_array")
+        device = wanted or (
+            next(iter(array.devices())) if isinstance(array, ArrayImpl) else get_default_device()
+        )
         _importer.set(device if (source.platform, device.platform) == ("cpu", PLATFORM) else None)
         check(wanted, _importer.get() or source, copy)
 
@@ -59,15 +65,14 @@ def enable_import() -> None:
         if (device := _importer.get()) is None:
             return to_buffer(capsule, source, stream, copy, *args)
         try:
-            return to_buffer(capsule, device, stream, copy, *args)
+            if not copy:
+                return to_buffer(capsule, device, stream, False, *args)
         except JaxRuntimeError as error:
             if "must be row-major" not in str(error):
                 raise
             if copy is not None:
-                raise ValueError(
-                    "Ferrule must copy an array that is not row-major, but copy=False."
-                ) from None
-        return to_buffer(capsule, device, stream, True, *args)
+                raise ValueError("Ferrule must copy an array that is not row-major, but copy=False") from None
+        return device_put(np.array(to_buffer(capsule, source, stream, None, *args), order="C"), device)
 
     def place_array(array: Any, wanted: Any, source: Any, *args: Any) -> Any:
         return place(array, wanted, _importer.get() or source, *args)
