@@ -170,6 +170,32 @@ struct alignas(kCacheLine) Share {
   }
 };
 
+/// Which worker has which seat in a loop. The workers from 1 to `workers`, which have a core when it begins,
+/// take the first seats. Boards start with workers that are far apart, so that loops with few chunks do not
+/// all ask for the same ones.
+class alignas(int32_t) Seating {
+ public:
+  Seating() = default;
+  Seating(int board, int workers) : workers_(static_cast<int16_t>(workers)) {
+    int skipped = 0;
+    for (int distance = workers / 2; board > 0; board /= 2, distance /= 2) skipped += board % 2 * distance;
+    skipped_ = static_cast<int16_t>(skipped);
+  }
+
+  int workers() const { return workers_; }
+  int seat_of(int worker) const { return worker > workers_ ? worker : turn(worker, workers_ - skipped_); }
+  /// For a seat from 1 to `workers()`.
+  int worker_at(int seat) const { return turn(seat, skipped_); }
+
+ private:
+  int turn(int place, int steps) const {
+    return place + steps > workers_ ? place + steps - workers_ : place + steps;
+  }
+
+  int16_t workers_ = 0;
+  int16_t skipped_ = 0;
+};
+
 /// What the threads of one loop share. Each has a *seat*, which is the number of its share; the caller has 0.
 class Board {
  public:
@@ -177,12 +203,15 @@ class Board {
 
   int size() const { return static_cast<int>(shares_.size()); }
   Round round() const { return round_.load(); }
+  /// That of the round, or of a later one. Any seating gives the same result.
+  Seating seating() const { return seating_.load(std::memory_order_relaxed); }
   int callers_core() const { return callers_core_.load(std::memory_order_relaxed); }
 
   /// False where another loop has the board.
   bool take() { return !taken_.exchange(true, std::memory_order_acquire); }
 
-  void deal(int64_t count, int chunks, RangeFunction function, const void* closure) {
+  void deal(int64_t count, int chunks, RangeFunction function, const void* closure, Seating seating = {}) {
+    seating_.store(seating, std::memory_order_relaxed);
     callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
     loop_ = {function, closure, count / chunks, count % chunks, float_mode()};
     unfinished_.store(chunks, std::memory_order_relaxed);
@@ -254,6 +283,7 @@ class Board {
   std::vector<Share> shares_;
   alignas(kCacheLine) std::atomic<Round> round_;
   Loop loop_;
+  std::atomic<Seating> seating_;
   std::atomic<int> callers_core_ = -1;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
@@ -261,26 +291,6 @@ class Board {
   Waiter caller_;
   alignas(kCacheLine) std::atomic<bool> taken_ = false;
   uint64_t rounds_ = 0;
-};
-
-/// Which of the workers from 1 to `workers` has which seat at a board. Boards begin at workers that are far
-/// apart, so that loops with few chunks do not all ask for the same ones. Any seating gives the same result.
-class Seating {
- public:
-  Seating(int board, int workers) : workers_(workers) {
-    for (int distance = workers / 2; board > 0; board /= 2, distance /= 2) skipped_ += board % 2 * distance;
-  }
-
-  int seat_of(int worker) const {
-    return worker > skipped_ ? worker - skipped_ : worker - skipped_ + workers_;
-  }
-  int worker_at(int seat) const {
-    return seat + skipped_ > workers_ ? seat + skipped_ - workers_ : seat + skipped_;
-  }
-
- private:
-  int workers_;
-  int skipped_ = 0;
 };
 
 class Pool;
@@ -320,9 +330,9 @@ class Pool {
     for (int used = boards_used_; used <= number && !boards_used_.compare_exchange_weak(used, number + 1);) {
     }
     Board& board = *boards_[number];
-    board.deal(count, chunks, function, closure);
     const int workers = working();
-    wake_below(0, number, chunks, workers);
+    board.deal(count, chunks, function, closure, Seating(number, workers));
+    wake_below(0, number, chunks);
     // It is to watch for a free core.
     if (workers + 1 < size()) sleepers_[workers + 1].wake();
     board.work(0);
@@ -347,21 +357,21 @@ class Pool {
 
   /// Sleepers wake each other as a tree, so that the caller makes few system calls. Beside another loop, a
   /// worker that is awake may be busy for long, so its part of the tree is woken for it.
-  void wake_below(int seat, int board, int chunks, int workers) {
-    const Seating seating(board, workers);
-    const int last = std::min({kFanOut * (seat + 1), chunks - 1, workers});
+  void wake_below(int seat, int board, int chunks) {
+    const Seating seating = boards_[board]->seating();
+    const int last = std::min({kFanOut * (seat + 1), chunks - 1, seating.workers()});
     for (int child = kFanOut * seat + 1; child <= last; ++child) {
-      if (!sleepers_[seating.worker_at(child)].wake() && board > 0) wake_below(child, board, chunks, workers);
+      if (!sleepers_[seating.worker_at(child)].wake() && board > 0) wake_below(child, board, chunks);
     }
   }
 
   /// Of the loops that want this worker, the one in which it has the first seat.
-  Job find_job(int worker, int workers, const Served& served) const {
+  Job find_job(int worker, const Served& served) const {
     Job best;
     for (int board = 0, used = boards_used_; board < used; ++board) {
       const Round round = boards_[board]->round();
       if (round.number == served[board]) continue;
-      const int seat = Seating(board, workers).seat_of(worker);
+      const int seat = boards_[board]->seating().seat_of(worker);
       if (seat < round.chunks && (best.board < 0 || seat < best.seat)) best = {board, seat, round};
     }
     return best;
@@ -374,11 +384,8 @@ class Pool {
     Rest rest;
     for (Served served{};;) {
       Job job;
-      int workers = 0;
-      sleepers_[worker].wait_until([&] {
-        workers = working();
-        return worker > workers || (job = find_job(worker, workers, served)).board >= 0;
-      });
+      sleepers_[worker].wait_until(
+          [&] { return !has_core() || (job = find_job(worker, served)).board >= 0; });
       if (!has_core()) {
         rest.take_until(has_core);
         if (worker + 1 < size()) sleepers_[worker + 1].wake();
@@ -386,7 +393,7 @@ class Pool {
         Board& board = *boards_[job.board];
         if (const int core = sched_getcpu(); core >= 0 && core == board.callers_core())
           leave_core(core, size());
-        wake_below(job.seat, job.board, job.round.chunks, workers);
+        wake_below(job.seat, job.board, job.round.chunks);
         board.work(job.seat, job.round, has_core);
         if (has_core()) served[job.board] = job.round.number;
       }
