@@ -7,6 +7,7 @@
 #include "base/stack.h"
 #include "exec/arguments.h"
 #include "exec/profile.h"
+#include "exec/recording.h"
 #include "runtime/event.h"
 #include "runtime/ffi/call.h"
 #include "runtime/float_mode.h"
@@ -49,7 +50,8 @@ struct Executable::Execution : abi::Context {
         registration(executable.calls_host()),
         mode(runtime::program_float_mode(executable.program_.code.keeps_denormals)) {
     interrupts = registration.interrupted();
-    if (!executable.profile_file_.empty()) profile.emplace();
+    if (const bool has_file = !executable.profile_file_.empty(); has_file || Recording::any_is_on())
+      profile.emplace(has_file);
     if (place.team) place.team->enter(place.rank, &registration);
   }
 
@@ -67,6 +69,7 @@ struct Executable::Execution : abi::Context {
       *static_cast<int32_t*>(buffers[0]) = place.rank;
     } else {
       if (!host) fail(Code::InvalidArgument, spec.description, ": the caller gave no host callbacks");
+      runtime::release_core();
       on_hosts_stack([&] {
         const runtime::ScopedFloatMode callers_mode(mode.previous());
         runtime::transfer(spec, buffers, *host);
@@ -124,6 +127,7 @@ struct Executable::Execution : abi::Context {
   runtime::Place place;
   runtime::RunningProgram registration;
   runtime::ScopedFloatMode mode;
+  runtime::ScopedCaller caller;
   std::optional<Profile> profile;
   /// Strips make calls from several threads.
   std::atomic<abi::Status> status = abi::Ok;
@@ -247,7 +251,10 @@ void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* hos
   last_duration_.store(std::chrono::steady_clock::now() - start, std::memory_order_relaxed);
   if (execution.failure) throw Error(*execution.failure);
   if (status != abi::Ok) fail(Code::Cancelled, program_.name, " was interrupted");
-  if (execution.profile) execution.profile->write(profile_file_, program_.name, code.step_names);
+  if (!execution.profile) return;
+  execution.profile->end();
+  Recording::add_to_all(*execution.profile, program_.name, code.step_names);
+  if (!profile_file_.empty()) execution.profile->write(profile_file_, program_.name, code.step_names);
 }
 
 std::vector<Tensor> Executable::run(const std::vector<Tensor>& arguments, runtime::HostChannels* host,
