@@ -1,5 +1,6 @@
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include "runtime/cpu/narrow/tiles.h"
 #include "runtime/cpu/narrow/widening.h"
@@ -29,8 +30,9 @@ template <typename Store>
 }
 
 /// A kernel fetches only what lies some way ahead of it.
-void fetch_start(const std::byte* columns) {
-  for (int64_t offset = 0; offset < 4096; offset += kCacheLine) __builtin_prefetch(columns + offset);
+void fetch(const void* start, int64_t bytes) {
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(start) + offset);
 }
 
 /// Has a pass fetch its share of the columns of the next panel, if they lie together.
@@ -61,7 +63,7 @@ void multiply_streaming(const NarrowProducts& products, const NarrowBuffers& buf
   const int64_t words = ceil_div(products.k / per_word, lanes) * lanes;
   const int64_t length = words * per_word;
   const int64_t height = products.m == 1 ? 1 : ceil_div(products.m, kRowsInRegisters) * kRowsInRegisters;
-  fetch_start(products.part_of_b(buffers.b, 0, 0, products.k, 0, 1).column(0));
+  fetch(products.part_of_b(buffers.b, 0, 0, products.k, 0, 1).column(0), 1024);
   const Scratch memory((products.count() * height * length + words) * sizeof(float));
   float* const rows = memory.data<float>();
   auto* const groups = reinterpret_cast<int32_t*>(rows + products.count() * height * length);
@@ -91,7 +93,12 @@ void multiply_streaming(const NarrowProducts& products, const NarrowBuffers& buf
                    .zero_points = buffers.zero_points ? buffers.zero_points + column * group_count : nullptr,
                    .groups = groups,
                    .a_stride = length};
-    fetch_start(part.b.column(0));
+    // A thread mostly goes on where it stopped.
+    thread_local const std::byte* fetched = nullptr;
+    if (std::exchange(fetched, part.b.column(columns)) != part.b.column(0)) {
+      fetch(part.b.column(0), 4096);
+      if (part.scales) fetch(part.scales, std::min<int64_t>(1024, columns * group_count * sizeof(float)));
+    }
     for (int64_t row = 0; row < products.m; row += kRowsInRegisters) {
       part.rows = std::min<int64_t>(kRowsInRegisters, products.m - row);
       part.a = rows + (product * height + row) * length;

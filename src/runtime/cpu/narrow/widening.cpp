@@ -2,6 +2,8 @@
 #include "runtime/cpu/narrow/widening.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "base/type.h"
 #include "runtime/cpu/lanes.h"
@@ -34,7 +36,26 @@ template <>
   _mm512_storeu_ps(to,
                    _mm512_maskz_permutexvar_ps(0xffff, _mm512_loadu_si512(indices), _mm512_loadu_ps(table)));
 }
+
+/// The same for the upper half of each word, from 32 halves. The lower half becomes zero.
+[[gnu::target("avx512bw")]] inline void look_up_halves(void* to, const void* table, const void* indices) {
+  _mm512_storeu_si512(
+      to, _mm512_maskz_permutexvar_epi16(0xaaaaaaaa, _mm512_loadu_si512(indices), _mm512_loadu_si512(table)));
+}
+#else
+void look_up_halves(void* to, const void* table, const void* indices);
 #endif
+
+/// The value of each pattern of four bits, as a float and, twice over, as a bf16.
+template <ElementType Element>
+constexpr auto kNibbles = [] {
+  std::pair<std::array<float, 16>, std::array<uint16_t, 32>> tables{};
+  for (int i = 0; i < 16; ++i) {
+    tables.first[i] = static_cast<float>(is_signed(Element) && i >= 8 ? i - 16 : i);
+    tables.second[i] = tables.second[i + 16] = std::bit_cast<Word>(tables.first[i]) >> 16;
+  }
+  return tables;
+}();
 
 template <ElementType Element, int Bytes>
 struct Format {
@@ -56,12 +77,11 @@ struct Format {
       const Integers large = size >= 0x7c00 ? size << 13 | 0x7f800000 : (size << 13) + (112 << 23);
       return Floats(Words(size < 0x400 ? tiny : large) | (half & 0x80000000));
     } else if constexpr (kBits == 4 && kLanes == 16) {
-      constexpr float kHigh = is_signed(Element) ? -8 : 8;
-      const Floats table{0,     1,         2,         3,         4,         5,         6,         7,
-                         kHigh, kHigh + 1, kHigh + 2, kHigh + 3, kHigh + 4, kHigh + 5, kHigh + 6, kHigh + 7};
-      const Words indices = words >> (position * kBits);
+      // One shift serves both halves of a word.
+      const Words indices = words >> (position % 4 * kBits);
       Floats values;
-      look_up<Bytes>(&values, &table, &indices);
+      position < 4 ? look_up<Bytes>(&values, &kNibbles<Element>.first, &indices)
+                   : look_up_halves(&values, &kNibbles<Element>.second, &indices);
       return values;
     } else {
       const Words top = words << (32 - (position + 1) * kBits);
@@ -136,7 +156,8 @@ struct WidenRows {
   using F = Format<Element, Bytes>;
   using Halves = typename VectorOf<uint16_t, Bytes / 2>::Type;
 
-  [[gnu::always_inline]] static void run(const uint16_t* from, int64_t stride, float* to, int64_t rows, int64_t length) {
+  [[gnu::always_inline]] static void run(const uint16_t* from, int64_t stride, float* to, int64_t rows,
+                                         int64_t length) {
     for (int64_t row = 0; row < rows; ++row, from += stride, to += length) {
       int64_t i = 0;
       for (; i + F::kLanes <= length; i += F::kLanes)
@@ -183,13 +204,16 @@ struct Stream {
     const int64_t words = product.b.terms / F::kCount;
     const int64_t groups = How == Scaling::None ? 0 : product.b.terms / product.format->group;
     const FirstLanes<Word, Bytes> last(words % kLanes);
+    const auto* const start = reinterpret_cast<const Word*>(product.b.column(0));
+    const int64_t stride = product.b.strides.column / F::kCount;
     for (int64_t first = 0; first < product.b.columns; first += kColumns) {
       Columns columns;
-      columns.ahead = product.b.column(first + kColumns) + kPrefetchBytes;
+      columns.ahead =
+          reinterpret_cast<const std::byte*>(start + (first + kColumns) * stride) + kPrefetchBytes;
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) {
         const int64_t column = std::min(first + j, product.b.columns - 1);
-        columns.words[j] = reinterpret_cast<const Word*>(product.b.column(column));
+        columns.words[j] = start + column * stride;
         columns.first_group[j] = column * groups;
         for (int i = 0; i < Rows; ++i) columns.sums[i][j] = Floats{};
       }
@@ -217,7 +241,8 @@ struct Stream {
       const Words indices = *reinterpret_cast<const Words*>(product.groups + word) - static_cast<Word>(group);
       Floats table;
       present.load(&table, values + columns.first_group[j] + group);
-      __builtin_prefetch(values + columns.first_group[j] + group + kPrefetchBytes / 12);
+      if (j == 0)
+        __builtin_prefetch(values + columns.first_group[0] + group * kColumns + kPrefetchBytes / 12);
       Floats spread;
       look_up<Bytes>(&spread, &table, &indices);
       return spread;
@@ -272,11 +297,14 @@ constexpr WideningKernels kKernels{
 
 }  // namespace
 
-void widen_rows(ElementType element, const uint16_t* from, int64_t stride, float* to, int64_t rows, int64_t length, Isa isa) {
+void widen_rows(ElementType element, const uint16_t* from, int64_t stride, float* to, int64_t rows,
+                int64_t length, Isa isa) {
   with_isa(isa, [&]<typename Target>(Target) {
     if (element == ElementType::F16)
-      return Target::template entry<WidenRows<ElementType::F16, Target::kVectorBytes>>(from, stride, to, rows, length);
-    Target::template entry<WidenRows<ElementType::BF16, Target::kVectorBytes>>(from, stride, to, rows, length);
+      return Target::template entry<WidenRows<ElementType::F16, Target::kVectorBytes>>(from, stride, to, rows,
+                                                                                       length);
+    Target::template entry<WidenRows<ElementType::BF16, Target::kVectorBytes>>(from, stride, to, rows,
+                                                                               length);
   });
 }
 
