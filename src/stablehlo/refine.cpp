@@ -2,6 +2,7 @@
 
 #include "stablehlo/bytecode/read_bytecode.h"
 #include "stablehlo/printable.h"
+#include "stablehlo/quantised.h"
 #include "stablehlo/refine/normalise.h"
 #include "stablehlo/refine/specialise.h"
 #include "stablehlo/text/read_text.h"
@@ -41,6 +42,7 @@ std::vector<std::string> find_parameter_names(const syntax::Program& program) {
 Refinable::Refinable(std::string_view bytes, Use use) {
   with_printable_errors([&] {
     syntax::Program source = is_bytecode(bytes) ? read_bytecode(bytes) : read_text(bytes);
+    expand_quantised(source);
     normalise(source, use == Use::WithWeights ? &weights_ : nullptr);
     parameter_names_ = find_parameter_names(source);
     // Reading the text again frees the source, and gives exactly the program that a package restores.

@@ -1,6 +1,7 @@
 #include "stablehlo/syntax.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/verify.h"
 
@@ -47,6 +48,28 @@ Type Type::complex(const Type& part) {
   return opaque("complex with parts other than f32 or f64");
 }
 
+Type Type::quantised(bool is_signed, const Type& storage, const Type& expressed, Quantisation parameters) {
+  if (storage.kind != Kind::Scalar || expressed.kind != Kind::Scalar || !is_integer(*storage.element) ||
+      bit_width(*storage.element) > 32 || !is_float(*expressed.element))
+    return opaque("quantised with unusual element types");
+  const int bits = bit_width(*storage.element);
+  const int64_t least = is_signed ? -(int64_t{1} << (bits - 1)) : 0;
+  const int64_t most = least + (int64_t{1} << bits) - 1;
+  parameters.expressed = *expressed.element;
+  parameters.least = std::max(parameters.least, least);
+  parameters.most = std::min(parameters.most, most);
+  require(parameters.least < parameters.most, "a quantised type has no range");
+  require(!parameters.scales.empty() && parameters.scales.size() == parameters.zero_points.size(),
+          "a quantised type needs as many zero points as scales, and at least one");
+  for (const double scale : parameters.scales)
+    require(std::isfinite(scale) && scale > 0, "a quantised type has the scale ", scale);
+  for (const int64_t point : parameters.zero_points)
+    require(point >= least && point <= most, "a quantised type cannot store its zero point ", point);
+  return {.kind = Kind::Scalar,
+          .element = find_element_type(is_signed ? ferrule::Kind::Signed : ferrule::Kind::Unsigned, bits),
+          .quantisation = std::make_shared<const Quantisation>(std::move(parameters))};
+}
+
 Type Type::aggregate(Kind kind, std::vector<const Type*> members) {
   Type type{.kind = kind, .members = std::move(members), .leaf_offsets = {0}};
   for (const Type* member : type.members) {
@@ -74,6 +97,14 @@ Type Type::tensor(const Type& element, std::optional<Dims> dims) {
   }
   if (std::ranges::any_of(type.dims, [](int64_t dim) { return dim < 0 && dim != kDynamic; })) {
     fail(Code::InvalidArgument, "the shape ", type.dims, " has a negative extent");
+  }
+  type.quantisation = element.quantisation;
+  if (type.quantisation && type.quantisation->axis) {
+    const int64_t axis = *type.quantisation->axis;
+    const int64_t count = std::ssize(type.quantisation->scales);
+    require(axis >= 0 && axis < std::ssize(type.dims) &&
+                (type.dims[axis] == count || type.dims[axis] == kDynamic),
+            "a quantised type has ", count, " scales, which do not fit axis ", axis, " of its shape");
   }
   return type;
 }

@@ -23,6 +23,19 @@ namespace ferrule::stablehlo::syntax {
 /// An extent that is known only at run time.
 inline constexpr int64_t kDynamic = std::numeric_limits<int64_t>::min();
 
+/// What the integers of a `!quant.uniform` type stand for: (integer - zero point) * scale.
+struct Quantisation {
+  ElementType expressed = ElementType::F32;
+  int64_t least = 0;
+  int64_t most = 0;
+  /// Along which the scales and zero points run. Without one, there is one of each.
+  std::optional<int64_t> axis;
+  std::vector<double> scales;
+  Dims zero_points;
+
+  bool operator==(const Quantisation&) const = default;
+};
+
 struct Type {
   enum class Kind : uint8_t { Scalar, Tensor, UnrankedTensor, Tuple, Future, Function, Opaque };
 
@@ -37,10 +50,15 @@ struct Type {
   std::vector<const Type*> results;
   /// Of a tuple or future: how many leaves come before each member, and last how many there are.
   std::vector<uint32_t> leaf_offsets;
+  /// Of a quantised scalar or tensor, whose `element` is the type in which it is stored.
+  std::shared_ptr<const Quantisation> quantisation;
 
   static Type scalar(ElementType element) { return {Kind::Scalar, element}; }
   static Type opaque(std::string_view description) { return {Kind::Opaque, std::nullopt, description}; }
   static Type complex(const Type& part);
+  /// A scalar. Bounds beyond the storage type's own are narrowed to them. Throws on parameters that the
+  /// specification forbids.
+  static Type quantised(bool is_signed, const Type& storage, const Type& expressed, Quantisation parameters);
   /// A tuple or a future.
   static Type aggregate(Kind kind, std::vector<const Type*> members);
   /// Unranked without `dims`. Throws on a negative extent or an absurd rank.

@@ -100,10 +100,8 @@ bool for_each_example(bool is_parallel, const std::function<void(std::string_vie
   const auto files = stablehlo::read_archive("spec-tests.tar.xz", "tests/interpret");
   if (!files) return false;
   for (const auto& [file, contents] : *files) {
-    // These test the interpreter itself, or quantised types.
-    if (file == "api_input_arguments.mlir" || file == "printing.mlir" || file == "probe.mlir" ||
-        file == "quantized_ops.mlir")
-      continue;
+    // These test the interpreter itself.
+    if (file == "api_input_arguments.mlir" || file == "printing.mlir" || file == "probe.mlir") continue;
     for (size_t begin = 0, end = 0; begin < contents.size(); begin = end + 1) {
       end = std::min(contents.find("\n// -----", begin), contents.size());
       const std::string_view text = std::string_view(contents).substr(begin, end - begin);
@@ -130,7 +128,7 @@ void run_examples(const std::function<Tensors(Example&)>& run) {
     }
   });
   if (!has_archive) GTEST_SKIP() << stablehlo::kNoArchive;
-  EXPECT_GE(check_count, 482);
+  EXPECT_GE(check_count, 487);
 }
 
 /// Hands what any device sends to whichever receives on that channel, as the interpreter does.

@@ -67,6 +67,37 @@ TEST(Zip, NamesTheCause) {
   EXPECT_ERROR_WITH(unzipped(Bytes::of(zip)), "the entry a/first fails its CRC");
 }
 
+TEST(Zip, AFileThatChangesAfterItIsOpenedIsRefused) {
+  const ScratchFile file("changing");
+  const ScratchFile other("other");
+  write_zip(file.path, {{"a", {"old"}}, {"b", {"old"}}});
+  write_zip(other.path, {{"a", {"new"}}, {"b", {"new"}}});
+  const ZipReader zip({file.path, kNoLimit}, kNoLimit);
+  EXPECT_EQ(zip.read(zip.entries()[0]).view, "old");
+  std::ofstream(file.path) << contents(other);
+  EXPECT_ERROR_WITH(zip.read(zip.entries()[1]), "the entry b fails its CRC");
+}
+
+TEST(Checksum, IsTheSameWholeAsByteByByte) {
+  EXPECT_EQ(checksum("123456789"), 0xcbf43926);
+  std::string bytes;
+  for (uint32_t sum = 7; bytes.size() < 600;) {
+    EXPECT_EQ(checksum(bytes, 7), sum) << bytes.size();
+    bytes += static_cast<char>(sum >> 9);
+    sum = checksum({&bytes.back(), 1}, sum);
+  }
+}
+
+TEST(Package, StoresNoBlobOfZerosButCountsIt) {
+  const ScratchFile file("zeros");
+  const std::string zeros(1 << 20, '\0');
+  write_package(file.path, {.saved = {"kind", {}, {Bytes::of(zeros), Bytes::of(zeros + 'x')}}});
+  const InputFile written(file.path, zeros.size() + 1000);
+  const Package package = read_package(written, kNoLimit);
+  EXPECT_TRUE(package.saved.blobs.at(0).view == zeros && package.saved.blobs.at(1).view == zeros + 'x');
+  EXPECT_ERROR_WITH(read_package(written, 2 << 20), "RESOURCE_EXHAUSTED: the package unpacks to more");
+}
+
 TEST(Package, GivesEachBlobAlignedMemoryOfItsOwn) {
   const ScratchFile file("read");
   std::ofstream(file.path) << small_package();

@@ -60,6 +60,14 @@ TEST(PackageVersion1, FromTorchScript) {
   EXPECT_ERROR_WITH(model.method("other"), "NOT_FOUND: the model has no method \"other\"; it has [");
 }
 
+/// forward(x): self.total += x @ w.T; return self.total
+/// Here w is [[1, 2], [-3, 4]] in packed int4, with the scales [[0.5], [2]], and the total starts as zeros.
+TEST(PackageVersion2, FromTorchao) {
+  const Model model = Model::load("tests/model/packages/quantised-v2.ferrule", {.plugin = FERRULE_PLUGIN});
+  EXPECT_EQ(floats_in(model.call({rows({1, 10})})), (Floats{10.5, 74}));
+  EXPECT_EQ(floats_in(model.call({rows({2, 0})})), (Floats{11.5, 62}));
+}
+
 TEST(Model, ServesManyThreadsAndShapes) {
   const Model stateful = load("exported");
   const Method pure = load("script").method("forward");

@@ -4,6 +4,7 @@
 #include "stablehlo/bytecode/read_bytecode.h"
 #include "stablehlo/files.h"
 #include "stablehlo/import/import.h"
+#include "stablehlo/quantised.h"
 #include "stablehlo/reading.h"
 #include "stablehlo/text/read_text.h"
 
@@ -32,7 +33,7 @@ void import_each_function(const std::string& file, syntax::Program& program) {
           << file << ", " << name << ": " << error.what();
     }
   }
-  // The others are collective, quantised or dynamic.
+  // The others are collective or dynamic.
   EXPECT_GT(imported, functions.size() * 3 / 4) << file;
 }
 
@@ -44,6 +45,7 @@ TEST(Archives, BytecodeOfEveryVersionIsRead) {
   for (const auto& [name, bytes] : *files) {
     if (name.starts_with("invalid_")) continue;
     syntax::Program program = read_bytecode(bytes);
+    expand_quantised(program);
     import_each_function(name, program);
   }
 }

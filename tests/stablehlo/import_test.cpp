@@ -262,7 +262,8 @@ TEST(Refusal, NamesTheOpAndTheUsersLine) {
       {"my.op", R"(%r = "my.op"(%x) {a = #my.attribute<(a) -> b>} : (tensor<2xf32>) -> !my.type)"},
       {"send", R"("stablehlo.send"(%x) : (tensor<2xf32>) -> ())"},
       {"convert", "%r = stablehlo.convert %x : (tensor<2xf32>) -> tensor<?xf32>"},
-      {"convert", "%r = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2x!quant.uniform<i8:f32, 0.5:1>>"},
+      {"convert",
+       "%r = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2x!quant.uniform<i8:f32:{0:2}, {0.5}>>"},
   };
   for (const auto& [name, op] : cases) {
     const std::string program = function(cat(op, R"( loc("f"(callsite(#inner at "outer.py":1:1))))")) +

@@ -6,7 +6,7 @@
 
 #include "aten/exported/quantised.h"
 #include "base/error.h"
-#include "formats/nibbles.h"
+#include "base/nibbles.h"
 #include "formats/pt2/subclass.h"
 #include "formats/strided.h"
 

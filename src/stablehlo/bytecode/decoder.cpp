@@ -1,5 +1,6 @@
 #include "stablehlo/bytecode/decoder.h"
 
+#include <bit>
 #include <initializer_list>
 
 namespace ferrule::stablehlo::bytecode {
@@ -181,8 +182,8 @@ syntax::Type Decoder::vhlo_type(Cursor in) {
     case VhloType::Tuple: return syntax::Type::aggregate(TypeKind::Tuple, read_types(in));
     case VhloType::Future: return syntax::Type::aggregate(TypeKind::Future, read_types(in));
     case VhloType::UnrankedTensor: return syntax::Type::tensor(type(in.varint()), std::nullopt);
-    case VhloType::Quantised:
-    case VhloType::QuantisedPerAxis: return syntax::Type::opaque("quantised");
+    case VhloType::Quantised: return read_quantised_type(in, false);
+    case VhloType::QuantisedPerAxis: return read_quantised_type(in, true);
     case VhloType::Buffer: return syntax::Type::opaque("memref");
   }
   return scalar_or(vhlo_scalar(code), "unknown to this version of Ferrule");
@@ -191,6 +192,26 @@ syntax::Type Decoder::vhlo_type(Cursor in) {
 syntax::Type Decoder::read_tensor_type(Cursor& in) {
   Dims dims = read_integers(in);
   return syntax::Type::tensor(type(in.varint()), std::move(dims));
+}
+
+syntax::Type Decoder::read_quantised_type(Cursor& in, bool is_per_axis) {
+  const bool is_signed = (in.varint() & 1) != 0;
+  const syntax::Type& storage = type(in.varint());
+  const syntax::Type& expressed = type(in.varint());
+  syntax::Quantisation parameters;
+  if (is_per_axis) {
+    parameters.axis = static_cast<int64_t>(in.varint());
+  } else {
+    parameters.scales = {std::bit_cast<double>(in.signed_varint())};
+    parameters.zero_points = {in.signed_varint()};
+  }
+  parameters.least = in.signed_varint();
+  parameters.most = in.signed_varint();
+  if (is_per_axis) {
+    for (const int64_t bits : read_integers(in)) parameters.scales.push_back(std::bit_cast<double>(bits));
+    parameters.zero_points = read_integers(in);
+  }
+  return syntax::Type::quantised(is_signed, storage, expressed, std::move(parameters));
 }
 
 syntax::Type Decoder::read_function_type(Cursor& in) {

@@ -24,6 +24,7 @@ class Decoder {
   syntax::Type builtin_type(Cursor in);
   syntax::Type vhlo_type(Cursor in);
   syntax::Type read_tensor_type(Cursor& in);
+  syntax::Type read_quantised_type(Cursor& in, bool is_per_axis);
   syntax::Type read_function_type(Cursor& in);
   std::vector<const syntax::Type*> read_types(Cursor& in);
 

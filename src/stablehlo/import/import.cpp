@@ -80,7 +80,7 @@ Handler find_handler(const OpReader& op) {
   static const auto handlers = make_handlers();
   if (const auto found = handlers.find(op.name()); found != handlers.end()) return found->second;
   if (op.name().starts_with("check.expect_")) return {Form::ByRule, import_check};
-  if (op.name().starts_with("uniform_")) op.unsupported("quantised types are not supported");
+  if (op.name().starts_with("uniform_")) op.unsupported("its quantised type is not supported");
   if (op.name().starts_with("chlo."))
     op.unsupported("this op is not supported; legalise CHLO to StableHLO first");
   op.unsupported("this op is not supported");

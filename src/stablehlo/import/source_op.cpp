@@ -225,7 +225,7 @@ Attributes to_attributes(std::vector<NamedAttribute> entries) {
 ir::Value build_constant(const OpReader& op, ir::Builder& builder) {
   const Attribute* value = op.find("value");
   std::vector<Type> types;
-  // Refuses a quantised constant, which is opaque, as unsupported.
+  // Refuses a constant of an opaque type as unsupported.
   if (value && value->type) op.flatten(*value->type, types);
   op.require(value && value->kind == Attribute::Kind::Numbers, "expected 'value' to be a dense tensor");
   const ir::Value constant = builder.constant(value->numbers);

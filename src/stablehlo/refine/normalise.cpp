@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "base/nibbles.h"
 #include "stablehlo/import/source_op.h"
 #include "stablehlo/refine/target.h"
 
@@ -73,7 +74,7 @@ class Normaliser {
                  op.name == "builtin.unrealized_conversion_cast") {
         if (!op.results.empty()) replace(reader, op.results, op.operands);
       } else {
-        if (op.name == "constant" && weights_) lift(op);
+        if (op.name == "constant" && weights_ && lift(op, out)) continue;
         for (syntax::Region& region : op.regions) rewrite(region);
         out.push_back(std::move(op));
       }
@@ -92,16 +93,33 @@ class Normaliser {
     replace(reader, op.results, results);
   }
 
-  void lift(syntax::Op& op) {
+  /// Appends what takes the place of a large constant, and says whether it was one. Integers of four bits are
+  /// kept two to a byte.
+  bool lift(syntax::Op& op, std::vector<syntax::Op>& out) {
     const Attribute* value = op.find("value");
-    if (!value || value->numbers.type().bytes() < kSmallestWeight || value->numbers.is_splat()) return;
+    if (!value || value->numbers.type().bytes() < kSmallestWeight || value->numbers.is_splat()) return false;
+    const Type& type = value->numbers.type();
+    const bool packs = is_integer(type.element) && bit_width(type.element) == 4 && type.size() % 2 == 0 &&
+                       op.results.size() == 1;
     const auto [entry, is_new] = positions_.try_emplace(value, weights_->size());
-    if (is_new) weights_->push_back(value->numbers);
+    if (is_new) {
+      const Type rows = type.dims.back() % 2 == 0 ? type : type.with_dims({type.size()});
+      weights_->push_back(packs ? pack_nibbles(value->numbers.viewed_as(rows), arena_) : value->numbers);
+    }
     op.name = "custom_call";
     set_attributes(op, make_,
                    {{"call_target_name", make_.text(std::string(kWeightTarget))},
                     {"backend_config", make_.text(cat(entry->second))}},
                    {"value"});
+    out.push_back(op);
+    if (!packs) return true;
+    const Type& stored = (*weights_)[entry->second].type();
+    const syntax::Value bytes = out.back().results[0] = program_.add_value(make_.type(stored));
+    const syntax::Value pairs = program_.add_value(make_.type({type.element, join(stored.dims, {2})}));
+    out.push_back(
+        {.name = "bitcast_convert", .operands = {bytes}, .results = {pairs}, .location = op.location});
+    out.push_back({.name = "reshape", .operands = {pairs}, .results = op.results, .location = op.location});
+    return true;
   }
 
   syntax::Program& program_;
@@ -109,6 +127,7 @@ class Normaliser {
   TreeBuilder make_{program_};
   Budget budget_{program_.input_size()};
   const ir::Location nowhere_;
+  PageArena arena_;
   TreeValues replacements_;
   std::unordered_map<const Attribute*, size_t> positions_;
   int64_t partitions_ = 1;

@@ -1,6 +1,7 @@
 #include "stablehlo/text/attribute_parser.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "stablehlo/text/literals.h"
@@ -101,12 +102,56 @@ syntax::Type AttributeParser::tensor_type() {
   return syntax::Type::tensor(*element, std::move(dims));
 }
 
+/// As in "<i8:f32, 0.5:1>" and "<u8<1:255>:f32:0, {0.5:128, 0.25}>".
+syntax::Type AttributeParser::quantised_type() {
+  const size_t start = in_.offset();
+  const auto skip = [&](std::string_view description) {
+    in_.seek(start);
+    in_.group();
+    return syntax::Type::opaque(description);
+  };
+  const auto next = [&](ElementType element) { return number_bits(in_, in_.number(), element); };
+  const auto integer = [&] { return static_cast<int64_t>(next(ElementType::I64)); };
+  in_.expect("<");
+  const std::string_view name = in_.word();
+  const std::optional<ElementType> storage =
+      find_element_type(cat('i', name.substr(std::min(name.find_first_not_of("siu"), name.size()))));
+  if (!storage) return skip("quantised with unusual element types");
+  syntax::Quantisation parameters{.least = INT64_MIN, .most = INT64_MAX};
+  if (in_.accept("<")) {
+    parameters.least = integer();
+    in_.expect(":");
+    parameters.most = integer();
+    in_.expect(">");
+  }
+  in_.expect(":");
+  const syntax::Type* expressed = type();
+  if (in_.accept(":")) {
+    if (in_.peek() == '{') return skip("quantised in blocks");
+    parameters.axis = in_.digits();
+  }
+  in_.expect(",");
+  const auto pair = [&] {
+    parameters.scales.push_back(std::bit_cast<double>(next(ElementType::F64)));
+    parameters.zero_points.push_back(in_.accept(":") ? integer() : 0);
+  };
+  if (parameters.axis) {
+    in_.list("{", "}", pair);
+  } else {
+    pair();
+  }
+  in_.expect(">");
+  return syntax::Type::quantised(!name.starts_with('u'), syntax::Type::scalar(*storage), *expressed,
+                                 std::move(parameters));
+}
+
 const syntax::Type* AttributeParser::dialect_type() {
   const std::string_view name = in_.name('!');
   if (name == "stablehlo.token") return program_.keep(syntax::Type::scalar(ElementType::Token));
   if (name == "stablehlo.future") {
     return program_.keep(syntax::Type::aggregate(TypeKind::Future, type_list("<", ">")));
   }
+  if (name == "quant.uniform") return program_.keep(quantised_type());
   if (in_.peek() == '<') {
     in_.group();
   } else if (name.find('.') == std::string_view::npos) {
@@ -114,7 +159,7 @@ const syntax::Type* AttributeParser::dialect_type() {
     if (alias == type_aliases_.end()) in_.error("the type !", name, " is not defined");
     return alias->second;
   }
-  return program_.keep(syntax::Type::opaque(name.starts_with("quant.") ? "quantised" : name));
+  return program_.keep(syntax::Type::opaque(name));
 }
 
 const Attribute* AttributeParser::attribute(bool typed) {

@@ -52,6 +52,7 @@ class AttributeParser {
   SyntaxTypes type_list(std::string_view open, std::string_view close);
   syntax::Type named_type();
   syntax::Type tensor_type();
+  syntax::Type quantised_type();
   const syntax::Type* dialect_type();
 
   syntax::Attribute named_attribute(bool typed);

@@ -1,8 +1,8 @@
-#include "formats/nibbles.h"
+#include "base/nibbles.h"
 
 #include <algorithm>
 
-namespace ferrule::formats {
+namespace ferrule {
 
 bool fits_nibbles(const Tensor& tensor) {
   constexpr size_t kPiece = 4096;
@@ -29,4 +29,4 @@ Tensor pack_nibbles(const Tensor& tensor, PageArena& arena) {
   return packed;
 }
 
-}  // namespace ferrule::formats
+}  // namespace ferrule
