@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "base/pages.h"
 #include "client/plugin.h"
 #include "engine/accelerator.h"
 #include "engine/backend.h"
@@ -22,6 +23,9 @@ class model::Loaded {
       backend_ = std::visit(
           [&](auto& contents) { return engine::make_backend(std::move(contents), options); }, read.contents);
     });
+    // Reading and partitioning a large program leave tens of MiB free in the heap.
+    constexpr uint64_t kLargeFile = 16 << 20;
+    if (file.size() > kLargeFile) trim_heap();
     for (Signature& signature : backend().signatures()) binders_->emplace_back(std::move(signature));
     if (binders_->empty()) fail(Code::InvalidArgument, "the model has no method");
     state_.assign(backend().initial_state());

@@ -1,10 +1,16 @@
 // The reader of StableHLO bytecode, and the importer and verifier behind it.
 // Seeds: tests/stablehlo/fixtures
+// Seeds: tests/fuzz/seeds/quantised
 #include "stablehlo/bytecode/read_bytecode.h"
 #include "stablehlo/import/import.h"
+#include "stablehlo/quantised.h"
 #include "target.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace ferrule::stablehlo;
-  return ferrule::feed(data, size, [](std::string_view input) { import_program(read_bytecode(input)); });
+  return ferrule::feed(data, size, [](std::string_view input) {
+    syntax::Program program = read_bytecode(input);
+    expand_quantised(program);
+    import_program(program);
+  });
 }

@@ -320,6 +320,6 @@ def test_a_package_is_laid_out_as_documented_and_reproducible():
     whole = Path("first").read_bytes()
     assert whole == Path("second").read_bytes()
     magic, version, flags, size, end, *sums = struct.unpack_from("<8sIIQQII20xI", whole)
-    assert (magic, version, flags, size, end % 64) == (b"\x89FERRULE", 1, 0, len(whole), 0)
+    assert (magic, version, flags, size, end % 64) == (b"\x89FERRULE", 2, 0, len(whole), 0)
     assert sums == [zlib.crc32(part) for part in (whole[64 : 64 + end], whole[64 + end :], whole[:60])]
     assert sorted(path.name for path in Path().iterdir()) == ["first", "model.pt2", "second"]

@@ -67,7 +67,8 @@ def constant(values, bits, type_):
     ids=["int8", "int4"],
 )
 def test_quantised_products(load, weight, rows):
-    given, result = Uniform("u8", 1 / 32, 100), Uniform("i8", 0.25, -3, bounds=(-20, 20))
+    given = Uniform("u8", 1 / 32, 100) if weight.storage == "i8" else Uniform("u4", 0.5, 6)
+    result = Uniform("i8", 0.25, -3, bounds=(-20, 20))
     w, x = weight.quantise(RANDOM.normal(0, 0.5, (40, 6))), RANDOM.normal(0, 2, (5, 40)).astype(np.float32)
     model = load(f"""
       func.func @main(%x: tensor<{rows}x40xf32>) -> tensor<{rows}x6x{result}> {{

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import torch
+import torchao.quantization as ao
 from torch import nn
 
 
@@ -61,3 +62,7 @@ if __name__ == "__main__":
         torch.export.export(Control(), arguments, {"scale": 2, "mask": None}, dynamic_shapes=shapes),
     )
     write("counter", torch.export.export(Counter(), (torch.ones(2),)).run_decompositions({}))
+    quantised = nn.Sequential(nn.Embedding(4, 4), nn.Linear(4, 4, bias=False))
+    config = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(2))
+    ao.quantize_(quantised, config, lambda module, _: module is not quantised)
+    write("quantised", torch.export.export(quantised, (torch.tensor([1]),)).run_decompositions())
