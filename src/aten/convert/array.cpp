@@ -123,7 +123,9 @@ Array cast(Array x, ElementType element) {
   const ElementType from = x.element();
   if (from != element && element == Bool) return ne(x, 0);
   Value value = x.value();
-  if (from != element && (element == F16 || element == BF16)) value = builder_of(x).convert(value, F32);
+  // PyTorch rounds to these by way of float32. Bytes fit them exactly.
+  if (from != element && (element == F16 || element == BF16) && from != I8 && from != U8)
+    value = builder_of(x).convert(value, F32);
   if (is_float(part_type(from)) && is_integer(element) && bit_width(element) < 32)
     value = builder_of(x).convert(value, I64);
   return x.scope().wrap(builder_of(x).convert(value, element));
