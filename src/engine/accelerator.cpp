@@ -23,8 +23,11 @@ Client open_client(const LoadOptions& options) {
   return client;
 }
 
-Accelerator::Accelerator(ClientOptions options, std::vector<Tensor> weights, bool has_arguments)
-    : options_(std::move(options)), weights_(std::move(weights)), has_arguments_(has_arguments) {}
+Accelerator::Accelerator(ClientOptions options, std::vector<Tensor> weights, bool is_sole_owner,
+                         bool has_arguments)
+    : options_(std::move(options)),
+      weights_(std::move(weights), is_sole_owner),
+      has_arguments_(has_arguments) {}
 
 const Client& Accelerator::client() {
   if (has_client_) return *client_;

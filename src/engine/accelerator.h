@@ -21,9 +21,10 @@ Client open_client(const LoadOptions& options);
 /// Loads the plugin when it is first needed. Any number of threads may use it at once.
 class Accelerator {
  public:
-  /// The weights are Ferrule's own, and never change. With `has_arguments`, the tensors that segments take
+  /// The weights are Ferrule's own, as in a WeightStore. With `has_arguments`, the tensors that segments take
   /// and return are in the device's memory.
-  Accelerator(ClientOptions options, std::vector<Tensor> weights, bool has_arguments = false);
+  Accelerator(ClientOptions options, std::vector<Tensor> weights, bool is_sole_owner = true,
+              bool has_arguments = false);
 
   const Client& client();
   WeightStore& weights() { return weights_; }

@@ -15,31 +15,44 @@ constexpr int64_t kLeastBytes = 32 << 10;
 /// With so many panels, the zeros in the last do not matter.
 constexpr int64_t kManyPanels = 8;
 
-/// A matrix that is a parameter, or its transpose.
+/// A parameter, with its axes in some order.
 struct Origin {
   size_t parameter = 0;
-  bool is_transposed = false;
+  Dims axes;
 };
 
 std::vector<std::optional<Origin>> find_origins(const Region& main) {
   std::vector<std::optional<Origin>> origins(main.value_count());
-  for (size_t i = 0; i < main.parameters().size(); ++i) {
-    if (main.type(main.parameters()[i]).rank() == 2) origins[main.parameters()[i]] = {i};
-  }
+  for (size_t i = 0; const Value parameter : main.parameters())
+    origins[parameter] = {i++, sequence(0, main.type(parameter).rank())};
   for (const Op& op : main.ops()) {
     if (op.opcode != Opcode::Transpose || !origins[op.operands[0]]) continue;
-    Origin& origin = origins[op.result()].emplace(*origins[op.operands[0]]);
-    origin.is_transposed ^= op.attributes[attr::permutation][0] == 1;
+    const Origin& source = *origins[op.operands[0]];
+    origins[op.result()] = {source.parameter, pick(source.axes, op.attributes[attr::permutation])};
   }
   return origins;
 }
 
-/// The axis of the parameter that gives the columns, if the op is a product with it on the right.
-std::optional<int64_t> column_axis(const Op& op, const std::optional<Origin>& right) {
-  if (!right || op.opcode != Opcode::Dot || !op.attributes[attr::rhs_batch].empty() ||
-      op.attributes[attr::rhs_contracting].size() != 1)
-    return std::nullopt;
-  return (op.attributes[attr::rhs_contracting][0] == 0) != right->is_transposed;
+bool are_ones(const Dims& numbers) { return std::ranges::count(numbers, 1) == std::ssize(numbers); }
+
+/// As in a PanelLayout, for an op whose second operand is `right`. Empty where it would not read panels.
+Dims panel_axes(const Region& main, const Op& op, const Origin& right) {
+  if (op.opcode == Opcode::Dot) {
+    const Dims& summed = op.attributes[attr::rhs_contracting];
+    const bool is_plain =
+        right.axes.size() == 2 && op.attributes[attr::rhs_batch].empty() && summed.size() == 1;
+    return is_plain ? pick(right.axes, {summed[0], 1 - summed[0]}) : Dims();
+  }
+  if (op.opcode != Opcode::Convolution) return {};
+  const Dims& layout = op.attributes[attr::kernel_layout];
+  const Dims spatial(layout.begin() + 2, layout.end());
+  const Dims& dims = main.type(op.operands[1]).dims;
+  const bool may_be_winograds =
+      spatial.size() > 1 && dims[spatial.back()] == 3 && are_ones(op.attributes[attr::window_strides]);
+  if (may_be_winograds || spatial.size() > 3 || !are_ones(op.attributes[attr::lhs_dilation]) ||
+      !are_ones({op.attributes[attr::feature_group_count], op.attributes[attr::batch_group_count]}))
+    return {};
+  return pick(right.axes, join(spatial, {layout[1], layout[0]}));
 }
 
 /// Joins the last two axes, and drops what fills the last panel.
@@ -61,17 +74,17 @@ PanelLayouts wished_panels(const Module& module, int64_t width) {
     for (size_t i = 0; i < op.operands.size(); ++i) {
       const std::optional<Origin>& origin = origins[op.operands[i]];
       if (!origin || op.opcode == Opcode::Transpose || (op.opcode == Opcode::Gather && i == 0)) continue;
-      const std::optional<int64_t> axis = i == 1 ? column_axis(op, origin) : std::nullopt;
-      if (!axis || wishes.try_emplace(origin->parameter, *axis, width).first->second.column_axis != axis)
+      const Dims axes = i == 1 ? panel_axes(main, op, *origin) : Dims();
+      if (axes.empty() || wishes.try_emplace(origin->parameter, axes, width).first->second.axes != axes)
         unsuited.insert(origin->parameter);
     }
   }
   std::erase_if(wishes, [&](const auto& wish) {
     const Type& type = main.type(main.parameters()[wish.first]);
-    const int64_t columns = type.dims[wish.second.column_axis];
+    const int64_t columns = type.dims[wish.second.axes.back()];
     return unsuited.contains(wish.first) || std::ranges::count(module.stable_parameters, wish.first) == 0 ||
            type.element != ElementType::F32 || type.bytes() < kLeastBytes ||
-           (columns % width != 0 && columns < kManyPanels * width);
+           (columns % width != 0 && (type.rank() > 2 || columns < kManyPanels * width));
   });
   return wishes;
 }
@@ -87,17 +100,19 @@ void use_panels(Module& module, const PanelLayouts& layouts) {
     const Type& type = source.type(parameter);
     renamed[parameter] = main.add_parameter(found == layouts.end() ? type : found->second.stored(type));
   }
-  // Other uses read the panels through index arithmetic.
+  // Other uses, and convolutions, get a view of the panels.
   for (const auto& [position, layout] : layouts) {
     const Value parameter = source.parameters()[position];
-    const Value matrix = joined(builder, builder.transpose(renamed[parameter], {1, 0, 2}),
-                                source.type(parameter).dims[layout.column_axis]);
-    renamed[parameter] = builder.transpose(matrix, {1 - layout.column_axis, layout.column_axis});
+    const Dims dims = pick(source.type(parameter).dims, layout.axes);
+    const Value matrix = joined(builder, builder.transpose(renamed[parameter], {1, 0, 2}), dims.back());
+    Dims back(dims.size());
+    for (size_t i = 0; i < back.size(); ++i) back[layout.axes[i]] = static_cast<int64_t>(i);
+    renamed[parameter] = builder.transpose(builder.reshape(matrix, dims), back);
   }
   for (Op op : source.ops()) {
     const std::optional<Origin> right = op.opcode == Opcode::Dot ? origins[op.operands[1]] : std::nullopt;
     const auto found = right ? layouts.find(right->parameter) : layouts.end();
-    const bool takes_panels = found != layouts.end() && column_axis(op, right) == found->second.column_axis;
+    const bool takes_panels = found != layouts.end() && panel_axes(source, op, *right) == found->second.axes;
     const Values results = op.results;
     std::vector<Type> types = source.types(results);
     for (Value& operand : op.operands) operand = renamed[operand];

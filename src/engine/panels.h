@@ -11,7 +11,7 @@ namespace ferrule::engine {
 /// By the position of a parameter.
 using PanelLayouts = std::map<size_t, PanelLayout>;
 
-/// For the stable parameters that only products and lookups read.
+/// For the stable parameters that only products, convolutions and lookups read.
 PanelLayouts wished_panels(const ir::Module& module, int64_t width);
 
 /// Has the program take these parameters in panels. They are then no longer stable, as nothing should be

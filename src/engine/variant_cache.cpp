@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/pages.h"
 #include "client/device_memory.h"
 #include "engine/general_form.h"
 #include "engine/in_place.h"
@@ -244,8 +245,12 @@ std::shared_ptr<VariantCache::Variant> VariantCache::make_variant(Specialisation
     }
     return stablehlo::write(module);
   });
-  return std::make_shared<Variant>(accelerator_.client().compile(text), std::move(general),
-                                   std::move(writes));
+  // The heap keeps what a large program's graphs have left free, and the compiler's would come on top.
+  constexpr size_t kLargeText = 1 << 20;
+  if (text.size() > kLargeText) trim_heap();
+  Executable executable = accelerator_.client().compile(text);
+  if (text.size() > kLargeText) trim_heap();
+  return std::make_shared<Variant>(std::move(executable), std::move(general), std::move(writes));
 }
 
 void VariantCache::compile(Binding& binding, std::shared_ptr<Variant> variant) {

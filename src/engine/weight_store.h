@@ -10,12 +10,14 @@
 
 namespace ferrule::engine {
 
-/// An f32 matrix as [panel, row, column within the panel], which is how the plugin's products read it
-/// fastest. Its *columns* are the axis that a product does not sum over. The last panel is filled with zeros.
+/// An f32 array as [panel, row, column within the panel], which is how the plugin's products and convolutions
+/// read it fastest. The last panel is filled with zeros.
 struct PanelLayout {
-  Type stored(const Type& matrix) const;
+  Type stored(const Type& array) const;
 
-  int64_t column_axis = 0;
+  /// The axes that are summed over, which make the rows, and last that of the columns.
+  Dims axes;
+  /// A multiple of 8.
   int64_t width = 0;
 
   bool operator==(const PanelLayout&) const = default;
@@ -25,7 +27,8 @@ struct PanelLayout {
 /// everything. Any number of threads may use it at once.
 class WeightStore {
  public:
-  explicit WeightStore(std::vector<Tensor> weights);
+  /// If it `is_sole_owner`, nobody else reads their memory.
+  WeightStore(std::vector<Tensor> weights, bool is_sole_owner);
 
   /// The first call for a weight rearranges it as wished, and frees what it was. Returns how it is stored.
   std::optional<PanelLayout> settle(size_t index, std::optional<PanelLayout> wish);
@@ -40,6 +43,8 @@ class WeightStore {
     Tensor stored;
     std::optional<PanelLayout> panels;
     bool is_settled = false;
+    /// Whether someone else may read `stored`, which then must stay as it is.
+    bool is_shared = false;
     std::unique_ptr<Buffer> buffer;
   };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/calls/box.h"
 #include "base/stack.h"
 #include "exec/arguments.h"
 #include "exec/profile.h"
@@ -166,6 +167,8 @@ Executable::Executable(std::shared_ptr<const Program> program, const Linker& lin
       calls_(make_calls(program_.code.calls)),
       calls_host_(std::ranges::any_of(program_.code.calls, runtime::is_host_transfer)),
       asks_rank_(std::ranges::any_of(program_.code.calls, runtime::is_rank_query)),
+      has_sizes_(std::ranges::any_of(program_.code.calls,
+                                     [](const CallSpec& call) { return call.config.has(kCallBounds); })),
       code_([&] {
         const ForkDelay delay;
         return link(program_.code);
@@ -241,7 +244,7 @@ void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* hos
 
   const NativeCode& code = program_.code;
   const auto start = std::chrono::steady_clock::now();
-  const runtime::Storage arena(code.arena_bytes);
+  const runtime::Storage arena(code.arena_bytes, has_sizes_);
   if (poisons_) std::memset(arena.data(), 0xff, code.arena_bytes);
   for (const Tensor& constant : code.constants) buffers.push_back(const_cast<std::byte*>(constant.data()));
   buffers.push_back(arena.data());

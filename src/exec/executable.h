@@ -64,6 +64,8 @@ class Executable {
   Calls calls_;
   bool calls_host_ = false;
   bool asks_rank_ = false;
+  /// Whether its arrays are at some capacity, which a run may be far below.
+  bool has_sizes_ = false;
   /// By the number of the call.
   std::unordered_map<int32_t, runtime::Collective> collectives_;
   LinkedCode code_;

@@ -51,7 +51,7 @@ int64_t size_class(int64_t bytes) {
 }
 
 /// Null on failure.
-void* map_pages(int64_t bytes) {
+void* map_pages(int64_t bytes, bool is_sparse) {
   const int64_t slack = bytes >= kHugePage ? kHugePage : 0;
   void* mapping = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
@@ -60,7 +60,7 @@ void* map_pages(int64_t bytes) {
   const int64_t head = block - static_cast<std::byte*>(mapping);
   if (head > 0) munmap(mapping, head);
   munmap(block + bytes, slack - head);
-  madvise(block, bytes, MADV_HUGEPAGE);
+  madvise(block, bytes, is_sparse ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return block;
 }
 
@@ -164,7 +164,7 @@ int64_t usable_bytes() {
 
 }  // namespace
 
-Storage::Storage(int64_t bytes) : bytes_(bytes) {
+Storage::Storage(int64_t bytes, bool is_sparse) : bytes_(bytes) {
   if (bytes < 0 || bytes > machine_bytes()) fail_to_allocate(bytes);
   if (bytes < kSmallestMapping) {
     // Several times faster than aligned_alloc, which bypasses malloc's per-thread cache.
@@ -177,7 +177,7 @@ Storage::Storage(int64_t bytes) : bytes_(bytes) {
   BlockCache& cache = BlockCache::instance();
   mapped_bytes_ = size_class(bytes);
   block_ = cache.take(mapped_bytes_);
-  if (!block_) block_ = allocate_with_spare([&] { return map_pages(mapped_bytes_); });
+  if (!block_) block_ = allocate_with_spare([&] { return map_pages(mapped_bytes_, is_sparse); });
   if (!block_) fail_to_allocate(bytes);
   static std::atomic<uint32_t> allocations = 0;
   data_ = static_cast<std::byte*>(block_) + allocations++ % kColours * kColourStep;

@@ -14,7 +14,8 @@ inline constexpr int64_t kStorageAlignment = 64;
 class Storage {
  public:
   /// Uninitialised, aligned to kStorageAlignment and never null. Throws ResourceExhausted.
-  explicit Storage(int64_t bytes);
+  /// One that `is_sparse` will be touched only here and there, and so gets no huge pages.
+  explicit Storage(int64_t bytes, bool is_sparse = false);
   enum class Access : uint8_t { Read, Write };
   /// Someone else's memory. `release` runs on destruction.
   Storage(const void* data, std::function<void()> release, Access access = Access::Read);

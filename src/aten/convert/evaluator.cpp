@@ -131,7 +131,7 @@ bool is_traced_view(const Region& region, const Op& op) {
          op.results.size() == 1 && region.type(op.results[0]).dims;
 }
 
-std::string name_of(const Op& op) {
+std::string_view name_of(const Op& op) {
   switch (op.opcode) {
     case aten::Opcode::Constant: return "prim::Constant";
     case aten::Opcode::Undef: return "prim::Uninitialized";
@@ -181,24 +181,31 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
   if (arguments.size() != region.parameters().size())
     decline("expected ", region.parameters().size(), " arguments, found ", arguments.size());
   Items values(region.value_count());
-  const auto look_up = [&](const Values& names) {
-    Items items;
-    items.reserve(names.size());
-    for (const Value name : names) items.push_back(values[name]);
-    return items;
+  Items operands;
+  const auto look_up = [&](const Values& names) -> const Items& {
+    operands.clear();
+    for (const Value name : names) operands.push_back(values[name]);
+    return operands;
   };
   for (size_t i = 0; i < arguments.size(); ++i) values[region.parameters()[i]] = arguments[i];
+  Declined& current = frame.scope.ledger().current;
   for (const Op& op : region.ops()) {
-    frame.scope.ledger().current = {name_of(op), op.location};
+    current.op = name_of(op);
+    // Most ops are these, and each unseen shape comes this way.
+    if (op.opcode == aten::Opcode::Constant && op.results.size() == 1) {
+      values[op.result()] = item_of(op.attributes.literal);
+      continue;
+    }
+    current.location = op.location;
     frame.scope.builder().set_location(op.location);
-    const Items operands = look_up(op.operands);
-    const std::optional<Items> results =
-        is_traced_view(region, op) ? Items(1, calls_.convert(frame.scope, {"aten::reshape"}, operands))
-                                   : evaluate(frame, op, operands);
+    look_up(op.operands);
+    std::optional<Items> results = is_traced_view(region, op)
+                                       ? Items(1, calls_.convert(frame.scope, {"aten::reshape"}, operands))
+                                       : evaluate(frame, op, operands);
     if (!results) return std::nullopt;
     if (results->size() != op.results.size())
       decline("expected ", op.results.size(), " results, found ", results->size());
-    for (size_t i = 0; i < results->size(); ++i) values[op.results[i]] = (*results)[i];
+    for (size_t i = 0; i < results->size(); ++i) values[op.results[i]] = std::move((*results)[i]);
   }
   return look_up(region.results());
 }

@@ -43,6 +43,8 @@ Item::Item(const Arrays& tensors) : Item(Items(tensors.begin(), tensors.end())) 
 Item::Item(const Dims& integers) : Item(Items(integers.begin(), integers.end())) {}
 Item::Item(const Item& other) = default;
 Item& Item::operator=(const Item& other) = default;
+Item::Item(Item&& other) noexcept = default;
+Item& Item::operator=(Item&& other) noexcept = default;
 Item::~Item() = default;
 
 Item Item::computed(Array array) {

@@ -39,6 +39,8 @@ class Item {
   Item(const Dims& integers);
   Item(const Item& other);
   Item& operator=(const Item& other);
+  Item(Item&& other) noexcept;
+  Item& operator=(Item&& other) noexcept;
   ~Item();
 
   /// A number that only a run computes. `array` is an i1, i64 or f64 of rank 0.

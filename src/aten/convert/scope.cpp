@@ -20,6 +20,7 @@ int64_t Array::size(int64_t axis) const {
 }
 
 Array Array::with_strides(Dims strides, bool is_whole) const {
+  if (strides == this->strides() && is_whole == this->is_whole()) return *this;
   return scope().wrap(value(), std::move(strides), is_whole);
 }
 

@@ -39,6 +39,7 @@ Item SharedCalls::convert(ArrayScope& scope, const aten::Attributes& attributes,
 
   ir::Op call{Opcode::Call};
   call.attributes.set(attr::callee, written->callee);
+  call.operands.reserve(arrays_.size());
   for (const Array array : arrays_) call.operands.push_back(array.value());
   const Values results = scope.builder().append(std::move(call), written->types);
   if (has_checks) scope.merge_status(scope.wrap(results.back()));

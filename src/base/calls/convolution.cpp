@@ -10,6 +10,7 @@ constexpr Key<Dims> kStrides{"strides"};
 constexpr Key<Dims> kDilations{"dilations"};
 constexpr Key<Dims> kLow{"low"};
 constexpr Key<Dims> kHigh{"high"};
+constexpr Key<Dims> kTapsInPanels{"taps_in_panels"};
 constexpr Key<bool> kTapsLast{"taps_last"};
 
 }  // namespace
@@ -18,6 +19,7 @@ Attributes ConvolutionSpec::config() const {
   Attributes all{
       write_kind(kind, kKinds), {kStrides, strides}, {kDilations, dilations}, {kLow, low}, {kHigh, high}};
   if (has_taps_last) all.set(kTapsLast, true);
+  if (!taps_in_panels.empty()) all.set(kTapsInPanels, taps_in_panels);
   return all;
 }
 
@@ -34,7 +36,16 @@ int64_t ConvolutionSpec::source_reach(int64_t axis) const {
 ConvolutionSpec read_convolution(const CallSpec& spec, DestinationAxis destination_axis) {
   require_counts(spec, 2, 1);
   ConvolutionSpec result{read_kind<ConvolutionSpec::Kind>(spec, kKinds)};
-  const std::vector<Type> types{spec.operands[0], spec.operands[1], spec.results[0]};
+  std::vector<Type> types{spec.operands[0], spec.operands[1], spec.results[0]};
+  if (spec.config.has(kTapsInPanels)) {
+    const Dims& taps = result.taps_in_panels = spec.config[kTapsInPanels];
+    const Dims& panels = spec.operands[1].dims;
+    require(result.kind == ConvolutionSpec::Kind::Forward && destination_axis == DestinationAxis::Last &&
+                !spec.config[kTapsLast] && panels.size() == 3 && !taps.empty() &&
+                std::ranges::min(taps) > 0 && panels[1] % product(taps) == 0,
+            "the panels ", panels, " do not suit this convolution, with the taps ", taps);
+    types[1].dims = join(taps, {panels[1] / product(taps), panels[0] * panels[2]});
+  }
   const int64_t rank = types[0].rank();
   for (const Type& type : types) {
     require(

@@ -39,6 +39,9 @@ struct ConvolutionSpec {
   /// Whether the weights of a forward convolution on the processor lie as PyTorch keeps them: [destination
   /// feature, source feature, spatial...]. `weights` has the usual order all the same.
   bool has_taps_last = false;
+  /// Unless this is empty, they lie in panels instead, and have these spatial extents: [panel, tap and source
+  /// feature, destination feature within the panel].
+  Dims taps_in_panels;
   /// These follow from the arrays, and so are no part of the config.
   Dims source;
   Dims weights;

@@ -109,6 +109,7 @@ class TorchBackend final : public Backend {
         SegmentOptions{.client = client_options(options, uses_libtorch()),
                        .own_weights = script_ ? script_->weights()
                                               : OwnWeights(model_.weights.begin(), model_.weights.end()),
+                       .shares_weights = script_ != nullptr,
                        .updates = std::move(updates),
                        .requires_full_compilation = options_.require_full_compilation});
     model_.weights.clear();

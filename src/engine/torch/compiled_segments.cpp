@@ -94,7 +94,8 @@ aten::Partitioned partition_safely(const aten::Program& program, const aten::Par
 CompiledSegments::CompiledSegments(aten::Partitioned partitioned, SegmentOptions options)
     : partitioned_(std::move(partitioned)),
       options_(std::move(options)),
-      accelerator_(options_.client, take_memory(options_.own_weights), options_.uses_device_memory) {
+      accelerator_(options_.client, take_memory(options_.own_weights), !options_.shares_weights,
+                   options_.uses_device_memory) {
   options_.own_weights.resize(partitioned_.program.weights.size());
   const auto is_live = [&](int64_t index) { return !options_.own_weights[index]; };
   analyse([&] { aten::pass_weights(partitioned_.program, is_live); });

@@ -18,6 +18,8 @@ struct SegmentOptions {
   ClientOptions client;
   /// Empty where all are live.
   OwnWeights own_weights;
+  /// Whether libtorch holds them too.
+  bool shares_weights = false;
   /// By segment: the positions of an argument and of a result that will be written over it.
   std::map<int64_t, std::vector<std::pair<size_t, size_t>>> updates;
   bool requires_full_compilation = false;

@@ -5,6 +5,7 @@
 
 #include "base/calls/convolution.h"
 #include "passes/library/lowerings.h"
+#include "passes/library/narrow_operand.h"
 
 namespace ferrule::passes::library {
 namespace {
@@ -72,10 +73,32 @@ class Lowering {
                              .dilations = attributes_[attr::rhs_dilation]};
     const Value source = fit_lhs(0, kernel_sizes_, result_sizes_, geometry);
     const Dims order = features_last_order(result_layout_, 0);
+    if (const std::optional<Value> panels = weights_in_panels()) {
+      geometry.taps_in_panels = kernel_sizes_;
+      const Type result{element_, pick(type_.dims, order)};
+      return finish(
+          builder_.custom_call(ConvolutionSpec::kTarget, {source, *panels}, {result}, geometry.config())[0],
+          order);
+    }
     geometry.has_taps_last = keeps_taps_last();
     return finish(call(Direction::Forward, source, geometry.has_taps_last ? rhs_ : weights(),
                        pick(type_.dims, order), geometry),
                   order);
+  }
+
+  /// The array that the weights are a view of, if it has the layout that the library would give them.
+  std::optional<Value> weights_in_panels() const {
+    const Runs runs = runs_of(builder_.region(), rhs_);
+    const Type stored = builder_.type(runs.base);
+    if (is_gpu_ || attributes_[attr::feature_group_count] > 1 || stored.element != ElementType::F32 ||
+        element_ != stored.element || stored.rank() != 3 || stored.dims[2] < kFewFeatures)
+      return std::nullopt;
+    const Runs wanted{0,
+                      {{{stored.dims[0], stored.dims[1] * stored.dims[2]}, {stored.dims[2], 1}},
+                       {{stored.dims[1], stored.dims[2]}}}};
+    const bool lies_so = runs.along({rhs_layout_[0]}) == wanted.along({0}) &&
+                         runs.along(join(spatial(rhs_layout_), {rhs_layout_[1]})) == wanted.along({1});
+    return lies_so ? std::optional(runs.base) : std::nullopt;
   }
 
   /// Winograd's method transforms the weights anyway, and can turn them as it does.

@@ -60,18 +60,6 @@ bool holds(ElementType wide, ElementType narrow) {
   return is_integer(wide) && bit_width(wide) > bit_width(narrow) && (is_signed(wide) || !is_signed(narrow));
 }
 
-/// Of scales or zero points.
-Runs runs_of(const Region& region, Value value, int depth) {
-  const Op* op = region.producer(value);
-  const Type& type = region.type(value);
-  if (op && depth > 0 && (only_moves(*op) || op->opcode == Opcode::Convert)) {
-    Runs runs = runs_of(region, op->operands[0], depth - 1);
-    if (only_moves(*op) ? move(runs, *op, type.dims) : holds(type.element, region.type(runs.base).element))
-      return runs;
-  }
-  return dense_runs(value, type.dims);
-}
-
 std::optional<NarrowOperand> find(const Region& region, Value value, int depth);
 
 std::optional<NarrowOperand> find_converted(const Region& region, const Op& op, int depth) {
@@ -144,6 +132,17 @@ std::optional<NarrowOperand> find(const Region& region, Value value, int depth) 
 }
 
 }  // namespace
+
+Runs runs_of(const Region& region, Value value, int depth) {
+  const Op* op = region.producer(value);
+  const Type& type = region.type(value);
+  if (op && depth > 0 && (only_moves(*op) || op->opcode == Opcode::Convert)) {
+    Runs runs = runs_of(region, op->operands[0], depth - 1);
+    if (only_moves(*op) ? move(runs, *op, type.dims) : holds(type.element, region.type(runs.base).element))
+      return runs;
+  }
+  return dense_runs(value, type.dims);
+}
 
 std::vector<Run> Runs::along(const Dims& chosen) const {
   std::vector<Run> merged;

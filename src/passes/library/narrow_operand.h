@@ -13,6 +13,8 @@ struct Runs {
   struct Run {
     int64_t size = 1;
     int64_t stride = 0;
+
+    bool operator==(const Run&) const = default;
   };
 
   /// Those of some axes together, with none that could be merged or left out.
@@ -21,6 +23,9 @@ struct Runs {
   ir::Value base = 0;
   std::vector<std::vector<Run>> axes;
 };
+
+/// Looks through ops that only move data, and conversions that are exact.
+Runs runs_of(const ir::Region& region, ir::Value value, int depth = 16);
 
 /// An array that is (elements - zero points) * scales, as the format says.
 struct NarrowOperand {

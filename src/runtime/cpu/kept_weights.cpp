@@ -14,4 +14,9 @@ std::shared_ptr<Storage> KeptWeights::get(int64_t form, int64_t bytes,
   return copies_[form] = std::move(kept);
 }
 
+bool KeptWeights::has(int64_t form) {
+  const std::lock_guard lock(mutex_);
+  return copies_.contains(form);
+}
+
 }  // namespace ferrule::runtime::cpu

@@ -15,6 +15,7 @@ class KeptWeights {
   /// `form` tells the copies apart. The first to ask for one has `pack` write it. It is null where that
   /// returns false.
   std::shared_ptr<Storage> get(int64_t form, int64_t bytes, const std::function<bool(std::byte*)>& pack);
+  bool has(int64_t form);
 
  private:
   TurnMutex packing_;

@@ -96,8 +96,8 @@ void multiply(const Products& products, std::span<void* const> buffers) {
 
 /// Each product joins one element of each of the three arrays, and is summed into the one that is written.
 void convolve(const ConvolutionSpec& convolution, std::span<void* const> buffers) {
-  const auto& [kind, strides, dilations, low, high, has_taps_last, source, weights, destination, groups] =
-      convolution;
+  const auto& [kind, strides, dilations, low, high, has_taps_last, taps_in_panels, source, weights,
+               destination, groups] = convolution;
   const std::array<int, 3> positions = convolution.positions();
   const int64_t counts[] = {product(source), product(weights), product(destination)};
   const int written = static_cast<int>(std::ranges::find(positions, 2) - positions.begin());

@@ -27,7 +27,7 @@ CallPointer make_method(const ConvolutionSpec& spec, const ConvolutionSpec& full
   const bool is_forward = spec.kind == ConvolutionSpec::Kind::Forward;
   CallPointer direct = is_forward ? make_direct_forward(shape) : make_direct_backward_weights(shape);
   if (shape.has_taps_last) direct = make_turning_weights(shape, std::move(direct));
-  if (!suits_winograd(shape)) return direct;
+  if (shape.has_panels || !suits_winograd(shape)) return direct;
   return (is_forward ? make_winograd_forward : make_winograd_backward_weights)(shape, std::move(direct));
 }
 
@@ -49,6 +49,8 @@ CallPointer make_convolution(const CallSpec& call, Isa isa) {
   const ConvolutionSpec full = read_convolution(without_sizes(call));
   const ElementType element = call.results[0].element;
   require(element == ElementType::F32 || element == ElementType::F64, "expected f32 or f64, found ", element);
+  const bool takes_panels = !full.taps_in_panels.empty() && element == ElementType::F32 && full.groups == 1 &&
+                            call.operands[1].dims.back() == gemm_kernels<float>(isa).panel;
   const ConvolutionShape shape{
       .element = element,
       .groups = full.groups,
@@ -56,10 +58,16 @@ CallPointer make_convolution(const CallSpec& call, Isa isa) {
       .outputs = full.weights.back() / full.groups,
       .has_constant_weights = call.constant_operands.size() > 1 && call.constant_operands[1],
       .has_taps_last = full.has_taps_last,
+      .has_panels = takes_panels,
       .isa = isa,
       .kept = full.kind == ConvolutionSpec::Kind::Forward ? std::make_shared<KeptWeights>() : nullptr};
-  return make_resized(call, full.destination, [=](const Dims& windows) {
+  return make_resized(call, full.destination, [=, stored = call.operands[1].dims](const Dims& windows) {
     const ConvolutionSpec part = cropped(full, windows);
+    if (!full.taps_in_panels.empty() && !takes_panels) {
+      const Dims rows_first{1, 0, 2};
+      return make_compacting({{1, {element, pick(stored, rows_first)}, pick(strides_of(stored), rows_first)}},
+                             make_method(part, full, shape));
+    }
     if (windows == full.destination || full.kind == ConvolutionSpec::Kind::Forward)
       return make_method(part, full, shape);
     return make_compacting({{full.positions()[0], {element, part.source}, strides_of(full.source)},

@@ -48,7 +48,8 @@ class Correlator {
         panels_(ceil_div(columns_, width_)),
         panel_size_(sums_in_lanes_ ? columns_ * transposed_width() : depth_ * width_),
         is_large_(!sums_in_lanes_ && groups_ * panels_ * panel_size_ * sizeof(T) > level2_bytes() / 2),
-        packs_in_passes_(is_large_ && !shape.has_constant_weights),
+        has_panels_(shape.has_panels),
+        packs_in_passes_(is_large_ && !shape.has_constant_weights && !has_panels_),
         packed_(shape, PackedWeights::Panels, groups_ * panels_ * panel_size_ * sizeof(T)),
         patches_(of_.window, {sizeof(T), features_, features_},
                  std::clamp(point_count(of_.window) * (is_large_ ? panels_ : 1) / wanted_tasks(), kFewPoints,
@@ -79,8 +80,9 @@ class Correlator {
       });
       return true;
     };
-    const T* source =
-        packs_in_passes_ ? weights : static_cast<const T*>(packed_.get(scratch, std::cref(pack_all)));
+    const T* source = packs_in_passes_ || has_panels_
+                          ? weights
+                          : static_cast<const T*>(packed_.get(scratch, std::cref(pack_all)));
     const int64_t parts = ceil_div(panels_, task_panels_);
     const double cycles =
         0.5 * result_offsets_.size() * groups_ * task_panels_ * (panel_size_ + 4 * width_) / kernels_.lanes;
@@ -200,6 +202,7 @@ class Correlator {
   int64_t panel_size_;
   /// Whether the weights do not stay in the cache from one box to the next.
   bool is_large_;
+  bool has_panels_;
   bool packs_in_passes_;
   PackedWeights packed_;
   Patches patches_;

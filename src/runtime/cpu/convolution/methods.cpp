@@ -19,28 +19,27 @@ class TurningWeights final : public LibraryCall {
   TurningWeights(const ConvolutionShape& shape, CallPointer direct)
       : outputs_(shape.groups * shape.outputs),
         rows_(rows_of(shape)),
-        turned_(shape, PackedWeights::Turned, std::ssize(rows_) * outputs_ * sizeof(T)),
+        kept_(shape.has_constant_weights ? shape.kept : nullptr),
         direct_(std::move(direct)) {}
 
   void run(void* const* buffers) const override {
+    // Once the direct method has its own copy, it reads no other.
+    if (kept_ && kept_->has(PackedWeights::Panels)) return direct_->run(buffers);
     const int64_t terms = std::ssize(rows_);
-    const auto turn = [&](void* to) {
-      constexpr int64_t kWidth = kLineElements<T>;
-      parallel_for(ceil_div(outputs_, kWidth), grain_for(8.0 * terms), [&](int64_t begin, int64_t end) {
-        const int64_t first = begin * kWidth;
-        const T* weights = static_cast<const T*>(buffers[1]) + first * terms;
-        with_vectors([&](auto bytes) FERRULE_INLINED {
-          transpose<bytes()>(
-              std::min(end * kWidth, outputs_) - first, terms,
-              [&](int64_t output) FERRULE_INLINED { return weights + output * terms; },
-              [&](int64_t term)
-                  FERRULE_INLINED { return static_cast<T*>(to) + rows_[term] * outputs_ + first; });
-        });
+    const Scratch copy(terms * outputs_ * sizeof(T) + kCacheLine);
+    T* const to = copy.data<T>();
+    constexpr int64_t kWidth = kLineElements<T>;
+    parallel_for(ceil_div(outputs_, kWidth), grain_for(8.0 * terms), [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kWidth;
+      const T* weights = static_cast<const T*>(buffers[1]) + first * terms;
+      with_vectors([&](auto bytes) FERRULE_INLINED {
+        transpose<bytes()>(
+            std::min(end * kWidth, outputs_) - first, terms,
+            [&](int64_t output) FERRULE_INLINED { return weights + output * terms; },
+            [&](int64_t term) FERRULE_INLINED { return to + rows_[term] * outputs_ + first; });
       });
-      return true;
-    };
-    std::optional<Scratch> scratch;
-    void* const turned[] = {buffers[0], const_cast<void*>(turned_.get(scratch, std::cref(turn))), buffers[2]};
+    });
+    void* const turned[] = {buffers[0], copy.data(), buffers[2]};
     direct_->run(turned);
   }
 
@@ -57,7 +56,7 @@ class TurningWeights final : public LibraryCall {
 
   int64_t outputs_;
   Dims rows_;
-  PackedWeights turned_;
+  std::shared_ptr<KeptWeights> kept_;
   CallPointer direct_;
 };
 

@@ -26,6 +26,8 @@ struct ConvolutionShape {
   bool has_constant_weights = false;
   /// As in a ConvolutionSpec. Only Winograd's method reads such weights itself.
   bool has_taps_last = false;
+  /// Whether the weights of the one group lie in the kernels' panels, which only the direct method reads.
+  bool has_panels = false;
   Isa isa = Isa::Portable;
   /// Of a forward convolution. Null where each method keeps its own.
   std::shared_ptr<KeptWeights> kept;
@@ -61,7 +63,7 @@ CallPointer make_typed(const ConvolutionShape& shape, Arguments&&... arguments) 
 /// Weights in the order in which the kernels read them. Constant ones are packed by the first run.
 class PackedWeights {
  public:
-  enum Form : uint8_t { Turned, Panels, Transformed };
+  enum Form : uint8_t { Panels, Transformed };
 
   PackedWeights(const ConvolutionShape& shape, Form form, int64_t bytes);
 
