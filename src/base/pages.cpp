@@ -18,6 +18,9 @@ namespace {
 constexpr int64_t kSmallestMapping = int64_t{32} << 10;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kArenaBlock = 16 * kHugePage;
+/// Virtual machines hand their free huge pages back to the host, and then take several times as long to fill
+/// one. A small model gains nothing from them that would repay that.
+constexpr int64_t kBytesOnSmallPages = int64_t{128} << 20;
 
 int64_t whole_pages(int64_t bytes) {
   static const int64_t page = sysconf(_SC_PAGESIZE);
@@ -95,6 +98,7 @@ PageArena::~PageArena() { unmap(next_, left_); }
 Tensor PageArena::allocate(Type type) {
   if (type.bytes() < kSmallestMapping) return Tensor(std::move(type));
   const int64_t bytes = whole_pages(type.bytes());
+  if ((given_ += bytes) <= kBytesOnSmallPages) return owning(std::move(type), map(bytes, MAP_POPULATE), bytes);
   if (bytes > kArenaBlock / 2) return fresh_pages(std::move(type));
   if (bytes > left_) {
     unmap(next_, std::exchange(left_, 0));

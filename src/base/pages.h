@@ -33,6 +33,7 @@ class PageArena {
  private:
   std::byte* next_ = nullptr;
   int64_t left_ = 0;
+  int64_t given_ = 0;
 };
 
 /// Returns the heap's free pages to the system, after work that left many.

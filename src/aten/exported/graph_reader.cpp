@@ -97,9 +97,14 @@ Values GraphReader::read_body(size_t token_count) {
 Value GraphReader::add(Op op, Type type) { return region_.append(std::move(op), {std::move(type)}).result(); }
 
 Value GraphReader::use(const Json& argument) {
-  if (auto constant = constant_of(argument))
-    return add({.opcode = Opcode::Constant, .attributes = {.literal = std::move(constant->first)}},
-               std::move(constant->second));
+  if (auto constant = constant_of(argument)) {
+    // Most of a graph would be repeats of these. A list is a new one each time.
+    Value unshared = -1;
+    Value& value = constant->second.kind == Kind::List ? unshared : constants_.try_emplace(argument.dump(), -1).first->second;
+    if (value < 0)
+      value = add({.opcode = Opcode::Constant, .attributes = {.literal = std::move(constant->first)}}, std::move(constant->second));
+    return value;
+  }
   const auto& [tag, content] = variant_of(argument);
   if (std::optional<Type> type = list_type(tag))
     return add({.opcode = Opcode::MakeList, .operands = use_items(argument)}, std::move(*type));

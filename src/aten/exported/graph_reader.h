@@ -53,6 +53,8 @@ class GraphReader {
   };
   std::unordered_map<std::string_view, Declaration> declarations_;
   std::unordered_map<std::string_view, Value> values_;
+  /// By their JSON.
+  std::unordered_map<std::string, Value> constants_;
 };
 
 }  // namespace ferrule::aten::exported
