@@ -2,7 +2,7 @@
 // depends on the shape alone.
 #pragma once
 
-#include <vector>
+#include <bit>
 
 #include "base/calls/matmul.h"
 #include "runtime/cpu/narrow/word_products.h"
@@ -44,6 +44,22 @@ struct NarrowBuffers {
   const float* zero_points = nullptr;
   void* c = nullptr;
 };
+
+/// Calls `store` with each term of a row of floats in a, and its position.
+template <typename Store>
+[[gnu::always_inline]] inline void read_row(const NarrowProducts& products, const void* a, int64_t row,
+                                            const Store& store) {
+  const int64_t step = products.a_step;
+  const int64_t terms = products.k;
+  if (products.a_element == ElementType::F32) {
+    const float* from = static_cast<const float*>(a) + products.a_rows[row];
+    for (int64_t term = 0; term < terms; ++term) store(from[term * step], term);
+  } else {
+    const uint16_t* from = static_cast<const uint16_t*>(a) + products.a_rows[row];
+    for (int64_t term = 0; term < terms; ++term)
+      store(std::bit_cast<float>(Word{from[term * step]} << 16), term);
+  }
+}
 
 /// Whether `multiply_streaming` can take them, and is the fastest.
 bool suits_streaming(const NarrowProducts& products);

@@ -242,7 +242,7 @@ struct Stream {
       Floats table;
       present.load(&table, values + columns.first_group[j] + group);
       if (j == 0)
-        __builtin_prefetch(values + columns.first_group[0] + group * kColumns + kPrefetchBytes / 12);
+        __builtin_prefetch(values + columns.first_group[0] + group * kColumns + kPrefetchBytes / 12, 0, 0);
       Floats spread;
       look_up<Bytes>(&spread, &table, &indices);
       return spread;
@@ -251,7 +251,7 @@ struct Stream {
     for (int j = 0; j < kColumns; ++j) {
       Words words;
       lanes.load(&words, columns.words[j] + word);
-      __builtin_prefetch(columns.ahead);
+      __builtin_prefetch(columns.ahead, 0, 0);
       columns.ahead += Bytes;
       const Floats scales = How == Scaling::None ? Floats{} : of_words(product.scales, j);
       const Floats zeros =
