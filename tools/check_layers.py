@@ -10,7 +10,12 @@ from pathlib import Path
 
 LLVM_LAYER = "codegen"
 # Single headers that a layer may include from one that it does not otherwise use.
-EXCEPTIONS = {("codegen", "runtime/abi.h"), ("codegen", "exec/program.h"), ("client", "pjrt/api.h")}
+EXCEPTIONS = {
+    ("codegen", "runtime/abi.h"),
+    ("codegen", "exec/program.h"),
+    ("client", "pjrt/api.h"),
+    ("client", "pjrt/direct.h"),
+}
 
 
 def read_layers(cmake_lists: str) -> dict[str, set[str]]:

@@ -232,17 +232,6 @@ Buffer view_device_memory(const Client& client, const Tensor& tensor) {
   return buffer;
 }
 
-Buffer lend_host_memory(const Client& client, const Tensor& tensor) {
-  const bool is_in_place = session_of(Handles::session(client)).is_ferrule_cpu && tensor.type().bytes() > 0;
-  return is_in_place ? view_device_memory(client, tensor) : client.upload(tensor);
-}
-
-Buffer lend_writable_memory(const Client& client, const Tensor& tensor) {
-  return start_upload(Handles::session(client), tensor.type(), tensor.data(), {}, {},
-                      pjrt::HostSemantics::MutableZeroCopy)
-      .buffer;
-}
-
 Tensor lend_device_memory(Buffer buffer) {
   const std::shared_ptr<BufferState>& state = state_with_data(buffer, "lend");
   return Tensor::view(state->type, state->session->plugin.get(&Api::buffer_data_pointer, state->handle),

@@ -9,12 +9,6 @@ namespace ferrule::client {
 /// On the client's first device. The elements must be complete, and stay until what reads them has ended.
 Buffer view_device_memory(const Client& client, const Tensor& tensor);
 
-/// For the same length of time. Ferrule's plugin for processors reads it in place, at any address.
-Buffer lend_host_memory(const Client& client, const Tensor& tensor);
-
-/// Likewise, for a program that takes it over. That writes to the tensor, if it is aligned to 64 bytes.
-Buffer lend_writable_memory(const Client& client, const Tensor& tensor);
-
 /// The tensor keeps the memory of the buffer, which must be ready and row-major.
 Tensor lend_device_memory(Buffer buffer);
 

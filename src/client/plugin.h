@@ -29,6 +29,8 @@ class Plugin {
   const std::string& path() const { return path_; }
   const pjrt::Version& version() const { return api_.version; }
 
+  const pjrt::Extension* extensions() const { return api_.extensions; }
+
   /// Consumes a status. Returns nothing for success, which is null or has the code 0.
   std::optional<Error> take(pjrt::Status* status) const;
 

@@ -1,7 +1,5 @@
 #include "engine/accelerator.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace ferrule::engine {
@@ -35,13 +33,6 @@ const Client& Accelerator::client() {
   if (!client_) client_ = std::make_unique<Client>(options_);
   has_client_ = true;
   return *client_;
-}
-
-int64_t Accelerator::panel_width() {
-  const PluginOptions attributes = client().attributes();
-  const auto found = std::ranges::find(attributes, "ferrule_panel_width", &PluginOptions::value_type::first);
-  ensure(found != attributes.end(), "the plugin is of the library's version");
-  return std::get<int64_t>(found->second);
 }
 
 }  // namespace ferrule::engine

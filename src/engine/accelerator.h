@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "client/direct_call.h"
 #include "engine/weight_store.h"
 #include "ferrule/client.h"
 #include "ferrule/model.h"
@@ -30,11 +31,11 @@ class Accelerator {
   WeightStore& weights() { return weights_; }
   const WeightStore& weights() const { return weights_; }
   bool has_arguments() const { return has_arguments_; }
-  /// Whether it is Ferrule's code for processors, working on host memory. Only that follows run-time sizes,
-  /// writes to arguments in place and takes weights in panels.
-  bool is_native() { return !has_arguments_ && client().platform() == "ferrule"; }
-  /// Of a native one.
-  int64_t panel_width();
+  /// Null unless this is Ferrule's code for processors, working on host memory. Only that follows run-time
+  /// sizes, writes to arguments in place and takes weights in panels.
+  const pjrt::DirectExtension* native() {
+    return has_arguments_ ? nullptr : client::direct_extension(client());
+  }
 
  private:
   const ClientOptions options_;

@@ -132,7 +132,7 @@ GeneralForm::Room::~Room() {
   form_.spare_arrays_.push_back(std::move(arrays_));
 }
 
-Tensor GeneralForm::Room::hold(size_t position, const Tensor& argument) {
+const Tensor& GeneralForm::Room::hold(size_t position, const Tensor& argument) {
   const Type& type = form_.parameters_[position + 1];
   if (argument.type() == type) return argument;
   arrays_.resize(form_.parameters_.size());
@@ -144,7 +144,6 @@ Tensor GeneralForm::Room::hold(size_t position, const Tensor& argument) {
 }
 
 Tensor cropped(const Tensor& array, const Type& type) {
-  if (array.type() == type) return array;
   Tensor part = uninitialised(type);
   copy_box(type.dims, array, part);
   return part;

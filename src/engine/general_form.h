@@ -23,6 +23,8 @@ class GeneralForm {
   /// come after the program's own.
   std::optional<std::vector<Tensor>> extra_arguments(const ir::Module& program) const;
 
+  size_t parameter_count() const { return parameters_.size(); }
+
   /// Arrays at capacity, for the arguments of one call.
   class Room {
    public:
@@ -32,7 +34,7 @@ class GeneralForm {
     ~Room();
 
     /// `position` is among the parameters of a program for one size.
-    Tensor hold(size_t position, const Tensor& argument);
+    const Tensor& hold(size_t position, const Tensor& argument);
 
    private:
     const GeneralForm& form_;

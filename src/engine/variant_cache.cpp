@@ -1,50 +1,14 @@
 #include "engine/variant_cache.h"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 
-#include "base/pages.h"
-#include "client/device_memory.h"
-#include "engine/general_form.h"
-#include "engine/in_place.h"
-#include "engine/panels.h"
 #include "engine/segment_data.h"
-#include "engine/stacks.h"
-#include "stablehlo/write.h"
+#include "engine/variant.h"
 
 namespace ferrule::engine {
-namespace {
 
-using aten::Conversion;
 using aten::Datum;
-
-/// As Executable::run, but only numbers and the check come to the host.
-std::vector<Tensor> run_in_device_memory(const Executable& executable, const Specialisation& specialisation,
-                                         std::span<const Buffer* const> arguments) {
-  Execution execution = executable.execute(arguments);
-  execution.done.wait();
-  std::vector<Tensor> tensors;
-  for (const Conversion::Result& result : specialisation.results) {
-    if (result.kind == Conversion::Result::Kind::Known) continue;
-    Buffer& buffer = execution.results[tensors.size()];
-    tensors.push_back(result.kind == Conversion::Result::Kind::Scalar
-                          ? buffer.read()
-                          : client::lend_device_memory(std::move(buffer)));
-  }
-  if (!specialisation.checks.empty()) tensors.push_back(execution.results.back().read());
-  return tensors;
-}
-
-}  // namespace
-
-struct VariantCache::Variant {
-  Executable executable;
-  /// Null where it serves one shape.
-  std::unique_ptr<GeneralForm> general;
-  /// By the parameters of a specialisation, whether it writes to the argument; empty if to none.
-  std::vector<bool> writes;
-};
 
 /// How arguments of one shape are run.
 struct VariantCache::Binding {
@@ -54,53 +18,20 @@ struct VariantCache::Binding {
   /// Without its program.
   Specialisation specialisation;
   std::shared_ptr<const Variant> variant;
-  /// As `GeneralForm::extra_arguments` gives them.
-  std::vector<Buffer> extras;
-  /// For each parameter of the variant; null where the call gives the argument.
-  std::vector<const Buffer*> buffers;
+  /// As `Variant::extra_arguments` gives them.
+  std::vector<Tensor> extras;
 };
 
 std::vector<Datum> VariantCache::run(SegmentArguments arguments) {
   const VariantKey key(arguments);
-  std::optional<std::vector<Datum>> results = run(*binding_for(key, arguments), key);
-  if (!results) results = run(*exact_binding_for(key, arguments), key);
-  calls_.fetch_add(1, std::memory_order_relaxed);
-  return std::move(results).value();
-}
-
-std::optional<std::vector<Datum>> VariantCache::run(const Binding& binding, const VariantKey& key) {
-  if (binding.refusal) throw Refusal(*binding.refusal);
-  const Specialisation& specialisation = binding.specialisation;
-  const auto& [executable, general, writes] = *binding.variant;
-  std::optional<GeneralForm::Room> room;
-  if (general) room.emplace(*general);
-  std::vector<const Buffer*> buffers = binding.buffers;
-  std::vector<Buffer> lent;
-  lent.reserve(key.leaves.size());
-  for (size_t i = 0; i < specialisation.parameters.size(); ++i) {
-    const Buffer*& buffer = buffers[general ? i + 1 : i];
-    if (buffer) continue;
-    const Datum& leaf = *key.leaves[specialisation.parameters[i].index];
-    const Client& client = accelerator_.client();
-    const Tensor array = room ? room->hold(i, array_of(leaf)) : array_of(leaf);
-    buffer =
-        &lent.emplace_back(!writes.empty() && writes[i] ? client::lend_writable_memory(client, array)
-                           : accelerator_.has_arguments() && std::holds_alternative<aten::Strided>(leaf.value)
-                               ? client::view_device_memory(client, array)
-                               : client::lend_host_memory(client, array));
+  // A general variant that has doubts leaves the call to code for the exact shape, which has none.
+  for (auto binding = binding_for(key, arguments);; binding = exact_binding_for(key, arguments)) {
+    if (binding->refusal) throw Refusal(*binding->refusal);
+    if (auto tensors = binding->variant->run(binding->specialisation, binding->extras, key.leaves)) {
+      calls_.fetch_add(1, std::memory_order_relaxed);
+      return gather_results(binding->specialisation, std::move(*tensors));
+    }
   }
-  std::vector<Tensor> tensors = accelerator_.has_arguments()
-                                    ? run_in_device_memory(executable, specialisation, buffers)
-                                    : executable.run(buffers);
-  for (; general && tensors.size() > specialisation.result_types.size(); tensors.pop_back()) {
-    const bool is_in_doubt = tensors.back().bits(0) != 0;
-    if (is_in_doubt) return std::nullopt;
-  }
-  if (const int64_t check = specialisation.checks.empty() ? 0 : tensors.back().integer(0); check != 0)
-    throw Refusal(Code::InvalidArgument, specialisation.checks.at(check - 1));
-  for (size_t i = 0; general && i < tensors.size(); ++i)
-    tensors[i] = cropped(tensors[i], specialisation.result_types[i]);
-  return gather_results(specialisation, std::move(tensors));
 }
 
 Specialisation VariantCache::specialise(SegmentArguments arguments, bool compiles) {
@@ -131,7 +62,7 @@ std::shared_ptr<const VariantCache::Binding> VariantCache::exact_binding_for(con
   Specialisation specialisation = source_(arguments);
   Binding binding{{key, specialisation.leaves_read}, std::nullopt, std::move(specialisation)};
   const std::lock_guard turn(compiling_);
-  if (auto found = find(key); found && !(found->variant && found->variant->general)) return found;
+  if (auto found = find(key); found && !(found->variant && found->variant->is_general())) return found;
   compile(binding, nullptr);
   return keep(std::move(binding));
 }
@@ -173,38 +104,29 @@ bool VariantCache::reuse(Binding& binding) {
   {
     const std::lock_guard lock(mutex_);
     std::ranges::copy_if(variants_, std::back_inserter(candidates),
-                         [](const auto& variant) { return variant->general != nullptr; });
+                         [](const auto& variant) { return variant->is_general(); });
   }
   return std::ranges::any_of(candidates, [&](const auto& variant) { return bind(binding, variant); });
 }
 
 bool VariantCache::bind(Binding& binding, const std::shared_ptr<const Variant>& variant) {
-  if (variant->general) {
-    const ir::Module* program = nullptr;
-    try {
-      program = &binding.specialisation.graph();
-    } catch (const Error& error) {
-      // The plugin will say what it makes of the text.
-      if (error.code() == Code::Internal) throw;
-      return false;
-    }
-    const auto extras = analyse([&] { return variant->general->extra_arguments(*program); });
+  if (variant->is_general()) {
+    std::optional<std::vector<Tensor>> extras = variant->extra_arguments(binding.specialisation);
     if (!extras) return false;
-    for (const Tensor& extra : *extras) binding.extras.push_back(accelerator_.client().upload(extra));
+    binding.extras = std::move(*extras);
   }
   binding.variant = variant;
   return true;
 }
 
-std::shared_ptr<VariantCache::Variant> VariantCache::generalise(Binding& binding,
-                                                                SegmentArguments arguments) {
+std::shared_ptr<Variant> VariantCache::generalise(Binding& binding, SegmentArguments arguments) {
   const SizeHistory::Samples samples = history_.take_samples(arguments, binding.specialisation.leaves_read);
   if (samples.earlier.empty()) return nullptr;
   try {
-    if (!accelerator_.is_native())
+    if (!accelerator_.native())
       fail(Code::Unimplemented, "only Ferrule's code for processors has run-time sizes");
     auto general = std::make_unique<GeneralForm>(binding.specialisation.graph(), samples, source_);
-    return make_variant(binding.specialisation, std::move(general));
+    return std::make_shared<Variant>(accelerator_, binding.specialisation, std::move(general));
   } catch (const Error& error) {
     if (error.code() == Code::Internal) throw;
     const std::lock_guard lock(mutex_);
@@ -213,49 +135,9 @@ std::shared_ptr<VariantCache::Variant> VariantCache::generalise(Binding& binding
   }
 }
 
-std::shared_ptr<VariantCache::Variant> VariantCache::make_variant(Specialisation& specialisation,
-                                                                  std::unique_ptr<GeneralForm> general) {
-  const auto is_weight = std::mem_fn(&Conversion::Parameter::is_weight);
-  const bool is_adapted =
-      general || (accelerator_.is_native() && (!specialisation.updates.empty() ||
-                                               std::ranges::any_of(specialisation.parameters, is_weight)));
-  if (!is_adapted) return std::make_shared<Variant>(accelerator_.client().compile(specialisation.text()));
-  // The sizes come before the parameters of a specialisation.
-  const int shift = general ? 1 : 0;
-  std::vector<bool> writes;
-  const std::string text = analyse([&] {
-    ir::Module module = general ? general->take_module() : aten::flattened(specialisation.graph());
-    const PanelLayouts wishes = wished_panels(module, accelerator_.panel_width());
-    PanelLayouts layouts;
-    for (size_t i = 0; i < specialisation.parameters.size(); ++i) {
-      if (!is_weight(specialisation.parameters[i])) continue;
-      const auto wish = wishes.find(i + shift);
-      if (const auto layout = accelerator_.weights().settle(
-              specialisation.parameters[i].index,
-              wish == wishes.end() ? std::nullopt : std::optional(wish->second)))
-        layouts[i + shift] = *layout;
-    }
-    if (!layouts.empty()) use_panels(module, layouts);
-    std::vector<ir::Donation> updates = specialisation.updates;
-    for (ir::Donation& update : updates) update.parameter += shift;
-    const size_t first_flag = specialisation.result_types.size() - !specialisation.checks.empty();
-    for (const ir::Donation& update : update_in_place(module, std::move(updates), first_flag)) {
-      writes.resize(specialisation.parameters.size());
-      writes[update.parameter - shift] = true;
-    }
-    return stablehlo::write(module);
-  });
-  // The heap keeps what a large program's graphs have left free, and the compiler's would come on top.
-  constexpr size_t kLargeText = 1 << 20;
-  if (text.size() > kLargeText) trim_heap();
-  Executable executable = accelerator_.client().compile(text);
-  if (text.size() > kLargeText) trim_heap();
-  return std::make_shared<Variant>(std::move(executable), std::move(general), std::move(writes));
-}
-
 void VariantCache::compile(Binding& binding, std::shared_ptr<Variant> variant) {
   try {
-    if (!variant) variant = make_variant(binding.specialisation, nullptr);
+    if (!variant) variant = std::make_shared<Variant>(accelerator_, binding.specialisation, nullptr);
   } catch (const Error& error) {
     // Memory may be there the next time.
     if (error.code() == Code::ResourceExhausted) throw Refusal(error.code(), error.what());
@@ -274,15 +156,6 @@ void VariantCache::compile(Binding& binding, std::shared_ptr<Variant> variant) {
 std::shared_ptr<const VariantCache::Binding> VariantCache::keep(Binding binding) {
   binding.specialisation.stablehlo = {};
   binding.specialisation.module.reset();
-  if (binding.variant) {
-    for (const Buffer& extra : binding.extras) binding.buffers.push_back(&extra);
-    std::vector<const Buffer*> own;
-    for (const Conversion::Parameter& parameter : binding.specialisation.parameters)
-      own.push_back(parameter.is_weight
-                        ? &accelerator_.weights().buffer(parameter.index, accelerator_.client())
-                        : nullptr);
-    binding.buffers.insert(binding.buffers.begin() + !binding.extras.empty(), own.begin(), own.end());
-  }
   auto kept = std::make_shared<const Binding>(std::move(binding));
   // Destroying these calls the plugin, which must come after the lock is released.
   std::vector<std::shared_ptr<const void>> dropped;
@@ -304,7 +177,7 @@ std::shared_ptr<const VariantCache::Binding> VariantCache::keep(Binding binding)
   if (bindings_.size() > kMostShapes) {
     // A variant for one shape is found only through its binding.
     const auto oldest = std::ranges::find_if(bindings_.rbegin(), bindings_.rend(), [](const auto& old) {
-      return !old->variant || old->variant->general;
+      return !old->variant || old->variant->is_general();
     });
     drop(*oldest);
     bindings_.erase(std::next(oldest).base());

@@ -1,5 +1,4 @@
-// A *variant* is a segment compiled for some types of arguments: for one shape of each, or in a general form
-// for all up to a capacity. Every route runs its segments through this.
+// Every route runs its segments through this.
 #pragma once
 
 #include <atomic>
@@ -13,7 +12,7 @@
 
 namespace ferrule::engine {
 
-class GeneralForm;
+class Variant;
 
 inline constexpr size_t kMostVariants = 64;
 /// How many shapes a segment recognises at once. Another is converted and matched again, but not compiled.
@@ -39,12 +38,9 @@ class VariantCache {
   std::pair<Dims, Dims> describe(partition::Report::Segment& segment) const;
 
  private:
-  struct Variant;
   struct Binding;
   using Variants = std::vector<std::shared_ptr<const Variant>>;
 
-  /// Nothing where a general variant has doubts (sizes/general.h).
-  std::optional<std::vector<aten::Datum>> run(const Binding& binding, const VariantKey& key);
   std::shared_ptr<const Binding> binding_for(const VariantKey& key, SegmentArguments arguments);
   std::shared_ptr<const Binding> exact_binding_for(const VariantKey& key, SegmentArguments arguments);
   std::shared_ptr<const Binding> find(const VariantKey& key);
@@ -55,8 +51,6 @@ class VariantCache {
   bool bind(Binding& binding, const std::shared_ptr<const Variant>& variant);
   /// Gives the binding this general variant, or for null one of its own.
   void compile(Binding& binding, std::shared_ptr<Variant> variant);
-  /// Compiles the general form, or for null the specialisation, for the weights as they are stored.
-  std::shared_ptr<Variant> make_variant(Specialisation& specialisation, std::unique_ptr<GeneralForm> general);
   std::shared_ptr<Variant> generalise(Binding& binding, SegmentArguments arguments);
 
   Accelerator& accelerator_;

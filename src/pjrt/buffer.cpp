@@ -80,9 +80,7 @@ void from_host(BufferFromHostArgs& args) {
   auto done = std::make_unique<Event>(share ? std::make_shared<runtime::Event>() : runtime::Event::done());
   std::shared_ptr<Storage> storage;
   if (share) {
-    storage = std::make_shared<Storage>(
-        args.data, [event = done->event] { event->set(); },
-        args.semantics == HostSemantics::MutableZeroCopy ? Storage::Access::Write : Storage::Access::Read);
+    storage = std::make_shared<Storage>(args.data, [event = done->event] { event->set(); });
   } else {
     storage = std::make_shared<Storage>(bytes);
     runtime::copy_strided(type, storage->data(), dense, args.data, strides);

@@ -1,6 +1,7 @@
 // The chain of extensions. Without Layouts and Shardings, hosts parse the whole program back to learn the
 // same.
 #include "pjrt/compile_options.h"
+#include "pjrt/direct.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
 
@@ -56,7 +57,7 @@ const Extension* extensions() {
   static const LayoutsExtension layouts = make_layouts(&shardings);
   static const ProfilerExtension profiler{{sizeof profiler, ExtensionType::Profiler, &layouts},
                                           profiler_api()};
-  return &profiler;
+  return direct_extension(&profiler);
 }
 
 }  // namespace ferrule::pjrt

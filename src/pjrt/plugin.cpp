@@ -1,7 +1,6 @@
 // The plugin's function table.
 #include "compiler/version.h"
 #include "pjrt/entry.h"
-#include "runtime/library_call.h"
 #include "stablehlo/read.h"
 
 namespace ferrule::pjrt {
@@ -13,13 +12,6 @@ NamedValue version_attribute(std::string_view name, const int64_t (&version)[3])
   NamedValue value{{sizeof value}, text(name), NamedValue::Type::Integers};
   value.integers = version;
   value.size = std::size(version);
-  return value;
-}
-
-NamedValue integer_attribute(std::string_view name, int64_t number) {
-  NamedValue value{{sizeof value}, text(name), NamedValue::Type::Integer};
-  value.integer = number;
-  value.size = 1;
   return value;
 }
 
@@ -43,8 +35,7 @@ Api make_api() {
     static const NamedValue attributes[] = {
         version_attribute("stablehlo_current_version", stablehlo::kVersion),
         version_attribute("stablehlo_minimum_version", kOldestStablehlo),
-        text_value("ferrule_version", compiler::version()),
-        integer_attribute("ferrule_panel_width", runtime::product_panel_width())};
+        text_value("ferrule_version", compiler::version())};
     args.result = {attributes, std::size(attributes)};
   });
   define_error_functions(api);

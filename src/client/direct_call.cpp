@@ -1,0 +1,65 @@
+#include "client/direct_call.h"
+
+#include <utility>
+
+#include "client/state.h"
+
+namespace ferrule::client {
+namespace {
+
+void check(const Plugin& plugin, pjrt::Status* status) {
+  if (const std::optional<Error> error = plugin.take(status)) throw Error(*error);
+}
+
+}  // namespace
+
+const pjrt::DirectExtension* direct_extension(const Client& client) {
+  const Session& session = session_of(Handles::session(client));
+  const pjrt::Extension* extension = session.is_ferrule_cpu ? session.plugin.extensions() : nullptr;
+  while (extension && extension->type != pjrt::DirectExtension::kType) extension = extension->next;
+  return static_cast<const pjrt::DirectExtension*>(extension);
+}
+
+DirectCall::DirectCall(const Client& client, Executable executable, std::span<const Buffer* const> kept)
+    : extension_(*direct_extension(client)), executable_(std::move(executable)) {
+  std::vector<pjrt::Buffer*> handles;
+  for (const Buffer* buffer : kept) handles.push_back(buffer ? Handles::state(*buffer)->handle : nullptr);
+  const ExecutableState& state = *Handles::state(executable_);
+  Args<pjrt::DirectBindArgs> args;
+  args.self = state.loaded;
+  args.kept = {handles.data(), handles.size()};
+  check(state.session->plugin, extension_.bind(&args));
+  handle_ = args.result;
+}
+
+DirectCall::~DirectCall() {
+  Args<pjrt::Release<pjrt::DirectCall>> args;
+  args.owned = handle_;
+  extension_.destroy(&args);
+}
+
+std::vector<std::optional<Tensor>> DirectCall::run(std::span<void* const> addresses) const {
+  const ExecutableState& state = *Handles::state(executable_);
+  const Plugin& plugin = state.session->plugin;
+  std::vector<pjrt::Buffer*> handles(state.result_count);
+  std::vector<std::optional<Tensor>> results(handles.size());
+  Args<pjrt::DirectRunArgs> args;
+  args.self = handle_;
+  args.addresses = {addresses.data(), addresses.size()};
+  args.results = handles.data();
+  check(plugin, extension_.run(&args));
+  try {
+    for (size_t i = 0; i < handles.size(); ++i) {
+      if (!handles[i]) continue;
+      const auto buffer = std::make_shared<BufferState>(state.session);
+      buffer->type = type_of(plugin, buffer->handle = std::exchange(handles[i], nullptr));
+      results[i] = consume(buffer);
+    }
+  } catch (...) {
+    for (pjrt::Buffer* handle : handles) plugin.release(&Api::buffer_destroy, handle, "a buffer");
+    throw;
+  }
+  return results;
+}
+
+}  // namespace ferrule::client
