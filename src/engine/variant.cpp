@@ -16,8 +16,8 @@ namespace {
 using aten::Conversion;
 using aten::Datum;
 
-/// The graphs of a program with so much text leave tens of MiB free in the heap.
-constexpr size_t kLargeText = 1 << 20;
+/// The graphs of a program with so much text leave over 10 MiB free in the heap.
+constexpr size_t kLargeText = 400 << 10;
 
 /// As Executable::run, but only numbers and the check come to the host.
 std::vector<Tensor> run_in_device_memory(const Executable& executable, const Specialisation& specialisation,

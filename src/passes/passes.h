@@ -116,4 +116,7 @@ bool has_sizes(const ir::Region& region);
 /// nothing.
 ir::Region shorten_loops(ir::Region region);
 
+/// Makes attention that is written out the one op of base/calls/attention.h.
+ir::Region find_attention(ir::Region region);
+
 }  // namespace ferrule::passes

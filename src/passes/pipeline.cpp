@@ -42,6 +42,7 @@ constexpr Pass kPasses[] = {
     {"describe-loops", plain<describe_loops>},
     {"expand-convolutions", plain<expand_convolutions>},
     {"expand-rng", plain<expand_rng>},
+    {"find-attention", plain<find_attention>, true},
     {"hoist-invariants", plain<hoist_invariants>},
     {"lower-to-library",
      [](Region region, const Target& target, const Options& options) {
@@ -119,6 +120,8 @@ class Pipeline {
       if (count(Opcode::While) != loops) clean_up("simplify");
     }
     if (options_.numerics.rounds_each_op) return contract_terms();
+    if (!target_.is_gpu && enabled(Optimisation::Libraries) && count(Opcode::Dot) > 1 && has(Opcode::Exp))
+      run("find-attention");
     if (may_contract() && has(Opcode::Multiply)) run("contract-products");
   }
 

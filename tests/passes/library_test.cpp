@@ -199,7 +199,8 @@ TEST_F(Library, DotsOfAnyLayout) {
       result = b_.reshape(result, join({1}, b_.type(result).dims));
       result = b_.transpose(result, shuffled(b_.type(result).rank()));
     }
-    EXPECT_TRUE(has(check({result}, kExact), "ferrule.matmul"));
+    const auto lowered = check({result}, kExact);
+    EXPECT_TRUE(has(lowered, "ferrule.matmul") || (element == BF16 && has(lowered, "ferrule.narrow_matmul")));
   }
 }
 
@@ -212,7 +213,7 @@ TEST_F(Library, ProductsOfBytesAreExact) {
                           {attr::rhs_contracting, Dims{0}}};
     const Values results{b_.add(Opcode::Dot, operands, {I32, {9, 13}}, axes),
                          b_.add(Opcode::Dot, operands, {I16, {9, 13}}, axes)};
-    EXPECT_TRUE(has(check(results), "ferrule.matmul"));
+    EXPECT_TRUE(has(check(results), "ferrule.narrow_matmul"));
   }
 }
 

@@ -14,10 +14,14 @@ namespace ferrule {
 inline constexpr std::string_view kAttention = "ferrule.attention";
 inline constexpr std::string_view kCausalAttention = "ferrule.causal_attention";
 inline constexpr size_t kKeyCountOperand = 4;
+/// With this setting, the score of a key that a mask of bools closes is replaced with it, and a query whose
+/// scores are all -inf gets NaN.
+inline constexpr Key<double> kMaskedScore{"masked_score"};
 
 constexpr bool is_attention(std::string_view name) { return name == kAttention || name == kCausalAttention; }
 
-/// The same, on strided parts of its arrays. The key and the value may both be bf16 or f16. kCallBounds are by `rows`.
+/// The same, on strided parts of its arrays. The key and the value may both be bf16 or f16. kCallBounds are
+/// by `rows`.
 struct AttentionSpec {
   static constexpr std::string_view kTarget = "ferrule.attend";
 

@@ -44,13 +44,15 @@ std::optional<Value> before_widening(Builder& builder, Value value, int depth = 
   const Op* op = builder.region().producer(value);
   if (!op || depth == 0 || op->operands.size() != 1) return std::nullopt;
   const ElementType element = builder.type(op->operands[0]).element;
-  if (op->opcode == Opcode::Convert && (element == ElementType::BF16 || element == ElementType::F16)) return op->operands[0];
+  if (op->opcode == Opcode::Convert && (element == ElementType::BF16 || element == ElementType::F16))
+    return op->operands[0];
   if (class_of(op->opcode) != OpClass::Movement) return std::nullopt;
   Op move = *op;
   const std::optional<Value> source = before_widening(builder, move.operands[0], depth - 1);
   if (!source) return std::nullopt;
   move.operands = {*source};
-  return builder.append(std::move(move), {builder.type(value).with_element(builder.type(*source).element)})[0];
+  return builder.append(std::move(move),
+                        {builder.type(value).with_element(builder.type(*source).element)})[0];
 }
 
 /// How many neighbouring heads of the key and the value are copies of one.
@@ -77,7 +79,8 @@ Values lower_attention(Builder& builder, const Op& op, const Types& types) {
   Values arrays = op.operands;
   const std::optional<Value> narrow_key = before_widening(builder, arrays[1]);
   const std::optional<Value> narrow_value = before_widening(builder, arrays[2]);
-  if (narrow_key && narrow_value && builder.type(*narrow_key).element == builder.type(*narrow_value).element) {
+  if (narrow_key && narrow_value &&
+      builder.type(*narrow_key).element == builder.type(*narrow_value).element) {
     arrays[1] = *narrow_key;
     arrays[2] = *narrow_value;
   }
@@ -104,8 +107,10 @@ Values lower_attention(Builder& builder, const Op& op, const Types& types) {
   const Dims written = pick(strides_of(stored.dims), order);
   spec.arrays[AttentionSpec::Output].strides = {written[0], written[1] * spec.rows[2], written[1],
                                                 written[2]};
-  const Values results =
-      builder.custom_call(AttentionSpec::kTarget, arrays, {stored, types[1]}, spec.config());
+  Attributes config = spec.config();
+  if (op.attributes.has(attr::config) && op.attributes[attr::config].has(kMaskedScore))
+    config.set(kMaskedScore, op.attributes[attr::config][kMaskedScore]);
+  const Values results = builder.custom_call(AttentionSpec::kTarget, arrays, {stored, types[1]}, config);
   return {builder.transpose(results[0], order), results[1]};
 }
 

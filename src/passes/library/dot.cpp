@@ -182,12 +182,13 @@ Value in_natural_order(Builder& builder, Value stored, const Dims& order, const 
 /// A product that reads `weights` as narrow as they are stored. `rows` is the other operand.
 std::optional<Value> lower_narrow(Builder& builder, Side rows, Side weights, const Type& type) {
   using enum ElementType;
-  constexpr int64_t kLeastSide = 16;
-  constexpr int64_t kLeastProducts = 1 << 15;
+  // Floats have another call to fall back on.
+  const int64_t least_side = is_integer(type.element) ? 8 : 16;
+  const int64_t least_products = is_integer(type.element) ? 1 << 12 : 1 << 15;
   const int64_t terms = product(pick(rows.dims, rows.contracting));
   const int64_t m = product(rows.free_sizes());
   const int64_t n = product(weights.free_sizes());
-  if (std::min(n, terms) < kLeastSide || static_cast<double>(m) * n * terms < kLeastProducts)
+  if (std::min(n, terms) < least_side || static_cast<double>(m) * n * terms < least_products)
     return std::nullopt;
   std::optional<NarrowOperand> narrow = find_narrow_operand(builder.region(), weights.value);
   const std::optional<View> view = narrow ? narrow->view() : std::nullopt;
@@ -240,6 +241,11 @@ std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& 
   const Types operands = builder.region().types(op.operands);
   const int64_t terms = product(pick(lhs.dims, lhs.contracting));
   if (!target.is_gpu && type.size() > 0) {
+    for (Side* side : {&lhs, &rhs}) {
+      const ElementType given = builder.type(side->value).element;
+      if (is_integer(given) && bit_width(given) < 8)
+        side->value = builder.convert(side->value, ElementType::I8);
+    }
     // The left operand is the weights of a product with few columns.
     const bool swaps = product(rhs.free_sizes()) < std::min<int64_t>(64, product(lhs.free_sizes()));
     for (const bool swapped : {swaps, !swaps}) {

@@ -2,12 +2,14 @@
 // of all heads that share a key are the rows of one product. Keys that a whole tile of rows cannot see are
 // skipped. With few rows and heads, as in generation, threads share out the keys instead.
 //
-// How sums are ordered depends on the shape and the mask alone, so results do not depend on the number of threads.
+// How sums are ordered depends on the shape and the mask alone, so results do not depend on the number of
+// threads.
 #include "base/calls/attention.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 #include "runtime/cpu/gemm_kernels.h"
 #include "runtime/cpu/narrow/widening.h"
@@ -37,8 +39,8 @@ struct Span {
   int64_t end = 0;
 };
 
-/// Models close a key with -inf or with the least float. That counts for nothing beside an open one, but a row
-/// without any takes all its keys.
+/// Models close a key with -inf or with the least float. That counts for nothing beside an open one, but a
+/// row without any takes all its keys.
 Span open_keys(const float* bias, int64_t count) {
   constexpr int64_t kTogether = 16;
   const auto are_closed = [&](int64_t first) {
@@ -49,7 +51,8 @@ Span open_keys(const float* bias, int64_t count) {
   Span span{0, count};
   while (span.end >= kTogether && are_closed(span.end - kTogether)) span.end -= kTogether;
   while (span.begin + kTogether <= span.end && are_closed(span.begin)) span.begin += kTogether;
-  const bool has_open = std::any_of(bias + span.begin, bias + span.end, [](float term) { return term > -1e30F; });
+  const bool has_open =
+      std::any_of(bias + span.begin, bias + span.end, [](float term) { return term > -1e30F; });
   return has_open ? span : Span{0, count};
 }
 
@@ -63,6 +66,8 @@ struct Work {
   SoftmaxStep softmax;
   void* const* operands;
   bool has_bias;
+  /// As kMaskedScore; null without it.
+  const float* masked_score;
   float* output;
   float* logarithms;
   float scale;
@@ -83,7 +88,8 @@ class Task {
         packs_(work.rows > kBlockRows || row_stride(Value) == 0),
         key_width_(work.kernels.panel),
         value_width_(work.kernels.width(spec_.width)),
-        memory_(sizeof(float) * (kTileRows * kScorePitch + packed_size() + widened_size() + rows * spec_.width)),
+        memory_(sizeof(float) *
+                (kTileRows * kScorePitch + packed_size() + widened_size() + rows * spec_.width)),
         scores_(memory_.data<float>()),
         packed_keys_(scores_ + kTileRows * kScorePitch),
         packed_values_(packed_keys_ + (packs_ ? kBlockKeys * spec_.depth : 0)),
@@ -99,16 +105,19 @@ class Task {
     }
   }
 
-  /// Takes in those of these keys that its rows see.
-  void run(Span keys) {
+  /// Takes in these keys. If it `skips`, it leaves out those that its rows do not see.
+  void run(Span keys, bool skips = true) {
+    std::ranges::fill(states_, SoftmaxState());
     std::array<Span, kMostTiles> spans;
     Span all{keys.end, keys.begin};
     for (int64_t first = 0; first < rows_; first += kTileRows) {
-      const Span span = spans[first / kTileRows] = seen_by(first, std::min(first + kTileRows, rows_), keys);
+      const Span span = spans[first / kTileRows] =
+          skips ? seen_by(first, std::min(first + kTileRows, rows_), keys) : keys;
       all = {std::min(all.begin, span.begin), std::max(all.end, span.end)};
     }
     std::fill_n(sums_, rows_ * spec_.width, 0);
-    for (int64_t block = all.begin - (all.begin - keys.begin) % kBlockKeys; block < all.end; block += kBlockKeys) {
+    for (int64_t block = all.begin - (all.begin - keys.begin) % kBlockKeys; block < all.end;
+         block += kBlockKeys) {
       const int64_t count = std::min(kBlockKeys, all.end - block);
       fetch(block, count);
       for (int64_t first = 0; first < rows_; first += kTileRows) {
@@ -125,8 +134,10 @@ class Task {
     Span span{keys.end, keys.begin};
     for (int64_t row = end; row-- > first;) {
       if (work_.has_bias) {
-        const Span own = open_keys(floats(Mask) + offset(Mask, places_[row].member, places_[row].query), work_.keys);
-        span = {std::min(span.begin, std::max(own.begin, keys.begin)), std::max(span.end, std::min(own.end, keys.end))};
+        const Span own =
+            open_keys(floats(Mask) + offset(Mask, places_[row].member, places_[row].query), work_.keys);
+        span = {std::min(span.begin, std::max(own.begin, keys.begin)),
+                std::max(span.end, std::min(own.end, keys.end))};
         continue;
       }
       const uint8_t* own = flags(row);
@@ -136,6 +147,15 @@ class Task {
         span.end = static_cast<const uint8_t*>(last) - own + 1;
     }
     return span;
+  }
+
+  /// Whether the keys that were skipped would have added nothing.
+  bool has_skipped_rightly() const {
+    constexpr float kUnderflow = 104;
+    return !work_.masked_score || std::isinf(*work_.masked_score) ||
+           std::ranges::none_of(states_, [&](const SoftmaxState& state) {
+             return state.largest - *work_.masked_score < kUnderflow;
+           });
   }
 
   /// For each row, its largest score, the sum of its terms, and its sums of values.
@@ -155,7 +175,8 @@ class Task {
       SoftmaxState& state = states_[row];
       float* __restrict sums = sums_ + row * width;
       std::fill_n(sums, width, 0);
-      for (int64_t part = 0; part < count; ++part) state.largest = std::max(state.largest, partials[part * partial_size()]);
+      for (int64_t part = 0; part < count; ++part)
+        state.largest = std::max(state.largest, partials[part * partial_size()]);
       for (int64_t part = 0; part < count; ++part) {
         const float* __restrict partial = partials + part * partial_size();
         const float factor = partial[0] == state.largest ? 1 : std::exp(partial[0] - state.largest);
@@ -202,18 +223,23 @@ class Task {
     return spec_.is_causal ? std::min(places_[row].query + 1, work_.keys) : work_.keys;
   }
 
-  int64_t widened_size() const { return work_.stored == ElementType::F32 ? 0 : kBlockKeys * (spec_.depth + spec_.width); }
+  int64_t widened_size() const {
+    return work_.stored == ElementType::F32 ? 0 : kBlockKeys * (spec_.depth + spec_.width);
+  }
 
   /// The rows of a block of keys or values, in f32.
   Matrix read(AttentionSpec::Array array, int64_t block, int64_t count, int64_t length, float* room) const {
     const int64_t bytes = byte_width(work_.stored);
-    const auto* first = static_cast<const std::byte*>(work_.operands[array]) + offset(array, 0, block) * bytes;
+    const auto* first =
+        static_cast<const std::byte*>(work_.operands[array]) + offset(array, 0, block) * bytes;
     // Few rows use each key once, and so would mostly wait for memory.
     for (int64_t row = 0; !packs_ && row < count; ++row) {
-      for (int64_t at = 0; at < length * bytes; at += kCacheLine) __builtin_prefetch(first + row * row_stride(array) * bytes + at, 0, 2);
+      for (int64_t at = 0; at < length * bytes; at += kCacheLine)
+        __builtin_prefetch(first + row * row_stride(array) * bytes + at, 0, 2);
     }
     if (work_.stored == ElementType::F32) return {reinterpret_cast<const float*>(first), row_stride(array)};
-    widen_rows(work_.stored, reinterpret_cast<const uint16_t*>(first), row_stride(array), room, count, length, work_.isa);
+    widen_rows(work_.stored, reinterpret_cast<const uint16_t*>(first), row_stride(array), room, count, length,
+               work_.isa);
     return {room, length};
   }
 
@@ -232,17 +258,17 @@ class Task {
   /// Takes `count` keys from `block` on into a tile.
   void attend(int64_t first, int64_t rows, int64_t block, int64_t count) {
     const TermRun features{0, spec_.depth};
-    (packs_ ? work_.kernels.multiply : work_.kernels.multiply_transposed)(
-        {.rows = rows,
-         .columns = count,
-         .a = floats(Query),
-         .a_rows = {.offsets = &query_offsets_[first]},
-         .runs = {&features, 1},
-         .b = keys_.data,
-         .b_stride = keys_.stride,
-         .panel_stride = packs_ ? spec_.depth * key_width_ : 0,
-         .c = scores_,
-         .c_rows = {kScorePitch}});
+    (packs_ ? work_.kernels.multiply
+            : work_.kernels.multiply_transposed)({.rows = rows,
+                                                  .columns = count,
+                                                  .a = floats(Query),
+                                                  .a_rows = {.offsets = &query_offsets_[first]},
+                                                  .runs = {&features, 1},
+                                                  .b = keys_.data,
+                                                  .b_stride = keys_.stride,
+                                                  .panel_stride = packs_ ? spec_.depth * key_width_ : 0,
+                                                  .c = scores_,
+                                                  .c_rows = {kScorePitch}});
     for (int64_t row = first; row < first + rows; ++row) {
       const uint8_t* mask = flags(row);
       const SoftmaxPart part{
@@ -252,7 +278,8 @@ class Task {
           work_.scale,
           work_.has_bias ? floats(Mask) + offset(Mask, places_[row].member, places_[row].query) + block
                          : nullptr,
-          mask ? mask + block : nullptr};
+          mask ? mask + block : nullptr,
+          work_.masked_score};
       work_.softmax(&part, &states_[row]);
       if (states_[row].shrinking == 1) continue;
       for (int64_t i = 0; i < spec_.width; ++i) sums_[row * spec_.width + i] *= states_[row].shrinking;
@@ -263,8 +290,8 @@ class Task {
                             .a = scores_,
                             .a_rows = {kScorePitch},
                             .runs = {&terms, 1},
-.b = values_.data,
-.b_stride = values_.stride,
+                            .b = values_.data,
+                            .b_stride = values_.stride,
                             .panel_stride = packs_ ? kBlockKeys * value_width_ : 0,
                             .c = sums_ + first * spec_.width,
                             .c_rows = {spec_.width},
@@ -274,7 +301,7 @@ class Task {
   void finish(int64_t row) const {
     const auto [member, query] = places_[row];
     const SoftmaxState& state = states_[row];
-    const float factor = state.sum == 0 ? 0 : 1 / state.sum;
+    const float factor = state.sum == 0 && !work_.masked_score ? 0 : 1 / state.sum;
     const float* __restrict sums = sums_ + row * spec_.width;
     float* __restrict output = work_.output + offset(Output, member, query);
     for (int64_t i = 0, width = spec_.width; i < width; ++i) output[i] = sums[i] * factor;
@@ -309,7 +336,9 @@ class Task {
 
 /// For few rows. Returns false, with nothing done, where they see too few keys.
 bool share_out_keys(const Work& work, int64_t heads) {
-  const auto task_for = [&](int64_t head) { return Task(work, head / work.spec.rows[1], head % work.spec.rows[1], 0, work.rows); };
+  const auto task_for = [&](int64_t head) {
+    return Task(work, head / work.spec.rows[1], head % work.spec.rows[1], 0, work.rows);
+  };
   int64_t end = 0;
   for (int64_t head = 0; head < heads; head += work.spec.rows[1])
     end = std::max(end, task_for(head).seen_by(0, work.rows, {0, work.keys}).end);
@@ -330,6 +359,7 @@ bool share_out_keys(const Work& work, int64_t heads) {
   for (int64_t head = 0; head < heads; ++head) {
     Task task = task_for(head);
     task.merge(partials.data<float>() + head * parts * size, parts);
+    if (!task.has_skipped_rightly()) task.run({0, work.keys}, false);
     task.finish();
   }
   return true;
@@ -345,7 +375,9 @@ class Attention final : public LibraryCall {
         has_bias_(!spec_.arrays[Mask].strides.empty() && call.operands[Mask].element == ElementType::F32),
         bounds_(call.config.has(kCallBounds) ? read_bounds(call.config[kCallBounds], std::ssize(spec_.rows),
                                                            call.operands.back().size())
-                                             : Bounds(spec_.rows.size())) {}
+                                             : Bounds(spec_.rows.size())) {
+    if (call.config.has(kMaskedScore)) masked_score_ = static_cast<float>(call.config[kMaskedScore]);
+  }
 
   void run(void* const* buffers) const override {
     const auto extent = [&](size_t axis) {
@@ -353,10 +385,13 @@ class Attention final : public LibraryCall {
     };
     const Work work{
         spec_,
- isa_, stored_,        gemm_kernels<float>(isa_),
+        isa_,
+        stored_,
+        gemm_kernels<float>(isa_),
         softmax_step(isa_),
         buffers,
         has_bias_,
+        masked_score_ ? &*masked_score_ : nullptr,
         static_cast<float*>(buffers[operand_count_]),
         static_cast<float*>(buffers[operand_count_ + 1]),
         *static_cast<const float*>(buffers[kKeyCountOperand - 1]),
@@ -375,8 +410,10 @@ class Attention final : public LibraryCall {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t head = task / parts;
         const int64_t first = task % parts * task_rows;
-        Task rows(work, head / spec_.rows[1], head % spec_.rows[1], first, std::min(task_rows, work.rows - first));
+        Task rows(work, head / spec_.rows[1], head % spec_.rows[1], first,
+                  std::min(task_rows, work.rows - first));
         rows.run({0, work.keys});
+        if (!rows.has_skipped_rightly()) rows.run({0, work.keys}, false);
         rows.finish();
       }
     });
@@ -389,6 +426,7 @@ class Attention final : public LibraryCall {
   size_t operand_count_;
   bool has_bias_;
   Bounds bounds_;
+  std::optional<float> masked_score_;
 };
 
 }  // namespace

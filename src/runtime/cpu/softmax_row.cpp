@@ -65,7 +65,8 @@ struct Step {
     } else if (part.mask) {
       Flags flags{};
       std::memcpy(&flags, part.mask + first, count);
-      scores += __builtin_convertvector(flags, Integers) != 0 ? Vector{} : Vector{} + kNone;
+      const Vector closed = part.masked_score ? Vector{} + *part.masked_score : scores + kNone;
+      scores = __builtin_convertvector(flags, Integers) != 0 ? scores : closed;
     }
   }
 

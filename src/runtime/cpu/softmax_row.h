@@ -25,6 +25,8 @@ struct SoftmaxPart {
   /// At most one is given. The first is added to the scaled scores, and the second stands for 0 and -inf.
   const float* bias = nullptr;
   const uint8_t* mask = nullptr;
+  /// If given, it replaces the scores that the mask closes.
+  const float* masked_score = nullptr;
 };
 
 using SoftmaxStep = void (*)(const SoftmaxPart* part, SoftmaxState* state);

@@ -1,0 +1,130 @@
+"""Products that read narrow weights as they lie, and attention that JAX writes out."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from reference import run_on
+
+
+def noise(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def integers(dtype, *shape):
+    limits = jnp.iinfo(dtype)
+    return np.random.default_rng(sum(shape)).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """Checks a function against XLA, and gives the text of its plan."""
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+
+    def check(function, *arguments, tolerance=1e-5):
+        found, expected = jax.jit(function)(*arguments), run_on("cpu", function, *arguments)
+        assert found.dtype == expected.dtype
+        expected = np.asarray(expected, np.float64)
+        scale = np.abs(np.nan_to_num(expected)).max()
+        np.testing.assert_allclose(np.asarray(found, np.float64), expected, rtol=0, atol=tolerance * scale)
+        return "".join(path.read_text() for path in tmp_path.glob("*/*-plan.txt"))
+
+    return check
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("dtype", [jnp.int8, jnp.uint8, jnp.int4, jnp.uint4])
+@pytest.mark.parametrize("form", ["rows", "columns", "left", "zero_points", "rounded"])
+def test_grouped_weights_stay_narrow(calls, rows, dtype, form):
+    def product(x, stored, scales, zero_points):
+        q = lax.bitcast_convert_type(stored, dtype) if jnp.iinfo(dtype).bits == 4 else stored
+        real = jnp.bfloat16 if form == "rounded" else jnp.float32
+        if form == "columns":
+            return x @ (q.reshape(8, 32, 192).astype(real) * scales.T[:, None]).reshape(256, 192)
+        q = q.reshape(192, 8, 32).astype(real)
+        if form == "zero_points":
+            q -= zero_points[..., None].astype(real)
+        weights = (q * scales[..., None].astype(real)).reshape(192, 256).astype(jnp.float32)
+        return weights @ x.T if form == "left" else x @ weights.T
+
+    is_packed = jnp.iinfo(dtype).bits == 4
+    stored = integers(jnp.uint8, 192 * 128) if is_packed else integers(dtype, 192 * 256)
+    given = noise(rows, 256), stored, noise(192, 8), integers(jnp.int8, 192, 8)
+    # XLA leaves out the rounding to bfloat16.
+    assert "narrow_matmul" in calls(product, *given, tolerance=1e-2 if form == "rounded" else 1e-5)
+
+
+@pytest.mark.parametrize("left", [jnp.int8, jnp.uint8])
+@pytest.mark.parametrize("right", [jnp.int8, jnp.uint8])
+@pytest.mark.parametrize("subscripts", ["bmk,bkn->bmn", "bkm,bnk->bnm", "bmk,bkn->mn"])
+def test_products_of_bytes_are_exact(calls, left, right, subscripts):
+    sizes = {"b": 3, "m": 37, "k": 203, "n": 70}
+    first, second = ([sizes[name] for name in names] for names in subscripts.split("->")[0].split(","))
+
+    def product(a, b):
+        return jnp.einsum(subscripts, a.astype(jnp.int32), b.astype(jnp.int32))
+
+    assert "narrow_matmul" in calls(product, integers(left, *first), integers(right, *second), tolerance=0)
+
+
+def test_convolutions_of_bytes_are_exact(calls):
+    def convolve(x, kernel):
+        names = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(
+            x, kernel, (2, 1), "SAME", dimension_numbers=names, preferred_element_type=jnp.int32
+        )
+
+    assert "narrow_matmul" in calls(
+        convolve, integers(jnp.int8, 2, 13, 11, 24), integers(jnp.int8, 3, 3, 24, 40), tolerance=0
+    )
+
+
+def by_hand(q, k, v, adjust):
+    return jax.nn.softmax(adjust(jnp.einsum("btnh,bsnh->bnts", q[:, :, :2], k) / 5), -1) @ v.transpose(
+        0, 2, 1, 3
+    )
+
+
+def window(q, k):
+    """Its first query sees no key."""
+    distance = np.arange(q.shape[1])[:, None] * k.shape[1] // q.shape[1] - np.arange(k.shape[1])
+    return (distance > 0) & (distance < 90)
+
+
+attention = jax.nn.dot_product_attention
+ATTENTION = {
+    "plain": attention,
+    "causal": lambda q, k, v: attention(q, k, v, is_causal=True),
+    "mask": lambda q, k, v: attention(q, k, v, mask=window(q, k)),
+    "cache": lambda q, k, v: attention(q, k, v, mask=jnp.arange(k.shape[1])[None] < 300),
+    "bias": lambda q, k, v: attention(q, k, v, bias=noise(1, 6, q.shape[1], k.shape[1])),
+    "infinite": lambda q, k, v: by_hand(q, k, v, lambda s: jnp.where(window(q, k), s, -jnp.inf)),
+    "negated": lambda q, k, v: by_hand(q, k, v, lambda s: jnp.where(~window(q, k), -1e9, s)),
+    "mild": lambda q, k, v: by_hand(q, k, v, lambda s: jnp.where(window(q, k), s, -2)),
+    "added": lambda q, k, v: by_hand(
+        q, k, v, lambda s: s + np.where(window(q, k), 0, np.finfo(np.float32).min)
+    ),
+    "single": lambda q, k, v: jax.nn.softmax(q[0, :, 0] @ k[0, :, 0].T) @ v[0, :, 1],
+}
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize(("batch", "queries"), [(1, 1), (2, 3), (2, 130)])
+def test_attention_is_found(calls, name, batch, queries):
+    given = noise(batch, queries, 6, 32), noise(batch, 500, 2, 32), noise(batch, 500, 2, 32)[:, ::-1]
+    assert "ferrule.attend" in calls(ATTENTION[name], *given)
+
+
+def test_a_narrow_cache_is_read_as_it_is(calls):
+    given = (noise(1, length, 4, 40).astype(jnp.bfloat16) for length in (1, 400, 400))
+    assert "ferrule.attend" in (plan := calls(ATTENTION["cache"], *given, tolerance=1e-2))
+    assert "f32[1,400" not in plan and "f32[1,4,400" not in plan
+
+
+def test_attention_whose_weights_are_needed_stays_apart(calls):
+    def gradient(q, k):
+        return jax.grad(lambda q: attention(q, k, k).sum())(q)
+
+    assert "ferrule.attend" not in calls(gradient, noise(1, 70, 2, 32), noise(1, 80, 2, 32))
