@@ -30,8 +30,14 @@ def odd(function: Callable[[Real], Real], high: float, counts: dict[int, int]) -
     return Fit(lambda z: (ratio(z) - 1) / z, lambda z: z / ratio(z), 0, high**2, counts)
 
 
-def erfc_fit(high: float, counts: dict[int, int]) -> Fit:
-    return Fit(lambda u: mp.log(mp.erfc(u + 1)), lambda u: mp.erfc(u + 1), 0, high - 1, counts)
+def lgamma_tail(z: Real) -> Real:
+    t = 1 / mp.sqrt(z)
+    return (mp.loggamma(1 + t) - (t + 0.5) * mp.log(t) + t - mp.log(2 * mp.pi) / 2) * t
+
+
+def digamma_tail(z: Real) -> Real:
+    t = 1 / mp.sqrt(z)
+    return (mp.digamma(1 + t) - mp.log(t) - 0.5 / t) / z
 
 
 FITS = {
@@ -46,8 +52,10 @@ FITS = {
         1,
         {32: 7, 64: 12},
     ),
-    "log_erfc32": erfc_fit(4, {32: 7}),
-    "log_erfc64": erfc_fit(6, {64: 18}),
+    "root_erfc": Fit(
+        lambda u: mp.erfc(u + 1) ** 0.25, lambda u: 4 * mp.erfc(u + 1) ** 0.75, 0, 2.92, {32: 9}
+    ),
+    "log_erfc": Fit(lambda u: mp.log(mp.erfc(u + 1)), lambda u: mp.erfc(u + 1), 0, 5, {64: 18}),
     "log1p": Fit(lambda x: (mp.log1p(x) - x) / x**2, lambda x: x**2 / mp.log1p(x), -0.2929, 0.4143, {32: 8}),
     "atanh": odd(mp.atanh, 0.1716, {64: 7}),
     "atanh_tail": Fit(
@@ -66,6 +74,27 @@ FITS = {
         lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, lambda z: z / mp.cos(mp.sqrt(z)), 0, 0.795**2, {32: 4, 64: 7}
     ),
     "atan": odd(mp.atan, 1, {32: 8, 64: 20}),
+    "sin_pi": odd(lambda x: mp.sinpi(x) / mp.pi, 0.5, {32: 4, 64: 8}),
+    "lgamma_tail": Fit(lgamma_tail, lambda z: mp.sqrt(z) / 8, 0, 1 / 49, {32: 2, 64: 6}),
+    "digamma_tail": Fit(digamma_tail, lambda z: z / 2, 0, 1 / 49, {32: 2, 64: 6}),
+}
+
+
+class Ratio(NamedTuple):
+    """target(t) = line(t) + P(1 + t) / Q(1 + t) from `low` to `high`, for a target whose cut ends at -1."""
+
+    target: Callable[[Real], Real]
+    low: float
+    high: float
+    # For each type, in bits, the number of coefficients of Q. P has one more.
+    counts: dict[int, int]
+
+
+RATIOS = {
+    "lgamma": Ratio(lambda t: t * (t - 1) / mp.loggamma(1 + t), -0.5, 7, {32: 6, 64: 11}),
+    "digamma": Ratio(
+        lambda t: (1 + t - mp.findroot(mp.digamma, 1.46)) / mp.digamma(1 + t), 0, 7, {32: 5, 64: 9}
+    ),
 }
 
 
@@ -114,12 +143,45 @@ def solve(fit: Fit, bits: int, count: int, points: int = 200) -> tuple[list[floa
     return rounded, error
 
 
+def solve_ratio(ratio: Ratio, bits: int, count: int) -> tuple[list[list[float]], Real]:
+    """Gives the line, P and Q. Interpolating at Chebyshev's points in log(1 + t) is close to the best."""
+
+    def points(n: int) -> list[Real]:
+        low, high = mp.log1p(ratio.low), mp.log1p(ratio.high)
+        return [mp.expm1(low + (high - low) * mp.sin(mp.pi * (i + 0.5) / n / 2) ** 2) for i in range(n)]
+
+    def rounded(values: list[Real]) -> list[float]:
+        with mp.workprec(24 if bits == 32 else 53):
+            return [float(+value) for value in values]
+
+    # The line is a chord, so that the ratio, and its rounding errors, are small.
+    slope = (ratio.target(mp.mpf(5)) - ratio.target(mp.mpf(0.25))) / 4.75
+    line = rounded([ratio.target(mp.mpf(0.25)) - slope / 4, slope])
+    ts = points(2 * count)
+    ys = [ratio.target(t) - line[0] - line[1] * t for t in ts]
+    rows = [
+        [(1 + t) ** k for k in range(count + 1)] + [-y * (1 + t) ** k for k in range(1, count)]
+        for t, y in zip(ts, ys, strict=True)
+    ]
+    solution = rounded(list(mp.lu_solve(rows, ys)))
+    p, q = solution[: count + 1], [1.0, *solution[count + 1 :]]
+
+    def fitted(t: Real) -> Real:
+        return line[0] + line[1] * t + mp.polyval(p[::-1], 1 + t) / mp.polyval(q[::-1], 1 + t)
+
+    return [line, p, q], max(abs(fitted(t) / ratio.target(t) - 1) for t in points(100))
+
+
 def main() -> None:
-    for name in sys.argv[1:] or FITS:
-        for bits, count in FITS[name].counts.items():
-            coefficients, error = solve(FITS[name], bits, count)
-            text = ", ".join(f"{c:.9g}" if bits == 32 else repr(c) for c in coefficients)
-            print(f"{name} f{bits}, error {float(error):.2g}: {{{text}}}", flush=True)
+    for name in sys.argv[1:] or [*FITS, *RATIOS]:
+        for bits, count in (FITS[name] if name in FITS else RATIOS[name]).counts.items():
+            if name in FITS:
+                coefficients, error = solve(FITS[name], bits, count)
+                lists = [coefficients]
+            else:
+                lists, error = solve_ratio(RATIOS[name], bits, count)
+            texts = [", ".join(f"{c:.9g}" if bits == 32 else repr(c) for c in numbers) for numbers in lists]
+            print(f"{name} f{bits}, error {float(error):.2g}: {{{'}, {'.join(texts)}}}", flush=True)
 
 
 if __name__ == "__main__":

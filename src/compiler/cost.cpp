@@ -17,10 +17,9 @@ double elements(const Dims& dims) {
 }
 
 bool is_transcendental(Opcode opcode) {
-  constexpr Opcode kFunctions[] = {
-      Opcode::Atan2, Opcode::Cbrt, Opcode::Cos,   Opcode::Erf,  Opcode::Exp,      Opcode::Exp2,
-      Opcode::Expm1, Opcode::Log,  Opcode::Log1p, Opcode::Log2, Opcode::Logistic, Opcode::Power,
-      Opcode::Rsqrt, Opcode::Sin,  Opcode::Sqrt,  Opcode::Tan,  Opcode::Tanh};
+  using enum Opcode;
+  constexpr Opcode kFunctions[] = {Atan2, Cbrt, Cos,      Cosh,  Digamma, Erf, Exp,  Exp2, Expm1, Lgamma, Log,
+                                   Log1p, Log2, Logistic, Power, Rsqrt,   Sin, Sinh, Sqrt, Tan,   Tanh};
   return std::ranges::find(kFunctions, opcode) != std::end(kFunctions);
 }
 

@@ -98,6 +98,26 @@ uint64_t apply_to_integers(Opcode opcode, ElementType type, uint64_t a, uint64_t
   }
 }
 
+double log_gamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
+}
+
+double digamma(long double x) {
+  constexpr long double kPi = std::numbers::pi_v<long double>;
+  if (x == 0) return -1 / static_cast<double>(x);
+  if (x < 0 && !(x > std::floor(x))) return std::numeric_limits<double>::quiet_NaN();
+  long double sum = 0;
+  if (x < 0) {
+    sum = -kPi / std::tan(kPi * (x - std::round(x)));
+    x = 1 - x;
+  }
+  while (x < 100) sum -= 1 / x++;
+  const long double z = 1 / (x * x);
+  return static_cast<double>(sum + std::log(x) - 0.5L / x -
+                             z * (1 / 12.0L - z * (1 / 120.0L - z * (1 / 252.0L - z / 240))));
+}
+
 double apply_to_reals(Opcode opcode, double a, double b, double c) {
   switch (opcode) {
     case Opcode::Abs: return std::abs(a);
@@ -107,6 +127,8 @@ double apply_to_reals(Opcode opcode, double a, double b, double c) {
     case Opcode::Ceil: return std::ceil(a);
     case Opcode::Clamp: return real_minimum(real_maximum(a, b), c);
     case Opcode::Cos: return std::cos(a);
+    case Opcode::Cosh: return std::cosh(a);
+    case Opcode::Digamma: return digamma(a);
     case Opcode::Divide: return a / b;
     case Opcode::Erf: return std::erf(a);
     case Opcode::Exp: return std::exp(a);
@@ -115,6 +137,7 @@ double apply_to_reals(Opcode opcode, double a, double b, double c) {
     case Opcode::Floor: return std::floor(a);
     case Opcode::Fma: return std::fma(a, b, c);
     case Opcode::IsFinite: return std::isfinite(a);
+    case Opcode::Lgamma: return log_gamma(a);
     case Opcode::Log: return std::log(a);
     case Opcode::Log1p: return std::log1p(a);
     case Opcode::Log2: return std::log2(a);
@@ -130,6 +153,7 @@ double apply_to_reals(Opcode opcode, double a, double b, double c) {
     case Opcode::Rsqrt: return 1 / std::sqrt(a);
     case Opcode::Sign: return a == 0 || std::isnan(a) ? a : std::copysign(1.0, a);
     case Opcode::Sin: return std::sin(a);
+    case Opcode::Sinh: return std::sinh(a);
     case Opcode::Sqrt: return std::sqrt(a);
     case Opcode::Subtract: return a - b;
     case Opcode::Tan: return std::tan(a);

@@ -44,6 +44,8 @@ enum class OpClass : uint8_t {
   X(Complex, "complex", Elementwise)                                                                         \
   X(Convert, "convert", Elementwise)                                                                         \
   X(Cos, "cos", Elementwise)                                                                                 \
+  X(Cosh, "cosh", Elementwise)                     /* real floats only */                                    \
+  X(Digamma, "digamma", Elementwise)               /* real floats only */                                    \
   X(Divide, "divide", Elementwise)                                                                           \
   X(Erf, "erf", Elementwise)                       /* real floats only */                                    \
   X(Exp, "exp", Elementwise)                                                                                 \
@@ -54,6 +56,7 @@ enum class OpClass : uint8_t {
       negates_product, negates_addend */                                                                     \
   X(Imag, "imag", Elementwise)                                                                               \
   X(IsFinite, "is_finite", Elementwise)                                                                      \
+  X(Lgamma, "lgamma", Elementwise)                 /* real floats only */                                    \
   X(Log, "log", Elementwise)                                                                                 \
   X(Log1p, "log1p", Elementwise)                                                                             \
   X(Log2, "log2", Elementwise)                                                                               \
@@ -79,6 +82,7 @@ enum class OpClass : uint8_t {
   X(ShiftRightLogical, "shift_right_logical", Elementwise)                                                   \
   X(Sign, "sign", Elementwise)                                                                               \
   X(Sin, "sin", Elementwise)                                                                                 \
+  X(Sinh, "sinh", Elementwise)                     /* real floats only */                                    \
   X(Sqrt, "sqrt", Elementwise)                                                                               \
   X(Subtract, "subtract", Elementwise)                                                                       \
   X(Tan, "tan", Elementwise)                                                                                 \

@@ -38,10 +38,14 @@ int real_cost(Opcode opcode) {
     case Opcode::Logistic:
     case Opcode::Remainder: return 30;
     case Opcode::Atan2:
+    case Opcode::Cosh:
     case Opcode::Erf:
+    case Opcode::Sinh:
     case Opcode::Tan: return 40;
     case Opcode::Cbrt: return 50;
     case Opcode::Power: return 80;
+    case Opcode::Digamma:
+    case Opcode::Lgamma: return 120;
     default: return 1;
   }
 }

@@ -85,11 +85,15 @@ std::vector<double> special_values(const Function& f) {
                          87.33655,
                          88.72283,
                          88.72284,
+                         89.415985,
+                         89.41599,
                          128.0,
                          708.3964185322641,
                          708.3964185322642,
                          709.782712893384,
                          709.7827128933841,
+                         710.4758600739439,
+                         710.475860073944,
                          1024.0,
                          0x1p23 + 1,
                          0x1p52 + 1,
@@ -116,6 +120,25 @@ double draw(std::mt19937_64& random, const Function& f) {
   }
 }
 
+/// Sums the differences from the terms at the positive root, so that it is accurate beside that.
+Long exact_digamma(Long x) {
+  constexpr Long kPi = std::numbers::pi_v<Long>;
+  if (x == 0) return -1 / x;
+  if (x < 0)
+    return x > std::floor(x) ? exact_digamma(1 - x) - kPi / std::tan(kPi * (x - std::round(x))) : kNan;
+  if (std::isinf(x)) return x;
+  constexpr Long kRoot = 0x1.762d86356be3fp+0;
+  const Long distance = x - kRoot - 9.549995429965697715184e-17L;
+  constexpr int kTerms = 64;
+  const auto tail = [](Long y) {
+    const Long z = 1 / (y * y);
+    return z * (1 / 12.0L - z * (1 / 120.0L - z * (1 / 252.0L - z / 240)));
+  };
+  Long sum = 0.5L / (x + kTerms) / (kRoot + kTerms);
+  for (int k = kTerms; k-- > 0;) sum += 1 / (x + k) / (kRoot + k);
+  return distance * sum + std::log1p(distance / (kRoot + kTerms)) + (tail(kRoot + kTerms) - tail(x + kTerms));
+}
+
 struct Case {
   const char* name;
   Build build;
@@ -123,6 +146,18 @@ struct Case {
   /// As in docs/numerics.md.
   double bound;
   bool is_binary = false;
+  /// Whether at a negative x the error is in the last place of |f(x)| + |f(1 - x)| + 1.
+  bool reflects = false;
+
+  double error(const Function& f, double x, double y) const {
+    const Long wanted = exact(x, y);
+    const double actual = f(x, y);
+    if (!reflects || x >= 0 || !std::isfinite(f.round(wanted)) || !std::isfinite(actual))
+      return f.error(actual, wanted);
+    const Long size = std::fabs(wanted) + std::fabs(exact(1 - Long{x}, y)) + 1;
+    return static_cast<double>(
+        std::ldexp(std::fabs(actual - wanted), (f.is_f32() ? 23 : 52) - std::ilogb(size)));
+  }
 };
 
 #define UNARY(f) #f, [](Expr x, Expr) { return f(x); }, [](Long x, Long) { return std::f(x); }
@@ -134,7 +169,12 @@ const Case kCases[] = {
     {UNARY(expm1), 2.5},
     {UNARY(log), 2},
     {UNARY(log1p), 2},
+    {UNARY(sinh), 3},
+    {UNARY(cosh), 2},
     {UNARY(tanh), 3},
+    {UNARY(lgamma), 5, false, true},
+    {"digamma", [](Expr x, Expr) { return digamma(x); }, [](Long x, Long) { return exact_digamma(x); }, 5,
+     false, true},
     {UNARY(erf), 2},
     {UNARY(sin), 2.5},
     {UNARY(cos), 2.5},
@@ -161,9 +201,7 @@ TEST_P(MathAccuracy, StaysWithinItsBound) {
   const Case& c = GetParam();
   for_each_variant(c.build, [&](const Function& f) {
     std::array<double, 3> worst{};
-    const auto check = [&](double x, double y) {
-      worst = std::max(worst, {f.error(f(x, y), c.exact(x, y)), x, y});
-    };
+    const auto check = [&](double x, double y) { worst = std::max(worst, {c.error(f, x, y), x, y}); };
     for (const double x : special_values(f)) {
       for (const double y : c.is_binary ? special_values(f) : std::vector{0.0}) check(x, y);
     }
@@ -186,7 +224,7 @@ TEST_P(MathAccuracy, StaysWithinItsBoundWithDenormals) {
       const auto check = [&](double x, double y) {
         // PyTorch's sigmoid too is zero from where exp(-x) overflows.
         if (c.name == std::string_view("logistic") && x < -std::log(f.max())) return;
-        worst = std::max(worst, {f.error(f(x, y), c.exact(x, y)), x, y});
+        worst = std::max(worst, {c.error(f, x, y), x, y});
       };
       for (const double x : special_values(f)) check(x, x);
       std::mt19937_64 random(3);
@@ -215,7 +253,7 @@ INSTANTIATE_TEST_SUITE_P(, MathAccuracy, testing::ValuesIn(kCases),
 Build builder(std::string_view name) { return std::ranges::find(kCases, name, &Case::name)->build; }
 
 TEST(Math, OddFunctionsAreExactlyOdd) {
-  for (const char* name : {"tanh", "erf", "sin", "tan", "cbrt", "round_away"}) {
+  for (const char* name : {"sinh", "tanh", "erf", "sin", "tan", "cbrt", "round_away"}) {
     for_each_variant(builder(name), [&](const Function& f) {
       std::mt19937_64 random(2);
       for (int i = 0; i < 300; ++i) {
@@ -239,6 +277,9 @@ TEST(Math, FamiliarValuesAreExact) {
                                                             {"logistic", 40, 1},
                                                             {"tanh", 20, 1},
                                                             {"erf", 6, 1},
+                                                            {"cosh", 0, 1},
+                                                            {"lgamma", 1, 0},
+                                                            {"lgamma", 2, 0},
                                                             {"expm1", -40, -1},
                                                             {"rsqrt", 0.25, 2}};
   for (const auto& [name, x, expected] : values) {

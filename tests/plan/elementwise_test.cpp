@@ -183,8 +183,8 @@ std::vector<Bits> draw_operands(std::mt19937_64& random, const Subject& subject)
 
 int allowed_steps(Opcode opcode, ElementType type) {
   using enum Opcode;
-  const Opcode approximate[] = {Atan2, Cbrt, Cos,      Erf,   Exp,   Exp2, Expm1, Log,
-                                Log1p, Log2, Logistic, Power, Rsqrt, Sin,  Tan,   Tanh};
+  const Opcode approximate[] = {Atan2, Cbrt,  Cos,  Cosh,     Digamma, Erf,   Exp, Exp2, Expm1, Lgamma,
+                                Log,   Log1p, Log2, Logistic, Power,   Rsqrt, Sin, Sinh, Tan,   Tanh};
   const bool is_approximate = std::ranges::count(approximate, opcode) > 0;
   if (is_complex(type)) {
     return is_approximate || opcode == Abs || opcode == Divide || opcode == Multiply || opcode == Sign ||
@@ -228,6 +228,10 @@ void check_samples(const ir::Region& region, int count) {
     const int steps = allowed_steps(subject.op().opcode, subject.operand_type(-1));
     for (int i = 0; i < count; ++i) {
       const std::vector<Bits> operands = draw_operands(random, subject);
+      // The error of a reflection is not relative to the result. tests/kernel checks it.
+      const bool may_reflect =
+          subject.op().opcode == Opcode::Digamma || subject.op().opcode == Opcode::Lgamma;
+      if (may_reflect && decode(subject.operand_type(0), operands[0][0]) < 0) continue;
       ASSERT_TRUE(subject.agrees(operands, steps));
       if (i % 8 == 0)
         ASSERT_TRUE(Subject(region, target, operands.back()).agrees(operands, steps)) << "with a constant";

@@ -6,6 +6,7 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.special
 from jax import lax
 
 from reference import assert_matches_cpu
@@ -23,6 +24,8 @@ UNARY = {
     "sin": (np.sin, 2.5),
     "cos": (np.cos, 2.5),
     "tan": (np.tan, 4),
+    "sinh": (np.sinh, 3),
+    "cosh": (np.cosh, 2),
     "tanh": (np.tanh, 3),
     "logistic": (lambda x: 1 / (1 + np.exp(-x)), 3),
 }
@@ -86,7 +89,22 @@ def test_erf_bound():
     assert_within(2, lax.erf, np.vectorize(math.erf), samples(np.float32))
 
 
-@pytest.mark.parametrize("name", UNARY)
+@pytest.mark.parametrize(("name", "reference"), [("lgamma", "gammaln"), ("digamma", "digamma")])
+def test_gamma_bounds(name, reference):
+    x = samples(np.float32)
+    assert_within(
+        5, getattr(lax, name), lambda x: getattr(scipy.special, reference)(x.astype(float)), x[x > 0]
+    )
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, ml_dtypes.bfloat16])
+def test_gamma_functions_of_any_sign_match_xla(dtype):
+    x = np.concatenate([np.arange(-30, 30, 0.125), [-0.0, np.inf, -np.inf, np.nan, -1e30]]).astype(dtype)
+    bound = 16 * float(ml_dtypes.finfo(dtype).eps)
+    assert_matches_cpu(lambda x: (lax.lgamma(x), lax.digamma(x)), x, rtol=bound, atol=bound)
+
+
+@pytest.mark.parametrize("name", [*UNARY, "lgamma", "digamma"])
 def test_scalars_and_vectors_give_the_same_bits(name):
     x, function = samples(np.float32, count=200), getattr(lax, name)
     np.testing.assert_array_equal(jax.jit(lambda x: lax.map(function, x))(x), jax.jit(function)(x))

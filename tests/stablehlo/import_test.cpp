@@ -258,7 +258,7 @@ TEST(Import, MeshesAndTileAssignmentsBecomeTablesOfRanks) {
 
 TEST(Refusal, NamesTheOpAndTheUsersLine) {
   const std::pair<const char*, const char*> cases[] = {
-      {"chlo.lgamma", "%r = chlo.lgamma %x : tensor<2xf32> -> tensor<2xf32>"},
+      {"chlo.erf_inv", "%r = chlo.erf_inv %x : tensor<2xf32> -> tensor<2xf32>"},
       {"my.op", R"(%r = "my.op"(%x) {a = #my.attribute<(a) -> b>} : (tensor<2xf32>) -> !my.type)"},
       {"send", R"("stablehlo.send"(%x) : (tensor<2xf32>) -> ())"},
       {"convert", "%r = stablehlo.convert %x : (tensor<2xf32>) -> tensor<?xf32>"},

@@ -9,9 +9,11 @@ from typing import Any
 
 from ferrule._jax_private import PLATFORMS
 
-# Primitives that have a portable rule, but for which the CPU's call to LAPACK is better. Cholesky and
+# Primitives that have a portable rule, but for which the CPU's custom call is better. Cholesky and
 # triangular solves are not among them: as StableHLO ops, small ones are inlined.
-_PREFER_CPU_RULE = frozenset({"geqrf", "householder_product", "lu", "ormqr", "svd", "tridiagonal_solve"})
+_PREFER_CPU_RULE = frozenset(
+    {"digamma", "geqrf", "householder_product", "lgamma", "lu", "ormqr", "svd", "tridiagonal_solve"}
+)
 
 _lowering_for_ferrule = contextvars.ContextVar("lowering_for_ferrule", default=False)
 

@@ -23,12 +23,16 @@ Signature signature(Opcode opcode) {
     case Clz:
     case Popcnt: return {1, kIntegers};
     case Ceil:
+    case Cosh:
+    case Digamma:
     case Erf:
     case Floor:
     case IsFinite:
+    case Lgamma:
     case ReducePrecision:
     case RoundAway:
-    case RoundEven: return {1, kFloats};
+    case RoundEven:
+    case Sinh: return {1, kFloats};
     case Cbrt:
     case Cos:
     case Exp:

@@ -49,6 +49,38 @@ Exponential exponential(Expr x) {
 /// Beyond this, e^-x is lost beside 1.
 double negligible_exponent(Expr x) { return x.pick(18.0, 38.0); }
 
+/// e^a / 2, for a >= 0, which is finite a little further than e^a.
+Expr half_exp(Expr a) {
+  Exponential e = exponential(a);
+  e.exponent_field = e.exponent_field - (int64_t{1} << a.mantissa_bits());
+  return select(a <= a.pick(89.415985, 710.4758600739439), e.value(), a + kInfinity);
+}
+
+/// e^x - 1, as long as 1 is not lost beside e^x.
+Expr moderate_expm1(Expr x) {
+  const Exponential e = exponential(x);
+  const Expr scale = (x.constant(1).bits() + e.exponent_field).as(x.type());
+  return mul_add(scale, e.excess, scale - 1);
+}
+
+Expr erf_beyond_one(Expr a) {
+  if (a.type() == Scalar::F32) {
+    const Expr root = polynomial(at_most(a, 4) - 1,  // root_erfc
+                                 {0.629769504, -0.415485412, 0.00432420988, 0.0508100353, -0.00372900418,
+                                  -0.00549167395, 0.00132767612, 2.20248603e-05, -2.50419052e-05});
+    const Expr square = root * root;
+    return mul_add(-square, square, 1);
+  }
+  const Expr log_erfc =
+      polynomial(at_most(a, 6) - 1,  // log_erfc
+                 {-1.8496055099332482, -2.638967514234783, -0.8431072563591636, -0.04156109802899766,
+                  0.01003382521300773, -0.0019779013965452855, 0.00023731707240899776, 2.6294769720037294e-05,
+                  -2.719625949111742e-05, 9.667938338475387e-06, -2.1287353637246012e-06,
+                  2.026094950845818e-07, 5.912229163606519e-08, -3.379604570323738e-08, 8.622250106063215e-09,
+                  -1.336663506460818e-09, 1.210989098917095e-10, -4.94547816953548e-12});
+  return 1 - exponential(log_erfc).value();
+}
+
 }  // namespace
 
 Sum split_ln2(Expr like) {
@@ -81,14 +113,24 @@ Expr exp2(Expr x) {
 }
 
 Expr expm1(Expr x) {
-  const Exponential e = exponential(x);
-  const Expr scale = (x.constant(1).bits() + e.exponent_field).as(x.type());
-  const Expr moderate = copy_sign(mul_add(scale, e.excess, scale - 1), x);
+  const Expr moderate = copy_sign(moderate_expm1(x), x);
   const double limit = negligible_exponent(x);
   return select(x < limit, select(x < -limit, -1, moderate), exp(x));
 }
 
 Expr logistic(Expr x) { return 1 / (1 + exp(-x)); }
+
+Expr sinh(Expr x) {
+  const Expr a = abs(x);
+  const Expr excess = moderate_expm1(a);
+  const Expr moderate = 0.5 * (excess + excess / (excess + 1));
+  return copy_sign(select(a < negligible_exponent(x) / 2, moderate, half_exp(a)), x);
+}
+
+Expr cosh(Expr x) {
+  const Expr half = half_exp(abs(x));
+  return at_least(half + 0.25 / half, 1);
+}
 
 Expr tanh(Expr x) {
   // With |x| = n ln(2) / 2 + r and s = 2^n, the addition theorem joins tanh(r) to (s - 1) / (s + 1). The
@@ -116,19 +158,9 @@ Expr erf(Expr x) {
           {0.12837916709551256, -0.37612638903183343, 0.11283791670936917, -0.02686617064194717,
            0.005223977596577639, -0.0008548325474367456, 0.00012055280084259597, -1.49244558694544e-05,
            1.6444007016365645e-06, -1.6182716005504587e-07, 1.361043174063459e-08, -7.594736279162404e-10}));
-  const Expr log_erfc = polynomial(
-      at_most(abs(x), x.pick(4, 6)) - 1,
-      x.pick<Coefficients>(  // log_erfc
-          {-1.84960556, -2.63896275, -0.843172371, -0.0412622094, 0.00945264287, -0.00148082757,
-           8.9923662e-05},
-          {-1.8496055099332482, -2.638967514234783, -0.8431072563591636, -0.04156109802899766,
-           0.01003382521300773, -0.0019779013965452855, 0.00023731707240899776, 2.6294769720037294e-05,
-           -2.719625949111742e-05, 9.667938338475387e-06, -2.1287353637246012e-06, 2.026094950845818e-07,
-           5.912229163606519e-08, -3.379604570323738e-08, 8.622250106063215e-09, -1.336663506460818e-09,
-           1.210989098917095e-10, -4.94547816953548e-12}));
   // On its own, x * small would be flushed for the smallest x.
   const Expr near_zero = x.dag().target().has_fma ? mul_add(x, small, x) : x * (1 + small);
-  return select(abs(x) >= 1, copy_sign(1 - exponential(log_erfc).value(), x), near_zero);
+  return select(abs(x) >= 1, copy_sign(erf_beyond_one(abs(x)), x), near_zero);
 }
 
 }  // namespace ferrule::kernel::math

@@ -10,8 +10,14 @@ Expr exp(Expr x);
 Expr exp2(Expr x);
 Expr expm1(Expr x);
 Expr logistic(Expr x);
+Expr sinh(Expr x);
+Expr cosh(Expr x);
 Expr tanh(Expr x);
 Expr erf(Expr x);
+
+/// The logarithm of |Gamma(x)|, and its derivative.
+Expr lgamma(Expr x);
+Expr digamma(Expr x);
 
 Expr log(Expr x);
 Expr log2(Expr x);

@@ -84,8 +84,8 @@ bool is_foldable(const Op& op) {
 /// Whether the evaluator and generated code may give other bits.
 bool is_approximate(const Op& op, ElementType element) {
   using enum Opcode;
-  constexpr Opcode kFunctions[] = {Atan2, Cbrt, Cos,      Erf,   Exp,   Exp2, Expm1, Log,
-                                   Log1p, Log2, Logistic, Power, Rsqrt, Sin,  Tan,   Tanh};
+  constexpr Opcode kFunctions[] = {Atan2, Cbrt,  Cos,  Cosh,     Digamma, Erf,   Exp, Exp2, Expm1, Lgamma,
+                                   Log,   Log1p, Log2, Logistic, Power,   Rsqrt, Sin, Sinh, Tan,   Tanh};
   constexpr Opcode kIfComplex[] = {Abs, Divide, Sign, Sqrt};
   return (is_float(part_type(element)) && std::ranges::count(kFunctions, op.opcode) > 0) ||
          (is_complex(element) && std::ranges::count(kIfComplex, op.opcode) > 0);

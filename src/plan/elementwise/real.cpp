@@ -55,6 +55,8 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Clamp: return apply(Op::Min, apply(Op::Max, operands[1], a), b);
     case Opcode::Compare: return lower_compare(op, a, b);
     case Opcode::Cos: return cos(a);
+    case Opcode::Cosh: return cosh(a);
+    case Opcode::Digamma: return digamma(a);
     case Opcode::Divide: return a / b;
     case Opcode::Erf: return erf(a);
     case Opcode::Exp: return exp(a);
@@ -65,6 +67,7 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
       return fma(op.attributes[attr::negates_product] ? -a : a, operands[1],
                  op.attributes[attr::negates_addend] ? -b : b);
     case Opcode::IsFinite: return is_finite(a);
+    case Opcode::Lgamma: return lgamma(a);
     case Opcode::Log: return log(a);
     case Opcode::Log1p: return log1p(a);
     case Opcode::Log2: return log2(a);
@@ -81,6 +84,7 @@ Expr lower_real(const ir::Op& op, ElementType type, const std::vector<Expr>& ope
     case Opcode::Rsqrt: return rsqrt(a);
     case Opcode::Sign: return copy_sign(select(a == 0, 0, select(is_nan(a), a, 1)), a);
     case Opcode::Sin: return sin(a);
+    case Opcode::Sinh: return sinh(a);
     case Opcode::Sqrt: return sqrt(a);
     case Opcode::Subtract: return a - b;
     case Opcode::Tan: return tan(a);

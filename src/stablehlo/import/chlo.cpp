@@ -29,6 +29,13 @@ Values broadcasting(SourceOp& op) {
   return op.emit(opcode);
 }
 
+template <Opcode opcode>
+Values real_only(SourceOp& op) {
+  op.require_operands(1);
+  if (is_complex(op.operand_type(0).element)) op.unsupported("complex operands are not supported");
+  return op.emit(opcode);
+}
+
 Values square(SourceOp& op) {
   op.require_operands(1);
   return {op.builder.apply(Opcode::Multiply, {op.operand(0), op.operand(0)})};
@@ -222,13 +229,17 @@ constexpr NamedRule kRules[] = {
     {"chlo.broadcast_xor", broadcasting<Opcode::Xor>},
     {"chlo.conj", conj},
     {"chlo.constant_like", constant_like},
+    {"chlo.cosh", real_only<Opcode::Cosh>},
+    {"chlo.digamma", plain<Opcode::Digamma>},
     {"chlo.erf", plain<Opcode::Erf>},
     {"chlo.is_inf", is_infinite<0>},
     {"chlo.is_neg_inf", is_infinite<-1>},
     {"chlo.is_pos_inf", is_infinite<1>},
+    {"chlo.lgamma", plain<Opcode::Lgamma>},
     {"chlo.mulhi", mulhi},
     {"chlo.ragged_dot", ragged_dot},
     {"chlo.scan", scan},
+    {"chlo.sinh", real_only<Opcode::Sinh>},
     {"chlo.square", square},
     {"chlo.tan", plain<Opcode::Tan>},
     {"chlo.top_k", plain<Opcode::TopK>},

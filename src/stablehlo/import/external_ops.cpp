@@ -67,6 +67,8 @@ Values custom_call(SourceOp& op) {
   std::string target = op.text("call_target_name");
   if (op.devices.is_partitioned() && is_sharding_call(op)) return import_sharding_call(op);
   if (std::ranges::find(kAnnotations, target) != std::end(kAnnotations)) return unchanged(op);
+  if (target == "cpu_digamma_ffi") return op.emit(Opcode::Digamma);
+  if (target == "cpu_lgamma_ffi") return op.emit(Opcode::Lgamma);
   // How programs exported by earlier versions of JAX spell these ops.
   if (target == "mhlo.erf") return op.emit(Opcode::Erf);
   if (target == "mhlo.tan") return op.emit(Opcode::Tan);

@@ -534,7 +534,9 @@ class Importer {
     const std::string name = op.text("name");
     if (op.operands.size() == 1) {
       const ElementType element = op.operand_type(0).element;
-      if (name == "chlo.erf" && is_float(element)) return op.emit(Opcode::Erf);
+      for (const Opcode real : {Opcode::Cosh, Opcode::Digamma, Opcode::Erf, Opcode::Lgamma, Opcode::Sinh}) {
+        if (is_float(element) && name == cat("chlo.", real)) return op.emit(real);
+      }
       if (name == "chlo.top_k" && !is_complex(element)) return op.emit(Opcode::TopK);
       if (name == "ferrule.exp2") return op.emit(Opcode::Exp2);
       if (name == "ferrule.log2") return op.emit(Opcode::Log2);

@@ -191,14 +191,18 @@ std::string_view name_of(Opcode opcode) {
     case Opcode::Broadcast: return "broadcast_in_dim";
     case Opcode::Clz: return "count_leading_zeros";
     case Opcode::Cos: return "cosine";
+    case Opcode::Cosh: return "chlo.cosh";
+    case Opcode::Digamma: return "chlo.digamma";
     case Opcode::Dot: return "dot_general";
     case Opcode::Erf: return "chlo.erf";
     case Opcode::Exp: return "exponential";
     case Opcode::Expm1: return "exponential_minus_one";
+    case Opcode::Lgamma: return "chlo.lgamma";
     case Opcode::Log1p: return "log_plus_one";
     case Opcode::RoundAway: return "round_nearest_afz";
     case Opcode::RoundEven: return "round_nearest_even";
     case Opcode::Sin: return "sine";
+    case Opcode::Sinh: return "chlo.sinh";
     case Opcode::TopK: return "chlo.top_k";
     default: return to_string(opcode);
   }

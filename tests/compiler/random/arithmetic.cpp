@@ -161,15 +161,15 @@ Terms add_function(Scope& scope, const Term& x) {
   if (x.type.element != F32 && x.type.element != F64) return {};
   // The function sees only 1 to 5, and for none of those is its scaled value near a whole number.
   const Value small = scope.limited(x, 4).value;
-  const auto opcode =
-      scope.dice.one_of<Opcode>({Exp, Log, Log1p, Tanh, Logistic, Sin, Cos, Sqrt, Rsqrt, Erf, Divide});
+  const auto opcode = scope.dice.one_of<Opcode>(
+      {Exp, Log, Log1p, Tanh, Logistic, Sin, Cos, Sqrt, Rsqrt, Erf, Divide, Sinh, Cosh, Lgamma, Digamma});
   const Value result = scope.essential([&] {
     const auto number = [&](double value) { return scope.full(x.type, value); };
     const Value input = scope.apply(Add, {scope.apply(Abs, {small}), number(1)});
     const Value output = scope.apply(opcode, opcode == Divide ? Values{number(1), input} : Values{input});
     return scope.apply(Floor, {scope.apply(Add, {scope.apply(Multiply, {output, number(8)}), number(0.25)})});
   });
-  return {scope.term(result, opcode == Exp ? 1200 : 20)};
+  return {scope.term(result, opcode == Exp || opcode == Sinh || opcode == Cosh ? 1200 : 30)};
 }
 
 Terms add_reduction(Scope& scope, const Term& x) {
