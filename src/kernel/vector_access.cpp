@@ -153,27 +153,47 @@ int VectorAccess::load_column(const Access& access, int64_t step) {
   return load_columns(out_, rows, count)[column];
 }
 
+void VectorAccess::prefetch_lanes(const Access& access, const Index& offset) {
+  const Scalar type = kernel_.buffers[access.buffer].type;
+  const int first = take_apart(offset, Scalar::I64, Scalar::I64).uniform;
+  for (int lane = 0; lane < vector_lanes(); lane += kCacheLineBytes / byte_width(type)) {
+    out_.add({.kind = Instruction::Prefetch,
+              .type = type,
+              .operands = {moved(first, lane), -1, -1, -1},
+              .payload = access.buffer});
+  }
+}
+
+void VectorAccess::prefetch_short_rows(const Loop& loop, AxisSet bound) {
+  constexpr int64_t kDistanceBytes = 4096;
+  const Indexer& indexer = kernel_.indexer;
+  for (NodeId id = 0; id < kernel_.dag.size() && !kernel_.nests[0].empty(); ++id) {
+    if (kernel_.dag[id].op != Op::Load) continue;
+    const Access& access = kernel_.access_of(id);
+    const KernelBuffer& buffer = kernel_.buffers[access.buffer];
+    const int64_t distance = kDistanceBytes / byte_width(buffer.type);
+    const Index row = access.offset - indexer.axis(loop.axis);
+    const int64_t step = row.scale_of(indexer.axis_atom(kernel_.nests[0].back().axis));
+    if (is_uncached(buffer, kernel_.dag.target()) && loop.extent < distance && step >= loop.extent &&
+        step % loop.extent == 0 && step <= 4 * distance && (indexer.axes(row) & ~bound) == 0 &&
+        kernel_.dependence(row).stage == 0)
+      prefetch_lanes(access, access.offset + ceil_div(distance, step) * step);
+  }
+}
+
 void VectorAccess::prefetch_from_fold(const Loop& loop, AxisSet bound) {
   const Nest& outer = kernel_.nests[0];
-  if (outer.size() < 2 || outer.back().extent != loop.extent) return;
+  if (outer.size() < 2 || outer.back().extent != loop.extent) return prefetch_short_rows(loop, bound);
   const Indexer& indexer = kernel_.indexer;
   const auto prefetch = [&](const Access& access) {
     const KernelBuffer& buffer = kernel_.buffers[access.buffer];
-    const int width = byte_width(buffer.type);
     const Index row = access.offset - indexer.axis(outer.back().axis);
     const int64_t row_step = row.scale_of(indexer.axis_atom(outer.end()[-2].axis));
     if (!is_uncached(buffer, kernel_.dag.target()) || row_step == 0 || (indexer.axes(row) & ~bound) != 0)
       return;
     // An address that comes from a fold is not known until that has run.
     if (kernel_.dependence(row).stage > 0) return;
-    const Index ahead = row + indexer.axis(loop.axis) + (buffer.is_output ? 0 : row_step);
-    const int first = take_apart(ahead, Scalar::I64, Scalar::I64).uniform;
-    for (int lane = 0; lane < vector_lanes(); lane += kCacheLineBytes / width) {
-      out_.add({.kind = Instruction::Prefetch,
-                .type = buffer.type,
-                .operands = {moved(first, lane), -1, -1, -1},
-                .payload = access.buffer});
-    }
+    prefetch_lanes(access, row + indexer.axis(loop.axis) + (buffer.is_output ? 0 : row_step));
   };
   for (const Store& store : kernel_.stores) prefetch(store.access);
   for (NodeId id = 0; id < kernel_.dag.size(); ++id) {

@@ -36,6 +36,9 @@ class VectorAccess : public Unfolder {
   void store_all();
 
  private:
+  void prefetch_lanes(const Access& access, const Index& offset);
+  /// The processor does not follow several short rows that a fold reads at once.
+  void prefetch_short_rows(const Loop& loop, AxisSet bound);
   int lane_offsets(const Parts& parts, Scalar type);
   int near_buffer(int offset, int lanes, int64_t size);
   int load_column(const Access& access, int64_t step);

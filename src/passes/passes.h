@@ -93,9 +93,19 @@ ir::Region serialise_combiners(ir::Region region);
 ir::Region unroll_tiny_axes(ir::Region region, const Options& options);
 bool has_tiny_axes(const ir::Region& region);
 
-/// Makes a long scan of few rows into scans of its chunks and of their totals, so that a GPU has rows for all
-/// its threads.
-ir::Region split_scans(ir::Region region);
+/// Makes a long scan of few rows into scans of its chunks and of their totals, so that all threads have rows.
+ir::Region split_scans(ir::Region region, bool is_gpu);
+
+/// Runs in strips each chain of elementwise ops on large arrays that is too long for one kernel.
+ir::Region strip_chains(ir::Region region);
+bool may_have_long_chains(const ir::Region& region);
+
+/// Makes one call of independent factorisations, which threads then take side by side.
+ir::Region join_factorisations(ir::Region region);
+bool is_factorisation(const ir::Op& op);
+
+/// Replaces large scatters of whole rows, and the gathers and factors that feed them, with library calls.
+ir::Region lower_scatters(ir::Region region);
 
 /// Gives each loop whose number of trips is known the attribute `trips`, and `filled`: the positions of the
 /// carried arrays whose first contents do not matter, since the loop only writes them, and all of them.

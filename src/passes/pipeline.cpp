@@ -36,6 +36,8 @@ constexpr Pass kPasses[] = {
     {"arrange-batches", with_options<arrange_batches>},
     {"chain-products", [](Region region, const Target& target,
                           const Options&) { return chain_products(std::move(region), target.caches); }},
+    {"chain-sums", [](Region region, const Target& target,
+                      const Options&) { return chain_sums(std::move(region), target.caches); }},
     {"contract-products", plain<contract_products>, true},
     {"contract-terms", plain<contract_terms>, true},
     {"decompose", plain<decompose>},
@@ -43,6 +45,8 @@ constexpr Pass kPasses[] = {
     {"expand-convolutions", plain<expand_convolutions>},
     {"expand-rng", plain<expand_rng>},
     {"hoist-invariants", plain<hoist_invariants>},
+    {"join-factorisations", plain<join_factorisations>},
+    {"lower-scatters", plain<lower_scatters>},
     {"lower-to-library",
      [](Region region, const Target& target, const Options& options) {
        return lower_to_library(std::move(region), options, target);
@@ -61,8 +65,10 @@ constexpr Pass kPasses[] = {
     {"simplify-exactly", with_options<simplify_exactly>, true},
     {"sink-transposes", plain<sink_transposes>},
     {"split-reductions", plain<split_reductions>},
-    {"split-scans", plain<split_scans>},
+    {"split-scans", [](Region region, const Target& target,
+                       const Options&) { return split_scans(std::move(region), target.is_gpu); }},
     {"split-scatters", plain<split_scatters>},
+    {"strip-chains", plain<strip_chains>},
     {"unroll-loops", plain<unroll_loops>},
     {"unroll-small-lu", plain<unroll_small_lu>},
     {"unroll-tiny-axes", with_options<unroll_tiny_axes>, true},
@@ -139,6 +145,15 @@ class Pipeline {
       run("chain-products");
       clean_up();
     }
+    if (may_make_strips && enabled(Optimisation::SplitBatches) &&
+        may_have_chained_sums(region_, target_.caches)) {
+      run("chain-sums");
+      clean_up();
+    }
+    if (may_make_strips && enabled(Optimisation::SplitBatches) && may_have_long_chains(region_)) {
+      run("strip-chains");
+      clean_up();
+    }
     if (enabled(Optimisation::Simplify) && any_op(region_, has_costly_condition)) run("share-conditions");
   }
 
@@ -154,11 +169,15 @@ class Pipeline {
     if (any_op(region_, has_general_combiner)) run("serialise-combiners");
     if (has_empty_arrays(region_)) run("remove-empty-arrays");
     if (enabled(Optimisation::SplitReductions)) run("split-reductions");
-    if (!target_.is_gpu && enabled(Optimisation::SplitReductions) && has(Opcode::Scatter) &&
-        !has_sizes(region_))
-      run("split-scatters");
-    if (target_.is_gpu && has(Opcode::Scan)) run("split-scans");
+    // What these make would run to its capacity, whatever the sizes.
+    const bool shares_work = !target_.is_gpu && !has_sizes(region_);
+    const bool splits = shares_work && enabled(Optimisation::SplitReductions);
+    if (shares_work && enabled(Optimisation::Libraries) && has(Opcode::Scatter)) run("lower-scatters");
+    if (splits && has(Opcode::Scatter)) run("split-scatters");
+    if ((splits || target_.is_gpu) && has(Opcode::Scan)) run("split-scans");
     clean_up();
+    if (shares_work && enabled(Optimisation::Threads) && any_op(region_, is_factorisation))
+      run("join-factorisations");
     if (enabled(Optimisation::UnrollAxes) && has_tiny_axes(region_)) run("unroll-tiny-axes");
     contract_terms();
     if (has(Opcode::Barrier)) run("remove-barriers");

@@ -8,9 +8,17 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kChunk = 256;
-constexpr int64_t kLeastChunks = 8;
-constexpr int64_t kAmpleRows = 2048;
+struct Cut {
+  int64_t chunk;
+  int64_t least_chunks;
+  /// A scan of so many rows stays whole.
+  int64_t ample_rows;
+  bool prefers_divisor = false;
+};
+
+constexpr Cut kForGpus{256, 8, 2048};
+/// The second pass repays only where the first takes long.
+constexpr Cut kForProcessors{1 << 14, 64, 16, true};
 
 template <typename Function>
 Values each(Values values, const Function& function) {
@@ -18,52 +26,65 @@ Values each(Values values, const Function& function) {
   return values;
 }
 
-Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& inits, int64_t axis);
+/// A divisor of `length` near `wanted` if there is one, which needs no padding.
+int64_t chunk_length(int64_t length, int64_t wanted) {
+  for (int64_t chunk = wanted; 8 * chunk >= wanted; chunk -= kLanes) {
+    if (length % chunk == 0) return chunk;
+  }
+  return wanted;
+}
 
-Values scan(Builder& b, const Op& like, const Values& inputs, const Values& inits, int64_t axis) {
-  if (Replacement results = split(b, like, inputs, inits, axis)) return *results;
+Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& inits, int64_t axis,
+                  const Cut& how);
+
+Values scan(Builder& b, const Op& like, const Values& inputs, const Values& inits, int64_t axis,
+            const Cut& how) {
+  if (Replacement results = split(b, like, inputs, inits, axis, how)) return *results;
   return b.append(
       {Opcode::Scan, join(inputs, inits), {}, {{attr::dimension, axis}}, like.regions, like.location},
       b.region().types(inputs));
 }
 
 /// For a forward scan.
-Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& inits, int64_t axis) {
+Replacement split(Builder& b, const Op& op, const Values& inputs, const Values& inits, int64_t axis,
+                  const Cut& how) {
   const Dims dims = b.type(inputs[0]).dims;
   const int64_t length = dims[axis];
-  if (length < kChunk * kLeastChunks || product(dims) / length >= kAmpleRows) return std::nullopt;
+  if (length < how.chunk * how.least_chunks || product(dims) / length >= how.ample_rows) return std::nullopt;
   const std::optional<Values> neutral = neutral_inits(b, op.regions[0], inits);
   if (!neutral) return std::nullopt;
 
-  const int64_t chunks = ceil_div(length, kChunk);
+  const int64_t chunk = how.prefers_divisor ? chunk_length(length, how.chunk) : how.chunk;
+  const int64_t chunks = ceil_div(length, chunk);
   const auto with_extent = [&](Dims others, int64_t extent) {
     others[axis] = extent;
     return others;
   };
   const Dims none(dims.size());
-  Dims chunked = with_extent(dims, kChunk);
+  Dims chunked = with_extent(dims, chunk);
   chunked.insert(chunked.begin() + axis, chunks);
   const Values cut = each(inputs, [&](Value input, size_t i) {
-    return b.reshape(b.pad(input, (*neutral)[i], none, with_extent(none, chunks * kChunk - length)), chunked);
+    return b.reshape(b.pad(input, (*neutral)[i], none, with_extent(none, chunks * chunk - length)), chunked);
   });
-  const Values within = scan(b, op, cut, *neutral, axis + 1);
+  const Values within = scan(b, op, cut, *neutral, axis + 1, how);
   // Each chunk gets the total of the one before it.
   const Values totals = each(within, [&](Value running, size_t i) {
-    const Value last = b.reshape(b.slice_axis(running, axis + 1, kChunk - 1, 1), with_extent(dims, chunks));
+    const Value last = b.reshape(b.slice_axis(running, axis + 1, chunk - 1, 1), with_extent(dims, chunks));
     return b.pad(last, (*neutral)[i], with_extent(none, 1), with_extent(none, -1));
   });
-  const Values before = each(scan(b, op, totals, inits, axis), [&](Value running, size_t) {
+  const Values before = each(scan(b, op, totals, inits, axis, how), [&](Value running, size_t) {
     return b.broadcast(running, chunked, other_axes(chunked.size(), {axis + 1}));
   });
   return each(b.map_region(op.regions[0], join(before, within)), [&](Value result, size_t) {
-    return b.slice_axis(b.reshape(result, with_extent(dims, chunks * kChunk)), axis, 0, length);
+    return b.slice_axis(b.reshape(result, with_extent(dims, chunks * chunk)), axis, 0, length);
   });
 }
 
 }  // namespace
 
-Region split_scans(Region region) {
-  return rewrite(std::move(region), [](Builder& b, Op& op, const Types& types) -> Replacement {
+Region split_scans(Region region, bool is_gpu) {
+  const Cut& how = is_gpu ? kForGpus : kForProcessors;
+  return rewrite(std::move(region), [&](Builder& b, Op& op, const Types& types) -> Replacement {
     if (op.opcode != Opcode::Scan) return std::nullopt;
     const int64_t axis = op.attributes[attr::dimension];
     const auto oriented = [&](const Values& values) {
@@ -72,8 +93,8 @@ Region split_scans(Region region) {
       });
     };
     const size_t count = types.size();
-    const Replacement results =
-        split(b, op, oriented(subrange(op.operands, 0, count)), subrange(op.operands, count, count), axis);
+    const Replacement results = split(b, op, oriented(subrange(op.operands, 0, count)),
+                                      subrange(op.operands, count, count), axis, how);
     return results ? oriented(*results) : results;
   });
 }

@@ -432,10 +432,13 @@ class Fuser {
           open.reduced_indices(wanted.position, extents, recomputation_[op.result()].stage);
       const Position in_input = AccessMap::reduced_position(op, at, reduced);
       // The stages of a large reduction are apart for the sake of threads and caches.
-      const ir::Op* stage = region_.producer(op.operands[0], Opcode::Reduce);
-      if (stage &&
-          type(stage->operands[0]).size() >= std::max(kLargeReduction, 8 * type(op.operands[0]).size())) {
-        need_in_memory(op.operands[0], open.group.root);
+      const ir::Op* stage = region_.producer(op.operands[0]);
+      for (const Opcode cut : {Opcode::Reshape, Opcode::Slice}) {
+        if (stage && stage->opcode == cut) stage = region_.producer(stage->operands[0]);
+      }
+      if (stage && stage->opcode == Opcode::Reduce &&
+          type(stage->operands[0]).size() >= std::max(kLargeReduction, 8 * type(stage->result()).size())) {
+        for (const Value result : stage->results) need_in_memory(result, open.group.root);
       }
       for (size_t i = 0; i < op.operands.size(); ++i)
         need(op.operands[i], i < op.results.size() ? in_input : Position{});

@@ -2,7 +2,9 @@
 
 #include "base/calls/attention.h"
 #include "base/calls/convolution.h"
+#include "base/calls/joint.h"
 #include "base/calls/matmul.h"
+#include "base/calls/scatter.h"
 #include "base/calls/simple.h"
 #include "runtime/cpu/calls.h"
 
@@ -17,6 +19,8 @@ std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
     if (spec.target == kArgsortTarget) return cpu::make_argsort(spec);
     if (spec.target == kSortTarget) return cpu::make_sort(spec);
     if (spec.target == FftSpec::kTarget) return cpu::make_fft(spec);
+    if (spec.target == ScatterSpec::kTarget) return cpu::make_scatter(spec);
+    if (spec.target == JointSpec::kTarget) return cpu::make_joint_call(spec);
     if (spec.target == kRngSeedTarget) return cpu::make_rng_seed(spec);
     return cpu::make_lapack_call(spec);
   } catch (const Error& error) {

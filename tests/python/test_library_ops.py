@@ -153,7 +153,9 @@ def test_approximate_top_k_is_exact():
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("shape", [(100_003,), (1 << 16,), (45, 62), (6, 19, 9), (20, 512), (37, 200)])
+@pytest.mark.parametrize(
+    "shape", [(100_003,), (1 << 16,), (3, 98_415), (2, 131_074), (45, 62), (6, 19, 9), (20, 512), (37, 200)]
+)
 def test_fft(shape):
     def transforms(x):
         return jnp.fft.fftn(x), jnp.fft.ifftn(x), jnp.fft.rfftn(x), jnp.fft.irfftn(x * (1 + 2j))

@@ -180,3 +180,135 @@ def test_programs_exported_for_cpu_run(dtype, n):
     )(*args)
     assert "trsm_ffi" in exported.mlir_module()
     assert_close(on_ferrule(exported.call, *args), run_on("cpu", solve, *args), **tolerance(dtype))
+
+
+def assert_small(error, a):
+    """As a backward stable method leaves it."""
+    assert np.abs(error).max() <= 8 * (8 + max(a.shape[-2:])) ** 0.5 * np.finfo(a.dtype).eps
+
+
+def assert_orthonormal(q, a):
+    assert_small(adjoint(q) @ q.astype(complex) - np.eye(q.shape[-1]), a)
+
+
+def assert_product(left, right, a):
+    norms = np.linalg.norm(a.astype(complex), 2, axis=(-2, -1), keepdims=True)
+    assert_small((left.astype(complex) @ right - a) / np.where(norms > 0, norms, 1), a)
+
+
+def check_eigh(a, lower=True):
+    vectors, values = on_ferrule(
+        lambda a: lax.linalg.eigh(a, lower=lower, symmetrize_input=False), np.tril(a) if lower else np.triu(a)
+    )
+    assert (values[..., 1:] >= values[..., :-1]).all()
+    assert_orthonormal(vectors, a)
+    assert_product(vectors * values[..., None, :], adjoint(vectors), a)
+
+
+def check_svd(a, full):
+    (u, s, vt), alone = on_ferrule(
+        lambda a: (jnp.linalg.svd(a, full_matrices=full), jnp.linalg.svdvals(a)), a
+    )
+    k = s.shape[-1]
+    assert (s >= 0).all()
+    assert (s[..., 1:] <= s[..., :-1]).all()
+    assert_small((alone - s) / np.where(s[..., :1] > 0, s[..., :1], 1), a)
+    assert_orthonormal(u, a)
+    assert_orthonormal(adjoint(vt), a)
+    assert_product(u[..., :k] * s[..., None, :], vt[..., :k, :], a)
+
+
+def check_qr(a, mode):
+    q, r = on_ferrule(lambda a: jnp.linalg.qr(a, mode), a)
+    assert_orthonormal(q, a)
+    assert_product(q, r, a)
+
+
+def hard_matrices(dtype, m, n):
+    """Random ones, and some of low rank, with equal or graded singular values, or of extreme size."""
+    a = normal(dtype, 37, m, n)
+    a[0] = 0
+    a[1] = 1
+    a[2] = np.eye(m, n)
+    a[3] = np.outer(a[3, :, 0], a[3, 0])
+    a[4, :, 0] = 0
+    a[5] *= np.logspace(0, -20, n)
+    a[6] *= 1e30
+    a[7] *= 1e-30
+    a[8] = np.eye(m, n)[::-1] + 1e-4 * a[8]
+    return a
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (3, 3), (2, 5), (7, 4), (16, 16)])
+def test_many_tiny_factorisations(dtype, m, n):
+    a = hard_matrices(dtype, m, n)
+    for full in (False, True):
+        check_svd(a, full)
+        check_qr(a, "complete" if full else "reduced")
+        if m == n:
+            check_eigh(a + adjoint(a), lower=full)
+    assert_matches_cpu(jnp.linalg.qr, a[9:], **tolerance(dtype))
+
+
+@pytest.mark.parametrize("function", [jnp.linalg.eigvalsh, jnp.linalg.svdvals])
+def test_a_tiny_matrix_that_is_not_finite_spoils_only_its_lane(function):
+    a = positive_definite(np.float32, 20, 3)
+    expected = run_on("cpu", function, a).copy()
+    a[3, 1, 0], a[18, 2, 2] = np.nan, np.inf
+    expected[[3, 18]] = np.nan
+    assert_close(on_ferrule(function, a), expected, **tolerance(np.float32))
+
+
+@every_dtype
+@pytest.mark.parametrize(("m", "n"), [(261, 261), (150, 203), (1500, 70), (60, 400)])
+def test_large_factorisations(dtype, m, n):
+    a = normal(dtype, m, n)
+    # Repeated values make divide and conquer set many vectors aside.
+    repeats = np.stack([a, np.eye(m, n, dtype=dtype) + a[:, :60] @ a[:60] / 60])
+    check_svd(repeats, full=max(m, n) < 1000)
+    check_qr(a, "complete" if m < 1000 else "reduced")
+    if m == n:
+        for lower in (True, False):
+            check_eigh(repeats + adjoint(repeats), lower)
+
+
+@every_dtype
+@pytest.mark.parametrize("shape", [(260, 260), (200, 333), (333, 200), (256, 300)])
+def test_large_lu(dtype, shape):
+    a = normal(dtype, *shape)
+    p, lower, upper = on_ferrule(jax.scipy.linalg.lu, a)
+    assert_product(p @ lower, upper, a)
+
+
+@every_dtype
+def test_large_triangular_solves_and_reflections(dtype):
+    def run(a, b):
+        triangle = a / 150 + np.eye(150, dtype=dtype)
+        results = [
+            lax.linalg.triangular_solve(
+                triangle, b if left else b.T, left_side=left, lower=lower, transpose_a=turn, conjugate_a=turn
+            )
+            for left, lower, turn in itertools.product([False, True], repeat=3)
+        ]
+        reflectors, scales = jnp.linalg.qr(a[:, :70], "raw")
+        return results + [
+            lax.linalg.ormqr(reflectors.T, scales, b if left else b.T, left=left, transpose=turn)
+            for left, turn in itertools.product([False, True], repeat=2)
+        ], lax.linalg.hessenberg(triangle)[0][:8, :8]
+
+    assert_matches_cpu(run, normal(dtype, 150, 150), normal(dtype, 150, 131), **tolerance(dtype))
+
+
+def test_independent_factorisations_are_joined(tmp_path, monkeypatch):
+    def run(*matrices):
+        first = [jnp.linalg.qr(a)[0] @ a for a in matrices]
+        values = [jnp.linalg.eigvalsh(a + a.T) for a in first]
+        return values, jnp.linalg.eigvalsh(matrices[0] * values[1][0]), jnp.linalg.inv(matrices[2])
+
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    assert_matches_cpu(
+        run, *(positive_definite(np.float64, n) for n in (40, 64, 50)), **tolerance(np.float64)
+    )
+    (dump,) = tmp_path.glob("*/*join-factorisations.txt")
+    assert dump.read_text().count('"ferrule.joint"') >= 3

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <random>
 
+#include "base/calls/joint.h"
 #include "base/error.h"
 #include "named.h"
 
@@ -39,6 +40,8 @@ std::vector<CallSpec> valid_specs() {
         named("low", Dims{1}), named("high", Dims{1})}},
       {"ferrule.argsort", {u32({2, 3})}, {i32({2, 3})}},
       {"ferrule.sort", {u32({2, 3}), vector}, {vector}},
+      {"ferrule.scatter", {f32({5, 3}), i32({2}), vector}, {f32({5, 3})}, {named("kind", "ADD")}},
+      {"ferrule.joint", {square}, {square, vector}, JointSpec{{{"lapack_sgeqrf_ffi", {}, 1, 2}}}.config()},
       {"ferrule.fft", {f32({2, 8})}, {c64({2, 5})}, {named("kind", "RFFT"), named("lengths", Dims{8})}},
       {"lapack_spotrf_ffi", {square}, {square, info}, {lower}},
       {"lapack_sgetrf_ffi", {square}, {square, i32({2, 3}), info}},

@@ -40,6 +40,7 @@ Replacement decompose_op(Builder& b, Op& op, const Types& types) {
     case Opcode::Cholesky: return Values{decompose_cholesky(b, op, types[0])};
     case Opcode::CustomCall: return apply_layouts(b, op, types);
     case Opcode::Dot: return Values{decompose_dot(b, op, types[0])};
+    case Opcode::Gather: return decompose_gather(b, op, types[0]);
     case Opcode::Recv:
     case Opcode::Send: return call_host(b, op, types);
     case Opcode::ReduceWindow: return decompose_reduce_window(b, op, types);

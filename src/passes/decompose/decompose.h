@@ -7,6 +7,8 @@ namespace ferrule::passes {
 
 /// A sum of products of broadcasts.
 ir::Value decompose_dot(ir::Builder& b, const ir::Op& op, const Type& type);
+/// A window where the indices are evenly spaced, as those of a signal's frames are.
+Replacement decompose_gather(ir::Builder& b, const ir::Op& op, const Type& type);
 /// A scan where the windows are prefixes or suffixes, and otherwise a reduce over a window.
 ir::Values decompose_reduce_window(ir::Builder& b, const ir::Op& op, const Types& types);
 ir::Value decompose_select_and_scatter(ir::Builder& b, const ir::Op& op, const Type& type);

@@ -86,19 +86,38 @@ Replacement expand_convolution(Builder& b, Op& op, const Types& types) {
   return Values{b.transpose(result, inverse(output_layout))};
 }
 
+/// Whether the larger operand is too large for the cache, and has all its summed axes before its free ones.
+bool sums_rows(Builder& b, const Op& dot) {
+  constexpr int64_t kUncachedElements = 1 << 17;
+  const bool is_left = b.type(dot.operands[0]).size() >= b.type(dot.operands[1]).size();
+  const Type matrix = b.type(dot.operands[is_left ? 0 : 1]);
+  const Dims& summed = dot.attributes[is_left ? attr::lhs_contracting : attr::rhs_contracting];
+  const Dims free =
+      other_axes(matrix.rank(), join(dot.attributes[is_left ? attr::lhs_batch : attr::rhs_batch], summed));
+  return matrix.size() >= kUncachedElements && !summed.empty() && !free.empty() &&
+         std::ranges::max(summed) < free.front() && product(pick(matrix.dims, free)) >= kLanes;
+}
+
 }  // namespace
 
 Value decompose_dot(Builder& b, const Op& op, const Type& type) {
   const Type lhs = b.type(op.operands[0]);
   const ElementType element = accumulator(lhs.element, b.type(op.operands[1]).element, type.element);
-  const Dims dims = join(type.dims, pick(lhs.dims, op.attributes[attr::lhs_contracting]));
-  const Dims summed = sequence(type.rank(), dims.size());
-  int64_t next_free = op.attributes[attr::lhs_batch].size();
+  const Dims extents = pick(lhs.dims, op.attributes[attr::lhs_contracting]);
+  // The terms lie as the larger operand does, so that a sum that is cut into chunks reads that once, in
+  // order.
+  const int64_t batch_rank = std::ssize(op.attributes[attr::lhs_batch]);
+  const int64_t first_summed = sums_rows(b, op) ? batch_rank : type.rank();
+  Dims dims = type.dims;
+  dims.insert(dims.begin() + first_summed, extents.begin(), extents.end());
+  const Dims summed = sequence(first_summed, first_summed + std::ssize(extents));
+  const Dims kept = other_axes(std::ssize(dims), summed);
+  int64_t next_free = batch_rank;
   const auto spread = [&](Value value, const Dims& batch, const Dims& contracting) {
     Dims axes(b.type(value).rank());
     for (size_t i = 0; i < batch.size(); ++i) axes[batch[i]] = i;
     for (size_t i = 0; i < contracting.size(); ++i) axes[contracting[i]] = summed[i];
-    for (int64_t axis : other_axes(axes.size(), join(batch, contracting))) axes[axis] = next_free++;
+    for (int64_t axis : other_axes(axes.size(), join(batch, contracting))) axes[axis] = kept[next_free++];
     return b.broadcast(b.convert(value, element), dims, std::move(axes));
   };
   const Value left =

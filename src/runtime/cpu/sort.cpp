@@ -2,12 +2,15 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <span>
 
 #include "runtime/cpu/calls.h"
+#include "runtime/cpu/long_sort.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/short_sort.h"
 #include "runtime/thread_pool.h"
@@ -15,10 +18,29 @@
 namespace ferrule::runtime::cpu {
 namespace {
 
+/// Threads share the passes over a row of so many items.
+constexpr int64_t kLongRow = 1 << 17;
+
+/// Calls `body(begin, end)` for parts of a row.
+template <typename Body>
+void for_parts(int64_t length, const Body& body) {
+  length < kLongRow ? body(0, length) : parallel_for(length, grain_for(1), body);
+}
+
+/// The same, and whether it returned true for any.
+template <typename Body>
+bool any_part(int64_t length, const Body& body) {
+  std::atomic<bool> found = false;
+  for_parts(length, [&](int64_t begin, int64_t end) {
+    if (body(begin, end)) found.store(true, std::memory_order_relaxed);
+  });
+  return found;
+}
+
 template <typename T>
 void sort_distinct(T* items, int64_t count) {
   constexpr int kTiny = 6;
-  if (count > kTiny) return hwy::VQSort(items, count, hwy::SortAscending());
+  if (count > kTiny) return sort_numbers(items, count);
   T copy[kTiny];
   std::copy_n(items, count, copy);
   for (int64_t i = 0; i < count; ++i) {
@@ -36,33 +58,53 @@ struct Key {
 
 constexpr uint32_t position_of(uint64_t item) { return static_cast<uint32_t>(item); }
 
+void sort_ties(std::span<uint64_t> items, std::span<const Key> keys, size_t word);
+
 /// Orders items, which arrive in the order of their positions, by 32 bits of the keys at a time: by the next
 /// word only within runs that tie on all before it. `word` counts two for each key, the upper half first.
 void sort_items(std::span<uint64_t> items, std::span<const Key> keys, size_t word = 0) {
   for (; word < 2 * keys.size(); ++word) {
     const Key key = keys[word / 2];
     if (!key.wide) ++word;
-    uint64_t differences = 0;
     const auto attach = [&](const auto* values, int shift) {
       const uint64_t first = values[position_of(items[0])] >> shift;
-      for (uint64_t& item : items) {
-        const uint64_t bits = values[position_of(item)] >> shift;
-        differences |= (bits ^ first) << 32;
-        item = bits << 32 | position_of(item);
-      }
+      return any_part(std::ssize(items), [=](int64_t begin, int64_t end) {
+        uint64_t differences = 0;
+        for (uint64_t& item : items.subspan(begin, end - begin)) {
+          const uint64_t bits = values[position_of(item)] >> shift;
+          differences |= (bits ^ first) << 32;
+          item = bits << 32 | position_of(item);
+        }
+        return differences != 0;
+      });
     };
-    key.wide ? attach(static_cast<const uint64_t*>(key.data), word % 2 == 0 ? 32 : 0)
-             : attach(static_cast<const uint32_t*>(key.data), 0);
-    if (differences == 0) continue;
+    const bool differ = key.wide ? attach(static_cast<const uint64_t*>(key.data), word % 2 == 0 ? 32 : 0)
+                                 : attach(static_cast<const uint32_t*>(key.data), 0);
+    if (!differ) continue;
 
-    sort_distinct(items.data(), items.size());
-    if (word + 1 == 2 * keys.size()) return;
-    for (size_t begin = 0, end = 1; begin < items.size(); begin = end++) {
-      while (end < items.size() && items[end] >> 32 == items[begin] >> 32) ++end;
-      if (end - begin > 1) sort_items(items.subspan(begin, end - begin), keys, word + 1);
-    }
+    sort_distinct(items.data(), std::ssize(items));
+    if (word + 1 < 2 * keys.size()) sort_ties(items, keys, word + 1);
     return;
   }
+}
+
+/// Orders each run of sorted items whose upper halves are equal, from this word of the keys on.
+void sort_ties(std::span<uint64_t> items, std::span<const Key> keys, size_t word) {
+  const auto sort_runs = [&](size_t begin, size_t stop) {
+    for (size_t end = begin + 1; begin < stop; begin = end++) {
+      while (end < stop && items[end] >> 32 == items[begin] >> 32) ++end;
+      if (end - begin > 1) sort_items(items.subspan(begin, end - begin), keys, word);
+    }
+  };
+  if (items.size() < kLongRow) return sort_runs(0, items.size());
+  constexpr int64_t kParts = 64;
+  Dims cuts{0};
+  for (int64_t part = 1; part <= kParts; ++part)
+    cuts.push_back(std::ranges::upper_bound(items, items[items.size() * part / kParts - 1] | UINT32_MAX) -
+                   items.begin());
+  cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
+  parallel_for(std::ssize(cuts) - 1, 1,
+               [&](int64_t begin, int64_t end) { sort_runs(cuts[begin], cuts[end]); });
 }
 
 /// Makes items of a few positions that include the first `k`, and returns how many. The k-th smallest of the
@@ -99,7 +141,7 @@ int64_t shortlist(const T* keys, int64_t length, int64_t k, bool only_key, uint6
 void order_row(std::span<const Key> keys, int64_t length, int64_t k, uint64_t* items) {
   int64_t count = length;
   if (length < 8 * k + 64) {
-    for (int64_t i = 0; i < length; ++i) items[i] = i;
+    for_parts(length, [=](int64_t begin, int64_t end) { std::iota(items + begin, items + end, begin); });
   } else if (keys[0].wide) {
     count = shortlist(static_cast<const uint64_t*>(keys[0].data), length, k, keys.size() == 1, items);
   } else {
@@ -135,7 +177,10 @@ class Argsort final : public LibraryCall {
                      key_bytes_[i] == 8};
         }
         order_row(keys, length_, k_, items);
-        std::transform(items, items + k_, static_cast<uint32_t*>(buffers[key_count]) + row * k_, position_of);
+        uint32_t* const positions = static_cast<uint32_t*>(buffers[key_count]) + row * k_;
+        for_parts(k_, [=](int64_t first, int64_t last) {
+          std::transform(items + first, items + last, positions + first, position_of);
+        });
       }
     });
   }
@@ -184,19 +229,28 @@ class Sort final : public LibraryCall {
     const auto decode = [sign = sign_flip_, negative = negative_flip_](T key) {
       return key ^ sign ^ (static_cast<std::make_signed_t<T>>(key) < 0 ? 0 : negative);
     };
-    T differences = 0;
-    for (int64_t i = 0; i < length; ++i) differences |= decode(keys[i]) ^ values[i];
-    if (differences == 0) {
-      std::memmove(sorted, keys, length * sizeof(T));
-      hwy::VQSort(sorted, length, hwy::SortAscending());
-      std::transform(sorted, sorted + length, sorted, decode);
+    const bool differ = any_part(length, [=](int64_t begin, int64_t end) {
+      T differences = 0;
+      for (int64_t i = begin; i < end; ++i) differences |= decode(keys[i]) ^ values[i];
+      return differences != 0;
+    });
+    if (!differ) {
+      for_parts(length, [=](int64_t begin, int64_t end) {
+        std::memmove(sorted + begin, keys + begin, (end - begin) * sizeof(T));
+      });
+      sort_numbers(sorted, length);
+      for_parts(length, [=](int64_t begin, int64_t end) {
+        std::transform(sorted + begin, sorted + end, sorted + begin, decode);
+      });
       return;
     }
     const Scratch scratch(length * sizeof(uint64_t));
     auto* items = scratch.data<uint64_t>();
     const Key key{keys, sizeof(T) == 8};
     order_row({&key, 1}, length, length, items);
-    for (int64_t i = 0; i < length; ++i) sorted[i] = values[position_of(items[i])];
+    for_parts(length, [=](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) sorted[i] = values[position_of(items[i])];
+    });
   }
 
   int64_t rows_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/spare_memory.h"
+#include "runtime/cpu/lapack/tiny.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -15,7 +16,8 @@ class BatchedCall final : public LibraryCall {
  public:
   BatchedCall(const MatrixBatch::Signature& signature, int64_t count, MatrixBatch::RangeBody body)
       : count_(count),
-        grain_(grain_for(signature.operations + 50)),
+        group_(signature.group),
+        grain_(grain_for((signature.operations + 50) * static_cast<double>(group_))),
         operand_count_(signature.operands.size()),
         copies_(signature.copies),
         body_(std::move(body)) {
@@ -27,7 +29,9 @@ class BatchedCall final : public LibraryCall {
   }
 
   void run(void* const* buffers) const override {
-    parallel_for(count_, grain_, [&](int64_t begin, int64_t end) {
+    parallel_for(ceil_div(count_, group_), grain_, [&](int64_t first_group, int64_t end_group) {
+      const int64_t begin = first_group * group_;
+      const int64_t end = std::min(count_, end_group * group_);
       // OpenBLAS maps a buffer when a thread first needs one, and ends the process if it cannot.
       static thread_local bool has_run = false;
       if (!std::exchange(has_run, true)) make_room();
@@ -44,6 +48,7 @@ class BatchedCall final : public LibraryCall {
 
  private:
   int64_t count_;
+  int64_t group_;
   int64_t grain_;
   size_t operand_count_;
   std::vector<int> copies_;
@@ -81,6 +86,11 @@ MatrixBatch::MatrixBatch(const CallSpec& spec, ElementType element, size_t matri
     : spec_(spec), element_(element), rows_(operand_size(matrix, 2)), columns_(operand_size(matrix, 1)) {
   const Dims& dims = spec.operands[matrix].dims;
   dims_.assign(dims.begin(), dims.end() - 2);
+}
+
+bool MatrixBatch::is_tiny() const {
+  return !is_complex(element_) && product(dims_) >= kTinyLanes && std::min(rows_, columns_) > 0 &&
+         std::max(rows_, columns_) <= kTinyOrder;
 }
 
 int MatrixBatch::order() const {
@@ -121,6 +131,12 @@ char MatrixBatch::letter(std::string_view name, std::string_view allowed) const 
 CallPointer MatrixBatch::over_ranges(const Signature& signature, RangeBody body) const {
   require_types(spec_, signature.operands, signature.results);
   return std::make_unique<BatchedCall>(signature, product(dims_), std::move(body));
+}
+
+CallPointer MatrixBatch::over_groups(Signature signature, RangeBody body) const {
+  signature.group = kTinyLanes;
+  signature.operations /= 4;
+  return over_ranges(signature, std::move(body));
 }
 
 CallPointer make_lapack_call(const CallSpec& spec) {

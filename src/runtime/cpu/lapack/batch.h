@@ -63,6 +63,8 @@ class MatrixBatch {
   const CallSpec& spec() const { return spec_; }
   int rows() const { return rows_; }
   int columns() const { return columns_; }
+  /// Whether the matrices are many, real and small enough for `Tiny`.
+  bool is_tiny() const;
   /// Throws unless the matrix is square.
   int order() const;
   /// Counts from the end of an operand's dimensions: 1 is the last.
@@ -87,10 +89,15 @@ class MatrixBatch {
     std::vector<int> copies;
     /// A rough count for one item.
     double operations;
+    /// A range begins at a multiple of this.
+    int64_t group = 1;
   };
   using RangeBody = std::function<void(BatchMember first, int64_t count)>;
   /// Throws where the spec has other types.
   CallPointer over_ranges(const Signature& signature, RangeBody body) const;
+
+  /// The same for a body that is `Tiny`'s, whose ranges are whole groups of lanes.
+  CallPointer over_groups(Signature signature, RangeBody body) const;
 
   /// The same for a `body(const BatchMember&, Workspace&)`.
   template <typename Body>

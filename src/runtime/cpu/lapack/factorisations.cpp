@@ -26,20 +26,14 @@ struct Matrix {
   }
 };
 
-template <typename T>
-T conjugate(T value) {
-  if constexpr (kIsComplex<T>) return std::conj(value);
-  return value;
-}
-
 /// Calls `body(first, size)` for each block of [begin, end), in parallel.
 template <typename Body>
-void for_blocks(int begin, int end, const Body& body) {
-  if (begin < end && end - begin <= kBlock) return body(begin, end - begin);
-  parallel_for(ceil_div(end - begin, kBlock), 1, [&](int64_t block, int64_t stop) {
+void for_blocks(int begin, int end, const Body& body, int size = kBlock) {
+  if (begin < end && end - begin <= size) return body(begin, end - begin);
+  parallel_for(ceil_div(end - begin, size), 1, [&](int64_t block, int64_t stop) {
     for (; block < stop; ++block) {
-      const int first = begin + static_cast<int>(block) * kBlock;
-      body(first, std::min(kBlock, end - first));
+      const int first = begin + static_cast<int>(block) * size;
+      body(first, std::min(size, end - first));
     }
   });
 }
@@ -70,6 +64,35 @@ void substitute(Triangle t, int order, Matrix<const T> a, T* x, int64_t step) {
 }
 
 template <typename T>
+void solve(Triangle t, int m, int n, Matrix<const T> a, Matrix<T> b);
+
+/// Solves for one half of the unknowns, takes those out of the other equations by a product, and solves
+/// these.
+template <typename T>
+void solve_by_halves(Triangle t, int order, int count, Matrix<const T> a, Matrix<T> b) {
+  const bool left = t.side == 'L';
+  const int half = static_cast<int>(ceil_div(order / 2, kMediumOrder)) * kMediumOrder;
+  const bool forward = ((t.uplo == 'L') == (t.transpose == 'N')) == left;
+  const auto part = [&](int first) { return left ? b.at(first, 0) : b.at(0, first); };
+  const auto solve_part = [&](int first, int size) {
+    solve<T>(t, left ? size : count, left ? count : size, {a.at(first, first), a.leading},
+             {part(first), b.leading});
+  };
+  const int known = forward ? 0 : half;
+  const int known_size = forward ? half : order - half;
+  const T* const corner = t.uplo == 'L' ? a.at(half, 0) : a.at(0, half);
+  solve_part(known, known_size);
+  if (left) {
+    fortran(FERRULE_ROUTINE(gemm), t.transpose, 'N', order - known_size, count, known_size, T{-1}, corner,
+            a.leading, part(known), b.leading, T{1}, part(half - known), b.leading);
+  } else {
+    fortran(FERRULE_ROUTINE(gemm), 'N', t.transpose, count, order - known_size, known_size, T{-1},
+            part(known), b.leading, corner, a.leading, T{1}, part(half - known), b.leading);
+  }
+  solve_part(half - known, order - known_size);
+}
+
+template <typename T>
 void solve(Triangle t, int m, int n, Matrix<const T> a, Matrix<T> b) {
   const bool left = t.side == 'L';
   const int order = left ? m : n;
@@ -94,8 +117,10 @@ void solve(Triangle t, int m, int n, Matrix<const T> a, Matrix<T> b) {
             left ? 1 : b.leading);
   } else {
     for_blocks(0, count, [&](int first, int size) {
+      const Matrix<T> block{left ? b.at(0, first) : b.at(first, 0), b.leading};
+      if (order > kMediumOrder) return solve_by_halves(t, order, size, a, block);
       fortran(FERRULE_ROUTINE(trsm), t.side, t.uplo, t.transpose, t.diagonal, left ? m : size,
-              left ? size : n, T{1}, a.data, a.leading, left ? b.at(0, first) : b.at(first, 0), b.leading);
+              left ? size : n, T{1}, a.data, a.leading, block.data, b.leading);
     });
   }
 }
@@ -197,29 +222,37 @@ int factor_lu(int m, int n, Matrix<T> a, int* pivots) {
   }
   int info = 0;
   const int steps = std::min(m, n);
-  if (steps <= 3 * kBlock) {
+  constexpr int kPanel = 64;
+  if (steps < 3 * kPanel) {
     fortran(FERRULE_ROUTINE(getrf), m, n, a.data, a.leading, pivots, &info);
     return info;
   }
-  for (int j = 0; j < steps; j += kBlock) {
-    const int width = std::min(kBlock, steps - j);
-    const int next = j + width;
+  const auto factor_panel = [&](int j, int width) {
     int panel_info = 0;
     fortran(FERRULE_ROUTINE(getrf), m - j, width, a.at(j, j), a.leading, pivots + j, &panel_info);
     if (info == 0 && panel_info > 0) info = j + panel_info;
-    for (int i = j; i < next; ++i) pivots[i] += j;
-    for_blocks(next, n, [&](int first, int size) {
-      fortran(FERRULE_ROUTINE(laswp), size, a.at(0, first), a.leading, j + 1, next, pivots, 1);
-      fortran(FERRULE_ROUTINE(trsm), 'L', 'L', 'N', 'U', width, size, T{1}, a.at(j, j), a.leading,
-              a.at(j, first), a.leading);
-      fortran(FERRULE_ROUTINE(gemm), 'N', 'N', m - next, size, width, T{-1}, a.at(next, j), a.leading,
+    for (int i = j; i < std::min(j + width, steps); ++i) pivots[i] += j;
+  };
+  factor_panel(0, kPanel);
+  for (int j = 0; j < steps; j += kPanel) {
+    const int depth = std::min(kPanel, steps - j);
+    const int next = j + kPanel;
+    const auto update = [&](int first, int size) {
+      fortran(FERRULE_ROUTINE(laswp), size, a.at(0, first), a.leading, j + 1, j + depth, pivots, 1);
+      solve<T>({'L', 'L', 'N', 'U'}, depth, size, {a.at(j, j), a.leading}, {a.at(j, first), a.leading});
+      if (next >= m) return;
+      fortran(FERRULE_ROUTINE(gemm), 'N', 'N', m - next, size, depth, T{-1}, a.at(next, j), a.leading,
               a.at(j, first), a.leading, T{1}, a.at(next, first), a.leading);
-    });
+      // The other threads go on updating meanwhile.
+      if (first == next) factor_panel(next, size);
+    };
+    for_blocks(next, n, update, kPanel);
   }
-  for_blocks(0, steps, [&](int first, int size) {
+  const auto exchange_rows = [&](int first, int size) {
     if (first + size == steps) return;
     fortran(FERRULE_ROUTINE(laswp), size, a.at(0, first), a.leading, first + size + 1, steps, pivots, 1);
-  });
+  };
+  for_blocks(0, steps, exchange_rows, kPanel);
   return info;
 }
 

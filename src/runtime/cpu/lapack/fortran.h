@@ -10,12 +10,9 @@
 #define lapack_complex_double std::complex<double>
 #include <lapack.h>
 
-namespace ferrule::runtime::cpu {
+#include "runtime/cpu/lapack/matrix.h"
 
-template <typename T>
-using Real = decltype(std::real(T{}));
-template <typename T>
-inline constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
+namespace ferrule::runtime::cpu {
 
 // lapack.h leaves out the BLAS.
 template <typename T>
@@ -80,7 +77,7 @@ template <typename Routine, typename... Arguments>
 void fortran(Routine routine, const Arguments&... arguments) {
   [&]<size_t... Character>(std::index_sequence<Character...>) {
     routine(by_reference(arguments)..., (Character * 0 + 1)...);
-  }(std::make_index_sequence<(std::is_same_v<Arguments, char> + ...)>());
+  }(std::make_index_sequence<(std::is_same_v<Arguments, char> + ... + 0)>());
 }
 
 }  // namespace ferrule::runtime::cpu

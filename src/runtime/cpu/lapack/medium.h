@@ -2,22 +2,12 @@
 // claiming buffers and packing than on arithmetic. T is float or double.
 #pragma once
 
-#include <cstdint>
+#include "runtime/cpu/lapack/matrix.h"
 
 namespace ferrule::runtime::cpu {
 
 /// The largest order for which these are the faster.
 inline constexpr int kMediumOrder = 64;
-
-/// A matrix or its transpose: one of the steps is 1.
-template <typename T>
-struct StridedMatrix {
-  T* data;
-  int64_t row_step;
-  int64_t column_step;
-
-  T& operator()(int64_t row, int64_t column) const { return data[row * row_step + column * column_step]; }
-};
 
 template <typename T>
 struct Medium {

@@ -1,6 +1,7 @@
 // Householder reflections: QR, and the reductions to Hessenberg and tridiagonal form.
 #include "runtime/cpu/lapack/batch.h"
 #include "runtime/cpu/lapack/fortran.h"
+#include "runtime/cpu/lapack/tiny.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
@@ -10,14 +11,22 @@ CallPointer make_geqrf(const MatrixBatch& batch) {
   const int m = batch.rows();
   const int n = batch.columns();
   const int k = std::min(m, n);
+  const MatrixBatch::Signature signature{
+      {batch.matrices()}, {batch.matrices(), batch.elements({k})}, {0}, 2.0 * m * n * k};
+  if constexpr (!kIsComplex<T>) {
+    if (batch.is_tiny()) {
+      return batch.over_groups(signature, [=](BatchMember first, int64_t count) {
+        Tiny<T>{count, m, n}.geqrf(first.at<T>(1), first.at<T>(2));
+      });
+    }
+  }
   const auto body = [=](const BatchMember& item, Workspace& workspace) {
     int info = 0;
     workspace.run<T>([&](T* work, int size) {
       fortran(FERRULE_ROUTINE(geqrf), m, n, item.at<T>(1), leading(m), item.at<T>(2), work, size, &info);
     });
   };
-  return batch.over_items({{batch.matrices()}, {batch.matrices(), batch.elements({k})}, {0}, 2.0 * m * n * k},
-                          body);
+  return batch.over_items(signature, body);
 }
 
 template <typename T>
@@ -52,6 +61,15 @@ CallPointer make_orgqr(const MatrixBatch& batch) {
   const int n = batch.columns();
   const int k = batch.operand_size(1, 1);
   require(m >= n && n >= k, "expected rows >= columns >= reflectors, found ", m, ", ", n, " and ", k);
+  const MatrixBatch::Signature signature{
+      {batch.matrices(), batch.elements({k})}, {batch.matrices()}, {0}, 2.0 * m * n * n};
+  if constexpr (!kIsComplex<T>) {
+    if (batch.is_tiny()) {
+      return batch.over_groups(signature, [=](BatchMember first, int64_t count) {
+        Tiny<T>{count, m, n}.orgqr(k, first.at<T>(2), first.at<T>(1));
+      });
+    }
+  }
   const auto body = [=](const BatchMember& item, Workspace& workspace) {
     int info = 0;
     workspace.run<T>([&](T* work, int size) {
@@ -59,8 +77,7 @@ CallPointer make_orgqr(const MatrixBatch& batch) {
               &info);
     });
   };
-  return batch.over_items({{batch.matrices(), batch.elements({k})}, {batch.matrices()}, {0}, 2.0 * m * n * n},
-                          body);
+  return batch.over_items(signature, body);
 }
 
 template <typename T>

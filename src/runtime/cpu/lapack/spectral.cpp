@@ -4,11 +4,10 @@
 
 #include "runtime/cpu/lapack/batch.h"
 #include "runtime/cpu/lapack/fortran.h"
+#include "runtime/cpu/lapack/tiny.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
-
-constexpr int kNotFinite = -4;
 
 template <typename T>
 bool all_finite(const T* data, int64_t count) {
@@ -26,6 +25,16 @@ CallPointer make_syevd(const MatrixBatch& batch) {
   const int n = batch.order();
   const char mode = batch.letter("mode", "NV");
   const char uplo = batch.letter("uplo", "LU");
+  const MatrixBatch::Signature signature{
+      {batch.matrices()}, {batch.matrices(), batch.reals({n}), batch.integers()}, {0}, 30.0 * n * n * n};
+  if constexpr (!kIsComplex<T>) {
+    if (batch.is_tiny()) {
+      return batch.over_groups(signature, [=](BatchMember first, int64_t count) {
+        Tiny<T>{count, n, n}.syevd(uplo == 'L', mode == 'V', first.at<T>(1), first.at<T>(2),
+                                   first.at<int>(3));
+      });
+    }
+  }
   // These are LAPACK's documented needs, but for `work`, which it is asked about once they are known to fit.
   const int real_size = Workspace::checked_size(mode == 'V' ? 1 + 6.0 * n + 2.0 * n * n : n);
   const int integer_size = Workspace::checked_size(3 + 5.0 * n);
@@ -49,9 +58,7 @@ CallPointer make_syevd(const MatrixBatch& batch) {
       }
     });
   };
-  return batch.over_items(
-      {{batch.matrices()}, {batch.matrices(), batch.reals({n}), batch.integers()}, {0}, 30.0 * n * n * n},
-      body);
+  return batch.over_items(signature, body);
 }
 
 /// LAPACK stores the eigenvectors of a conjugate pair as two real columns: their real and imaginary parts.
@@ -152,6 +159,20 @@ CallPointer make_svd(const MatrixBatch& batch, bool divide_and_conquer) {
   const bool full = mode == 'A' || (mode == 'N' && found.size() > 3 && found[2] == batch.matrices(m, m) &&
                                     found[3] == batch.matrices(n, n));
   const int vt_rows = full ? n : k;
+  const MatrixBatch::Signature signature{{batch.matrices()},
+                                         {batch.matrices(), batch.reals({k}), batch.matrices(m, full ? m : k),
+                                          batch.matrices(vt_rows, n), batch.integers()},
+                                         {0},
+                                         50.0 * m * n * k};
+  if constexpr (!kIsComplex<T>) {
+    if (batch.is_tiny()) {
+      return batch.over_groups(signature, [=](BatchMember first, int64_t count) {
+        for (int i = 3; mode == 'N' && i <= 4; ++i) std::fill_n(first.at<char>(i), count * first.bytes[i], 0);
+        Tiny<T>{count, m, n}.gesdd(full, first.at<T>(1), first.at<T>(2),
+                                   mode == 'N' ? nullptr : first.at<T>(3), first.at<T>(4), first.at<int>(5));
+      });
+    }
+  }
   const double least = k;
   const bool squared = divide_and_conquer && mode != 'N';
   const int real_size = Workspace::checked_size(
@@ -181,12 +202,7 @@ CallPointer make_svd(const MatrixBatch& batch, bool divide_and_conquer) {
       }
     });
   };
-  return batch.over_items({{batch.matrices()},
-                           {batch.matrices(), batch.reals({k}), batch.matrices(m, full ? m : k),
-                            batch.matrices(vt_rows, n), batch.integers()},
-                           {0},
-                           50.0 * m * n * k},
-                          body);
+  return batch.over_items(signature, body);
 }
 
 }  // namespace

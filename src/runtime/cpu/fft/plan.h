@@ -47,6 +47,9 @@ struct ComplexTable {
 /// exp(-2 pi i index / length), for 0 <= index < length.
 std::complex<double> unit_root(int64_t index, int64_t length);
 
+/// The least product of twos, threes and fives that is at least `least`.
+int64_t smooth_length(int64_t least);
+
 /// Stockham's self-sorting algorithm where the length has only small factors, and otherwise Bluestein's,
 /// which is a convolution of a length that has. T is float or double.
 template <typename T>

@@ -1,6 +1,7 @@
-#include "runtime/cpu/fft_plan.h"
+#include "runtime/cpu/fft/plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -29,6 +30,21 @@ template <int Radix, typename V, typename T>
     re[1] = a_re + b_im, im[1] = a_im - b_re;
     re[2] = even_re - odd_re, im[2] = even_im - odd_im;
     re[3] = a_re - b_im, im[3] = a_im + b_re;
+  } else if constexpr (Radix == 8) {
+    V even_re[4] = {re[0], re[2], re[4], re[6]}, even_im[4] = {im[0], im[2], im[4], im[6]};
+    V odd_re[4] = {re[1], re[3], re[5], re[7]}, odd_im[4] = {im[1], im[3], im[5], im[7]};
+    butterfly<4>(even_re, even_im, roots);
+    butterfly<4>(odd_re, odd_im, roots);
+    constexpr T kRootHalf = std::numbers::sqrt2_v<T> / 2;
+    const V turned_re[4] = {odd_re[0], (odd_re[1] + odd_im[1]) * kRootHalf, odd_im[2],
+                            (odd_im[3] - odd_re[3]) * kRootHalf};
+    const V turned_im[4] = {odd_im[0], (odd_im[1] - odd_re[1]) * kRootHalf, -odd_re[2],
+                            (odd_re[3] + odd_im[3]) * -kRootHalf};
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      re[k] = even_re[k] + turned_re[k], im[k] = even_im[k] + turned_im[k];
+      re[k + 4] = even_re[k] - turned_re[k], im[k + 4] = even_im[k] - turned_im[k];
+    }
   } else {
     // Inputs k and Radix - k meet conjugate roots, so their sum takes the cosine and their difference the
     // sine.
@@ -69,7 +85,9 @@ struct StageKernel {
       const SignalLines<T> in{from.re + p * stride, from.im + p * stride};
       const SignalLines<T> out{to.re + p * Radix * stride, to.im + p * Radix * stride};
       int64_t q = 0;
-      if constexpr (Bytes > 16) q = sweep<Bytes>(in, count * stride, out, stride, q, roots, twiddles);
+      if constexpr (Bytes > 32) q = sweep<64>(in, count * stride, out, stride, q, roots, twiddles);
+      if (q == stride) continue;
+      if constexpr (Bytes > 16) q = sweep<32>(in, count * stride, out, stride, q, roots, twiddles);
       q = sweep<16>(in, count * stride, out, stride, q, roots, twiddles);
       sweep<sizeof(T)>(in, count * stride, out, stride, q, roots, twiddles);
     }
@@ -109,16 +127,17 @@ struct StageKernel {
   }
 };
 
-/// Adds a stage for each time that `Radix` divides `length`, and returns what is left of it.
+/// Adds a stage for each time that `Radix` divides `length`, until that is `least`, and returns what is left
+/// of it.
 template <typename T, int Radix>
-int64_t add_stages(int64_t length, std::vector<typename FftPlan<T>::Stage>& stages) {
-  for (; length % Radix == 0; length /= Radix) {
+int64_t add_stages(int64_t length, std::vector<typename FftPlan<T>::Stage>& stages, int64_t least = 1) {
+  for (; length % Radix == 0 && length > least; length /= Radix) {
     auto& stage = stages.emplace_back();
     stage.radix = Radix;
     stage.count = length / Radix;
-    // The transform is bound by memory, so vectors wider than AVX2's gain nothing.
-    stage.run = &Portable::entry<StageKernel<T, Portable::kVectorBytes, Radix>>;
-    if (host_isa() != Isa::Portable) stage.run = &Avx2::entry<StageKernel<T, Avx2::kVectorBytes, Radix>>;
+    with_isa(host_isa(), [&]<typename Set>(Set) {
+      stage.run = &Set::template entry<StageKernel<T, Set::kVectorBytes, Radix>>;
+    });
   }
   return length;
 }
@@ -131,19 +150,6 @@ void fill_factors(typename FftPlan<T>::Stage& stage) {
     for (int j = 1; j < stage.radix; ++j)
       stage.factors.emplace_back(unit_root(p * j, stage.count * stage.radix));
   }
-}
-
-/// The least product of twos, threes and fives that is at least `least`.
-int64_t smooth_length(int64_t least) {
-  int64_t best = 2 * least;
-  for (int64_t fives = 1; fives < best; fives *= 5) {
-    for (int64_t odd = fives; odd < best; odd *= 3) {
-      int64_t length = odd;
-      while (length < least) length *= 2;
-      best = std::min(best, length);
-    }
-  }
-  return best;
 }
 
 template <typename T>
@@ -160,6 +166,18 @@ void multiply(SignalLines<T> data, int64_t lines, const ComplexTable<T>& factors
 
 }  // namespace
 
+int64_t smooth_length(int64_t least) {
+  int64_t best = 2 * least;
+  for (int64_t fives = 1; fives < best; fives *= 5) {
+    for (int64_t odd = fives; odd < best; odd *= 3) {
+      int64_t length = odd;
+      while (length < least) length *= 2;
+      best = std::min(best, length);
+    }
+  }
+  return best;
+}
+
 std::complex<double> unit_root(int64_t index, int64_t length) {
   // Quarter turns are taken out exactly, which leaves a small angle and so a small error.
   const int64_t quarters = (4 * index + length / 2) / length;
@@ -172,7 +190,12 @@ std::complex<double> unit_root(int64_t index, int64_t length) {
 
 template <typename T>
 FftPlan<T>::FftPlan(int64_t length, bool prefers_one_line) : length_(length) {
-  int64_t rest = add_stages<T, 4>(length, stages_);
+  // Eight numbers at a time need 32 registers, and two stages of 4 beat one of 8 and one of 2.
+  const int twos = std::countr_zero(static_cast<uint64_t>(length));
+  const int64_t eights =
+      host_isa() != Isa::Avx512 || twos < 3 ? 1 : int64_t{1} << (twos % 3 == 1 ? twos - 4 : twos / 3 * 3);
+  int64_t rest = add_stages<T, 8>(length, stages_, length / eights);
+  rest = add_stages<T, 4>(rest, stages_);
   rest = add_stages<T, 2>(rest, stages_);
   rest = add_stages<T, 3>(rest, stages_);
   rest = add_stages<T, 5>(rest, stages_);

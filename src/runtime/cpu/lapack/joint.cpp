@@ -1,0 +1,55 @@
+#include "base/calls/joint.h"
+
+#include "runtime/cpu/calls.h"
+#include "runtime/thread_pool.h"
+
+namespace ferrule::runtime::cpu {
+namespace {
+
+class JointCall final : public LibraryCall {
+ public:
+  explicit JointCall(const CallSpec& spec) {
+    int64_t operand = 0;
+    int64_t result = 0;
+    const auto take = [](const std::vector<Type>& types, int64_t first, int64_t count) {
+      require(count >= 0 && count <= std::ssize(types) - first,
+              "its calls have more operands or results than it has");
+      return std::vector(types.begin() + first, types.begin() + first + count);
+    };
+    for (const auto& [target, config, operands, results] : JointSpec::read(spec).parts) {
+      CallPointer call = make_lapack_call(
+          {target, take(spec.operands, operand, operands), take(spec.results, result, results), config});
+      require(call != nullptr, "'", target, "' is not a routine of LAPACK");
+      const int64_t first_result = std::ssize(spec.operands) + result;
+      parts_.push_back({std::move(call), join(sequence(operand, operand + operands),
+                                              sequence(first_result, first_result + results))});
+      operand += operands;
+      result += results;
+    }
+    require_counts(spec, operand, result);
+  }
+
+  void run(void* const* buffers) const override {
+    parallel_for(std::ssize(parts_), 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        std::vector<void*> own;
+        for (const int64_t position : parts_[i].buffers) own.push_back(buffers[position]);
+        parts_[i].call->run(own.data());
+      }
+    });
+  }
+
+ private:
+  struct Part {
+    CallPointer call;
+    Dims buffers;
+  };
+
+  std::vector<Part> parts_;
+};
+
+}  // namespace
+
+CallPointer make_joint_call(const CallSpec& spec) { return std::make_unique<JointCall>(spec); }
+
+}  // namespace ferrule::runtime::cpu
