@@ -53,6 +53,7 @@ dependencies:
       - hypothesis==6.177.3
       - flatbuffers==26.12.11
       - transformers==5.27.1
+      - torchao==0.18.0
       - expecttest==0.3.0
       - xla-cpu-pjrt==0.0.1
       - nvidia-cuda-nvcc-cu12==12.9.86  # for its ptxas
