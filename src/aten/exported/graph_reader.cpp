@@ -100,9 +100,12 @@ Value GraphReader::use(const Json& argument) {
   if (auto constant = constant_of(argument)) {
     // Most of a graph would be repeats of these. A list is a new one each time.
     Value unshared = -1;
-    Value& value = constant->second.kind == Kind::List ? unshared : constants_.try_emplace(argument.dump(), -1).first->second;
+    Value& value = constant->second.kind == Kind::List
+                       ? unshared
+                       : constants_.try_emplace(argument.dump(), -1).first->second;
     if (value < 0)
-      value = add({.opcode = Opcode::Constant, .attributes = {.literal = std::move(constant->first)}}, std::move(constant->second));
+      value = add({.opcode = Opcode::Constant, .attributes = {.literal = std::move(constant->first)}},
+                  std::move(constant->second));
     return value;
   }
   const auto& [tag, content] = variant_of(argument);

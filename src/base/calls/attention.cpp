@@ -55,7 +55,8 @@ AttentionSpec read_attention(const CallSpec& spec) {
     const Dims& numbers = spec.config[name];
     const bool is_stored = array == AttentionSpec::Key || array == AttentionSpec::Value;
     const bool is_half = type.element == ElementType::BF16 || type.element == ElementType::F16;
-    require(!is_stored || type.element == spec.operands[AttentionSpec::Key].element, "the key and the value differ in type");
+    require(!is_stored || type.element == spec.operands[AttentionSpec::Key].element,
+            "the key and the value differ in type");
     require(!numbers.empty() && (type.element == ElementType::F32 || (is_stored && is_half) ||
                                  (array == AttentionSpec::Mask && type.element == ElementType::Bool)),
             "expected an offset into f32 for ", name, ", found ", numbers, " and ", type);

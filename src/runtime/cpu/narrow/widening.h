@@ -46,7 +46,8 @@ struct WideningKernels {
 const WideningKernels& widening_kernels(ElementType element, Isa isa);
 
 /// From contiguous rows of bf16 or f16 to dense ones.
-void widen_rows(ElementType element, const uint16_t* from, int64_t stride, float* to, int64_t rows, int64_t length, Isa isa);
+void widen_rows(ElementType element, const uint16_t* from, int64_t stride, float* to, int64_t rows,
+                int64_t length, Isa isa);
 
 /// Where a term of a row of a must lie, to meet its element of b as that comes out of a vector of words.
 /// It takes the logarithms of the elements in a word and of the lanes.
