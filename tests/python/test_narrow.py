@@ -88,8 +88,8 @@ def by_hand(q, k, v, adjust):
 
 
 def window(q, k):
-    """Its first query sees no key."""
-    distance = np.arange(q.shape[1])[:, None] * k.shape[1] // q.shape[1] - np.arange(k.shape[1])
+    """The first of several queries sees no key."""
+    distance = np.linspace(k.shape[1], 0, q.shape[1])[::-1, None] - np.arange(k.shape[1])
     return (distance > 0) & (distance < 90)
 
 

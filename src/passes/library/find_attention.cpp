@@ -60,11 +60,9 @@ class Finder {
     Named scores{first.result(), sequence(0, std::ssize(dims(first.result())))};
     for (int64_t& name : scores.names) name = dims(first.result())[name] > 1 ? name : -1;
     const Dims first_names = scores.names;
-    while (follow_move(scores) || follow_adjustment(scores, found)) {
-    }
+    for (follow_moves(scores); follow_adjustment(scores, found);) follow_moves(scores);
     if (!follow_softmax(scores, found)) return std::nullopt;
-    while (follow_move(scores)) {
-    }
+    follow_moves(scores);
     const Op* second = only_user(scores.value);
     return second && second->opcode == Opcode::Dot && name_first(first, first_names, found) &&
                    name_second(*second, scores, found)
@@ -85,8 +83,12 @@ class Finder {
     return kept;
   }
 
-  bool follow_move(Named& x) const {
-    const Op* op = only_user(x.value);
+  void follow_moves(Named& x) const {
+    while (follow_move(x, only_user(x.value))) {
+    }
+  }
+
+  bool follow_move(Named& x, const Op* op) const {
     if (op && op->opcode == Opcode::Transpose) {
       x = {op->result(), pick(x.names, op->attributes[attr::permutation])};
       return true;
@@ -124,45 +126,39 @@ class Finder {
     return true;
   }
 
-  /// The op of this kind that combines `x` with its own reduction along one axis, if those are its only
-  /// users.
-  const Op* normaliser(Value x, Opcode opcode, Opcode combiner, double init, int64_t& axis) const {
-    const std::vector<const Op*>& users = users_[x];
-    if (users.size() != 2 || !users[0] || !users[1]) return nullptr;
+  /// Follows `x` to the op of this kind that combines it with its own reduction along one axis, if it has no
+  /// other user. Returns the name of that axis, or -1.
+  int64_t follow_normalising(Named& x, Opcode opcode, Opcode combiner, double init) const {
+    std::vector<const Op*> users = users_[x.value];
+    if (users.size() != 2 || !users[0] || !users[1]) return -1;
+    if (users[1]->opcode == Opcode::Reduce) std::swap(users[0], users[1]);
     const Op& reduce = *users[0];
     if (reduce.opcode != Opcode::Reduce || binary_combiner(reduce.regions[0]) != combiner ||
-        number_of(region_, reduce.operands[1]) != init || reduce.attributes[attr::dimensions].size() != 1 ||
-        users[1]->opcode != opcode || users[1]->operands[0] != x)
-      return nullptr;
-    axis = reduce.attributes[attr::dimensions][0];
-    Named rows{reduce.result(), other_axes(std::ssize(dims(x)), {axis})};
-    for (int64_t& name : rows.names) name = dims(x)[name] > 1 ? name : -1;
-    while (follow_move(rows)) {
-    }
+        number_of(region_, reduce.operands[1]) != init || reduce.attributes[attr::dimensions].size() != 1)
+      return -1;
+    const int64_t axis = reduce.attributes[attr::dimensions][0];
+    const int64_t name =
+        dims(x.value)[axis] >= kLeastKeys && dims(x.value)[axis] <= INT32_MAX ? x.names[axis] : -1;
+    Named rows{reduce.result(), pick(x.names, other_axes(std::ssize(x.names), {axis}))};
+    follow_moves(rows);
+    const Op* op = users[1];
+    while (follow_move(x, op)) op = only_user(x.value);
     const Op* spread = only_user(rows.value);
-    if (!spread || spread->opcode != Opcode::Broadcast || spread->result() != users[1]->operands[1] ||
-        !only_user(spread->result()))
-      return nullptr;
-    for (size_t i = 0; i < rows.names.size(); ++i) {
-      if (rows.names[i] >= 0 && rows.names[i] != spread->attributes[attr::dimensions][i]) return nullptr;
-    }
-    return users[1];
+    if (!op || op->opcode != opcode || op->operands[0] != x.value || !spread ||
+        spread->opcode != Opcode::Broadcast || only_user(spread->result()) != op ||
+        Named{0, pick(x.names, spread->attributes[attr::dimensions])}.long_names() != rows.long_names())
+      return -1;
+    x.value = op->result();
+    return name;
   }
 
   bool follow_softmax(Named& x, Found& found) const {
-    int64_t axis = 0;
-    int64_t summed = 0;
-    const Op* shifted = normaliser(x.value, Opcode::Subtract, Opcode::Maximum, -INFINITY, axis);
-    const Op* terms = shifted ? only_user(shifted->result()) : nullptr;
-    const Op* weights = terms && terms->opcode == Opcode::Exp
-                            ? normaliser(terms->result(), Opcode::Divide, Opcode::Add, 0, summed)
-                            : nullptr;
-    if (!weights || summed != axis || dims(x.value)[axis] < kLeastKeys || dims(x.value)[axis] > INT32_MAX)
-      return false;
-    found.keys = x.names[axis];
-    x.value = weights->result();
-    while (follow_move(x)) {
-    }
+    found.keys = follow_normalising(x, Opcode::Subtract, Opcode::Maximum, -INFINITY);
+    const Op* terms = found.keys >= 0 ? only_user(x.value) : nullptr;
+    if (!terms || terms->opcode != Opcode::Exp) return false;
+    x.value = terms->result();
+    if (follow_normalising(x, Opcode::Divide, Opcode::Add, 0) != found.keys) return false;
+    follow_moves(x);
     // Weights that are narrowed for the second product keep their precision instead.
     const Op* next = only_user(x.value);
     if (next && next->opcode == Opcode::Convert && is_computed_as_f32(next->result()))

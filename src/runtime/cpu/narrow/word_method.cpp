@@ -11,8 +11,8 @@
 namespace ferrule::runtime::cpu {
 namespace {
 
-/// A panel of so many words stays in the level-1 cache.
-constexpr int64_t kMostDepth = 128;
+/// In words. Each further pass reads c again.
+constexpr int64_t kMostDepth = 512;
 constexpr Word kByteSigns = 0x80808080;
 
 /// Whether some bf16 is so small, though not zero, that a sum of products with it could be denormal.

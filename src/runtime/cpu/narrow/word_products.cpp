@@ -77,7 +77,10 @@ struct Block {
     for (int64_t word = 0, depth = product->depth; word < depth; ++word, b += kVectors) {
       Words factors[kVectors];
 #pragma GCC unroll 8
-      for (int j = 0; j < kVectors; ++j) factors[j] = b[j];
+      for (int j = 0; j < kVectors; ++j) {
+        factors[j] = b[j];
+        if (j * kBytes % kCacheLine == 0) __builtin_prefetch(b + 8 * kVectors + j);
+      }
 #pragma GCC unroll 8
       for (int i = 0; i < Height; ++i) {
 #pragma GCC unroll 8
