@@ -74,6 +74,7 @@ peers:
   - onnxscript==0.7.2
   - onnxruntime==1.32.0
   - openvino==2026.5.1
+  - gguf==0.19.0
 
 # PyTorch/XLA needs the PyTorch of its own version. ./dev test-torch-xla installs both in a third prefix.
 torch-xla:

@@ -63,11 +63,13 @@ def java_environment(tmp_path_factory):
 def exported_models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     run(sys.executable, ROOT / "examples/cpp/export_models.py", folder, env=without("JAX_PLATFORMS"))
-    return folder
+    run(sys.executable, ROOT / "examples/cpp/export_language_model.py", folder)
+    yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.mark.parametrize("compiler", ["clang++", "/usr/bin/g++"])
-def test_the_cpp_example_matches_the_frameworks_without_loading_them(
+def test_the_cpp_examples_match_the_frameworks_without_loading_them(
     compiler, installation, exported_models, tmp_path
 ):
     if not shutil.which(compiler):
@@ -95,6 +97,14 @@ def test_the_cpp_example_matches_the_frameworks_without_loading_them(
     mapped = [Path(path) for path in re.findall(r"^loaded (.*)", output, re.MULTILINE)]
     assert installation / "lib" / "libferrule_pjrt.so" in mapped
     assert [path for path in mapped if re.search("python|torch|c10|jax", path.name)] == []
+
+    prompt, expected = (
+        (exported_models / f"language-{part}.txt").read_text().split() for part in ("prompt", "expected")
+    )
+    generated = run(
+        tmp_path / "generate", exported_models / "language.ferrule", str(len(expected)), *prompt, env=bare
+    )
+    assert generated.split() == expected
 
 
 def test_the_installed_headers_include_only_each_other_and_the_standard_library(installation):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import json
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -161,6 +162,21 @@ def test_gradients_stay_compiled_as_sizes_vary(name):
         found, expected = (torch.autograd.grad(f(x), x) for f in (compiled, loss))
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
     assert compiles(ferrule.torch.reports) <= 4
+
+
+@pytest.mark.parametrize("batches", [(1, 1), (3, 3), (2, 5)])
+@pytest.mark.parametrize("name", ["encoder", "masked", "merges", "audio", "convolutions"])
+def test_library_calls_stop_at_the_real_sizes(name, batches, tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    model = Function(lambda x: torch.utils._pytree.tree_leaves(FUNCTIONS[name](x))[0].sum(1))
+    model.parts = nn.ModuleList([ENCODER])
+    sizes = ({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},)
+    compiled, _ = through_export(model, noise(3, 21, 32), dynamic_shapes={"args": sizes})
+    for batch, length in zip(batches, (40, 70), strict=True):
+        compiled(noise(batch, length, 32))
+    graphs = "".join(path.read_text() for path in tmp_path.glob("*/*-shorten-loops.txt"))
+    calls = [line for line in graphs.splitlines() if "custom_call" in line]
+    assert calls and all(re.search(r"bounds = \[\d", call) for call in calls)
 
 
 def test_a_growing_cache_compiles_a_few_times():

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+import language_models
 import torch_models
 
 
@@ -92,6 +93,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=".*torch.jit.*")
     torch.jit.save(torch.jit.script(Values()), folder / "values.pt")
     write_minilm(folder)
+    language_models.write_package(folder)
 
 
 if __name__ == "__main__":

@@ -326,7 +326,9 @@ Region shorten_loops(Region region) {
   if (!parameters.empty() && parameters[0].element == ElementType::I32 && parameters[0].rank() == 1) {
     Needs results;
     for (const Value result : region.results()) results.emplace_back(Bounds(region.type(result).rank()));
-    Analysis(region, {{.is_sizes = true}}, notes, parameters[0].size(), 0).run(results);
+    // A lone size is read without a slice.
+    const Facts sizes{.is_sizes = true, .size = parameters[0].size() == 1 ? Bound(Bound::Term()) : Bound()};
+    Analysis(region, {sizes}, notes, parameters[0].size(), 0).run(results);
   }
   return annotated(region, notes);
 }
