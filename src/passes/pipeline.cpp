@@ -53,6 +53,10 @@ constexpr Pass kPasses[] = {
        return lower_to_library(std::move(region), options, target);
      }},
     {"normalise-combiners", plain<normalise_combiners>},
+    {"pack-invariants",
+     [](Region region, const Target& target, const Options&) {
+       return pack_invariants(std::move(region), target.vector_bytes);
+     }},
     {"pack-scalars", plain<pack_scalars>, true},
     {"postpone-outputs", plain<postpone_outputs>, true},
     {"precompute-trips", plain<precompute_trips>, true},
@@ -162,6 +166,8 @@ class Pipeline {
 
   void reduce_to_kernel_ops() {
     const bool convolves = has(Opcode::Convolution);
+    if (!target_.is_gpu && enabled(Optimisation::Libraries) && has(Opcode::While) && has(Opcode::Dot))
+      run("pack-invariants");
     run("lower-to-library");
     if (convolves && enabled(Optimisation::Simplify)) run("sink-transposes");
     if (has(Opcode::Convolution)) {

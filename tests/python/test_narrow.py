@@ -1,5 +1,7 @@
 """Products that read narrow weights as they lie, and attention that JAX writes out."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,3 +130,15 @@ def test_attention_whose_weights_are_needed_stays_apart(calls):
         return jax.grad(lambda q: attention(q, k, k).sum())(q)
 
     assert "ferrule.attend" not in calls(gradient, noise(1, 70, 2, 32), noise(1, 80, 2, 32))
+
+
+@pytest.mark.parametrize("rows", [1, 5, 32])
+def test_a_loop_packs_its_unchanging_matrices_once(calls, rows):
+    def gradient(weights, state):
+        def loss(weights):
+            return lax.scan(lambda x, _: (jnp.tanh(x @ weights / 30), x), state, length=9)[1].sum()
+
+        return jax.grad(loss)(weights)
+
+    plan = calls(gradient, noise(768, 768), noise(rows, 768), tolerance=1e-4)
+    assert bool(re.search(rf"f32\[{rows},\d+,(8|16|64)\] custom_call", plan)) == (rows > 1)

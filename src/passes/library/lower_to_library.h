@@ -15,4 +15,7 @@ namespace ferrule::passes {
 /// that needs a call. Takes a region without calls. Running it again changes nothing.
 ir::Region lower_to_library(ir::Region region, const Options& options, const Target& target = {});
 
+/// Gives the products in loops their unchanging matrices in the panels that the library reads.
+ir::Region pack_invariants(ir::Region region, int vector_bytes);
+
 }  // namespace ferrule::passes

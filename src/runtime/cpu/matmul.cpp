@@ -7,6 +7,7 @@
 #include "base/calls/matmul.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/resized.h"
+#include "runtime/cpu/row_sums.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -165,6 +166,8 @@ CallPointer make_matmul(const CallSpec& spec) {
                         Common own = common;
                         own.constant_a &= part.m == full.m && part.k == full.k;
                         own.constant_b &= part.n == full.n && part.k == full.k;
+                        if (CallPointer sums = own.added_bytes == 0 ? make_row_sums(part) : nullptr)
+                          return sums;
                         own.b_panels = join_panels(part);
                         if (has_sizes && own.added_bytes == 0 && has_scattered_rows(part) &&
                             (own.constant_b || own.b_panels > 0 || part.m < kFewRows))
