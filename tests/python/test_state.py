@@ -1,6 +1,7 @@
 """Buffers that an export writes, and the one copy of its weights."""
 
 import concurrent.futures
+import copy
 import subprocess
 import sys
 
@@ -93,13 +94,14 @@ def test_forks_share_the_code_and_not_the_state(tmp_path):
     for count in (20, 1):
         step(model, module, count)
 
+    fresh = Decoder()
+
     def go_on(count):
-        fork, twin = model.fork(), Decoder()
-        twin.load_state_dict(module.state_dict())
+        fork, twin = model.fork(), copy.deepcopy(module)
         for _ in range(10):
             step(fork, twin, count)
         fork.reset_state()
-        step(fork, Decoder(), count)
+        step(fork, copy.deepcopy(fresh), count)
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(go_on, range(1, 9)))

@@ -14,10 +14,13 @@ namespace {
 
 /// The fewest columns as which one line is taken: a vector's worth.
 constexpr int64_t kLeastWidth = 8;
+/// Up to here a plain sum is quicker than Bluestein's algorithm, and rounds less. One kernel serves the
+/// primes that are too rare for their own, and has this as its `Radix`.
+constexpr int kLargestRadix = 61;
 
-/// The transform of `Radix` numbers, in place. V is T or a vector of it.
+/// The transform of `radix` numbers, in place. V is T or a vector of it.
 template <int Radix, typename V, typename T>
-[[gnu::always_inline]] inline void butterfly(V* re, V* im, const std::complex<T>* roots) {
+[[gnu::always_inline]] inline void butterfly(V* re, V* im, const std::complex<T>* roots, int radix = Radix) {
   if constexpr (Radix == 2) {
     const V r = re[0] - re[1];
     const V i = im[0] - im[1];
@@ -48,26 +51,26 @@ template <int Radix, typename V, typename T>
   } else {
     // Inputs k and Radix - k meet conjugate roots, so their sum takes the cosine and their difference the
     // sine.
-    constexpr int kHalf = Radix / 2;
-    V sum_re[kHalf], sum_im[kHalf], difference_re[kHalf], difference_im[kHalf];
+    V sum_re[Radix / 2], sum_im[Radix / 2], difference_re[Radix / 2], difference_im[Radix / 2];
     const V first_re = re[0], first_im = im[0];
-#pragma GCC unroll 8
-    for (int k = 1; k <= kHalf; ++k) {
-      sum_re[k - 1] = re[k] + re[Radix - k], difference_re[k - 1] = re[k] - re[Radix - k];
-      sum_im[k - 1] = im[k] + im[Radix - k], difference_im[k - 1] = im[k] - im[Radix - k];
+    constexpr int kUnrolled = Radix == kLargestRadix ? 1 : Radix;
+#pragma unroll kUnrolled
+    for (int k = 1; k <= radix / 2; ++k) {
+      sum_re[k - 1] = re[k] + re[radix - k], difference_re[k - 1] = re[k] - re[radix - k];
+      sum_im[k - 1] = im[k] + im[radix - k], difference_im[k - 1] = im[k] - im[radix - k];
       re[0] += sum_re[k - 1], im[0] += sum_im[k - 1];
     }
-#pragma GCC unroll 8
-    for (int j = 1; j <= kHalf; ++j) {
+#pragma unroll kUnrolled
+    for (int j = 1; j <= radix / 2; ++j) {
       V a_re = first_re, a_im = first_im, b_re{}, b_im{};
-#pragma GCC unroll 8
-      for (int k = 1; k <= kHalf; ++k) {
-        const std::complex<T> root = roots[j * k % Radix];
+#pragma unroll kUnrolled
+      for (int k = 1, power = j; k <= radix / 2; ++k, power += power + j < radix ? j : j - radix) {
+        const std::complex<T> root = roots[power];
         a_re += root.real() * sum_re[k - 1], a_im += root.real() * sum_im[k - 1];
         b_re -= root.imag() * difference_im[k - 1], b_im += root.imag() * difference_re[k - 1];
       }
       re[j] = a_re + b_re, im[j] = a_im + b_im;
-      re[Radix - j] = a_re - b_re, im[Radix - j] = a_im - b_im;
+      re[radix - j] = a_re - b_re, im[radix - j] = a_im - b_im;
     }
   }
 }
@@ -79,17 +82,18 @@ struct StageKernel {
   [[gnu::always_inline]] static void run(const Stage* stage, SignalLines<T> from, SignalLines<T> to,
                                          int64_t stride) {
     const int64_t count = stage->count;
+    const int radix = Radix == kLargestRadix ? stage->radix : Radix;
     const std::complex<T>* roots = stage->factors.data();
     for (int64_t p = 0; p < count; ++p) {
-      const std::complex<T>* twiddles = p == 0 ? nullptr : roots + Radix + p * (Radix - 1);
+      const std::complex<T>* twiddles = p == 0 ? nullptr : roots + radix + p * (radix - 1);
       const SignalLines<T> in{from.re + p * stride, from.im + p * stride};
-      const SignalLines<T> out{to.re + p * Radix * stride, to.im + p * Radix * stride};
+      const SignalLines<T> out{to.re + p * radix * stride, to.im + p * radix * stride};
       int64_t q = 0;
-      if constexpr (Bytes > 32) q = sweep<64>(in, count * stride, out, stride, q, roots, twiddles);
+      if constexpr (Bytes > 32) q = sweep<64>(in, count * stride, out, stride, q, roots, twiddles, radix);
       if (q == stride) continue;
-      if constexpr (Bytes > 16) q = sweep<32>(in, count * stride, out, stride, q, roots, twiddles);
-      q = sweep<16>(in, count * stride, out, stride, q, roots, twiddles);
-      sweep<sizeof(T)>(in, count * stride, out, stride, q, roots, twiddles);
+      if constexpr (Bytes > 16) q = sweep<32>(in, count * stride, out, stride, q, roots, twiddles, radix);
+      q = sweep<16>(in, count * stride, out, stride, q, roots, twiddles, radix);
+      sweep<sizeof(T)>(in, count * stride, out, stride, q, roots, twiddles, radix);
     }
   }
 
@@ -97,22 +101,23 @@ struct StageKernel {
   template <int Width>
   [[gnu::always_inline]] static int64_t sweep(SignalLines<T> in, int64_t gap, SignalLines<T> out,
                                               int64_t stride, int64_t q, const std::complex<T>* roots,
-                                              const std::complex<T>* twiddles) {
+                                              const std::complex<T>* twiddles, int radix) {
     using Vector = typename VectorOf<T, Width>::Type;
     // The same with its natural alignment, which is all that survives as a template's argument.
     typedef T Local __attribute__((vector_size(Width)));  // NOLINT(modernize-use-using)
+    constexpr int kUnrolled = Radix == kLargestRadix ? 1 : Radix;
     constexpr int kLanes = Width / sizeof(T);
     for (; q + kLanes <= stride; q += kLanes) {
       Local re[Radix];
       Local im[Radix];
-#pragma GCC unroll 16
-      for (int k = 0; k < Radix; ++k) {
+#pragma unroll kUnrolled
+      for (int k = 0; k < radix; ++k) {
         re[k] = *reinterpret_cast<const Vector*>(in.re + k * gap + q);
         im[k] = *reinterpret_cast<const Vector*>(in.im + k * gap + q);
       }
-      butterfly<Radix>(re, im, roots);
-#pragma GCC unroll 16
-      for (int j = 0; j < Radix; ++j) {
+      butterfly<Radix>(re, im, roots, radix);
+#pragma unroll kUnrolled
+      for (int j = 0; j < radix; ++j) {
         if (j > 0 && twiddles) {
           const std::complex<T> w = twiddles[j - 1];
           const Local rotated = re[j] * w.real() - im[j] * w.imag();
@@ -127,14 +132,15 @@ struct StageKernel {
   }
 };
 
-/// Adds a stage for each time that `Radix` divides `length`, until that is `least`, and returns what is left
+/// Adds a stage for each time that `radix` divides `length`, until that is `least`, and returns what is left
 /// of it.
 template <typename T, int Radix>
-int64_t add_stages(int64_t length, std::vector<typename FftPlan<T>::Stage>& stages, int64_t least = 1) {
-  for (; length % Radix == 0 && length > least; length /= Radix) {
+int64_t add_stages(int64_t length, std::vector<typename FftPlan<T>::Stage>& stages, int64_t least = 1,
+                   int radix = Radix) {
+  for (; length % radix == 0 && length > least; length /= radix) {
     auto& stage = stages.emplace_back();
-    stage.radix = Radix;
-    stage.count = length / Radix;
+    stage.radix = radix;
+    stage.count = length / radix;
     with_isa(host_isa(), [&]<typename Set>(Set) {
       stage.run = &Set::template entry<StageKernel<T, Set::kVectorBytes, Radix>>;
     });
@@ -201,6 +207,8 @@ FftPlan<T>::FftPlan(int64_t length, bool prefers_one_line) : length_(length) {
   rest = add_stages<T, 5>(rest, stages_);
   rest = add_stages<T, 7>(rest, stages_);
   rest = add_stages<T, 11>(rest, stages_);
+  for (int odd = 13; odd <= kLargestRadix; odd += 2)
+    rest = add_stages<T, kLargestRadix>(rest, stages_, 1, odd);
   if (rest > 1) {
     stages_.clear();
     plan_bluestein(prefers_one_line);

@@ -72,10 +72,11 @@ auto by_reference(const Argument& argument) {
   }
 }
 
-/// Passes scalars by address, and the hidden length of each character argument at the end.
+/// Passes scalars by address, and the hidden length of each character argument at the end. Fortran's routines
+/// have no C++ type to check, and the linker puts those of replacements.cpp in the place of some.
 template <typename Routine, typename... Arguments>
 void fortran(Routine routine, const Arguments&... arguments) {
-  [&]<size_t... Character>(std::index_sequence<Character...>) {
+  [&]<size_t... Character>(std::index_sequence<Character...>) __attribute__((no_sanitize("function"))) {
     routine(by_reference(arguments)..., (Character * 0 + 1)...);
   }(std::make_index_sequence<(std::is_same_v<Arguments, char> + ... + 0)>());
 }
