@@ -25,6 +25,11 @@ def initialize() -> None:
     asked = os.environ.get("JAX_PLATFORMS", "")
     if _selected_platforms() == ["cpu"] and asked.split(",")[0] == PLATFORM and "numpyro" in sys.modules:
         # NumPyro's scripts begin with `set_platform("cpu")`, which only means that they want no accelerator.
+        # That call only sets `jax_platforms`, so it cannot be told from a script that asks for XLA.
+        _logger.warning(
+            "The program has set JAX's platforms to 'cpu', as numpyro.set_platform does. It runs on the "
+            "CPU with Ferrule, which JAX_PLATFORMS names. Set JAX_PLATFORMS=cpu to use XLA."
+        )
         jax.config.update("jax_platforms", asked)
     platforms = _selected_platforms()
     if PLATFORM in platforms or GPU_PLATFORM in platforms:

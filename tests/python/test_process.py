@@ -60,7 +60,6 @@ def test_ferrule_alone_is_quiet_and_needs_no_scipy():
     [
         ("ferrule", "jax.config.update('jax_platform_name', 'cpu')", "ferrule"),
         ("ferrule", "jax.devices('cpu'); jax.config.update('jax_platform_name', 'cpu')", "ferrule"),
-        ("ferrule", "import numpyro; numpyro.set_platform('cpu')", "ferrule"),
         ("cpu,ferrule", "jax.config.update('jax_platform_name', 'cpu')", "cpu"),
     ],
 )
@@ -70,6 +69,15 @@ def test_a_script_that_asks_for_the_cpu_gets_the_first_that_is_named(platforms, 
     print(jnp.ones(1).device.platform, jax.default_backend(), jax.devices("cpu")[0].platform)
     """
     assert run(script, platforms) == ([f"{expected} {expected} cpu"], "")
+
+
+@pytest.mark.parametrize(
+    "start", ["numpyro.set_platform('cpu')", "jax.config.update('jax_platforms', 'cpu')"]
+)
+def test_a_numpyro_script_that_asks_for_the_cpu_is_told_that_it_keeps_ferrule(start):
+    lines, errors = run(f"import numpyro; {start}; print(jnp.ones(1).device.platform)")
+    assert lines == ["ferrule"]
+    assert "Set JAX_PLATFORMS=cpu to use XLA" in errors
 
 
 @pytest.mark.parametrize(
