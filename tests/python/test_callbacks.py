@@ -164,3 +164,18 @@ def test_a_buffer_callback_with_an_effect_runs_although_unused_and_its_failure_i
     assert calls == [1, 1]
     with pytest.raises(jax.errors.JaxRuntimeError, match="must not return"):
         buffer_callback(lambda *_: 1, np.zeros(1, np.float32))().block_until_ready()
+
+
+@pytest.mark.parametrize("platforms", [None, ["cpu"], ["ferrule"]])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.debug.print("{}", x),
+        lambda x: jax.pure_callback(np.sin, x, x),
+        lambda x: io_callback(np.sin, x, x),
+        buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), np.float32)),
+    ],
+)
+def test_an_export_refuses_callbacks(function, platforms):
+    with pytest.raises(NotImplementedError, match="serialization of host_callbacks"):
+        jax.export.export(jax.jit(function), platforms=platforms)(np.float32(1))

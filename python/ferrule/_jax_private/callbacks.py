@@ -25,8 +25,15 @@ def enable_callbacks() -> None:
 
     @functools.wraps(emit)
     def emit_python_callback(ctx: Any, callback: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if all(platform in PLATFORMS for platform in ctx.module_context.platforms):
-            ctx = Disguised(ctx, module_context=Disguised(ctx.module_context, platforms=("tpu",)))
+        module = ctx.module_context
+        if module.lowering_parameters.for_export and module.backend and module.backend.platform in PLATFORMS:
+            # JAX says so only after lowering, which for the CPU would fail on Ferrule's client.
+            raise NotImplementedError(
+                "serialization of host_callbacks is not yet implemented: jax.export cannot hold a Python "
+                "callback, such as that of jax.debug.print"
+            )
+        if all(platform in PLATFORMS for platform in module.platforms):
+            ctx = Disguised(ctx, module_context=Disguised(module, platforms=("tpu",)))
             callback = functools.partial(_call_for_ferrule, callback)
             # A host callback has fixed shapes, so a partitioned one gets whole arrays like any other.
             kwargs.pop("partitioned", None)
