@@ -159,10 +159,40 @@ bool accumulates_narrow_floats(const Op& op, const Type& type) {
          bit_width(type.element) < 32;
 }
 
+/// The combiner of JAX's argmax and argmin keeps its first argument wherever that is NaN, which finds the
+/// first NaN only if the elements come in order. This lets the indices decide between two NaNs.
+void order_nans_by_index(Region& combiner) {
+  if (combiner.results().size() != 2) return;
+  const Values pairs = combiner.parameters();
+  const auto operands_of = [&](Value value, Opcode opcode) {
+    const Op* op = combiner.producer(value, opcode);
+    return op ? op->operands : Values{};
+  };
+  const auto compares = [&](Value value, std::string_view direction, const Values& operands) {
+    return operands_of(value, Opcode::Compare) == operands &&
+           combiner.producer(value)->attributes[attr::direction] == direction;
+  };
+  const Values choice = operands_of(combiner.results()[1], Opcode::Select);
+  if (choice.empty() || choice[1] != pairs[1] || choice[2] != pairs[3]) return;
+  const Values reasons = operands_of(choice[0], Opcode::Or);
+  if (reasons.empty()) return;
+  const Values wins = operands_of(reasons[0], Opcode::Or);
+  const Values ties = operands_of(reasons[1], Opcode::And);
+  if (wins.empty() || ties.empty() || !is_float(combiner.type(pairs[0]).element) ||
+      !compares(wins[1], "NE", {pairs[0], pairs[0]}) || !compares(ties[1], "LT", {pairs[1], pairs[3]}))
+    return;
+  Builder b(combiner);
+  const Value may_win = b.apply(Opcode::Or, {b.compare("EQ", pairs[2], pairs[2]), ties[1]});
+  const Value index = b.select(b.apply(Opcode::And, {choice[0], may_win}), pairs[1], pairs[3]);
+  combiner.set_results({combiner.results()[0], index});
+  combiner = remove_dead_code(std::move(combiner));
+}
+
 Replacement normalise(Builder& b, Op& op, const Types& types) {
   if (class_of(op.opcode) != OpClass::Combining) return std::nullopt;
   for (Region& region : op.regions) flatten(region);
   if (op.opcode == Opcode::Sort) return std::nullopt;
+  if (op.opcode == Opcode::Reduce) order_nans_by_index(op.regions[0]);
   if (!accumulates_narrow_floats(op, types[0])) {
     promote_operands(b, op);
     return std::nullopt;

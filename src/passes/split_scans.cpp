@@ -86,6 +86,9 @@ Region split_scans(Region region, bool is_gpu) {
   const Cut& how = is_gpu ? kForGpus : kForProcessors;
   return rewrite(std::move(region), [&](Builder& b, Op& op, const Types& types) -> Replacement {
     if (op.opcode != Opcode::Scan) return std::nullopt;
+    // A chunk's own product may overflow or vanish where no running product does.
+    if (!is_gpu && binary_combiner(op.regions[0]) == Opcode::Multiply && combiner_rounds(op))
+      return std::nullopt;
     const int64_t axis = op.attributes[attr::dimension];
     const auto oriented = [&](const Values& values) {
       return each(values, [&](Value value, size_t) {

@@ -45,7 +45,11 @@ Domain domain_of(const ir::Region& region, const Group& group) {
   Domain domain{region.type(array).dims};
   const int64_t scanned = group.kind == Group::Scan ? op.attributes[attr::dimension] : -1;
   for (int64_t dim : other_axes(domain.dims.size(), {scanned})) domain.loops.push_back({dim});
-  if (scanned >= 0) domain.loops.push_back({scanned, false, true});
+  if (scanned < 0) return domain;
+  // The product of one vector may overflow or vanish where no running product does.
+  const bool is_in_order =
+      ir::binary_combiner(op.regions[0]) == ir::Opcode::Multiply && ir::combiner_rounds(op);
+  domain.loops.push_back({scanned, false, !is_in_order});
   return domain;
 }
 

@@ -60,6 +60,22 @@ def test_reductions_along_each_axis(cpu, shape):
     check(lambda _, x: (x.sum(0), x.sum(1), x.sum(), x.argmax(0), x.min()), whole_numbers(*shape))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("shape", [(513,), (200_003,), (70, 300)])
+def test_the_first_of_several_nans_is_the_extreme(cpu, shape, dtype):
+    x = whole_numbers(*shape, dtype=dtype)
+    x[np.random.default_rng(1).random(shape) < 0.03] = np.nan
+    check(lambda _, x: (x.argmax(0), x.argmin(0), x.argmax(-1), x.argmin()), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("shape", [(1000,), (3, 1000), (1 << 20,)])
+def test_a_running_product_stays_zero(cpu, shape, dtype):
+    x = np.full(shape, 1000, dtype)
+    x[..., 3] = 0
+    check(lambda n, x: n.cumprod(x, -1), x)
+
+
 @pytest.mark.parametrize("shape", [(3, 1000), (41, 14), (2, 17)])
 def test_scans_along_the_vectors(cpu, shape):
     def scans(n, x):

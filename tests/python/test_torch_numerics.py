@@ -288,3 +288,19 @@ def test_mispredicted_strides_break_neither_reshape_nor_contiguous(route):
 
     image = (torch.rand(2, 5, 3, 4) + 1).contiguous(memory_format=torch.channels_last)
     assert_close(route(function, image), function(image), check_stride=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_running_product_stays_zero(dtype):
+    x = torch.full((1 << 20,), 1024, dtype=dtype)
+    x[3] = 0
+    assert_same(by_export(lambda x: (x.cumprod(0),), x), (x.cumprod(0),))
+
+
+def test_positions_among_several_nans():
+    def function(x):
+        pooled = F.max_pool2d(x[None], (7, 40), return_indices=True)
+        return x.argmax(), x.argmin(1), *x.max(0), *x.cummax(1), *x.flatten().cummin(0), *pooled
+
+    x = torch.randn(70, 1200).masked_fill(torch.rand(70, 1200) < 0.03, torch.nan)
+    assert_same(by_export(function, x), function(x))
