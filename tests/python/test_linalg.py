@@ -251,6 +251,29 @@ def test_many_tiny_factorisations(dtype, m, n):
     assert_matches_cpu(jnp.linalg.qr, a[9:], **tolerance(dtype))
 
 
+@pytest.mark.parametrize(("dtype", "largest"), [(np.float32, 25), (np.float64, 200)])
+def test_tiny_matrices_keep_their_small_values(dtype, largest):
+    sizes = np.logspace(9, largest, 16).astype(dtype)
+    a = np.zeros((16, 3, 3), dtype)
+    a[:, 0, 0] = sizes
+    a[:, 1:, 1:] = [[1, 1], [1, 1.5]]
+    expected = np.stack([sizes, *np.outer(1.25 + np.array([1, -1]) * 17**0.5 / 4, np.ones(16))], 1)
+    np.testing.assert_allclose(on_ferrule(jnp.linalg.svdvals, a), expected, **tolerance(dtype))
+    np.testing.assert_allclose(on_ferrule(jnp.linalg.eigvalsh, a)[:, ::-1], expected, **tolerance(dtype))
+
+    # Beside a huge column, only what the others have across it counts.
+    tall = normal(dtype, 16, 8, 3)
+    rest = np.linalg.svdvals(np.linalg.qr(tall.astype(np.float64), "r")[:, 1:, 1:])
+    tall[..., 0] *= sizes[:, None]
+    for b in (tall, tall[..., ::-1]):
+        np.testing.assert_allclose(on_ferrule(jnp.linalg.svdvals, b)[:, 1:], rest, **tolerance(dtype))
+
+    square = normal(dtype, 16, 3, 3)
+    rest = np.linalg.svdvals(np.linalg.qr(square.astype(np.float64), "r")[:, 1:, 1:])
+    square[..., 0] *= sizes[:, None]
+    np.testing.assert_allclose(on_ferrule(jnp.linalg.svdvals, square.mT)[:, 1:], rest, **tolerance(dtype))
+
+
 @pytest.mark.parametrize("function", [jnp.linalg.eigvalsh, jnp.linalg.svdvals])
 def test_a_tiny_matrix_that_is_not_finite_spoils_only_its_lane(function):
     a = positive_definite(np.float32, 20, 3)

@@ -20,6 +20,11 @@ template <typename T>
 using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 template <typename T>
 constexpr T kEpsilon = std::numeric_limits<T>::epsilon() / 2;
+template <typename T>
+constexpr T kLeastNormal = std::numeric_limits<T>::min();
+/// The SVD squares elements. With the largest at this size, the squares of far smaller ones do not vanish.
+template <typename T>
+constexpr T kHeadroom = static_cast<T>(sizeof(T) == 4 ? 0x1p42 : 0x1p341);
 
 template <typename Body>
 [[gnu::always_inline]] inline void each_lane(const Body& body) {
@@ -78,7 +83,7 @@ class Group {
   /// and 2. It is infinite where one is not finite.
   [[gnu::always_inline]] static void find_scale(const Lanes<T>* elements, int count, Lanes<T>& scale) {
     constexpr auto kExponent = std::bit_cast<Bits<T>>(std::numeric_limits<T>::infinity());
-    FERRULE_LANES(scale[l] = std::numeric_limits<T>::min());
+    FERRULE_LANES(scale[l] = kLeastNormal<T>);
     for (int i = 0; i < count; ++i) {
       FERRULE_LANES(const T power = std::bit_cast<T>(std::bit_cast<Bits<T>>(elements[i][l]) & kExponent);
                     scale[l] = power > scale[l] ? power : scale[l]);
@@ -92,6 +97,20 @@ class Group {
     for (int i = 0; i < rows_ * columns_; ++i)
       FERRULE_LANES(const T part = elements_[i][l] / scale[l]; elements_[i][l] = scale[l] > 0 ? part : 0);
     for (int l = 0; l < count; ++l) infos[l] = scale[l] > 0 ? 0 : kNotFinite;
+  }
+
+  /// Multiplies all elements by kHeadroom, and finds the squared length of a column that is only a rounding
+  /// error even beside the least of them.
+  [[gnu::always_inline]] void raise(Lanes<T>& negligible) {
+    Lanes<T> least;
+    FERRULE_LANES(least[l] = kHeadroom<T>);
+    for (int i = 0; i < rows_ * columns_; ++i) {
+      FERRULE_LANES(const T size = std::abs(elements_[i][l] *= kHeadroom<T>);
+                    const T found = size > 0 ? size : least[l];
+                    least[l] = found < least[l] ? found : least[l]);
+    }
+    FERRULE_LANES(const T error = least[l] * (kEpsilon<T> / 16);
+                  negligible[l] = error * error + kLeastNormal<T> / kEpsilon<T>);
   }
 
   [[gnu::always_inline]] void dot(int p, int q, Lanes<T>& sum) {
@@ -180,8 +199,8 @@ struct Rotation {
     if (any == 0) return false;
     FERRULE_LANES(const bool turns = std::abs(off[l]) > limit[l];
                   const T cotangent = (b[l] - a[l]) / (turns ? 2 * off[l] : 1);
-                  const T t =
-                      1 / (cotangent + std::copysign(std::sqrt(1 + cotangent * cotangent), cotangent));
+                  const T size = std::abs(cotangent); const T root = std::sqrt(1 + size * size);
+                  const T t = 1 / std::copysign(size + (size < 1 / kEpsilon<T> ? root : size), cotangent);
                   tangent[l] = turns ? t : 0; cosine[l] = 1 / std::sqrt(1 + tangent[l] * tangent[l]);
                   sine[l] = tangent[l] * cosine[l]);
     return true;
@@ -280,8 +299,10 @@ void Tiny<T>::syevd(bool lower, bool with_vectors, T* a, T* values, int* infos) 
     vectors.set_identity();
     sweep(n, [&](int p, int q) FERRULE_INLINED {
       Lanes<T> limit;
-      FERRULE_LANES(limit[l] =
-                        kEpsilon<T> * (std::sqrt(std::abs(matrix(p, p)[l] * matrix(q, q)[l])) + kEpsilon<T>));
+      // The floor keeps the cotangent finite.
+      FERRULE_LANES(limit[l] = kEpsilon<T> * std::sqrt(std::abs(matrix(p, p)[l])) *
+                                   std::sqrt(std::abs(matrix(q, q)[l])) +
+                               1024 * kLeastNormal<T>);
       Rotation<T> rotation;
       if (!rotation.find(matrix(p, p), matrix(q, q), matrix(q, p), limit)) return false;
       FERRULE_LANES(const T off = matrix(q, p)[l]; matrix(p, p)[l] -= rotation.tangent[l] * off;
@@ -317,12 +338,13 @@ void Tiny<T>::gesdd(bool full, const T* a, T* values, T* u, T* vt, int* infos) c
   const int height = u ? k : 0;
   const int left_count = full ? rows : k;
   const T tolerance = kEpsilon<T> * std::sqrt(static_cast<T>(rows));
-  constexpr T kNegligible = kEpsilon<T> * kEpsilon<T> / 256;
   for_groups(count, [&](int lanes, auto at) FERRULE_INLINED {
     Group<T> matrix(rows, k);
     matrix.load(at(a, m, n, is_wide));
     Lanes<T> scale;
     matrix.normalise(scale, at(infos, 1, 1).first, lanes);
+    Lanes<T> negligible;
+    matrix.raise(negligible);
     Group<T> right(height, k);
     right.set_identity();
     sweep(k, [&](int p, int q) FERRULE_INLINED {
@@ -333,8 +355,9 @@ void Tiny<T>::gesdd(bool full, const T* a, T* values, T* u, T* vt, int* infos) c
       matrix.dot(p, p, first);
       matrix.dot(q, q, second);
       matrix.dot(p, q, mixed);
-      FERRULE_LANES(const T relative = tolerance * std::sqrt(first[l] * second[l]);
-                    limit[l] = (first[l] < second[l] ? first[l] : second[l]) > kNegligible ? relative : 1);
+      FERRULE_LANES(const T relative = tolerance * std::sqrt(first[l]) * std::sqrt(second[l]);
+                    const T shorter = first[l] < second[l] ? first[l] : second[l];
+                    limit[l] = shorter > negligible[l] ? relative : std::numeric_limits<T>::max());
       Rotation<T> rotation;
       if (!rotation.find(first, second, mixed, limit)) return false;
       for (int i = 0; i < rows; ++i) rotation.apply(matrix(i, p), matrix(i, q));
@@ -346,7 +369,7 @@ void Tiny<T>::gesdd(bool full, const T* a, T* values, T* u, T* vt, int* infos) c
       Lanes<T> stretch;
       matrix.normalise_column(j, found(0, j));
       right.normalise_column(j, stretch);
-      FERRULE_LANES(found(0, j)[l] *= scale[l]);
+      FERRULE_LANES(found(0, j)[l] = found(0, j)[l] / kHeadroom<T> * scale[l]);
     }
     sort_columns(k, false, found, matrix, right);
     found.store(at(values, 1, k), k);
