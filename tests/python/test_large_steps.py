@@ -147,7 +147,7 @@ def test_long_scans(length):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("distinct", [1, 3, 1 << 30])
+@pytest.mark.parametrize("distinct", [1, 3, 500, 1 << 30])
 def test_long_sorts(dtype, distinct):
     x = (1 + integers(0, 0, distinct, 300_007) / 2**24).astype(dtype)
     values, positions = run_on("ferrule", jax.jit(lambda x: (jnp.sort(x), jnp.argsort(x))), x)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <random>
 #include <utility>
 #include <vector>
@@ -22,18 +23,25 @@ constexpr int64_t kLeastShared = 1 << 18;
 constexpr int64_t kMostBuckets = 64;
 constexpr int64_t kSamples = 2048;
 constexpr int64_t kStretches = 64;
+/// Dealing the items takes the work of about so many passes of quicksort.
+constexpr int64_t kDealingPasses = 16;
 
 using Places = std::array<int64_t, kMostBuckets>;
 
-/// Bucket i + 1 begins with bound i.
+/// Bucket i + 1 begins with bound i. There is none where buckets would not repay.
 template <typename T>
 std::vector<T> choose_bounds(const T* items, int64_t count) {
+  if (count < kLeastShared || thread_count() == 1) return {};
   std::array<T, kSamples> samples;
   const int64_t step = count / kSamples;
   // Evenly spaced samples could all meet one phase of a period.
   std::minstd_rand random;
   for (int64_t i = 0; i < kSamples; ++i) samples[i] = items[i * step + random() % step];
   hwy::VQSort(samples.data(), kSamples, hwy::SortAscending());
+  // Quicksort makes a pass for each halving of the distinct values.
+  uint64_t changes = 0;
+  for (int64_t i = 1; i < kSamples; ++i) changes += samples[i] != samples[i - 1];
+  if (std::cmp_less_equal(std::bit_width(changes) * thread_count(), kDealingPasses)) return {};
   const int64_t buckets = std::min<int64_t>(2 * thread_count(), kMostBuckets);
   std::vector<T> bounds;
   for (int64_t i = 1; i < buckets; ++i) bounds.push_back(samples[i * kSamples / buckets]);
@@ -71,8 +79,8 @@ void classify(const T* items, int64_t count, const std::vector<T>& bounds, uint8
 
 template <typename T>
 void sort_numbers(T* items, int64_t count) {
-  if (count < kLeastShared || thread_count() == 1) return hwy::VQSort(items, count, hwy::SortAscending());
   const std::vector<T> bounds = choose_bounds(items, count);
+  if (bounds.empty()) return hwy::VQSort(items, count, hwy::SortAscending());
   const int64_t bucket_count = std::ssize(bounds) + 1;
   const Scratch memory(count * (sizeof(T) + 1));
   T* const dealt = memory.data<T>();
