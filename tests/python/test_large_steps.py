@@ -41,6 +41,10 @@ def plan(tmp_path, monkeypatch):
         ("add", np.float32, (117,)),
         ("max", np.float32, (24,)),
         ("min", np.float64, (7,)),
+        ("max", np.int32, ()),
+        ("min", np.int64, (20,)),
+        ("max", np.uint32, (20,)),
+        ("max", np.uint64, (3,)),
         ("set", np.int32, ()),
         ("set", np.float64, (12,)),
     ],
@@ -48,8 +52,10 @@ def plan(tmp_path, monkeypatch):
 def test_scatters_apply_updates_in_order(method, dtype, width, order, plan):
     count = 70_001 // int(np.prod(width)) + 3000
     rows = order(integers(0, -11_000, 11_000, count))
-    updates = (normal(1, count, *width) * 100).astype(dtype)
-    if method in ("max", "min"):
+    updates = normal(1, count, *width) * 100
+    is_float = np.issubdtype(dtype, np.floating)
+    updates = (updates if is_float else updates.astype(np.int64)).astype(dtype)
+    if is_float and method in ("max", "min"):
         updates[::5] = np.random.default_rng(2).choice([0.0, -0.0, 0.0, -0.0, np.nan], updates[::5].shape)
     function = jax.jit(lambda x, rows, updates: getattr(x.at[rows], method)(updates))
     target = np.zeros((10_000, *width), dtype)

@@ -12,7 +12,7 @@ namespace ferrule {
 /// i32.
 struct ScatterSpec {
   static constexpr std::string_view kTarget = "ferrule.scatter";
-  /// Only a sum of floats has factors, and only floats have extremes. Elements have 32 or 64 bits.
+  /// Only a sum of floats has factors. Elements have 32 or 64 bits.
   enum Kind : uint8_t { Add, Maximum, Minimum, Replace };
   static constexpr std::string_view kKinds[] = {"ADD", "MAXIMUM", "MINIMUM", "REPLACE"};
   static constexpr Key<bool> kHasPicks{"has_picks"};

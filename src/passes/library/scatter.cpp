@@ -131,8 +131,8 @@ std::optional<ScatterSpec::Kind> kind_of(const Region& combiner, ElementType ele
   if (combiner.results()[0] == combiner.parameters()[1]) return ScatterSpec::Replace;
   const std::optional<Opcode> opcode = binary_combiner(combiner);
   if (opcode == Opcode::Add) return ScatterSpec::Add;
-  if (opcode == Opcode::Maximum && is_float(element)) return ScatterSpec::Maximum;
-  if (opcode == Opcode::Minimum && is_float(element)) return ScatterSpec::Minimum;
+  if (opcode == Opcode::Maximum) return ScatterSpec::Maximum;
+  if (opcode == Opcode::Minimum) return ScatterSpec::Minimum;
   return std::nullopt;
 }
 

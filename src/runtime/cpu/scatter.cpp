@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <type_traits>
 
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/lanes.h"
@@ -21,18 +22,20 @@ constexpr int64_t kTasksPerThread = 4;
 /// How many updates ahead a row is fetched.
 constexpr int64_t kLookAhead = 16;
 
-/// V is a number or a vector.
-template <ScatterSpec::Kind Kind, typename V>
+/// V is T or a vector of it.
+template <ScatterSpec::Kind Kind, typename T, typename V>
 [[gnu::always_inline]] inline void combine(V& a, const V& b) {
   if constexpr (Kind == ScatterSpec::Add) {
     a += b;
+  } else if constexpr (Kind == ScatterSpec::Replace) {
+    a = b;
+  } else if constexpr (std::is_integral_v<T>) {
+    a = (Kind == ScatterSpec::Maximum ? a > b : a < b) ? a : b;
   } else if constexpr (Kind == ScatterSpec::Maximum) {
     // A sum of zeros is negative only where both are.
     a = a == 0 && b == 0 ? a + b : a >= b || a != a ? a : b;  // NOLINT(misc-redundant-expression): finds NaN
-  } else if constexpr (Kind == ScatterSpec::Minimum) {
-    a = a == 0 && b == 0 ? -(-a - b) : a <= b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   } else {
-    a = b;
+    a = a == 0 && b == 0 ? -(-a - b) : a <= b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   }
 }
 
@@ -153,7 +156,7 @@ struct Kernel {
 
   template <typename V>
   [[gnu::always_inline]] static void take(V& result, const V& update, T factor) {
-    combine<Kind, V>(result, Kind == ScatterSpec::Add ? update * factor : update);
+    combine<Kind, T, V>(result, Kind == ScatterSpec::Add ? update * factor : update);
   }
 
   template <int64_t Width>
@@ -327,13 +330,24 @@ class Scatter final : public LibraryCall {
   std::array<T, kStretch> ones_;
 };
 
+template <typename T>
+CallPointer make_extreme(const CallSpec& spec, const ScatterSpec& settings) {
+  using enum ScatterSpec::Kind;
+  if (settings.kind == Maximum) return std::make_unique<Scatter<T, Maximum>>(spec, settings);
+  return std::make_unique<Scatter<T, Minimum>>(spec, settings);
+}
+
 template <typename Float, typename Word>
 CallPointer make_for_width(const CallSpec& spec, const ScatterSpec& settings) {
   using enum ScatterSpec::Kind;
+  const ElementType element = spec.operands[0].element;
   if (settings.kind == Replace) return std::make_unique<Scatter<Word, Replace>>(spec, settings);
-  if (settings.kind == Maximum) return std::make_unique<Scatter<Float, Maximum>>(spec, settings);
-  if (settings.kind == Minimum) return std::make_unique<Scatter<Float, Minimum>>(spec, settings);
-  if (is_float(spec.operands[0].element)) return std::make_unique<Scatter<Float, Add>>(spec, settings);
+  if (settings.kind != Add) {
+    if (is_float(element)) return make_extreme<Float>(spec, settings);
+    if (is_signed(element)) return make_extreme<std::make_signed_t<Word>>(spec, settings);
+    return make_extreme<Word>(spec, settings);
+  }
+  if (is_float(element)) return std::make_unique<Scatter<Float, Add>>(spec, settings);
   return std::make_unique<Scatter<Word, Add>>(spec, settings);
 }
 
@@ -348,8 +362,6 @@ CallPointer make_scatter(const CallSpec& spec) {
   require((is_real || is_integer(target.element)) && bit_width(target.element) >= 32 &&
               target.dims[0] <= INT32_MAX,
           "expected under 2^31 rows of real numbers of 32 or 64 bits, found ", target);
-  require(is_real || settings.kind == ScatterSpec::Add || settings.kind == ScatterSpec::Replace,
-          "only floats have extremes");
   require(!settings.has_factors || (is_real && settings.kind == ScatterSpec::Add),
           "only a sum of floats has factors");
   require(settings.has_picks ? spec.operands[2].dims[0] > 0 : !settings.has_fill && !settings.has_factors,
