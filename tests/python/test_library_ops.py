@@ -154,7 +154,19 @@ def test_approximate_top_k_is_exact():
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
-    "shape", [(100_003,), (1 << 16,), (3, 98_415), (2, 131_074), (45, 62), (6, 19, 9), (20, 512), (37, 200)]
+    "shape",
+    [
+        (100_003,),
+        (1 << 16,),
+        (3, 98_415),
+        (2, 131_074),
+        (40_001, 3),
+        (2, 32_768, 2),
+        (45, 62),
+        (6, 19, 9),
+        (20, 512),
+        (37, 200),
+    ],
 )
 def test_fft(shape):
     def transforms(x):

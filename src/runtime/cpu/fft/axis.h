@@ -34,4 +34,8 @@ FftPassPointer<T> make_turning_pass(Transform transform, int64_t length, int64_t
 template <typename T>
 FftPassPointer<T> make_long_pass(Transform transform, int64_t count, int64_t length);
 
+/// As `make_axis_pass`, for a complex transform of lines that all threads share.
+template <typename T>
+FftPassPointer<T> make_long_column_pass(Transform transform, int64_t outer, int64_t length, int64_t inner);
+
 }  // namespace ferrule::runtime::cpu

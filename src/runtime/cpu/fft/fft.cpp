@@ -12,6 +12,8 @@ namespace {
 
 /// From this size on, a line and its working memory overflow the level-2 cache.
 constexpr int64_t kLongLineBytes = 512 << 10;
+/// So many long columns make four tasks as they lie, and do not repay two passes to turn them into lines.
+constexpr int64_t kAmpleColumns = 16;
 
 template <typename T>
 class Fft final : public LibraryCall {
@@ -28,8 +30,10 @@ class Fft final : public LibraryCall {
                           : make_axis_pass<T>(transform, count, lengths.back(), 1));
     for (int64_t back = 2, inner = spectrum.back(); back <= lengths.size(); ++back) {
       const int64_t length = lengths[lengths.size() - back];
-      passes_.push_back(make_axis_pass<T>(inverse ? Transform::Inverse : Transform::Forward,
-                                          size / length / inner, length, inner));
+      const bool is_shared = 2 * length * sizeof(T) >= kLongLineBytes && size / length < kAmpleColumns;
+      const auto make_pass = is_shared ? make_long_column_pass<T> : make_axis_pass<T>;
+      passes_.push_back(
+          make_pass(inverse ? Transform::Inverse : Transform::Forward, size / length / inner, length, inner));
       inner *= length;
     }
     if (transform != Transform::ToReal || passes_.size() == 1) return;

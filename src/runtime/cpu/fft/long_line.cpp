@@ -2,6 +2,7 @@
 // share.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/fft/axis.h"
@@ -231,6 +232,49 @@ class LongLines final : public FftPass<T> {
   FftPassPointer<T> line_;
 };
 
+/// Turns the columns into lines, and their transforms back.
+template <typename T>
+class LongColumns final : public FftPass<T> {
+ public:
+  LongColumns(Transform transform, int64_t outer, int64_t length, int64_t inner)
+      : outer_(outer), length_(length), inner_(inner), lines_(transform, inner, length) {}
+
+  void run(const T* from, T* to) const override {
+    const int64_t size = 2 * length_ * inner_;
+    const Scratch memory(2 * size * sizeof(T));
+    T* const before = memory.data<T>();
+    T* const after = before + size;
+    for (int64_t i = 0; i < outer_; ++i, from += size, to += size) {
+      for_numbers(
+          [=](int64_t at, int64_t turned) { std::memcpy(before + turned, from + at, 2 * sizeof(T)); });
+      lines_.run(before, after);
+      for_numbers([=](int64_t at, int64_t turned) { std::memcpy(to + at, after + turned, 2 * sizeof(T)); });
+    }
+  }
+
+ private:
+  /// Calls `visit` with the offset of each number in a matrix and in its transpose.
+  template <typename Visit>
+  void for_numbers(Visit visit) const {
+    constexpr int64_t kRows = 64;
+    parallel_for(ceil_div(length_, kRows), grain_for(2.0 * kRows * inner_),
+                 [visit, length = length_, inner = inner_](int64_t begin, int64_t end) {
+                   for (int64_t first = begin * kRows; first < end * kRows; first += kRows) {
+                     const int64_t stop = std::min(length, first + kRows);
+                     for (int64_t j = 0; j < inner; ++j) {
+                       for (int64_t i = first; i < stop; ++i)
+                         visit(2 * (i * inner + j), 2 * (j * length + i));
+                     }
+                   }
+                 });
+  }
+
+  int64_t outer_;
+  int64_t length_;
+  int64_t inner_;
+  LongLines<T> lines_;
+};
+
 }  // namespace
 
 template <typename T>
@@ -238,7 +282,14 @@ FftPassPointer<T> make_long_pass(Transform transform, int64_t count, int64_t len
   return std::make_unique<LongLines<T>>(transform, count, length);
 }
 
+template <typename T>
+FftPassPointer<T> make_long_column_pass(Transform transform, int64_t outer, int64_t length, int64_t inner) {
+  return std::make_unique<LongColumns<T>>(transform, outer, length, inner);
+}
+
 template FftPassPointer<float> make_long_pass(Transform, int64_t, int64_t);
 template FftPassPointer<double> make_long_pass(Transform, int64_t, int64_t);
+template FftPassPointer<float> make_long_column_pass(Transform, int64_t, int64_t, int64_t);
+template FftPassPointer<double> make_long_column_pass(Transform, int64_t, int64_t, int64_t);
 
 }  // namespace ferrule::runtime::cpu
