@@ -31,6 +31,7 @@ dependencies:
   - openjdk=25
   - maven=3.9
   - mpich=5.0
+  - qemu-execve-aarch64=10.2
   - pip:
       # group: jax
       - jax==0.12.1
