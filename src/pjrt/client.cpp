@@ -61,8 +61,14 @@ ClientOptions read_client_options(Span<NamedValue> values) {
   ClientOptions options{static_cast<int>(count), integer("inline_execution", 0) != 0,
                         integer("openmp", 0) != 0,
                         integer("eager_numerics", 0) != 0 ? kEagerNumerics : Numerics{}, std::move(gpus)};
-  if (integer("num_nodes", 1) > 1 || integer("mpi", 0) != 0)
-    options.cluster = {find("node_id"), find("num_nodes"), count, compiler::version(), default_timeout()};
+  if (integer("num_nodes", 1) > 1 || integer("mpi", 0) != 0) {
+    options.cluster = {.process = find("node_id"),
+                       .process_count = find("num_nodes"),
+                       .device_count = count,
+                       .version = compiler::version(),
+                       .timeout = default_timeout(),
+                       .heartbeat_timeout = heartbeat_timeout()};
+  }
   return options;
 }
 

@@ -23,6 +23,8 @@ enum ShardingTypeValue { Replicated = 0, Tiled = 3, Unreduced = 6 };
 
 /// Long enough for a peer that is still compiling or reading its data.
 constexpr runtime::Seconds kDefaultTimeout{300};
+/// Well within the 100 s after which `jax.distributed` ends the survivors.
+constexpr runtime::Seconds kDefaultHeartbeatTimeout{30};
 
 std::vector<Dims> parse_assignment(std::string_view message) {
   std::vector<Dims> columns;
@@ -68,6 +70,11 @@ double positive_number(std::string_view name, const std::string& text) {
   return number;
 }
 
+runtime::Seconds read_seconds(const char* variable, runtime::Seconds otherwise) {
+  const char* text = std::getenv(variable);
+  return text && *text ? runtime::Seconds(positive_number(variable, text)) : otherwise;
+}
+
 runtime::Seconds find_timeout(std::string_view message) {
   constexpr const char* kOption = "ferrule_collective_timeout";
   const auto text = find_override(message, kOption);
@@ -91,10 +98,10 @@ std::vector<bool> flags(std::string_view message, int number) {
 
 }  // namespace
 
-runtime::Seconds default_timeout() {
-  constexpr const char* kVariable = "FERRULE_COLLECTIVE_TIMEOUT";
-  const char* text = std::getenv(kVariable);
-  return text && *text ? runtime::Seconds(positive_number(kVariable, text)) : kDefaultTimeout;
+runtime::Seconds default_timeout() { return read_seconds("FERRULE_COLLECTIVE_TIMEOUT", kDefaultTimeout); }
+
+runtime::Seconds heartbeat_timeout() {
+  return read_seconds("FERRULE_HEARTBEAT_TIMEOUT", kDefaultHeartbeatTimeout);
 }
 
 CompileOptions parse_compile_options(std::string_view message) {

@@ -33,6 +33,8 @@ Json::Object list_overrides(std::string_view message);
 
 /// FERRULE_COLLECTIVE_TIMEOUT, or else five minutes. Throws InvalidArgument.
 runtime::Seconds default_timeout();
+/// FERRULE_HEARTBEAT_TIMEOUT, or else half a minute. Throws InvalidArgument.
+runtime::Seconds heartbeat_timeout();
 
 /// A DeviceAssignmentProto, of no bytes where there is no assignment.
 std::string serialise_device_assignment(const std::vector<Dims>& assignment);

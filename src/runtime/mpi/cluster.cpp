@@ -2,8 +2,11 @@
 // process keep their order, so once it has said that a rank has ended, nothing more of that rank is to come.
 #include "runtime/mpi/cluster.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <thread>
 #include <unordered_map>
 #include <utility>
@@ -25,6 +28,12 @@ constexpr std::chrono::microseconds kSpinTime{500};
 void pause_after(Clock::duration waited) {
   if (waited < kSpinTime) return std::this_thread::yield();
   std::this_thread::sleep_for(polling_pause(waited));
+}
+
+std::string host_name() {
+  char name[HOST_NAME_MAX + 1] = "";
+  gethostname(name, HOST_NAME_MAX);
+  return name;
 }
 
 /// What has come for one team, which may not have formed in this process yet.
@@ -50,6 +59,7 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
                                  .text(options.version)
                                  .integer(options.process.value_or(world_.rank()))
                                  .integer(options.device_count)
+                                 .text(host_name())
                                  .finish();
     greetings_[world_.rank()].emplace(greeting).integer();
     send_to(sequence(0, world_.size()), greeting);
@@ -63,6 +73,7 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
       }
       indices_.push_back(reader.integer());
       device_counts.push_back(reader.integer());
+      names_.push_back(cat("process ", indices_.back(), " on ", reader.text()));
     }
     if (!std::ranges::is_permutation(indices_, sequence(0, world_.size())))
       fail(Code::InvalidArgument, "expected each node_id below ", world_.size(), " once, found ", indices_);
@@ -90,18 +101,20 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
     const std::lock_guard lock(mutex_);
     collect();
     known_farewells_ = farewells_;
+    known_loss_ = loss_;
     return std::exchange(arrivals_, {});
   }
 
   Outcome find_loss(const DeviceGroup& group, const Dims& arrived) const override {
+    if (known_loss_ && needs_others(group, arrived)) return explain(*known_loss_, to_string(group));
     if (std::ranges::none_of(known_farewells_, &Outcome::has_value)) return {};
     const Dims candidates = group.assignment.empty() ? sequence(0, std::ssize(hosts_)) : group.assignment;
-    Dims lost;
+    Dims gone;
     for (const int64_t device : candidates) {
-      if (known_farewells_[hosts_[device]] && !contains(arrived, device)) lost.push_back(device);
+      if (known_farewells_[hosts_[device]] && !contains(arrived, device)) gone.push_back(device);
     }
-    if (lost.empty() || std::ssize(candidates) - std::ssize(lost) >= group.size) return {};
-    return loss(lost[0], *known_farewells_[hosts_[lost[0]]], to_string(group));
+    if (gone.empty() || std::ssize(candidates) - std::ssize(gone) >= group.size) return {};
+    return absence(gone[0], *known_farewells_[hosts_[gone[0]]], to_string(group));
   }
 
   std::shared_ptr<RemoteRanks> connect(const Dims& devices, int64_t team, Seconds timeout) override;
@@ -115,9 +128,23 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
     return hosts;
   }
 
-  Error loss(int64_t device, const Error& farewell, std::string_view occasion) const {
+  bool needs_others(const DeviceGroup& group, const Dims& arrived) const {
+    const auto is_remote = [&](int64_t device) { return hosts_[device] != world_.rank(); };
+    return group.size > std::ranges::count(hosts_, world_.rank()) ||
+           std::ranges::any_of(group.assignment.empty() ? arrived : group.assignment, is_remote);
+  }
+
+  Error absence(int64_t device, const Error& farewell, std::string_view occasion) const {
     return {farewell.code(), cat("device ", device, " cannot join ", occasion, ": its process ",
                                  indices_[hosts_[device]], ' ', farewell.what())};
+  }
+
+  Error explain(const Loss& loss, std::string_view occasion) const {
+    std::string names;
+    for (const int64_t rank : loss.processes)
+      names += cat(names.empty() ? "" : " and ",
+                   rank < std::ssize(names_) ? names_[rank] : cat("MPI rank ", rank));
+    return {loss.reason.code(), cat(occasion, " cannot go on: ", names, ' ', loss.reason.what())};
   }
 
   /// Once to each.
@@ -129,6 +156,7 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
 
   MessageReader& await_greeting(int rank, Clock::time_point start, Seconds timeout) {
     for (collect(); !greetings_[rank]; collect()) {
+      if (loss_) throw explain(*loss_, "making a client");
       if (const Outcome& farewell = farewells_[rank])
         fail(farewell->code(), "MPI rank ", rank, ' ', farewell->what());
       if (Clock::now() - start >= timeout)
@@ -140,7 +168,9 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
 
   // These need the lock, once the channel is shared.
   void collect() {
-    for (Letter& letter : world_.receive(number_)) {
+    Mail mail = world_.receive(number_);
+    loss_ = std::move(mail.loss);
+    for (Letter& letter : mail.letters) {
       if (letter.message) {
         sort(letter.sender, MessageReader(std::move(*letter.message)));
       } else if (!farewells_[letter.sender]) {
@@ -175,16 +205,19 @@ class Channel final : public Peers, public std::enable_shared_from_this<Channel>
 
   World& world_;
   const int number_;
-  /// By process: the host's number for it.
+  /// By process: the host's number for it, and its name with its machine's.
   Dims indices_;
+  std::vector<std::string> names_;
   /// By device: its process.
   Dims hosts_;
 
   std::mutex mutex_;
   std::vector<std::optional<MessageReader>> greetings_;
   std::vector<Outcome> farewells_;
+  std::optional<Loss> loss_;
   /// As of the last `take_arrivals`, so that no process counts as gone before its arrivals are known.
   std::vector<Outcome> known_farewells_;
+  std::optional<Loss> known_loss_;
   std::vector<Arrival> arrivals_;
   std::unordered_map<int64_t, TeamMail> teams_;
 };
@@ -289,6 +322,7 @@ class Channel::Link final : public RemoteRanks {
     }
     if (missing.empty()) return true;
 
+    if (channel_->loss_) throw channel_->explain(*channel_->loss_, description);
     for (const auto& [rank, outcome] : mail.ended) {
       if (outcome) throw failure_of(devices_[rank], *outcome);
     }
@@ -299,7 +333,7 @@ class Channel::Link final : public RemoteRanks {
              ", where device ", devices_[own], " waits");
       }
       if (const Outcome& farewell = channel_->farewells_[hosts_[rank]])
-        throw channel_->loss(devices_[rank], *farewell, description);
+        throw channel_->absence(devices_[rank], *farewell, description);
       late.push_back(devices_[rank]);
     }
     if (is_late)
@@ -324,7 +358,7 @@ std::shared_ptr<RemoteRanks> Channel::connect(const Dims& devices, int64_t team,
 }  // namespace
 
 Cluster join_cluster(const ClusterOptions& options) {
-  World& world = World::join(options.timeout);
+  World& world = World::join(options.timeout, options.heartbeat_timeout);
   // Opened first, so that the others hear of a refusal when it closes.
   const auto channel = std::make_shared<Channel>(world);
   if (options.process_count.value_or(world.size()) != world.size()) {

@@ -16,6 +16,8 @@ struct ClusterOptions {
   /// All processes must have the same.
   std::string version;
   Seconds timeout{};
+  /// After how long a silence a process is lost.
+  Seconds heartbeat_timeout{};
 };
 
 struct Cluster {

@@ -7,12 +7,24 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "runtime/mpi/redirect.h"
 
 namespace ferrule::runtime::mpi {
 namespace {
 
 constexpr const char* kName = "libmpi.so.12";
 constexpr int kLongestErrorText = 512;
+constexpr int kMostTries = 1000;
+
+/// MPICH passes the error of every call through this function. It ends all the processes, without asking any
+/// error handler, for an error that is marked as fatal, as that of a broken connection is.
+constexpr const char* kReporter = "MPIR_Err_return_comm";
+int (*mpich_reporter)(void* communicator, const char* function, int code) = nullptr;
+thread_local bool returns_errors = false;
+
+int report(void* communicator, const char* function, int code) {
+  return returns_errors ? code : mpich_reporter(communicator, function, code);
+}
 
 std::vector<std::string> candidates() {
   if (const char* chosen = std::getenv("FERRULE_MPI_LIBRARY"); chosen && *chosen) return {chosen};
@@ -42,6 +54,10 @@ Library bind(void* handle, const std::string& path) {
 #define X(name, ...) library.name = reinterpret_cast<decltype(library.name)>(find("MPI_" #name));
   FERRULE_MPI_FUNCTIONS(X)
 #undef X
+  void* reporter = find(kReporter);
+  mpich_reporter = reinterpret_cast<decltype(mpich_reporter)>(reporter);
+  returns_errors = true;
+  redirect_calls(reporter, kReporter, reinterpret_cast<void*>(report));
   return library;
 }
 
@@ -63,6 +79,30 @@ void Library::check(int code) const {
   int size = 0;
   Error_string(code, text, &size);
   fail(Code::Unavailable, "MPI reports: ", std::string_view(text, size));
+}
+
+void Library::prepare_sending() {
+  int level = 0;
+  int index = 0;
+  int count = 0;
+  check(T_init_thread(kThreadMultiple, &level));
+  if (T_cvar_get_index("MPIR_CVAR_CH4_OFI_MAX_EAGAIN_RETRY", &index) == 0)
+    check(T_cvar_handle_alloc(index, nullptr, &tries_, &count));
+}
+
+bool Library::try_send(const void* data, Count bytes, int receiver, int tag, Handle communicator,
+                       Handle* request) const {
+  // The variable is the whole process's, and other calls are not prepared to try again.
+  int usual = 0;
+  if (tries_) {
+    T_cvar_read(tries_, &usual);
+    T_cvar_write(tries_, &kMostTries);
+  }
+  const int code = Isend_c(data, bytes, kByte, receiver, tag, communicator, request);
+  if (tries_) T_cvar_write(tries_, &usual);
+  if (int kind = 0; code != 0 && Error_class(code, &kind) == 0 && kind == kTryAgain) return false;
+  check(code);
+  return true;
 }
 
 }  // namespace ferrule::runtime::mpi

@@ -9,8 +9,6 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/collective/team.h"
-
 namespace ferrule::runtime::mpi {
 namespace {
 
@@ -22,9 +20,12 @@ constexpr auto kIdlePause = 10ms;
 constexpr auto kBusyPause = 200us;
 /// After a message, another is likely soon.
 constexpr auto kSpinTime = 200us;
-/// A live process answers within kIdlePause, whatever its host is doing.
-constexpr auto kAnswerTime = 10s;
-constexpr auto kRollCallPeriod = 1s;
+/// At exit, how long MPI's thread may stay in one call, and how long a failed job may take to send the rest.
+constexpr auto kLongestCall = 10s;
+constexpr auto kLastSendsTime = 1s;
+constexpr int kBeatsPerTimeout = 10;
+/// In bytes a second. Heartbeats queue behind a long message, which gets the time that it takes at this rate.
+constexpr double kSlowestTransfer = 1e6;
 
 std::atomic<bool> death_reported = false;
 
@@ -53,8 +54,8 @@ bool has_launcher() { return std::getenv("PMI_RANK") || std::getenv("PMI_PORT") 
 
 }  // namespace
 
-World& World::join(std::chrono::duration<double> timeout) {
-  static auto* const world = new World;
+World& World::join(Seconds timeout, Seconds heartbeat_timeout) {
+  static auto* const world = new World(heartbeat_timeout);
   std::unique_lock lock(world->mutex_);
   if (!world->thread_) world->thread_.emplace("ferrule-mpi", [] { world->serve(); });
   for (const auto start = Clock::now(); world->stage_ == Stage::Starting;) {
@@ -92,7 +93,10 @@ void World::start() {
   int count = 0;
   mpi_.check(mpi_.Comm_rank(communicator_, &rank_));
   mpi_.check(mpi_.Comm_size(communicator_, &count));
-  peers_.resize(count);
+  mpi_.prepare_sending();
+  for (int peer = 0; peer < count; ++peer) peers_.push_back({Line(mpi_, communicator_, peer)});
+  peers_[rank_].line.cut();
+  last_look_ = Clock::now();
 
   // MPI_Finalize begins by deleting this attribute, so a host that calls it stops Ferrule's use of MPI first.
   const DeleteAttribute on_finalise = [](Handle, int, void* world, void*) {
@@ -139,7 +143,7 @@ void World::take_step() {
   last_step_ = Clock::now();
   lock.unlock();
   for (auto& [receiver, channel, message] : outbox) {
-    if (!peers_[receiver].farewell) post(receiver, channel, std::move(message));
+    if (!peers_[receiver].farewell && !is_broken()) post(receiver, channel, std::move(message));
   }
   progress();
   if (Clock::now() - last_traffic_ < kSpinTime) return std::this_thread::yield();
@@ -148,16 +152,17 @@ void World::take_step() {
 }
 
 void World::say_goodbye() {
-  for (int peer = 0; peer < size(); ++peer) post(peer, Control::Goodbye);
+  post_to_all(write(is_hopeless_ ? Control::Flight : Control::Goodbye));
   has_said_goodbye_ = true;
   const auto all_have_left = [&] {
     return std::ranges::count_if(peers_, [](const Peer& peer) { return !peer.farewell; }) == 1;
   };
-  for (auto called = Clock::now(); is_sending() || !(all_have_left() || is_hopeless_); take_step()) {
-    if (Clock::now() - called < kRollCallPeriod) continue;
-    if (is_hopeless_) return;
-    call_roll();
-    called = Clock::now();
+  while (!all_have_left() && !is_hopeless_) take_step();
+  for (const auto start = Clock::now(); is_sending(); take_step()) {
+    if (Clock::now() - start >= (is_hopeless_ ? Seconds(kLastSendsTime) : heartbeat_timeout_)) {
+      is_hopeless_ = true;
+      return;
+    }
   }
 }
 
@@ -168,7 +173,7 @@ void World::leave(bool hurry, bool finalise) {
   must_finalise_ = finalise;
   if (hurry) is_hopeless_ = true;
   const auto is_stuck = [&] {
-    return Clock::now() - last_step_ >= (is_hopeless_ || death_reported ? kRollCallPeriod : kAnswerTime);
+    return Clock::now() - last_step_ >= (is_hopeless_ || death_reported ? kLastSendsTime : kLongestCall);
   };
   while (stage_ != Stage::Over && !is_stuck()) stage_changed_.wait_for(lock, kIdlePause);
 }
@@ -198,29 +203,28 @@ void World::send(int receiver, int channel, Message message) {
   wake_.notify_one();
 }
 
-std::vector<Letter> World::receive(int channel) {
+Mail World::receive(int channel) {
   const std::lock_guard lock(mutex_);
   if (stage_ != Stage::Running) fail(Code::Cancelled, "this process has left MPI");
   is_wanted_ = true;
   wake_.notify_one();
-  return std::exchange(inboxes_.at(channel), {});
+  return {std::exchange(inboxes_.at(channel), {}), loss_};
 }
 
 void World::progress() {
-  // MPI does not say which process a failure here is about.
-  if (outcome_of([&] { accept(); }) || death_reported.exchange(false)) {
-    is_hopeless_ = true;
-    call_roll();
-  }
+  const auto attempt = [&](const auto& action) {
+    if (const Outcome failure = outcome_of(action); failure && !fault_) fault_ = failure;
+  };
+  beat();
+  for (Peer& peer : peers_) attempt([&] { peer.line.push(); });
+  attempt([&] { accept(); });
   for (int peer = 0; peer < size(); ++peer) {
-    const Peer& state = peers_[peer];
-    if (state.is_lost) continue;
-    if (const Outcome failure = outcome_of([&] { complete(peer); })) {
-      lose(peer, Error(Code::Unavailable, cat("cannot be reached: ", failure->what())));
-    } else if (state.asked && Clock::now() - *state.asked >= kAnswerTime) {
-      lose(peer, Error(Code::Unavailable, "has died or no longer answers"));
-    }
+    attempt([&] {
+      while (const std::optional<Transfer> transfer = peers_[peer].line.pull()) deliver(peer, *transfer);
+    });
   }
+  attempt([&] { find_silent_peers(); });
+  if (fault_ || death_reported) is_hopeless_ = true;
 }
 
 void World::accept() {
@@ -231,69 +235,89 @@ void World::accept() {
     mpi_.check(mpi_.Improbe(kAnySource, kAnyTag, communicator_, &found, &match, &status));
     if (!found) return;
     Peer& sender = peers_[status.source];
-    sender.asked.reset();
-    const Outcome failure = outcome_of([&] {
-      Count bytes = 0;
-      mpi_.check(mpi_.Get_count_c(&status, kByte, &bytes));
-      Transfer& transfer = sender.incoming.emplace_back(Transfer{Message(bytes), status.tag});
-      mpi_.check(mpi_.Imrecv_c(transfer.message.data(), bytes, kByte, &match, &transfer.request));
-    });
-    if (failure) lose(status.source, Error(failure->code(), cat("cannot be heard: ", failure->what())));
+    sender.silence = {};
+    Count bytes = 0;
+    mpi_.check(mpi_.Get_count_c(&status, kByte, &bytes));
+    std::optional<Message> room;
+    if (const Outcome failure = outcome_of([&] { room.emplace(bytes); }))
+      return lose({{rank_}, Error(failure->code(), cat("cannot take a message: ", failure->what()))});
+    sender.line.accept(match, status.tag, std::move(*room));
   }
-}
-
-void World::complete(int peer) {
-  const auto first_is_done = [&](std::deque<Transfer>& transfers) {
-    int is_done = 0;
-    Status status{};
-    if (!transfers.empty()) mpi_.check(mpi_.Test(&transfers.front().request, &is_done, &status));
-    return is_done != 0;
-  };
-  Peer& state = peers_[peer];
-  for (; first_is_done(state.incoming); state.incoming.pop_front()) deliver(peer, state.incoming.front());
-  while (!state.is_lost && first_is_done(state.outgoing)) state.outgoing.pop_front();
 }
 
 void World::deliver(int sender, const Transfer& transfer) {
+  peers_[sender].silence = {};
+  const int channel = transfer.tag;
+  if (channel == kControlChannel) return obey(sender, MessageReader(transfer.message));
   last_traffic_ = Clock::now();
-  if (transfer.channel != kControlChannel) {
-    const std::lock_guard lock(mutex_);
-    if (transfer.channel <= last_channel_ && !inboxes_.contains(transfer.channel)) return;
-    Letter& letter = inboxes_[transfer.channel].emplace_back(Letter{sender});
-    if (transfer.message.size > 0) {
-      letter.message = transfer.message;
-    } else {
-      letter.farewell = Error(Code::Aborted, "has destroyed its client");
-    }
-    return;
+  const std::lock_guard lock(mutex_);
+  if (is_broken() || (channel <= last_channel_ && !inboxes_.contains(channel))) return;
+  Letter& letter = inboxes_[channel].emplace_back(Letter{sender});
+  if (transfer.message.size > 0) {
+    letter.message = transfer.message;
+  } else {
+    letter.farewell = Error(Code::Aborted, "has destroyed its client");
   }
-  const auto control = static_cast<Control>(MessageReader(transfer.message).integer());
-  if (control == Control::Goodbye) dismiss(sender, Error(Code::Aborted, "has ended"));
-  if (control == Control::Question && !has_said_goodbye_) post(sender, Control::Answer);
+}
+
+void World::obey(int sender, MessageReader control) {
+  switch (static_cast<Control>(control.integer())) {
+    case Control::Heartbeat: return;
+    case Control::Flight:
+      peers_[sender].line.cut();
+      is_hopeless_ = true;
+      [[fallthrough]];
+    case Control::Goodbye: return dismiss(sender, Error(Code::Aborted, "has ended"));
+    case Control::Loss: return lose({control.integers(), control.outcome().value()});
+  }
 }
 
 void World::post(int receiver, int channel, Message message) {
-  Peer& peer = peers_[receiver];
-  if (receiver == rank_ || peer.is_lost) return;
   last_traffic_ = Clock::now();
-  const Outcome failure = outcome_of([&] {
-    Transfer& transfer = peer.outgoing.emplace_back(Transfer{std::move(message), channel});
-    mpi_.check(mpi_.Isend_c(transfer.message.data(), transfer.message.size, kByte, receiver, channel,
-                            communicator_, &transfer.request));
+  const Outcome failure = outcome_of([&] { peers_[receiver].line.post(std::move(message), channel); });
+  if (failure && !fault_) fault_ = failure;
+}
+
+MessageWriter World::write(Control control) { return MessageWriter().integer(static_cast<int>(control)); }
+
+void World::post_to_all(const MessageWriter& control) {
+  // If this fails, the others find out by the silence.
+  outcome_of([&] {
+    const Message message = control.finish();
+    for (Peer& peer : peers_) peer.line.post(message, kControlChannel);
   });
-  if (failure) lose(receiver, Error(Code::Unavailable, cat("cannot be reached: ", failure->what())));
 }
 
-void World::post(int receiver, Control control) {
-  outcome_of(
-      [&] { post(receiver, kControlChannel, MessageWriter().integer(static_cast<int>(control)).finish()); });
+void World::beat() {
+  if (has_said_goodbye_ || loss_ || Clock::now() - last_beat_ < heartbeat_timeout_ / kBeatsPerTimeout) return;
+  last_beat_ = Clock::now();
+  post_to_all(write(Control::Heartbeat));
 }
 
-void World::call_roll() {
-  for (int peer = 0; peer < size(); ++peer) {
-    if (peer == rank_ || peers_[peer].asked || peers_[peer].farewell) continue;
-    peers_[peer].asked = Clock::now();
-    post(peer, Control::Question);
+void World::find_silent_peers() {
+  if (loss_) return;
+  // While this process stood still, as when the whole job is suspended, it could not have heard anything.
+  const auto now = Clock::now();
+  const Seconds passed =
+      std::min<Seconds>(now - std::exchange(last_look_, now), heartbeat_timeout_ / kBeatsPerTimeout);
+  if (fault_) fault_age_ += passed;
+  Dims silent;
+  bool is_overdue = false;
+  for (int rank = 0; rank < size(); ++rank) {
+    Peer& peer = peers_[rank];
+    if (rank == rank_ || peer.farewell) continue;
+    peer.silence += passed;
+    // Those that were lost together have not had their last heartbeats at the same time.
+    if (peer.silence < heartbeat_timeout_ / 2) continue;
+    silent.push_back(rank);
+    const Seconds transfer(fault_ ? 0 : peer.line.incoming_bytes() / kSlowestTransfer);
+    is_overdue |= peer.silence >= heartbeat_timeout_ + transfer;
+  }
+  if (is_overdue) {
+    lose({silent, Error(Code::Unavailable, cat("died or cannot be reached: no heartbeat came for ",
+                                               name_duration(heartbeat_timeout_)))});
+  } else if (silent.empty() && fault_age_ >= heartbeat_timeout_) {
+    lose({{rank_}, Error(Code::Unavailable, cat("lost a message: ", fault_->what()))});
   }
 }
 
@@ -301,19 +325,23 @@ void World::dismiss(int peer, const Error& farewell) {
   if (peers_[peer].farewell) return;
   const std::lock_guard lock(mutex_);
   peers_[peer].farewell = farewell;
-  peers_[peer].asked.reset();
   for (auto& [channel, inbox] : inboxes_) inbox.push_back({peer, std::nullopt, farewell});
 }
 
-void World::lose(int peer, const Error& farewell) {
-  peers_[peer].is_lost = true;
+void World::lose(const Loss& loss) {
+  if (loss_) return;
+  {
+    const std::lock_guard lock(mutex_);
+    loss_ = loss;
+  }
   is_hopeless_ = true;
-  dismiss(peer, farewell);
+  for (const int64_t process : loss.processes) peers_.at(process).line.cut();
+  // The others would otherwise blame this process, which now falls silent or ends.
+  post_to_all(write(Control::Loss).integers(loss.processes).outcome(loss.reason));
 }
 
 bool World::is_sending() const {
-  return std::ranges::any_of(peers_,
-                             [](const Peer& peer) { return !peer.is_lost && !peer.outgoing.empty(); });
+  return std::ranges::any_of(peers_, [](const Peer& peer) { return peer.line.is_sending(); });
 }
 
 }  // namespace ferrule::runtime::mpi

@@ -1,18 +1,19 @@
 // The processes that `mpiexec` has started, and messages between them. Any call of MPI may hang once a
-// process has died, even MPI_Isend, so one thread makes them all, with no lock held, and nobody waits for it
-// for long.
+// process has died, so one thread makes them all, with no lock held, and nobody waits for it for long.
+//
+// MPI tells neither which process an error is about, nor that a link is cut. So every process sends
+// heartbeats to every other, and the one that falls silent is the one that is lost.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
 
-#include "runtime/mpi/library.h"
-#include "runtime/mpi/message.h"
+#include "runtime/collective/team.h"
+#include "runtime/mpi/line.h"
 #include "runtime/thread.h"
 
 namespace ferrule::runtime::mpi {
@@ -24,12 +25,24 @@ struct Letter {
   Outcome farewell;
 };
 
+/// Why no more messages will pass between any processes. The reason follows the names of the lost ones.
+struct Loss {
+  Dims processes;
+  Error reason;
+};
+
+struct Mail {
+  std::vector<Letter> letters;
+  std::optional<Loss> loss;
+};
+
 /// There is one, which is never destroyed. Any thread may call it. Processes go by their MPI ranks.
 class World {
  public:
   /// Starts MPI, unless the host has, and waits for the others to do so. Throws FailedPrecondition where
-  /// there is no MPI or no launcher, and DeadlineExceeded.
-  static World& join(std::chrono::duration<double> timeout);
+  /// there is no MPI or no launcher, and DeadlineExceeded. The first call sets how long a process may be
+  /// silent.
+  static World& join(Seconds timeout, Seconds heartbeat_timeout);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(peers_.size()); }
@@ -41,26 +54,18 @@ class World {
   /// dropped.
   void send(int receiver, int channel, Message message);
   /// All that has come since the last call. Waiting threads call this often, which also hurries MPI along.
-  std::vector<Letter> receive(int channel);
+  Mail receive(int channel);
 
  private:
   using Clock = std::chrono::steady_clock;
   enum class Stage : uint8_t { Starting, Running, Leaving, Over };
-  enum class Control : uint8_t { Question, Answer, Goodbye };
+  /// After Goodbye a process waits for the others, and after Flight it does not.
+  enum class Control : uint8_t { Heartbeat, Goodbye, Flight, Loss };
 
-  struct Transfer {
-    Message message;
-    int channel = 0;
-    Handle request = 0;
-  };
   struct Peer {
-    std::deque<Transfer> outgoing;
-    std::deque<Transfer> incoming;
+    Line line;
     Outcome farewell;
-    /// It is dead or cannot be reached. MPI may still own its transfers, so they are kept.
-    bool is_lost = false;
-    /// When it was asked for a sign of life that has not come yet.
-    std::optional<Clock::time_point> asked;
+    Seconds silence{};
   };
 
   struct Outgoing {
@@ -69,7 +74,7 @@ class World {
     Message message;
   };
 
-  World() = default;
+  explicit World(Seconds heartbeat_timeout) : heartbeat_timeout_(heartbeat_timeout) {}
   /// Waits for the others to leave too, unless `hurry` is set or one has died.
   void leave(bool hurry, bool finalise);
 
@@ -81,15 +86,19 @@ class World {
   void say_goodbye();
   void progress();
   void accept();
-  void complete(int peer);
   void deliver(int sender, const Transfer& transfer);
+  void obey(int sender, MessageReader control);
   void post(int receiver, int channel, Message message);
-  void post(int receiver, Control control);
-  void call_roll();
+  static MessageWriter write(Control control);
+  void post_to_all(const MessageWriter& control);
+  void beat();
+  void find_silent_peers();
   void dismiss(int peer, const Error& farewell);
-  void lose(int peer, const Error& farewell);
+  void lose(const Loss& loss);
+  bool is_broken() const { return fault_ || loss_; }
   bool is_sending() const;
 
+  const Seconds heartbeat_timeout_;
   Library mpi_;
   Handle communicator_ = 0;
   int rank_ = 0;
@@ -99,6 +108,11 @@ class World {
   /// Other threads only read the farewells, which change under the lock.
   std::vector<Peer> peers_;
   Clock::time_point last_traffic_;
+  Clock::time_point last_beat_;
+  Clock::time_point last_look_;
+  /// MPI's first error. A message may be missing since, so only controls pass, to find out who is lost.
+  Outcome fault_;
+  Seconds fault_age_{};
   bool has_said_goodbye_ = false;
   /// Whether the job has failed, so that there is no use in waiting for the others at its end.
   std::atomic<bool> is_hopeless_ = false;
@@ -108,6 +122,7 @@ class World {
   std::condition_variable stage_changed_;
   Stage stage_ = Stage::Starting;
   Outcome start_failure_;
+  std::optional<Loss> loss_;
   bool is_wanted_ = false;
   bool must_finalise_ = false;
   Clock::time_point last_step_;

@@ -1,5 +1,6 @@
 // Clients in three processes, with two devices each. mpiexec starts this program: see test.cmake.
 #include <gtest/gtest.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -31,8 +32,8 @@ std::string program(std::string_view op, std::string_view rest, int64_t size, in
 
 std::string sum(int64_t size) { return program("all_reduce", kAdd, size, size); }
 
-/// As many all-reduces as the argument says.
-std::string repeated_sum(int64_t size) {
+/// As many of the collective as the argument says.
+std::string repeated(std::string_view op, std::string_view rest, int64_t size) {
   const std::string type = floats(size);
   return cat("func.func @main(%count: tensor<i32>) -> ", type, R"( {
     %zero = stablehlo.constant dense<0> : tensor<i32>
@@ -45,11 +46,13 @@ std::string repeated_sum(int64_t size) {
       stablehlo.return %more : tensor<i1>
     } do {
       %next = stablehlo.add %i, %one : tensor<i32>
-      %y = "stablehlo.all_reduce"(%x) )",
-             kAdd, " : (", type, ") -> ", type, R"(
+      %y = "stablehlo.)",
+             op, "\"(%x) ", rest, " : (", type, ") -> ", type, R"(
       stablehlo.return %next, %y : tensor<i32>, )",
              type, "}\n return %end#1 : ", type, " }");
 }
+
+std::string repeated_sum(int64_t size) { return repeated("all_reduce", kAdd, size); }
 
 /// Of such different magnitudes that the order of a sum shows in its bits.
 Tensor noise(int64_t size, int seed) {
@@ -64,10 +67,10 @@ Tensor integer(int32_t value) { return {{ElementType::I32, {}}, &value}; }
 class Processes : public ::testing::Test {
  protected:
   /// For a group of one device from each process.
-  Executable compile(const std::string& text, const std::string& key = "test", double timeout = 100) const {
+  Executable compile(const std::string& text, const std::string& key = "test") const {
     return client.compile(text, {.options = {{"ferrule_group_key", key},
                                              {"ferrule_group_size", int64_t{3}},
-                                             {"ferrule_collective_timeout", timeout}}});
+                                             {"ferrule_collective_timeout", 100.0}}});
   }
 
   Tensor run(const Executable& executable, const Tensor& argument) const {
@@ -205,16 +208,13 @@ TEST_F(Processes, OptionsMustFitTheJob) {
 
 class Killed : public Processes {
  protected:
-  /// Which error comes first depends on the transport.
+  /// The error names process 1 alone, and the launch after it fails too.
   void expect_failure(const Executable& executable, const Tensor& argument) const {
-    try {
-      run(executable, argument);
-      ADD_FAILURE() << "the collective succeeded";
-    } catch (const Error& error) {
-      EXPECT_TRUE(error.code() == Code::DeadlineExceeded || error.code() == Code::Unavailable)
-          << error.what();
-      std::puts(error.what());
-    }
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    const std::string cause = cat("cannot go on: process 1 on ", host, " died or cannot be reached");
+    for (int launch = 0; launch < 2; ++launch)
+      EXPECT_TRUE(throws(Code::Unavailable, cause, [&] { run(executable, argument); }));
     const Buffer x = client.upload(noise(1, 0));
     EXPECT_EQ(client.compile(program("negate", "", 1, 1)).run({&x})[0].elements<float>()[0],
               -noise(1, 0).elements<float>()[0]);
@@ -222,7 +222,7 @@ class Killed : public Processes {
 };
 
 TEST_F(Killed, BeforeALaunch) {
-  const Executable executable = compile(sum(4), "test", 2);
+  const Executable executable = compile(sum(4));
   expect_that_it_works();
   if (process == 1) {
     // A collective can end here before its last message has left, which the others still need.
@@ -233,12 +233,34 @@ TEST_F(Killed, BeforeALaunch) {
 }
 
 TEST_F(Killed, InALoopOfCollectives) {
-  const Executable executable = compile(repeated_sum(1 << 18), "test", 2);
+  const Executable executable = compile(repeated_sum(1 << 18));
   expect_that_it_works();
   if (process == 1) {
     const Buffer count = client.upload(integer(INT32_MAX), device);
     const Execution endless = executable.execute({&count}, {.device = device});
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    kill(getpid(), SIGKILL);
+  }
+  expect_failure(executable, integer(INT32_MAX));
+}
+
+bool has_a_full_socket() {
+  for (int file = 3; file < 256; ++file) {
+    if (int unsent = 0; ioctl(file, TIOCOUTQ, &unsent) == 0 && unsent > 1 << 16) return true;
+  }
+  return false;
+}
+
+/// Over TCP only. It dies with nothing unread, so the others' connections end amid a message and without a
+/// reset. MPICH marks that error as fatal.
+TEST_F(Killed, InTheMiddleOfAMessage) {
+  const Executable executable = compile(
+      repeated("collective_broadcast", "{replica_groups = dense<[[1, 0, 2]]> : tensor<1x3xi64>}", 1 << 22));
+  expect_that_it_works();
+  if (process == 1) {
+    const Buffer count = client.upload(integer(INT32_MAX), device);
+    const Execution endless = executable.execute({&count}, {.device = device});
+    while (!has_a_full_socket()) std::this_thread::sleep_for(std::chrono::microseconds(100));
     kill(getpid(), SIGKILL);
   }
   expect_failure(executable, integer(INT32_MAX));
