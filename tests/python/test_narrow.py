@@ -58,6 +58,21 @@ def test_grouped_weights_stay_narrow(calls, rows, dtype, form):
     assert "narrow_matmul" in calls(product, *given, tolerance=1e-2 if form == "rounded" else 1e-5)
 
 
+@pytest.mark.parametrize("between", [jnp.bfloat16, jnp.float16, jnp.int32, jnp.int16, jnp.int8])
+@pytest.mark.parametrize("zero_type", [np.float32, np.int16, np.uint8, np.int8])
+def test_a_conversion_after_the_zero_point_still_rounds(between, zero_type):
+    def weights(q, zero_points, scales):
+        shifted = q.astype(np.float32) - zero_points.astype(np.float32)
+        if jnp.issubdtype(between, jnp.integer):
+            shifted = shifted.astype(np.int32)
+        return shifted.astype(between).astype(np.float32) * scales
+
+    zero_points = noise(64) if zero_type == np.float32 else integers(zero_type, 64)
+    given = integers(np.int8, 64, 64), zero_points, noise(64)
+    found = jax.jit(lambda x, *given: x @ weights(*given))(np.eye(64, dtype=np.float32), *given)
+    np.testing.assert_array_equal(found, weights(*given))
+
+
 @pytest.mark.parametrize("left", [jnp.int8, jnp.uint8])
 @pytest.mark.parametrize("right", [jnp.int8, jnp.uint8])
 @pytest.mark.parametrize("subscripts", ["bmk,bkn->bmn", "bkm,bnk->bnm", "bmk,bkn->mn"])

@@ -60,6 +60,18 @@ bool holds(ElementType wide, ElementType narrow) {
   return is_integer(wide) && bit_width(wide) > bit_width(narrow) && (is_signed(wide) || !is_signed(narrow));
 }
 
+/// Whether the type holds every value of an operand without scales.
+bool holds(const Region& region, ElementType wide, const NarrowOperand& operand) {
+  const ElementType element = operand.format.element;
+  if (!operand.zero_points) return holds(wide, element);
+  // The kernels subtract in f32.
+  if (wide == F32) return true;
+  const ElementType given = region.type(operand.zero_points->base).element;
+  // The difference of two bytes of one signedness needs 8 bits and a sign.
+  return is_integer(given) && bit_width(given) <= 8 && is_signed(given) == is_signed(element) &&
+         (wide == BF16 || wide == F16 || holds(wide, I16));
+}
+
 std::optional<NarrowOperand> find(const Region& region, Value value, int depth);
 
 std::optional<NarrowOperand> find_converted(const Region& region, const Op& op, int depth) {
@@ -73,10 +85,7 @@ std::optional<NarrowOperand> find_converted(const Region& region, const Op& op, 
     if (to != F32) format.rounding = to;
     return found;
   }
-  // The difference of two bytes may need a ninth bit, but is exact in any float.
-  const bool is_exact =
-      found->zero_points ? to == F32 || to == BF16 || to == F16 || holds(to, I16) : holds(to, format.element);
-  return is_exact ? found : std::nullopt;
+  return holds(region, to, *found) ? found : std::nullopt;
 }
 
 std::optional<NarrowOperand> find_shifted(const Region& region, const Op& op, int depth) {
@@ -85,12 +94,7 @@ std::optional<NarrowOperand> find_shifted(const Region& region, const Op& op, in
   if (!found || found->scales || found->zero_points || !is_integer(found->format.element))
     return std::nullopt;
   found->zero_points = runs_of(region, op.operands[1], depth);
-  const ElementType given = region.type(found->zero_points->base).element;
-  const bool is_byte =
-      is_integer(given) && bit_width(given) <= 8 && is_signed(given) == is_signed(found->format.element);
-  const bool is_exact =
-      element == F32 || (is_byte && (element == BF16 || element == F16 || holds(element, I16)));
-  return is_exact ? found : std::nullopt;
+  return holds(region, element, *found) ? found : std::nullopt;
 }
 
 std::optional<NarrowOperand> find_scaled(const Region& region, const Op& op, int depth) {
