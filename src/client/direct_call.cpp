@@ -38,7 +38,7 @@ DirectCall::~DirectCall() {
   extension_.destroy(&args);
 }
 
-std::vector<std::optional<Tensor>> DirectCall::run(std::span<void* const> addresses) const {
+std::vector<std::optional<Tensor>> DirectCall::run(std::span<void* const> addresses, bool* has_begun) const {
   const ExecutableState& state = *Handles::state(executable_);
   const Plugin& plugin = state.session->plugin;
   std::vector<pjrt::Buffer*> handles(state.result_count);
@@ -47,6 +47,7 @@ std::vector<std::optional<Tensor>> DirectCall::run(std::span<void* const> addres
   args.self = handle_;
   args.addresses = {addresses.data(), addresses.size()};
   args.results = handles.data();
+  args.has_begun = has_begun;
   check(plugin, extension_.run(&args));
   try {
     for (size_t i = 0; i < handles.size(); ++i) {

@@ -21,7 +21,7 @@ class DirectCall {
   ~DirectCall();
 
   /// A result that an argument now holds is left empty.
-  std::vector<std::optional<Tensor>> run(std::span<void* const> addresses) const;
+  std::vector<std::optional<Tensor>> run(std::span<void* const> addresses, bool* has_begun) const;
 
  private:
   const pjrt::DirectExtension& extension_;

@@ -11,7 +11,7 @@ void State::assign(std::span<const Tensor> contents) {
   const std::lock_guard turn(mutex_);
   const ForkDelay delay;
   buffers_.swap(copies);
-  is_whole_ = true;
+  is_half_written_ = false;
 }
 
 std::vector<Tensor> State::contents() const {
@@ -22,7 +22,7 @@ std::vector<Tensor> State::contents() const {
 }
 
 State::Turn::Turn(const State& state) : state_(state), lock_(state.mutex_) {
-  if (!state.is_whole_) {
+  if (state.is_half_written_) {
     fail(Code::FailedPrecondition,
          "a call was cut short, by a fault or a fork, while it wrote the model's state; call reset_state");
   }

@@ -26,9 +26,8 @@ class State {
     explicit Turn(const State& state);
 
     const std::vector<Value>& buffers() const { return state_.buffers_; }
-    /// Between these two, a failure or a fork loses the state.
-    void begin_writing() const { state_.is_whole_ = state_.buffers_.empty(); }
-    void end_writing() const { state_.is_whole_ = true; }
+    /// While this is set, a failure or a fork loses the state.
+    bool& is_half_written() const { return state_.is_half_written_; }
 
    private:
     const State& state_;
@@ -38,7 +37,7 @@ class State {
  private:
   std::vector<Value> buffers_;
   mutable TurnMutex mutex_;
-  mutable bool is_whole_ = true;
+  mutable bool is_half_written_ = false;
 };
 
 }  // namespace ferrule::engine

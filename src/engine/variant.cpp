@@ -108,17 +108,21 @@ std::optional<std::vector<Tensor>> Variant::extra_arguments(Specialisation& spec
 
 std::optional<std::vector<Tensor>> Variant::run(const Specialisation& specialisation,
                                                 std::span<const Tensor> extras,
-                                                std::span<const Datum* const> leaves) const {
+                                                std::span<const Datum* const> leaves,
+                                                bool* has_written) const {
+  if (updates_.empty()) has_written = nullptr;
   std::optional<GeneralForm::Room> room;
   if (general_) room.emplace(*general_);
-  std::vector<Tensor> tensors = direct_ ? run_directly(extras, leaves, room ? &*room : nullptr)
+  std::vector<Tensor> tensors = direct_ ? run_directly(extras, leaves, room ? &*room : nullptr, has_written)
                                         : run_on_buffers(specialisation, leaves);
-  for (; general_ && tensors.size() > specialisation.result_types.size(); tensors.pop_back()) {
-    const bool is_in_doubt = tensors.back().bits(0) != 0;
-    if (is_in_doubt) return std::nullopt;
-  }
-  if (const int64_t check = specialisation.checks.empty() ? 0 : tensors.back().integer(0); check != 0)
-    throw Refusal(Code::InvalidArgument, specialisation.checks.at(check - 1));
+  bool is_in_doubt = false;
+  for (; general_ && tensors.size() > specialisation.result_types.size(); tensors.pop_back())
+    is_in_doubt |= tensors.back().bits(0) != 0;
+  const int64_t check = specialisation.checks.empty() ? 0 : tensors.back().integer(0);
+  // The program has then left out its writes.
+  if (has_written && (is_in_doubt || check != 0)) *has_written = false;
+  if (is_in_doubt) return std::nullopt;
+  if (check != 0) throw Refusal(Code::InvalidArgument, specialisation.checks.at(check - 1));
   for (size_t i = 0; general_ && i < tensors.size(); ++i) {
     if (tensors[i].type() != specialisation.result_types[i])
       tensors[i] = cropped(tensors[i], specialisation.result_types[i]);
@@ -127,8 +131,8 @@ std::optional<std::vector<Tensor>> Variant::run(const Specialisation& specialisa
 }
 
 std::vector<Tensor> Variant::run_directly(std::span<const Tensor> extras,
-                                          std::span<const Datum* const> leaves,
-                                          GeneralForm::Room* room) const {
+                                          std::span<const Datum* const> leaves, GeneralForm::Room* room,
+                                          bool* has_written) const {
   std::vector<void*> addresses;
   addresses.reserve(leaves.size() + extras.size());
   if (general_) addresses.push_back(address_of(extras[0]));
@@ -145,7 +149,7 @@ std::vector<Tensor> Variant::run_directly(std::span<const Tensor> extras,
   }
   for (size_t i = 1; i < extras.size(); ++i) addresses.push_back(address_of(extras[i]));
 
-  std::vector<std::optional<Tensor>> made = direct_->run(addresses);
+  std::vector<std::optional<Tensor>> made = direct_->run(addresses, has_written);
   for (const auto [parameter, result] : updates_) {
     if (!made[result]) made[result] = *arrays[parameter];
   }

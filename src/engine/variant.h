@@ -22,14 +22,14 @@ class Variant {
   std::optional<std::vector<Tensor>> extra_arguments(Specialisation& specialisation) const;
 
   /// Returns the results of the specialisation's program, or nothing where a general one has doubts
-  /// (sizes/general.h). Throws Refusal where a check fails.
+  /// (sizes/general.h). Throws Refusal where a check fails. `has_written` is as for `VariantCache::run`.
   std::optional<std::vector<Tensor>> run(const Specialisation& specialisation, std::span<const Tensor> extras,
-                                         std::span<const aten::Datum* const> leaves) const;
+                                         std::span<const aten::Datum* const> leaves, bool* has_written) const;
 
  private:
   std::string adapted_text(Specialisation& specialisation);
   std::vector<Tensor> run_directly(std::span<const Tensor> extras, std::span<const aten::Datum* const> leaves,
-                                   GeneralForm::Room* room) const;
+                                   GeneralForm::Room* room, bool* has_written) const;
   std::vector<Tensor> run_on_buffers(const Specialisation& specialisation,
                                      std::span<const aten::Datum* const> leaves) const;
 

@@ -22,12 +22,13 @@ struct VariantCache::Binding {
   std::vector<Tensor> extras;
 };
 
-std::vector<Datum> VariantCache::run(SegmentArguments arguments) {
+std::vector<Datum> VariantCache::run(SegmentArguments arguments, bool* has_written) {
   const VariantKey key(arguments);
   // A general variant that has doubts leaves the call to code for the exact shape, which has none.
   for (auto binding = binding_for(key, arguments);; binding = exact_binding_for(key, arguments)) {
     if (binding->refusal) throw Refusal(*binding->refusal);
-    if (auto tensors = binding->variant->run(binding->specialisation, binding->extras, key.leaves)) {
+    if (auto tensors =
+            binding->variant->run(binding->specialisation, binding->extras, key.leaves, has_written)) {
       calls_.fetch_add(1, std::memory_order_relaxed);
       return gather_results(binding->specialisation, std::move(*tensors));
     }

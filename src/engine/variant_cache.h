@@ -27,8 +27,9 @@ class VariantCache {
       : accelerator_(accelerator), source_(std::move(source)), capacity_(capacity) {}
 
   /// Tensor arguments are not kept; tensor results are new, distinct and writable. Throws Refusal where the
-  /// segment cannot be compiled for these arguments, or they fail one of its checks.
-  std::vector<aten::Datum> run(SegmentArguments arguments);
+  /// segment cannot be compiled for these arguments, or they fail one of its checks. `has_written` is set
+  /// from the moment at which an update may have changed an argument.
+  std::vector<aten::Datum> run(SegmentArguments arguments, bool* has_written = nullptr);
   /// Executes nothing, so tensors need no data. It either compiles the variant for `run`, or gives the text.
   Specialisation specialise(SegmentArguments arguments, bool compiles);
 

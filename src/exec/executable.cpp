@@ -228,12 +228,15 @@ std::shared_ptr<const Executable::Prepared> Executable::prepare(
 }
 
 void Executable::run(std::vector<void*> buffers, runtime::HostChannels* host,
-                     std::span<const runtime::Contents> contents, runtime::Place place) const {
-  with_stack(runtime::kProgramStackBytes, [&] { run_here(std::move(buffers), host, contents, place); });
+                     std::span<const runtime::Contents> contents, runtime::Place place,
+                     bool* has_begun) const {
+  with_stack(runtime::kProgramStackBytes,
+             [&] { run_here(std::move(buffers), host, contents, place, has_begun); });
 }
 
 void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* host,
-                          std::span<const runtime::Contents> contents, runtime::Place place) const {
+                          std::span<const runtime::Contents> contents, runtime::Place place,
+                          bool* has_begun) const {
   std::shared_ptr<const Prepared> prepared;
   if (!program_.preparation.is_stable.empty()) {
     const size_t count = program_.parameters.size();
@@ -250,6 +253,7 @@ void Executable::run_here(std::vector<void*> buffers, runtime::HostChannels* hos
   buffers.push_back(arena.data());
 
   Execution execution(*this, prepared ? prepared->calls : calls_, host, place);
+  if (has_begun) *has_begun = true;
   const abi::Status status = code_.entry(&execution, buffers.data());
   last_duration_.store(std::chrono::steady_clock::now() - start, std::memory_order_relaxed);
   if (execution.failure) throw Error(*execution.failure);

@@ -38,9 +38,11 @@ class Executable {
   size_t buffer_count() const;
   /// Runs on this thread. `buffers` holds the addresses of the arguments and then of the results; a result
   /// that takes over an argument has that argument's address. `contents` tells which buffers the arguments
-  /// are; without it, what depends on stable arguments is prepared anew.
+  /// are; without it, what depends on stable arguments is prepared anew. `has_begun` is set just before an
+  /// argument may first be written.
   void run(std::vector<void*> buffers, runtime::HostChannels* host = nullptr,
-           std::span<const runtime::Contents> contents = {}, runtime::Place place = {}) const;
+           std::span<const runtime::Contents> contents = {}, runtime::Place place = {},
+           bool* has_begun = nullptr) const;
   /// Checks the arguments, and leaves them unchanged even where they are donated.
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, runtime::HostChannels* host = nullptr,
                           runtime::Place place = {}) const;
@@ -55,7 +57,7 @@ class Executable {
                                           std::span<const runtime::Contents> contents) const;
 
   void run_here(std::vector<void*> buffers, runtime::HostChannels* host,
-                std::span<const runtime::Contents> contents, runtime::Place place) const;
+                std::span<const runtime::Contents> contents, runtime::Place place, bool* has_begun) const;
 
   std::shared_ptr<const Program> owner_;
   const Program& program_;

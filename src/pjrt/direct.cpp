@@ -69,7 +69,7 @@ void run(DirectRunArgs& args) {
                                  runtime::Contents{std::move(storage), runtime::Event::done()});
   }
   const runtime::ScopedOpenMp threads(call.uses_openmp);
-  info.executable->run(std::move(buffers), nullptr, call.contents);
+  info.executable->run(std::move(buffers), nullptr, call.contents, {}, args.has_begun);
   for (size_t i = 0; i < results.size(); ++i) args.results[i] = results[i].release();
 }
 

@@ -21,6 +21,8 @@ struct DirectRunArgs : On<DirectCall> {
   Span<void*> addresses;
   /// One for each result, which is ready on return. It is null where an argument now holds the result.
   Buffer** results;
+  /// Unless this is null, it is set just before the program may first write to an argument.
+  bool* has_begun;
 };
 
 struct DirectExtension : Extension {

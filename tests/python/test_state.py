@@ -87,6 +87,30 @@ def test_a_call_that_fails_leaves_the_state(tmp_path, checks_late):
         assert (tmp_path / "before.ferrule").read_bytes() == (tmp_path / "after.ferrule").read_bytes()
 
 
+class Cube(nn.Module):
+    def __init__(self, returns_it):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(4))
+        self.returns_it = returns_it
+
+    def forward(self, x):
+        cube = x[:, None, None] * x[:, None] * x
+        return self.calls.add_(1) + 0, cube if self.returns_it else cube.flatten().sort().values[:4]
+
+
+@pytest.mark.parametrize("returns_it", [True, False])
+def test_a_call_without_the_memory_to_start_leaves_the_state(tmp_path, returns_it):
+    sizes = [{0: torch.export.Dim.AUTO}]
+    torch.export.save(
+        torch.export.export(Cube(returns_it), (torch.ones(5),), dynamic_shapes=sizes), tmp_path / "model.pt2"
+    )
+    model = ferrule.load(tmp_path / "model.pt2", require_full_compilation=True)
+    assert model(np.ones(5, np.float32))[0][0] == 1
+    with pytest.raises(RuntimeError, match="out of memory"):
+        model(np.ones(100_000, np.float32))
+    assert model(np.ones(5, np.float32))[0][0] == 2
+
+
 def test_forks_share_the_code_and_not_the_state(tmp_path):
     module = Decoder()
     model = load(module, tmp_path / "model.pt2")

@@ -132,9 +132,9 @@ class TorchBackend final : public Backend {
     if (!model_.state.empty()) {
       for (const Value& buffer : turn.emplace(state).buffers()) parameters.push_back(&buffer);
     }
-    std::vector<Value> results = run(method, parameters, turn ? &*turn : nullptr);
+    std::vector<Value> results = run(method, parameters, turn ? &turn->is_half_written() : nullptr);
     write_back(parameters, results);
-    if (turn) turn->end_writing();
+    if (turn) turn->is_half_written() = false;
     return results;
   }
 
@@ -169,13 +169,11 @@ class TorchBackend final : public Backend {
     return weights;
   }
 
-  std::vector<Value> run(size_t method, ArgumentLeaves parameters, const State::Turn* turn) {
+  std::vector<Value> run(size_t method, ArgumentLeaves parameters, bool* has_written) {
     if (!uses_libtorch()) {
       try {
-        if (turn) turn->begin_writing();
-        return walks_[method].run(parameters);
+        return walks_[method].run(parameters, has_written);
       } catch (const Refusal& refusal) {
-        if (turn) turn->end_writing();
         // A segment could not be compiled after all. The attempt had no effects, so PyTorch can start over.
         if (refusal.code() == Code::InvalidArgument || options_.require_full_compilation || !finds_libtorch())
           throw;

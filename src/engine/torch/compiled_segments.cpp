@@ -117,8 +117,8 @@ std::optional<aten::Strided> CompiledSegments::own_weight(size_t index) const {
   return weight;
 }
 
-std::vector<Datum> CompiledSegments::run(int64_t segment, SegmentArguments arguments) {
-  return records_.at(segment)->variants.run(arguments);
+std::vector<Datum> CompiledSegments::run(int64_t segment, SegmentArguments arguments, bool* has_written) {
+  return records_.at(segment)->variants.run(arguments, has_written);
 }
 
 Specialisation CompiledSegments::specialise(int64_t segment, SegmentArguments arguments, bool compiles) {

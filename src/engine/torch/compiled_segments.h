@@ -35,7 +35,10 @@ class CompiledSegments final : public Segments {
   CompiledSegments(aten::Partitioned partitioned, SegmentOptions options);
 
   const aten::Program& program() const override { return partitioned_.program; }
-  std::vector<aten::Datum> run(int64_t segment, SegmentArguments arguments) override;
+  std::vector<aten::Datum> run(int64_t segment, SegmentArguments arguments) override {
+    return run(segment, arguments, nullptr);
+  }
+  std::vector<aten::Datum> run(int64_t segment, SegmentArguments arguments, bool* has_written);
   void note_host_run(int64_t segment, const std::string& refusal) override;
 
   /// Nothing for a live one.

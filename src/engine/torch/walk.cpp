@@ -168,7 +168,7 @@ MethodWalk::MethodWalk(const aten::Region& method, CompiledSegments& segments)
   for (aten::Value result : method.results()) ++facts_[result].uses;
 }
 
-SpecialisedMethod MethodWalk::walk(ArgumentLeaves arguments, Goal goal) const {
+SpecialisedMethod MethodWalk::walk(ArgumentLeaves arguments, Goal goal, bool* has_written) const {
   SpecialisedMethod walked;
   std::vector<std::optional<Datum>> data(method_.value_count());
   const auto is_known = [&](aten::Value value) { return data[value].has_value(); };
@@ -194,7 +194,7 @@ SpecialisedMethod MethodWalk::walk(ArgumentLeaves arguments, Goal goal) const {
     if (is_glue(op)) {
       values = run_glue(op, std::move(values));
     } else if (goal == Goal::Run) {
-      values = segments_.run(op.attributes.index, values);
+      values = segments_.run(op.attributes.index, values, has_written);
     } else {
       step = segments_.specialise(op.attributes.index, values, goal == Goal::Compile);
       values = results_without_data(step);

@@ -16,8 +16,11 @@ class MethodWalk {
   /// The method is one of `segments.program()`.
   MethodWalk(const aten::Region& method, CompiledSegments& segments);
 
-  /// For a program that runs alone. No result shares memory with a weight or an argument.
-  std::vector<Value> run(ArgumentLeaves arguments) const { return walk(arguments, Goal::Run).results; }
+  /// For a program that runs alone. No result shares memory with a weight or an argument. `has_written` is as
+  /// for `VariantCache::run`.
+  std::vector<Value> run(ArgumentLeaves arguments, bool* has_written) const {
+    return walk(arguments, Goal::Run, has_written).results;
+  }
   /// For any program. It follows types as far as they can be told without running, and specialises the
   /// segments that they reach.
   SpecialisedMethod specialise(ArgumentLeaves arguments, bool compiles) const {
@@ -33,7 +36,7 @@ class MethodWalk {
     bool is_fresh = false;
   };
 
-  SpecialisedMethod walk(ArgumentLeaves arguments, Goal goal) const;
+  SpecialisedMethod walk(ArgumentLeaves arguments, Goal goal, bool* has_written = nullptr) const;
 
   const aten::Region& method_;
   CompiledSegments& segments_;
