@@ -204,8 +204,8 @@ Value with_room(Writer& w, Value x, const Dims& whole, const Dims& part) {
   return w.fit(x, room);
 }
 
-/// The starts of a part of an array, moved to where it fits, and the array with room for the part's padding.
-std::pair<Value, Values> locate(VaryingOp& op, Value x, const Dims& part, size_t first_start) {
+/// The starts of a part of an array, moved back to where it fits.
+Values locate(VaryingOp& op, const Dims& part, size_t first_start) {
   Writer& w = op.writer;
   const Dims& whole = op.operands[0].dims;
   Values starts;
@@ -213,23 +213,48 @@ std::pair<Value, Values> locate(VaryingOp& op, Value x, const Dims& part, size_t
     const Value last = w.apply(Opcode::Subtract, {w.number(whole[axis]), w.number(part[axis])});
     starts.push_back(w.apply(Opcode::Minimum, {narrowed(w, op.operands[first_start + axis].value), last}));
   }
-  return {with_room(w, x, whole, part), starts};
+  return starts;
 }
 
 Value dynamic_slice(VaryingOp& op) {
-  const auto [x, starts] = locate(op, source_of(op, op.operands[0], op.result_dims()), op.result_dims(), 1);
-  return op.writer.dynamic_slice(x, starts, op.writer.capacities().of(op.result_dims()));
+  Writer& w = op.writer;
+  const Dims& part = op.result_dims();
+  const Value x = with_room(w, source_of(op, op.operands[0], part), op.operands[0].dims, part);
+  return w.dynamic_slice(x, locate(op, part, 1), w.capacities().of(part));
 }
 
+/// The padding of an update must not be written, and may not even fit. So along axes where it has any, a
+/// scatter writes position by position.
 Value dynamic_update_slice(VaryingOp& op) {
   Writer& w = op.writer;
+  const Padded& whole = op.operands[0];
   const Padded& update = op.operands[1];
-  const auto [x, starts] = locate(op, op.operands[0].value, update.dims, 2);
+  const Values starts = locate(op, update.dims, 2);
   Dims partial = sequence(0, std::ssize(update.dims));
-  std::erase_if(partial, [&](int64_t axis) { return update.dims[axis] == op.operands[0].dims[axis]; });
-  if (!has_symbols(pick(update.dims, partial))) return w.dynamic_update_slice(x, update.value, starts);
-  const Value old = w.dynamic_slice(x, starts, w.extents(update.value));
-  return w.dynamic_update_slice(x, w.masked(update, partial, old), starts);
+  std::erase_if(partial, [&](int64_t axis) { return update.dims[axis] == whole.dims[axis]; });
+  Dims padded = partial;
+  std::erase_if(padded, [&](int64_t axis) { return !is_symbol(update.dims[axis]); });
+  if (padded.empty()) return w.dynamic_update_slice(whole.value, update.value, starts);
+
+  const Dims points = pick(update.dims, padded);
+  const Type component{ElementType::I32, join(w.capacities().of(points), {1})};
+  Values components;
+  for (const int64_t axis : partial) {
+    const Value offsets = contains(padded, axis) ? w.iota(component, index_of(padded, axis)) : w.full(component, 0);
+    components.push_back(w.apply(Opcode::Add, {offsets, w.apply(Opcode::Maximum, {starts[axis], w.number(0)})}));
+  }
+  const int64_t rank = std::ssize(points);
+  const Value indices = w.masked({w.concatenate(components, rank), join(points, {std::ssize(partial)})}, sequence(0, rank), w.number(-1));
+  Op scatter{Opcode::Scatter, {whole.value, indices, update.value}};
+  scatter.attributes = {{attr::update_window_dims, other_axes(std::ssize(update.dims), padded)},
+                        {attr::inserted_window_dims, padded},
+                        {attr::input_batching_dims, Dims{}},
+                        {attr::scatter_indices_batching_dims, Dims{}},
+                        {attr::scatter_dims_to_operand_dims, partial},
+                        {attr::index_vector_dim, rank}};
+  const Type type = w.type(whole.value);
+  scatter.regions.push_back(w.make_region({type.with_dims({}), type.with_dims({})}, [](Builder&, const Values& both) { return Values{both[1]}; }));
+  return w.append(std::move(scatter), {type})[0];
 }
 
 Value gather(VaryingOp& op) {

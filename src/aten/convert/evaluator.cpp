@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aten/convert/table.h"
+#include "aten/convert/writes.h"
 #include "aten/query.h"
 #include "base/stack.h"
 
@@ -127,7 +128,7 @@ Items carry(Frame& frame, const Op& op, const Items& carried, const Items& invar
 /// Tracing turns `reshape` into `view` where the strides that it predicts allow one. The real ones may not.
 bool is_traced_view(const Region& region, const Op& op) {
   const std::string& name = op.attributes.name;
-  return op.opcode == aten::Opcode::Call && (name == "aten::view" || name == "aten::_unsafe_view") &&
+  return (name == "aten::view" || name == "aten::_unsafe_view") &&
          op.results.size() == 1 && region.type(op.results[0]).dims;
 }
 
@@ -189,6 +190,7 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
   };
   for (size_t i = 0; i < arguments.size(); ++i) values[region.parameters()[i]] = arguments[i];
   Declined& current = frame.scope.ledger().current;
+  const std::vector<bool> is_write_step = find_write_steps(region);
   for (const Op& op : region.ops()) {
     current.op = name_of(op);
     // Most ops are these, and each unseen shape comes this way.
@@ -199,8 +201,8 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
     current.location = op.location;
     frame.scope.builder().set_location(op.location);
     look_up(op.operands);
-    std::optional<Items> results = is_traced_view(region, op)
-                                       ? Items(1, calls_.convert(frame.scope, {"aten::reshape"}, operands))
+    std::optional<Items> results = op.opcode == aten::Opcode::Call
+                                       ? call(frame.scope, region, op, operands, is_write_step[&op - region.ops().data()])
                                        : evaluate(frame, op, operands);
     if (!results) return std::nullopt;
     if (results->size() != op.results.size())
@@ -216,17 +218,21 @@ Items Evaluator::evaluate_returning(Frame& frame, const Region& region, const It
   return std::move(*results);
 }
 
+Items Evaluator::call(ArrayScope& scope, const Region& region, const Op& op, const Items& operands, bool is_write_step) {
+  const OperatorInfo* info = find_operator(op.attributes.name);
+  const auto convert = [&](const aten::Attributes& attributes) {
+    return is_write_step || (info && info->is_free) ? convert_call(scope, attributes, operands) : calls_.convert(scope, attributes, operands);
+  };
+  const Item result = is_traced_view(region, op) ? convert({"aten::reshape"}) : convert(op.attributes);
+  return op.results.size() > 1 ? result.list() : Items(op.results.size(), result);
+}
+
 std::optional<Items> Evaluator::evaluate(Frame& frame, const Op& op, const Items& operands) {
   switch (op.opcode) {
     case aten::Opcode::Constant: return Items(1, item_of(op.attributes.literal));
     case aten::Opcode::Undef: return Items(1, Item(Item::Kind::Undefined));
     case aten::Opcode::Weight: return Items(1, frame.weights.at(op.attributes.index));
-    case aten::Opcode::Call: {
-      const OperatorInfo* info = find_operator(op.attributes.name);
-      const Item result = info && info->is_free ? convert_call(frame.scope, op.attributes, operands)
-                                                : calls_.convert(frame.scope, op.attributes, operands);
-      return op.results.size() > 1 ? result.list() : Items(op.results.size(), result);
-    }
+    case aten::Opcode::Call: break;
     case aten::Opcode::MakeList:
     case aten::Opcode::MakeTuple: return Items(1, Item(operands));
     case aten::Opcode::MakeDict: decline("dicts are not supported");

@@ -87,9 +87,13 @@ std::string why_unsupported(const Region& region, const Op& call) {
   if (!row) return "there is no converter for it";
   int budget = kSearchBudget;
   const bool takes_any_number = (row->traits & (kPointwise | kRunTimeNumbers)) != 0;
-  for (const Value operand : call.operands) {
+  const std::vector<std::string>& names = call.attributes.argument_names;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    const Value operand = call.operands[i];
     // Lists of numbers are shapes and axes.
-    if ((!takes_any_number || makes_sequence(region.producer(operand))) &&
+    const bool gives_shape = makes_sequence(region.producer(operand)) ||
+                             (i < names.size() && (names[i] == "dim" || names[i] == "length" || names[i] == "step"));
+    if ((!takes_any_number || gives_shape) &&
         depends_on_data(region, operand, budget))
       return "it needs a number that depends on the elements of a tensor";
   }

@@ -5,12 +5,14 @@
 // next used. Any other write stays a write, to the current version.
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <ranges>
 
 #include "aten/convert.h"
 #include "aten/policy/behaviour.h"
 #include "aten/policy/overlap.h"
 #include "aten/policy/rewrites.h"
+#include "aten/policy/view_writer.h"
 
 namespace ferrule::aten {
 namespace {
@@ -18,20 +20,6 @@ namespace {
 using IsForced = std::function<bool(const Op&)>;
 
 constexpr int kForEver = std::numeric_limits<int>::max();
-
-/// How new contents of a view become new contents of the tensor that it views.
-enum class Inverse { Unknown, Scatter, Itself, Reshape };
-
-Inverse inverse_of(const Op& op) {
-  const std::string& name = op.attributes.name;
-  if (op.attributes.argument_names.empty() || op.results.size() != 1) return Inverse::Unknown;
-  if (name == "aten::select.int" || name == "aten::slice.Tensor") return Inverse::Scatter;
-  // Not `detach`: a write through it leaves the tensor the gradient that it had.
-  if (name == "aten::t" || name == "aten::transpose.int" || name == "aten::alias") return Inverse::Itself;
-  const bool reshapes = name == "aten::view" || name == "aten::view_as" || name == "aten::unsqueeze" ||
-                        without_overload(name) == "aten::squeeze";
-  return reshapes ? Inverse::Reshape : Inverse::Unknown;
-}
 
 /// PyTorch refuses to write to a view in which elements share memory, so such a write must reach it.
 bool may_overlap_itself(std::string_view name) {
@@ -90,6 +78,7 @@ class Functionaliser {
     for (Value parameter : source_.parameters())
       copies_[parameter] = target_.add_parameter(source_.type(parameter));
     for (const Op& op : source_.ops()) {
+      views_.write_for(op);
       for (Value operand : op.operands) retire(tensor_of_[operand]);
       if (!make_pure(op) && !make_view(op)) {
         copy(op);
@@ -173,6 +162,19 @@ class Functionaliser {
     if (Family* family = family_of(value)) family->held_until = std::max(family->held_until, until);
   }
 
+  /// Null unless the op unpacks the views into which a call has cut a tensor.
+  const Op* cut_of(const Op& op) const {
+    const Op* cut = op.opcode == Opcode::Unpack ? source_.producer(op.operands[0]) : nullptr;
+    return cut && cuts_apart(*cut) && !cut->attributes.argument_names.empty() ? cut : nullptr;
+  }
+
+  /// The tensor that an exact member views.
+  Value base_of(Value tensor) const {
+    const Op& maker = *source_.producer(tensor);
+    const Op* cut = cut_of(maker);
+    return tensor_of_[(cut ? *cut : maker).operands[0]];
+  }
+
   void follow_aliases(const Op& op) {
     const Behaviour& does = behaviour_.ops[position_];
     if (returns_self(op, does)) return;
@@ -195,7 +197,8 @@ class Functionaliser {
     // A write that is not known to change only elements may change a shape, or which memory a tensor has.
     const bool may_keep =
         becomes_view(source_, op) || does.is_barrier || !does.written.empty() || !does.reshuffled.empty();
-    if (may_keep || does.sources.size() > 1 || may_overlap_itself(op.attributes.name))
+    // Lists of sizes count among the sources of a list.
+    if (may_keep || (does.sources.size() > 1 && !cuts_apart(op)) || may_overlap_itself(op.attributes.name))
       return hold_all(kForEver);
     for (Value result : op.results) {
       if (!has_memory(source_.type(result))) continue;
@@ -205,8 +208,9 @@ class Functionaliser {
         continue;
       }
       const Member viewed = members_[tensor_of_[op.operands[does.sources[0]]]];
-      const bool is_exact = does.sources[0] == 0 && inverse_of(op) != Inverse::Unknown;
-      if (viewed.family >= 0) enlist(result, viewed.family, is_exact ? viewed.exact_root : -1);
+      const bool is_exact = does.sources[0] == 0 && (can_put_back(source_, op) || cut_of(op));
+      if (viewed.family >= 0)
+        enlist(result, viewed.family, is_exact ? members_[base_of(result)].exact_root : -1);
     }
   }
 
@@ -270,60 +274,34 @@ class Functionaliser {
     Op pure{op.opcode, current(op.operands), {}, op.attributes, {}, op.location};
     pure.attributes.aliasing = Aliasing{.has_side_effects = behaviour_.ops[position_].has_side_effects};
     // The root's old contents are scattered into after the write, so the write must not reach them.
-    if (!is_alone && tensor != family->root) pure.operands[0] = clone(pure.operands[0], op);
+    if (!is_alone && tensor != family->root) pure.operands[0] = views_.clone(pure.operands[0]);
     const Value written =
         add(std::move(pure), source_.type(op.results.empty() ? op.operands[0] : op.result()));
     if (is_alone) {
       copies_[tensor] = written;
       found_family(tensor);
     } else {
-      write_back(tensor, written, op);
+      write_back(tensor, written);
     }
     return true;
   }
 
-  void write_back(Value tensor, Value contents, const Op& write) {
+  void write_back(Value tensor, Value contents) {
     Family& family = *family_of(tensor);
-    while (tensor != family.root) {
-      const Op& view = *source_.producer(tensor);
-      tensor = tensor_of_[view.operands[0]];
-      contents = invert(view, contents, write);
-    }
+    for (; tensor != family.root; tensor = base_of(tensor))
+      contents = views_.put_back(taking(tensor), contents);
     copies_[tensor] = contents;
     members_[tensor].version = ++family.version;
   }
 
-  Value invert(const Op& view, Value contents, const Op& write) {
-    Values operands = current(view.operands);
-    const Value base = operands[0];
-    const Inverse inverse = inverse_of(view);
-    if (inverse == Inverse::Itself) {
-      operands[0] = contents;
-      return add({view.opcode, operands, {}, view.attributes, {}, view.location}, target_.type(base));
-    }
-    if (inverse == Inverse::Reshape) {
-      // The copy keeps the order in which the base lies in memory.
-      const Value reshaped = call("aten::reshape_as", {"self", "other"}, {contents, base}, base, write);
-      return call("aten::copy_", {"self", "src"}, {clone(base, write), reshaped}, base, write);
-    }
-    std::vector<std::string> names = view.attributes.argument_names;
-    names.insert(names.begin() + 1, "src");
-    operands.insert(operands.begin() + 1, contents);
-    return call(cat(without_overload(view.attributes.name), "_scatter"), std::move(names),
-                std::move(operands), base, write);
-  }
-
-  Value clone(Value value, const Op& write) { return call("aten::clone", {"self"}, {value}, value, write); }
-
-  /// The result has the type of `like`.
-  Value call(std::string name, std::vector<std::string> names, Values operands, Value like, const Op& write) {
-    Type type = target_.type(like);
-    type.order.reset();
-    return add({.opcode = Opcode::Call,
-                .operands = std::move(operands),
-                .attributes = {std::move(name), std::move(names), Aliasing{}, write.attributes.modules},
-                .location = write.location},
-               std::move(type));
+  /// A call that takes an exact member from the copy of its base.
+  Op taking(Value tensor) {
+    const Op& maker = *source_.producer(tensor);
+    const Op* cut = cut_of(maker);
+    const Op& source = cut ? *cut : maker;
+    Op view{source.opcode, source.operands, {}, source.attributes, {}, source.location};
+    for (Value& operand : view.operands) operand = copies_[tensor_of_[operand]];
+    return cut ? views_.taking(view, first_items_.at(&maker), tensor - maker.results[0]) : view;
   }
 
   Value add(Op op, Type type) { return target_.append(std::move(op), {std::move(type)}).result(); }
@@ -334,15 +312,10 @@ class Functionaliser {
       return family_of(tensor) && members_[tensor].version != family_of(tensor)->version;
     };
     Values stale;
-    for (Value tensor = tensor_of_[value]; is_stale(tensor);
-         tensor = tensor_of_[source_.producer(tensor)->operands[0]])
+    for (Value tensor = tensor_of_[value]; is_stale(tensor); tensor = base_of(tensor))
       stale.push_back(tensor);
     for (Value tensor : stale | std::views::reverse) {
-      const Op& view = *source_.producer(tensor);
-      Values operands = view.operands;
-      for (Value& operand : operands) operand = copies_[tensor_of_[operand]];
-      copies_[tensor] = add({view.opcode, std::move(operands), {}, view.attributes, {}, view.location},
-                            source_.type(tensor));
+      copies_[tensor] = add(taking(tensor), source_.type(tensor));
       members_[tensor].version = family_of(tensor)->version;
     }
     return copies_[tensor_of_[value]];
@@ -359,6 +332,7 @@ class Functionaliser {
       added.regions.push_back(Functionaliser(nested, false, is_forced_).run());
     const Values& results = target_.append(std::move(added), source_.types(op.results)).results;
     for (size_t i = 0; i < results.size(); ++i) copies_[op.results[i]] = results[i];
+    if (cut_of(op)) first_items_[&op] = results;
   }
 
   const Region& source_;
@@ -370,7 +344,10 @@ class Functionaliser {
   std::vector<Member> members_;
   Values copies_;
   std::vector<Family> families_;
+  /// The first copies of what each op unpacks, whose sizes tell where they lie.
+  std::map<const Op*, Values> first_items_;
   Region target_;
+  ViewWriter views_{target_};
   int position_ = 0;
 };
 

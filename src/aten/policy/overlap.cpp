@@ -20,12 +20,6 @@ bool changes_no_place(const Op& op) {
                         "aten::to", "aten::type_as"});
 }
 
-/// Whether no two items of its result share an element.
-bool cuts_apart(const Op& op) {
-  return is_one_of(op, {"aten::chunk", "aten::split", "aten::split_with_sizes", "aten::unbind",
-                        "aten::unsafe_chunk", "aten::unsafe_split", "aten::unsafe_split_with_sizes"});
-}
-
 /// An integer: a constant, or else a value of the region. A negative one counts from the end of its axis.
 struct Number {
   int64_t constant = 0;
@@ -40,14 +34,16 @@ bool is_at_most(Number a, Number b) {
                     a.constant <= b.constant);
 }
 
-/// The positions that `select` or `slice` keeps.
+/// The positions that `select`, `slice` or `narrow` keeps.
 struct Span {
   Number axis;
   Number begin;
-  /// Absent where a single position is not known.
+  /// Absent where only the length is given, and it or the beginning is not known.
   std::optional<Number> end;
   Number step{1};
 
+  bool operator==(const Span&) const = default;
+  bool is_whole() const { return begin == Number{0} && end == Number{kEnd} && step == Number{1}; }
   bool precedes(const Span& other) const { return end && is_at_most(*end, other.begin); }
   bool interleaves(const Span& other) const {
     return step == other.step && step.constant > 1 && is_at_most({0}, begin) &&
@@ -58,7 +54,9 @@ struct Span {
 std::optional<Span> span_of(const Region& region, const Op& op) {
   const std::vector<std::string>& names = op.attributes.argument_names;
   const bool selects = op.attributes.name == "aten::select.int";
-  if (names.empty() || (!selects && op.attributes.name != "aten::slice.Tensor")) return std::nullopt;
+  const bool narrows = op.attributes.name == "aten::narrow";
+  if (names.empty() || (!selects && !narrows && op.attributes.name != "aten::slice.Tensor"))
+    return std::nullopt;
   // A negative constant is made to count from the start where `count` is known.
   const auto number = [&](std::string_view name, int64_t absent, int64_t count) -> Number {
     const auto found = std::ranges::find(names, name);
@@ -73,11 +71,14 @@ std::optional<Span> span_of(const Region& region, const Op& op) {
   const Number axis = number("dim", 0, dims ? std::ssize(*dims) : kUnknownExtent);
   const bool has_extent = dims && axis.is_constant() && axis.constant < std::ssize(*dims);
   const int64_t extent = has_extent ? (*dims)[axis.constant] : kUnknownExtent;
-  if (!selects)
+  if (!selects && !narrows)
     return Span{axis, number("start", 0, extent), number("end", kEnd, extent), number("step", 1, 0)};
-  Span span{axis, number("index", 0, extent)};
-  if (const int64_t index = span.begin.constant; span.begin.is_constant())
-    span.end = Number{index == -1 || index == kEnd ? kEnd : index + 1};
+  Span span{axis, number(selects ? "index" : "start", 0, extent)};
+  const Number length = number("length", 1, kUnknownExtent);
+  int64_t end = 0;
+  if (span.begin.is_constant() && length.is_constant() &&
+      !__builtin_add_overflow(span.begin.constant, length.constant, &end))
+    span.end = Number{span.begin.constant < 0 && end >= 0 ? kEnd : end};
   return span;
 }
 
@@ -96,9 +97,20 @@ bool are_alike(const Region& region, const Op& a, const Op& b) {
 
 }  // namespace
 
+bool cuts_apart(const Op& op) {
+  return op.attributes.name == "aten::tensor_split.sections" ||
+         is_one_of(op, {"aten::chunk", "aten::split", "aten::split_with_sizes", "aten::unbind",
+                        "aten::unsafe_chunk", "aten::unsafe_split", "aten::unsafe_split_with_sizes"});
+}
+
 Overlap overlap_of(const Region& region, Values first, Values second) {
-  for (Values* views : {&first, &second})
-    std::erase_if(*views, [&](Value view) { return changes_no_place(*region.producer(view)); });
+  const auto keeps_places = [&](Value view) {
+    const Op& op = *region.producer(view);
+    const std::optional<Span> span = is_one_of(op, {"aten::slice"}) ? span_of(region, op) : std::nullopt;
+    return changes_no_place(op) || (span && span->is_whole());
+  };
+  std::erase_if(first, keeps_places);
+  std::erase_if(second, keeps_places);
   // Up to here the two are the same, unless they are disjoint.
   for (size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
     if (first[i] == second[i]) continue;
@@ -112,7 +124,8 @@ Overlap overlap_of(const Region& region, Values first, Values second) {
     const std::optional<Span> y = span_of(region, b);
     if (x && y && x->axis == y->axis) {
       if (x->precedes(*y) || y->precedes(*x) || x->interleaves(*y)) return Overlap::None;
-      if (is_one_of(a, {"aten::select"}) && is_one_of(b, {"aten::select"})) continue;
+      const int selects = is_one_of(a, {"aten::select"}) + is_one_of(b, {"aten::select"});
+      if (selects == 2 || (selects == 0 && x->end && *x == *y)) continue;
     }
     if (!are_alike(region, a, b)) return Overlap::Unknown;
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "aten/convert/functions.h"
+#include "aten/convert/writes.h"
 
 namespace ferrule::aten::converters {
 namespace {
@@ -31,7 +32,7 @@ Array viewed(Array x, const Dims& dims) {
 }
 
 Array permuted(Array x, const Dims& permutation) {
-  const Array result = permute(x, permutation);
+  const Array result = without_turns(permute(x, permutation));
   return result.with_strides(pick(x.strides(), permutation));
 }
 
@@ -127,27 +128,41 @@ Item slice_range(const Call& c) {
   return sliced(c.self(), c.axis(), range.start, range.size, range.step);
 }
 
+/// A position along an axis, which may count from the end, without reading a run-time number.
+Array from_start(const Call& c, std::string_view name, int64_t size) {
+  require(c[name].element() == I64, "a position is no integer");
+  const Array position = c[name].array(c.scope);
+  return where(position < 0, position + size, position);
+}
+
+bool varies(const Item& bound) { return bound.is_number() && !bound.is_constant(); }
+
 /// `x`, with `part` in the place of a slice.
 Array with_slice(const Call& c, Array x, Array part) {
   const int64_t axis = wrap_axis(c["dim"].integer(), x.rank());
+  if ((varies(c["start"]) || varies(c["end"])) && c["step"].integer() == 1) {
+    const int64_t size = x.size(axis);
+    require(part.rank() == x.rank() && slice(x, axis, 0, part.size(axis)).dims() == part.dims(), "the source has another shape than the slice");
+    const auto bound = [&](std::string_view name, int64_t absent) {
+      return c[name].is_none() ? c.scope.integer(I64, absent) : clamp(from_start(c, name, size), 0, size);
+    };
+    const Array start = bound("start", 0);
+    c.scope.check(eq(maximum(bound("end", size) - start, 0), part.size(axis)), "the source has another shape than the slice");
+    return with_part(x, axis, start, part);
+  }
   const Range range(c, x.size(axis));
   require(slice(x, axis, range.start, range.size, range.step).dims() == part.dims(),
           "the source has another shape than the slice");
   if (range.size == 0) return x;
-  if (range.step == 1 || range.size == 1) {
-    const int64_t end = range.start + range.size;
-    return concatenate({slice(x, axis, 0, range.start), part, slice(x, axis, end, x.size(axis) - end)}, axis);
-  }
+  if (range.step == 1 || range.size == 1) return with_part(x, axis, c.scope.integer(I64, range.start), part);
   const int64_t after = x.size(axis) - range.start - (range.size - 1) * range.step - 1;
   const auto spread = [&](Array y) { return pad_axis(y, 0, axis, range.start, after, range.step - 1); };
   return where(spread(c.scope.full(Bool, part.dims(), 1)), spread(part), x);
 }
 
-/// An index into an axis, which may count from the end, without reading a run-time number.
 Array position_in(const Call& c, int64_t size) {
   require(c["index"].element() == I64 && size > 0, "the index is out of range");
-  const Array index = c["index"].array(c.scope);
-  return checked_index(where(index < 0, index + size, index), size);
+  return checked_index(from_start(c, "index", size), size);
 }
 
 int64_t constant_position_in(const Call& c, int64_t size) {
@@ -170,14 +185,23 @@ Array with_selection(const Call& c, Array x, Array part) {
   require(part.dims() == pick(x.dims(), other_axes(x.rank(), {axis})),
           "the source has another shape than the slice");
   const int64_t size = x.size(axis);
-  return with_slab(
+  return with_part(
       x, axis,
       c["index"].is_constant() ? c.scope.integer(I64, constant_position_in(c, size)) : position_in(c, size),
-      part);
+      unsqueeze(part, axis));
 }
 
 Item narrow(const Call& c) {
   const int64_t size = c.self().size(c.axis());
+  if (varies(c["start"])) {
+    const Array first = sliced(c.self(), c.axis(), 0, c["length"].integer());
+    const Array start = from_start(c, "start", size);
+    c.scope.check((start >= 0) & (start <= size - first.size(c.axis())), "the start is out of range");
+    if (first.count() == 0) return first;
+    Values starts(first.rank(), c.scope.integer(I64, 0).value());
+    starts[c.axis()] = start.value();
+    return c.scope.wrap(c.scope.builder().dynamic_slice(c.self().value(), starts, first.dims())).with_strides(first.strides());
+  }
   const int64_t start = c["start"].integer();
   require(start >= -size && start <= size, "the start is out of range");
   return sliced(c.self(), c.axis(), start < 0 ? start + size : start, c["length"].integer());
@@ -267,14 +291,14 @@ Array with_diagonal(const Call& c, Array x, Array part) {
 }
 
 /// `self`, with "src" in the place of a view.
-template <Array (*with_part)(const Call&, Array, Array)>
+template <Array (*put_back)(const Call&, Array, Array)>
 Item scatter_view(const Call& c) {
-  return laid_out_like(with_part(c, c.self(), cast(c.tensor("src"), c.type())), c.self());
+  return laid_out_like(put_back(c, c.self(), cast(c.tensor("src"), c.type())), c.self());
 }
 
-template <Array (*with_part)(const Call&, Array, Array)>
+template <Array (*put_back)(const Call&, Array, Array)>
 Item view_backward(const Call& c) {
-  return with_part(c, c.scope.full(c.type(), c["input_sizes"].integers(), 0), c.self());
+  return put_back(c, c.scope.full(c.type(), c["input_sizes"].integers(), 0), c.self());
 }
 
 Item unfold(const Call& c) {
@@ -434,7 +458,7 @@ constexpr Row kRows[] = {
      }},
     {"slice.Tensor", "self dim=0 start? end? step=1", kAny, slice_range},
     {"select.int", "self dim index", kAny | kRunTimeNumbers, select},
-    {"narrow", "self dim start length", kAny, narrow},
+    {"narrow", "self dim start length", kAny | kRunTimeNumbers, narrow},
     {"split.Tensor unsafe_split.Tensor", "self split_size dim=0", kAny,
      [](const Call& c) { return split_evenly(c, c[1].integer()); }},
     {"split.sizes", "self split_size dim=0", kAny, [](const Call& c) { return split(c, c[1].integers()); }},
@@ -449,7 +473,7 @@ constexpr Row kRows[] = {
     {"unfold", "self dimension size step", kAny, unfold},
     {"as_strided", "self size stride storage_offset?", kAny, as_strided},
 
-    {"slice_scatter", "self src dim=0 start? end? step=1", 0, scatter_view<with_slice>},
+    {"slice_scatter", "self src dim=0 start? end? step=1", kRunTimeNumbers, scatter_view<with_slice>},
     {"select_scatter", "self src dim index", kRunTimeNumbers, scatter_view<with_selection>},
     {"diagonal_scatter", "self src offset=0 dim1=0 dim2=1", 0, scatter_view<with_diagonal>},
     {"slice_backward", "grad_output input_sizes dim start end step", 0, view_backward<with_slice>},
