@@ -3,6 +3,8 @@
 #include "aten/partition.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "aten/convert.h"
@@ -96,6 +98,26 @@ bool follows_from_types(const Region& region, Value value, int& budget) {
                              [&](Value operand) { return follows_from_types(region, operand, budget); });
 }
 
+/// By value, whether it may decide a branch or a shape. One that only goes into checks and into the places of
+/// views, perhaps after arithmetic, does not.
+std::vector<bool> find_deciding_values(const Region& region) {
+  constexpr std::string_view kPlacing[] = {"aten::narrow", "aten::select.int", "aten::select_scatter",
+                                           "aten::slice_scatter"};
+  std::vector<bool> decides(region.value_count());
+  for (const Value result : region.results()) decides[result] = true;
+  for (const Op& op : region.ops() | std::views::reverse) {
+    const OperatorInfo* info = find_operator(op.attributes.name);
+    const bool passes_on = info && info->is_free && std::ranges::none_of(op.results, [&](Value result) {
+                             return decides[result] || has_memory(region.type(result));
+                           });
+    if ((passes_on || std::ranges::count(kPlacing, op.attributes.name) > 0) &&
+        why_no_converter(region, op).empty())
+      continue;
+    for (const Value operand : op.operands) decides[operand] = true;
+  }
+  return decides;
+}
+
 class HostPolicy final : public partition::Policy<HostDialect> {
  public:
   HostPolicy(const Program& program, const Forced& forced, bool sees_aliasing)
@@ -149,8 +171,9 @@ class HostPolicy final : public partition::Policy<HostDialect> {
             .bytes = bytes,
             .can_enter = can_enter(type),
             .can_leave = can_leave(type),
-            // Such a number may decide a branch or a shape, which a segment must know before it is compiled.
-            .ends_segment = info && !info->is_free && is_number(type) && type.kind != Float,
+            // A segment must know its branches and shapes before it is compiled.
+            .ends_segment =
+                info && !info->is_free && is_number(type) && type.kind != Float && decides(region, value),
             .cost = kCrossingCost,
             .gain = info && !info->may_alias_self ? traffic : 0};
   }
@@ -165,6 +188,12 @@ class HostPolicy final : public partition::Policy<HostDialect> {
   }
 
  private:
+  bool decides(const Region& region, Value value) const {
+    const auto [entry, is_new] = deciding_values_.try_emplace(&region);
+    if (is_new) entry->second = find_deciding_values(region);
+    return entry->second[value];
+  }
+
   partition::Effects effects_of(const Region& region, const Op& op) const {
     const Behaviour& does = aliases_.behaviour(region, op);
     partition::Effects effects{.is_fence = does.has_side_effects};
@@ -305,6 +334,7 @@ class HostPolicy final : public partition::Policy<HostDialect> {
   const Aliases aliases_;
   const Forced& forced_;
   const bool sees_aliasing_;
+  mutable std::map<const Region*, std::vector<bool>> deciding_values_;
 };
 
 void collect_segments(const Region& region, std::vector<const Op*>& segments) {

@@ -69,7 +69,8 @@ class Guard {
       if (scatters || op->opcode == Opcode::DynamicUpdateSlice) {
         if (is_early_[source_.position(value)]) return false;
         chain.push_back(source_.position(value));
-      } else if (op->opcode != Opcode::Reshape && (op->opcode != Opcode::CustomCall || op->attributes[attr::target] != kBoxTarget)) {
+      } else if (op->opcode != Opcode::Reshape &&
+                 (op->opcode != Opcode::CustomCall || op->attributes[attr::target] != kBoxTarget)) {
         return false;
       }
       value = op->operands[0];

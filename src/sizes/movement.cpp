@@ -240,11 +240,15 @@ Value dynamic_update_slice(VaryingOp& op) {
   const Type component{ElementType::I32, join(w.capacities().of(points), {1})};
   Values components;
   for (const int64_t axis : partial) {
-    const Value offsets = contains(padded, axis) ? w.iota(component, index_of(padded, axis)) : w.full(component, 0);
-    components.push_back(w.apply(Opcode::Add, {offsets, w.apply(Opcode::Maximum, {starts[axis], w.number(0)})}));
+    const Value offsets = contains(padded, axis)
+                              ? w.iota(component, std::ranges::find(padded, axis) - padded.begin())
+                              : w.full(component, 0);
+    components.push_back(
+        w.apply(Opcode::Add, {offsets, w.apply(Opcode::Maximum, {starts[axis], w.number(0)})}));
   }
   const int64_t rank = std::ssize(points);
-  const Value indices = w.masked({w.concatenate(components, rank), join(points, {std::ssize(partial)})}, sequence(0, rank), w.number(-1));
+  const Value indices = w.masked({w.concatenate(components, rank), join(points, {std::ssize(partial)})},
+                                 sequence(0, rank), w.number(-1));
   Op scatter{Opcode::Scatter, {whole.value, indices, update.value}};
   scatter.attributes = {{attr::update_window_dims, other_axes(std::ssize(update.dims), padded)},
                         {attr::inserted_window_dims, padded},
@@ -253,7 +257,8 @@ Value dynamic_update_slice(VaryingOp& op) {
                         {attr::scatter_dims_to_operand_dims, partial},
                         {attr::index_vector_dim, rank}};
   const Type type = w.type(whole.value);
-  scatter.regions.push_back(w.make_region({type.with_dims({}), type.with_dims({})}, [](Builder&, const Values& both) { return Values{both[1]}; }));
+  scatter.regions.push_back(w.make_region({type.with_dims({}), type.with_dims({})},
+                                          [](Builder&, const Values& both) { return Values{both[1]}; }));
   return w.append(std::move(scatter), {type})[0];
 }
 

@@ -88,25 +88,30 @@ def test_a_call_that_fails_leaves_the_state(tmp_path, checks_late):
 
 
 class Cube(nn.Module):
-    def __init__(self, returns_it):
+    def __init__(self, finish):
         super().__init__()
         self.register_buffer("calls", torch.zeros(4))
-        self.returns_it = returns_it
+        self.finish = finish
 
     def forward(self, x):
-        cube = x[:, None, None] * x[:, None] * x
-        return self.calls.add_(1) + 0, cube if self.returns_it else cube.flatten().sort().values[:4]
+        return self.calls.add_(1) + 0, self.finish(x[:, None, None] * x[:, None] * x)
 
 
-@pytest.mark.parametrize("returns_it", [True, False])
-def test_a_call_without_the_memory_to_start_leaves_the_state(tmp_path, returns_it):
-    sizes = [{0: torch.export.Dim.AUTO}]
-    torch.export.save(
-        torch.export.export(Cube(returns_it), (torch.ones(5),), dynamic_shapes=sizes), tmp_path / "model.pt2"
-    )
+@pytest.mark.parametrize(
+    ("finish", "message"),
+    [
+        (lambda cube: cube, "out of memory"),
+        (lambda cube: cube.cumsum(0).sum((0, 1)), "out of memory"),
+        (lambda cube: cube.flatten().sort().values[:4], "cannot sort"),
+    ],
+    ids=["result", "temporary", "compiler"],
+)
+def test_a_call_that_cannot_start_leaves_the_state(tmp_path, finish, message):
+    program = torch.export.export(Cube(finish), (torch.ones(5),), dynamic_shapes=[{0: torch.export.Dim.AUTO}])
+    torch.export.save(program, tmp_path / "model.pt2")
     model = ferrule.load(tmp_path / "model.pt2", require_full_compilation=True)
     assert model(np.ones(5, np.float32))[0][0] == 1
-    with pytest.raises(RuntimeError, match="out of memory"):
+    with pytest.raises(RuntimeError, match=message):
         model(np.ones(100_000, np.float32))
     assert model(np.ones(5, np.float32))[0][0] == 2
 

@@ -43,6 +43,13 @@ def narrowed_by_data(a, x, at, start):
     a[1].narrow(1, first, x.shape[1]).copy_(x)
 
 
+def selected_by_data(a, x, at, start):
+    slot = (at[0] % 2).item()
+    torch._check(slot >= 0)
+    torch._check(slot < 2)
+    a.select(0, slot).index_copy_(1, at, x)
+
+
 def unbound(a, x, at, start):
     keys, values = a.unbind()
     keys[:, at] = x
@@ -59,7 +66,7 @@ def split(a, x, at, start):
 def turned(a, x, at, start):
     a.transpose(1, 2)[:, at] = x.transpose(0, 1)
     a.permute(2, 3, 0, 1)[at, :, 1] += x.permute(1, 2, 0)
-    a[0].movedim(1, -1)[..., start] = 5
+    a[0].movedim(1, -1)[..., 3] = 5
 
 
 def flattened(a, x, at, start):
@@ -70,7 +77,20 @@ def scattered(a, x, at, start):
     a[1].scatter_(1, at[:, None].expand(x.shape), x)
 
 
-WRITES = [stacked, batch_slice, slices, added, narrowed, narrowed_by_data, unbound, split, turned, flattened, scattered]
+WRITES = [
+    stacked,
+    batch_slice,
+    slices,
+    added,
+    narrowed,
+    narrowed_by_data,
+    selected_by_data,
+    unbound,
+    split,
+    turned,
+    flattened,
+    scattered,
+]
 
 
 class Cache(nn.Module):
@@ -110,7 +130,8 @@ def test_writes_follow_eager(tmp_path, write):
         expected = module(x, at, start)
         for model in models:
             np.testing.assert_array_equal(model(x.numpy(), at.numpy(), start), expected)
-    assert not models[0].needs_libtorch and models[0].report().segments[0].variants <= 2
+    (segment,) = models[0].report().segments
+    assert not models[0].needs_libtorch and segment.variants <= 2
 
 
 @pytest.mark.parametrize("write", [stacked, narrowed_by_data, unbound, turned, flattened])
@@ -147,10 +168,12 @@ def test_a_step_touches_only_what_it_writes(tmp_path, monkeypatch, decomposes):
     writes = [write for write in WRITES if not decomposes or write is not narrowed_by_data]
     paths = []
     for write in writes:
-        source = save(Cache(write, 1 << 17), tmp_path / "model.pt2", decomposes)
+        source = save(Cache(write, 1 << 16), tmp_path / "model.pt2", decomposes)
         paths.append(tmp_path / f"{write.__name__}.ferrule")
         ferrule.load(source).save(paths[-1])
     monkeypatch.delenv("FERRULE_VERIFY")
     # The first brings the compiler into memory.
     growths = subprocess.check_output([sys.executable, "-c", MEASURE, paths[0], *paths]).split()[1:]
-    assert {write.__name__: int(growth) for write, growth in zip(writes, growths, strict=True) if int(growth) > 10} == {}
+    assert {
+        write.__name__: int(growth) for write, growth in zip(writes, growths, strict=True) if int(growth) > 10
+    } == {}

@@ -128,8 +128,8 @@ Items carry(Frame& frame, const Op& op, const Items& carried, const Items& invar
 /// Tracing turns `reshape` into `view` where the strides that it predicts allow one. The real ones may not.
 bool is_traced_view(const Region& region, const Op& op) {
   const std::string& name = op.attributes.name;
-  return (name == "aten::view" || name == "aten::_unsafe_view") &&
-         op.results.size() == 1 && region.type(op.results[0]).dims;
+  return (name == "aten::view" || name == "aten::_unsafe_view") && op.results.size() == 1 &&
+         region.type(op.results[0]).dims;
 }
 
 std::string_view name_of(const Op& op) {
@@ -201,9 +201,10 @@ std::optional<Items> Evaluator::evaluate(Frame& frame, const Region& region, con
     current.location = op.location;
     frame.scope.builder().set_location(op.location);
     look_up(op.operands);
-    std::optional<Items> results = op.opcode == aten::Opcode::Call
-                                       ? call(frame.scope, region, op, operands, is_write_step[&op - region.ops().data()])
-                                       : evaluate(frame, op, operands);
+    std::optional<Items> results =
+        op.opcode == aten::Opcode::Call
+            ? call(frame.scope, region, op, operands, is_write_step[&op - region.ops().data()])
+            : evaluate(frame, op, operands);
     if (!results) return std::nullopt;
     if (results->size() != op.results.size())
       decline("expected ", op.results.size(), " results, found ", results->size());
@@ -218,10 +219,12 @@ Items Evaluator::evaluate_returning(Frame& frame, const Region& region, const It
   return std::move(*results);
 }
 
-Items Evaluator::call(ArrayScope& scope, const Region& region, const Op& op, const Items& operands, bool is_write_step) {
+Items Evaluator::call(ArrayScope& scope, const Region& region, const Op& op, const Items& operands,
+                      bool is_write_step) {
   const OperatorInfo* info = find_operator(op.attributes.name);
   const auto convert = [&](const aten::Attributes& attributes) {
-    return is_write_step || (info && info->is_free) ? convert_call(scope, attributes, operands) : calls_.convert(scope, attributes, operands);
+    return is_write_step || (info && info->is_free) ? convert_call(scope, attributes, operands)
+                                                    : calls_.convert(scope, attributes, operands);
   };
   const Item result = is_traced_view(region, op) ? convert({"aten::reshape"}) : convert(op.attributes);
   return op.results.size() > 1 ? result.list() : Items(op.results.size(), result);

@@ -23,7 +23,8 @@ class Evaluator {
   std::optional<Items> evaluate(Frame& frame, const Region& region, const Items& arguments);
 
  private:
-  Items call(ArrayScope& scope, const Region& region, const Op& op, const Items& operands, bool is_write_step);
+  Items call(ArrayScope& scope, const Region& region, const Op& op, const Items& operands,
+             bool is_write_step);
   /// Any other op.
   std::optional<Items> evaluate(Frame& frame, const Op& op, const Items& operands);
   std::optional<Items> conditional(Frame& frame, const Op& op, const Items& operands);

@@ -91,10 +91,10 @@ std::string why_unsupported(const Region& region, const Op& call) {
   for (size_t i = 0; i < call.operands.size(); ++i) {
     const Value operand = call.operands[i];
     // Lists of numbers are shapes and axes.
-    const bool gives_shape = makes_sequence(region.producer(operand)) ||
-                             (i < names.size() && (names[i] == "dim" || names[i] == "length" || names[i] == "step"));
-    if ((!takes_any_number || gives_shape) &&
-        depends_on_data(region, operand, budget))
+    const bool gives_shape =
+        makes_sequence(region.producer(operand)) ||
+        (i < names.size() && (names[i] == "dim" || names[i] == "length" || names[i] == "step"));
+    if ((!takes_any_number || gives_shape) && depends_on_data(region, operand, budget))
       return "it needs a number that depends on the elements of a tensor";
   }
   try {

@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 
+#include "aten/convert/layout.h"
 #include "aten/query.h"
 
 namespace ferrule::aten::converters {
@@ -16,6 +17,8 @@ constexpr int kDeepest = 8;
 bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, name) != names.end();
 }
+
+int64_t index_of(const Dims& list, int64_t item) { return std::ranges::find(list, item) - list.begin(); }
 
 /// "copy" for "aten::copy_.default".
 std::string_view stem_of(const Op& op) {
@@ -34,11 +37,14 @@ bool writes(std::string_view stem) {
 }
 
 bool turns(std::string_view stem) {
-  return is_among(stem, {"mT", "moveaxis", "movedim", "numpy_T", "permute", "swapaxes", "swapdims", "t", "transpose"});
+  return is_among(
+      stem, {"mT", "moveaxis", "movedim", "numpy_T", "permute", "swapaxes", "swapdims", "t", "transpose"});
 }
 
 bool keeps_elements(std::string_view stem) {
-  return turns(stem) || is_among(stem, {"alias", "clone", "copy", "narrow", "reshape_as", "select", "slice", "squeeze", "unsqueeze", "view"});
+  return is_among(stem, {"chunk", "split", "split_with_sizes", "tensor_split", "unbind"}) || turns(stem) ||
+         is_among(stem, {"alias", "clone", "copy", "narrow", "reshape_as", "select", "slice", "squeeze",
+                         "unsqueeze", "view"});
 }
 
 bool are_same(const ir::Region& region, Value a, Value b, int depth = kDeepest) {
@@ -55,7 +61,8 @@ bool are_same(const ir::Region& region, Value a, Value b, int depth = kDeepest) 
 struct View {
   bool is_upright(const ir::Region& region, const Dims& part) const {
     return region.type(value).dims == part &&
-           std::ranges::all_of(sequence(0, std::ssize(part)), [&](int64_t axis) { return part[axis] == 1 || axes[axis] == axis; });
+           std::ranges::all_of(sequence(0, std::ssize(part)),
+                               [&](int64_t axis) { return part[axis] == 1 || axes[axis] == axis; });
   }
 
   Value value = 0;
@@ -65,7 +72,8 @@ struct View {
 
 /// Follows a part back through writes and moves of its axes, to the first value that `is_origin` accepts.
 /// Returns that and the results of the writes, the last first.
-std::optional<std::pair<Value, std::vector<View>>> trace(Array part, const std::function<bool(Value)>& is_origin) {
+std::optional<std::pair<Value, std::vector<View>>> trace(Array part,
+                                                         const std::function<bool(Value)>& is_origin) {
   const ir::Region& region = part.scope().builder().region();
   std::vector<View> written;
   View view{part.value(), sequence(0, part.rank())};
@@ -73,7 +81,10 @@ std::optional<std::pair<Value, std::vector<View>>> trace(Array part, const std::
     if (view.is_upright(region, part.dims()) && is_origin(view.value)) return std::pair(view.value, written);
     const ir::Op* op = region.producer(view.value);
     if (!op) break;
-    if (op->opcode == Opcode::DynamicUpdateSlice || op->opcode == Opcode::Scatter) {
+    const bool scatters =
+        op->opcode == Opcode::Scatter &&
+        std::ranges::max(pick(view.axes, op->attributes[attr::scatter_dims_to_operand_dims])) >= 0;
+    if (scatters || op->opcode == Opcode::DynamicUpdateSlice) {
       written.push_back(view);
     } else if (op->opcode == Opcode::Transpose) {
       view.axes = pick(view.axes, inverse(op->attributes[attr::permutation]));
@@ -118,7 +129,8 @@ Array redo_update(Array whole, const Place& place, const ir::Op& write, const Di
     const Array start = is_kept ? cast(scope.wrap(write.operands[2 + own]), I64) : scope.integer(I64, 0);
     starts.push_back(place.shifted(axis, start).value());
   }
-  return scope.wrap(scope.builder().dynamic_update_slice(whole.value(), reshape(permute(update, order), dims).value(), starts));
+  return scope.wrap(scope.builder().dynamic_update_slice(
+      whole.value(), reshape(permute(update, order), dims).value(), starts));
 }
 
 /// For a scatter as `put` and `put_along` make it. The part's own axis is indexed too, since a window that is
@@ -129,7 +141,8 @@ Array redo_scatter(Array whole, const Place& place, const ir::Op& write, const D
   const Array updates = scope.wrap(write.operands[2]);
   const Dims& indexed = write.attributes[attr::scatter_dims_to_operand_dims];
   const Dims& windows = write.attributes[attr::update_window_dims];
-  const Dims windowed = other_axes(std::ssize(axes), join(indexed, write.attributes[attr::input_batching_dims]));
+  const Dims windowed =
+      other_axes(std::ssize(axes), join(indexed, write.attributes[attr::input_batching_dims]));
   // By the axes of the whole array: the axis of the updates that runs along each, and of those the windows.
   std::map<int64_t, int64_t> along;
   std::map<int64_t, int64_t> spanned;
@@ -153,10 +166,13 @@ Array redo_scatter(Array whole, const Place& place, const ir::Op& write, const D
   for (const int64_t axis : indexed_now) {
     Array position;
     if (contains(indexed_before, axis)) {
-      position = vector_axis == index.rank() ? index : squeeze(slice(index, vector_axis, index_of(indexed_before, axis), 1), vector_axis);
+      position = vector_axis == index.rank()
+                     ? index
+                     : squeeze(slice(index, vector_axis, index_of(indexed_before, axis), 1), vector_axis);
       position = broadcast(position, shape, old_points);
     } else {
-      position = along.contains(axis) ? scope.iota(I64, shape, index_of(points, along[axis])) : scope.full(I64, shape, 0);
+      position = along.contains(axis) ? scope.iota(I64, shape, index_of(points, along[axis]))
+                                      : scope.full(I64, shape, 0);
     }
     indices.push_back(place.shifted(axis, position));
   }
@@ -192,7 +208,9 @@ std::vector<bool> find_write_steps(const Region& region) {
     const std::string_view own = stem_of(ops[i]);
     for (const Value operand : ops[i].operands | std::views::take(puts_back(own) || own == "copy" ? 2 : 1)) {
       const Op* maker = region.producer(operand);
-      if (maker && (writes(stem_of(*maker)) || keeps_elements(stem_of(*maker)))) is_step[region.position(operand)] = true;
+      if (maker && (maker->opcode == aten::Opcode::Unpack || writes(stem_of(*maker)) ||
+                    keeps_elements(stem_of(*maker))))
+        is_step[region.position(operand)] = true;
     }
   }
   return is_step;
@@ -205,7 +223,8 @@ Array with_part(Array x, int64_t axis, Array start, Array part) {
   const ir::Region& region = scope.builder().region();
   const auto is_old_part = [&](Value value) {
     const ir::Op* op = region.producer(value);
-    if (!op || (op->opcode != Opcode::Slice && op->opcode != Opcode::DynamicSlice) || !are_same(region, op->operands[0], x.value()))
+    if (!op || (op->opcode != Opcode::Slice && op->opcode != Opcode::DynamicSlice) ||
+        !are_same(region, op->operands[0], x.value()))
       return false;
     if (op->opcode == Opcode::DynamicSlice) return are_same(region, op->operands[1 + axis], start.value());
     const ir::Op* constant = region.producer(start.value(), Opcode::Constant);

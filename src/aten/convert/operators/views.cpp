@@ -142,12 +142,14 @@ Array with_slice(const Call& c, Array x, Array part) {
   const int64_t axis = wrap_axis(c["dim"].integer(), x.rank());
   if ((varies(c["start"]) || varies(c["end"])) && c["step"].integer() == 1) {
     const int64_t size = x.size(axis);
-    require(part.rank() == x.rank() && slice(x, axis, 0, part.size(axis)).dims() == part.dims(), "the source has another shape than the slice");
+    require(part.rank() == x.rank() && slice(x, axis, 0, part.size(axis)).dims() == part.dims(),
+            "the source has another shape than the slice");
     const auto bound = [&](std::string_view name, int64_t absent) {
       return c[name].is_none() ? c.scope.integer(I64, absent) : clamp(from_start(c, name, size), 0, size);
     };
     const Array start = bound("start", 0);
-    c.scope.check(eq(maximum(bound("end", size) - start, 0), part.size(axis)), "the source has another shape than the slice");
+    c.scope.check(eq(maximum(bound("end", size) - start, 0), part.size(axis)),
+                  "the source has another shape than the slice");
     return with_part(x, axis, start, part);
   }
   const Range range(c, x.size(axis));
@@ -200,7 +202,8 @@ Item narrow(const Call& c) {
     if (first.count() == 0) return first;
     Values starts(first.rank(), c.scope.integer(I64, 0).value());
     starts[c.axis()] = start.value();
-    return c.scope.wrap(c.scope.builder().dynamic_slice(c.self().value(), starts, first.dims())).with_strides(first.strides());
+    return c.scope.wrap(c.scope.builder().dynamic_slice(c.self().value(), starts, first.dims()))
+        .with_strides(first.strides());
   }
   const int64_t start = c["start"].integer();
   require(start >= -size && start <= size, "the start is out of range");
