@@ -58,6 +58,47 @@ def test_grouped_weights_stay_narrow(calls, rows, dtype, form):
     assert "narrow_matmul" in calls(product, *given, tolerance=1e-2 if form == "rounded" else 1e-5)
 
 
+@pytest.mark.parametrize("rows", [4, 64])
+@pytest.mark.parametrize("real", [jnp.float32, jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("form", ["added", "subtracted", "first", "centred"])
+def test_weights_with_offsets_stay_narrow_and_keep_their_bits(tmp_path, monkeypatch, rows, real, form):
+    def weights(q, scales, offsets):
+        q = q.astype(real) - 8 if form == "centred" else q.astype(real)
+        sums = (
+            offsets + scales * q
+            if form == "first"
+            else q * scales - offsets
+            if form == "subtracted"
+            else q * scales + offsets
+        )
+        return sums.reshape(256, 64).astype(jnp.float32)
+
+    given = (
+        integers(jnp.uint8, 256, 2, 32),
+        noise(256, 2, 1).astype(real),
+        noise(2, 256, 1).swapaxes(0, 1).astype(real),
+    )
+    x = np.eye(rows, 64, 64 - rows, dtype=np.float32)
+    expected = x @ np.asarray(jax.jit(weights)(*given)).T
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    np.testing.assert_array_equal(jax.jit(lambda x, *given: x @ weights(*given).T)(x, *given), expected)
+    assert 'element = "u8"' in "".join(path.read_text() for path in tmp_path.glob("*/*-plan.txt"))
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_every_float8_weight_is_read_as_it_lies(calls, rows, dtype, is_scaled):
+    def product(x, stored, scales):
+        return x @ (stored.astype(jnp.float32) * scales if is_scaled else stored.astype(jnp.float32)).T
+
+    stored = np.zeros((256, 128), np.uint8)
+    stored[np.arange(256), np.arange(256) % 128] = np.arange(256)
+    given = noise(rows, 128), stored.view(dtype), noise(256, 1)
+    np.testing.assert_allclose(jax.jit(product)(*given), run_on("cpu", product, *given), rtol=1e-6)
+    assert "narrow_matmul" in calls(product, given[0], noise(256, 128).astype(dtype), given[2])
+
+
 @pytest.mark.parametrize("between", [jnp.bfloat16, jnp.float16, jnp.int32, jnp.int16, jnp.int8])
 @pytest.mark.parametrize("zero_type", [np.float32, np.int16, np.uint8, np.int8])
 def test_a_conversion_after_the_zero_point_still_rounds(between, zero_type):

@@ -36,7 +36,8 @@ double number_at(const Tensor& tensor, int64_t position) {
 }
 
 void check(const Case& c, Isa isa, bool uses_extensions, std::mt19937& random) {
-  const auto& [element, group, has_zero_points, rounding] = c.format;
+  const auto& [element, group, has_zero_points, rounding, offsets, product_rounding] = c.format;
+  const bool has_offsets = offsets != WeightFormat::Offsets::None;
   const bool is_packed = bit_width(element) == 4;
   const int64_t size = c.n * c.k;
   const Dims b_strides =
@@ -48,10 +49,11 @@ void check(const Case& c, Isa isa, bool uses_extensions, std::mt19937& random) {
       random_tensor({c.a, {c.batch, c.m, c.k}}, random),
       random_tensor(is_packed ? Type{U8, {ceil_div(c.batch * size, 2)}} : Type{element, {c.batch * size}},
                     random)};
-  for (int i = 0; group > 0 && i <= has_zero_points; ++i) {
+  for (int i = 0; group > 0 && i <= has_zero_points + has_offsets; ++i) {
     Tensor& made = arrays.emplace_back(random_tensor({F32, {c.n, c.k / group}}, random));
     for (float& x : made.elements<float>())
-      x = static_cast<float>(i == 0 ? decode(rounding, encode(rounding, x)) : std::round(3 * x));
+      x = static_cast<float>(i == 1 && has_zero_points ? std::round(3 * x)
+                                                       : decode(rounding, encode(rounding, x)));
   }
   CallSpec call{.results = {{is_integer(c.a) ? I32 : F32, {c.batch, c.m, c.n}}}, .config = spec.config()};
   std::vector<void*> buffers;
@@ -71,7 +73,11 @@ void check(const Case& c, Isa isa, bool uses_extensions, std::mt19937& random) {
     if (group == 0) return value;
     const int64_t scale = column * (c.k / group) + term / group;
     if (has_zero_points) value -= number_at(arrays[3], scale);
-    return decode(rounding, encode(rounding, value * number_at(arrays[2], scale)));
+    value *= number_at(arrays[2], scale);
+    if (offsets == WeightFormat::Offsets::Added)
+      value = decode(product_rounding, encode(product_rounding, value));
+    if (has_offsets) value = static_cast<float>(value + number_at(arrays.back(), scale));
+    return decode(rounding, encode(rounding, value));
   };
   for (int sample = 0; sample < 60; ++sample) {
     const auto at =
@@ -95,9 +101,9 @@ TEST(NarrowMatmul, AgreesWithPlainSumsInEveryFormatAndOnEveryProcessor) {
   const auto among = [&]<typename T>(std::initializer_list<T> options) {
     return options.begin()[random() % options.size()];
   };
-  for (int round = 0; round < 600; ++round) {
+  for (int round = 0; round < 800; ++round) {
     Case c{F32,
-           {among({BF16, F16, I8, U8, I4, U4})},
+           {among({BF16, F16, F8E4M3FN, F8E5M2, I8, U8, I4, U4})},
            among({1, 1, 3}),
            among({1, 1, 2, 5, 8, 9, 31}),
            among({1, 7, 16, 65, 200}),
@@ -105,11 +111,14 @@ TEST(NarrowMatmul, AgreesWithPlainSumsInEveryFormatAndOnEveryProcessor) {
            random() % 3 > 0};
     WeightFormat& format = c.format;
     if (format.element == BF16) c.a = among({F32, BF16});
-    if (bit_width(format.element) == 8) c.a = among({F32, I8, U8});
-    if (c.a == F32 && is_integer(format.element) && random() % 4 > 0) {
+    if (format.element == I8 || format.element == U8) c.a = among({F32, I8, U8});
+    if (c.a == F32 && bit_width(format.element) <= 8 && random() % 4 > 0) {
       const int64_t group = among({8, 12, 32, 96});
-      format = {format.element, c.k % group == 0 ? group : c.k, random() % 2 == 0,
-                among({F32, F32, BF16, F16})};
+      format = {format.element, c.k % group == 0 ? group : c.k,
+                is_integer(format.element) && random() % 2 == 0, among({F32, F32, BF16, F16})};
+      using enum WeightFormat::Offsets;
+      if (is_integer(format.element)) format.offsets = among({None, None, Added, Fused});
+      if (format.offsets == Added) format.product_rounding = among({F32, format.rounding});
     }
     for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
       if (isa <= host_isa()) check(c, isa, round % 2 == 0, random);

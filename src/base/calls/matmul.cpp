@@ -23,6 +23,8 @@ bool covers(const Dims& sizes, const Dims& strides, int64_t count) {
 }
 
 constexpr Key<std::string> kElement{"element"};
+/// Only with offsets. It is f64 where they are fused.
+constexpr Key<std::string> kProductRounding{"product_rounding"};
 constexpr Key<std::string> kRounding{"rounding"};
 constexpr Key<int64_t> kGroup{"group"};
 
@@ -73,29 +75,44 @@ Attributes NarrowMatmulSpec::config() const {
   config.set(kElement, std::string(to_string(format.element)));
   config.set(kRounding, std::string(to_string(format.rounding)));
   config.set(kGroup, format.group);
+  if (format.offsets != WeightFormat::Offsets::None) {
+    const bool is_fused = format.offsets == WeightFormat::Offsets::Fused;
+    config.set(kProductRounding,
+               std::string(to_string(is_fused ? ElementType::F64 : format.product_rounding)));
+  }
   return config;
 }
 
 NarrowMatmulSpec read_narrow_matmul(const CallSpec& spec) {
   using enum ElementType;
-  const WeightFormat format{read_element(spec.config, kElement, {BF16, F16, I8, U8, I4, U4}),
-                            spec.config[kGroup], spec.operands.size() == 4,
-                            read_element(spec.config, kRounding, {F32, BF16, F16})};
-  require_counts(spec, format.group == 0 ? 2 : 3 + format.has_zero_points, 1);
+  const bool has_offsets = spec.config.has(kProductRounding);
+  WeightFormat format{read_element(spec.config, kElement, {BF16, F16, F8E4M3FN, F8E5M2, I8, U8, I4, U4}),
+                      spec.config[kGroup], std::ssize(spec.operands) == 4 + has_offsets,
+                      read_element(spec.config, kRounding, {F32, BF16, F16})};
+  if (has_offsets) {
+    const ElementType given = read_element(spec.config, kProductRounding, {F64, F32, BF16, F16});
+    format.offsets = given == F64 ? WeightFormat::Offsets::Fused : WeightFormat::Offsets::Added;
+    format.product_rounding = given == F64 ? F32 : given;
+  }
+  require(format.group != 0 || (!has_offsets && !format.has_zero_points), "there are no scales");
+  require_counts(spec, format.group == 0 ? 2 : 3 + format.has_zero_points + has_offsets, 1);
   const ElementType a = spec.operands[0].element;
   const ElementType c = spec.results[0].element;
   Type b = spec.operands[1];
   if (bit_width(format.element) == 4 && b.element == U8) b = {format.element, {b.size(), 2}};
-  const bool multiplies_bytes = (a == I8 || a == U8) && bit_width(b.element) == 8 && format.group == 0;
+  const bool multiplies_bytes =
+      (a == I8 || a == U8) && (b.element == I8 || b.element == U8) && format.group == 0;
   require(b.element == format.element && (bit_width(spec.operands[1].element) >= 8) &&
               (multiplies_bytes ? c == I32 : c == F32 && (a == F32 || (a == BF16 && b.element == BF16))),
           "the types ", spec.operands, " and ", spec.results, " do not suit a product with ", format.element);
   const MatmulSpec product = read_product(spec.config, spec.operands[0], b, spec.results[0]);
   require(product.operands[2].strides.back() == 1, "the rows of the result are not contiguous");
   for (size_t i = 2; i < spec.operands.size(); ++i) {
-    require(is_integer(format.element) && format.group > 0 && product.k % format.group == 0 &&
+    require((is_integer(format.element) || (i == 2 && bit_width(format.element) == 8)) && format.group > 0 &&
+                product.k % format.group == 0 &&
                 spec.operands[i] == Type{F32, {product.n, product.k / format.group}},
-            "the scales or zero points, ", spec.operands[i], ", do not suit groups of ", format.group);
+            "the scales, zero points or offsets, ", spec.operands[i], ", do not suit groups of ",
+            format.group);
   }
   return {product, format};
 }

@@ -28,22 +28,31 @@ struct MatmulSpec {
 /// Throws InvalidArgument unless all three have one element type and all matrices lie inside their buffers.
 MatmulSpec read_matmul(const CallSpec& spec);
 
-/// How the elements of a narrow operand become f32: (element - zero point) * scale, rounded.
+/// How the elements of a narrow operand become f32: (element - zero point) * scale + offset, rounded.
 struct WeightFormat {
-  /// BF16, F16, I8, U8, I4 or U4. The last two lie in a buffer of bytes, the first of each pair in the low
-  /// bits, and strides count halves of bytes.
+  enum class Offsets : uint8_t {
+    None,
+    /// To the product, once that is rounded to `product_rounding`.
+    Added,
+    /// The product is not rounded.
+    Fused,
+  };
+
+  /// BF16, F16, F8E4M3FN, F8E5M2, I8, U8, I4 or U4. The last two lie in a buffer of bytes, the first of each
+  /// pair in the low bits, and strides count halves of bytes.
   ElementType element{};
   /// How many terms of the sum share a scale. Zero without scales.
   int64_t group = 0;
   bool has_zero_points = false;
-  /// F32, BF16 or F16.
+  /// F32, BF16 or F16, as is `product_rounding`.
   ElementType rounding = ElementType::F32;
+  Offsets offsets = Offsets::None;
+  ElementType product_rounding = ElementType::F32;
 };
 
 /// A product on the processor whose b stays narrow in memory. It is one of:
-/// - (a: f32, b, scales: f32[n, k / group]?, zero points like the scales?) -> c: f32, where only integers
-/// have
-///   scales;
+/// - (a: f32, b, scales: f32[n, k / group]?, zero points?, offsets?) -> c: f32. Only elements of up to 8 bits
+///   have scales, and only integers the other two, which are like the scales;
 /// - (a: bf16, b: bf16) -> c: f32;
 /// - (a: i8 or u8, b: i8 or u8) -> c: i32, which wraps around.
 /// The rows of c are contiguous. kCallBounds are those of a MatmulSpec.

@@ -199,7 +199,7 @@ std::optional<Value> lower_narrow(Builder& builder, Side rows, Side weights, con
   ElementType left = element == BF16 && other && other->format.element == BF16 ? BF16 : F32;
   if (is_integer(type.element)) {
     // Sums wrap around, so a wider result needs one that cannot.
-    if (!other || !is_plain(*other) || !is_plain(*narrow) || bit_width(element) != 8 ||
+    if (!other || !is_plain(*other) || !is_plain(*narrow) || (element != I8 && element != U8) ||
         !is_integer(other->format.element) || bit_width(type.element) < 16 ||
         (bit_width(type.element) > 32 && terms >= 1 << 15))
       return std::nullopt;

@@ -1,6 +1,7 @@
 #include "passes/library/narrow_operand.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ferrule::passes::library {
 namespace {
@@ -10,6 +11,11 @@ using enum ElementType;
 using Run = Runs::Run;
 
 constexpr int kDeepest = 16;
+/// Scales for fewer elements are no narrow format.
+constexpr int64_t kLeastGroup = 8;
+
+bool is_float8(ElementType element) { return element == F8E4M3FN || element == F8E5M2; }
+bool is_rounding(ElementType element) { return element == F32 || element == BF16 || element == F16; }
 
 Runs dense_runs(Value base, const Dims& dims) {
   Runs runs{base};
@@ -54,6 +60,7 @@ bool move(Runs& runs, const Op& op, const Dims& dims) {
 /// Whether the type holds every value of another, which is f32 at the widest.
 bool holds(ElementType wide, ElementType narrow) {
   if (wide == narrow) return true;
+  if (is_float8(narrow)) return is_rounding(wide);
   if (is_float(narrow)) return wide == F32 && bit_width(narrow) < 32;
   if (!is_integer(narrow)) return false;
   if (is_float(wide)) return bit_width(narrow) <= (wide == F32 ? 16 : wide == BF16 || wide == F16 ? 8 : 0);
@@ -88,21 +95,19 @@ std::optional<NarrowOperand> find_converted(const Region& region, const Op& op, 
   return holds(region, to, *found) ? found : std::nullopt;
 }
 
-std::optional<NarrowOperand> find_shifted(const Region& region, const Op& op, int depth) {
-  const ElementType element = region.type(op.result()).element;
-  std::optional<NarrowOperand> found = find(region, op.operands[0], depth);
-  if (!found || found->scales || found->zero_points || !is_integer(found->format.element))
-    return std::nullopt;
-  found->zero_points = runs_of(region, op.operands[1], depth);
-  return holds(region, element, *found) ? found : std::nullopt;
+std::optional<NarrowOperand> with_zero_points(const Region& region, NarrowOperand found, const Op& op,
+                                              int depth) {
+  if (found.zero_points || !is_integer(found.format.element)) return std::nullopt;
+  found.zero_points = runs_of(region, op.operands[1], depth);
+  return holds(region, region.type(op.result()).element, found) ? std::optional(found) : std::nullopt;
 }
 
 std::optional<NarrowOperand> find_scaled(const Region& region, const Op& op, int depth) {
   const ElementType element = region.type(op.result()).element;
-  if (element != F32 && element != BF16 && element != F16) return std::nullopt;
+  if (!is_rounding(element)) return std::nullopt;
   for (const int side : {0, 1}) {
     std::optional<NarrowOperand> found = find(region, op.operands[side], std::min(depth, kDeepest / 2));
-    if (!found || found->scales || !is_integer(found->format.element)) continue;
+    if (!found || found->scales || bit_width(found->format.element) > 8) continue;
     found->scales = runs_of(region, op.operands[1 - side], depth);
     found->format.rounding = element;
     return found;
@@ -110,10 +115,43 @@ std::optional<NarrowOperand> find_scaled(const Region& region, const Op& op, int
   return std::nullopt;
 }
 
+/// Gives a scaled operand the offsets that `op` adds to it.
+std::optional<NarrowOperand> with_offsets(const Region& region, std::optional<NarrowOperand> found,
+                                          const Op& op, Value offsets, int depth) {
+  const Type& type = region.type(op.result());
+  if (!found || !found->scales || found->offsets || !is_integer(found->format.element)) return std::nullopt;
+  found->offsets = runs_of(region, offsets, depth);
+  if (region.type(found->offsets->base).size() * kLeastGroup > type.size()) return std::nullopt;
+  WeightFormat& format = found->format;
+  format.offsets = op.opcode == Opcode::Fma ? WeightFormat::Offsets::Fused : WeightFormat::Offsets::Added;
+  format.product_rounding = std::exchange(format.rounding, type.element);
+  found->subtracts_offsets =
+      op.opcode == Opcode::Subtract || (op.opcode == Opcode::Fma && op.attributes[attr::negates_addend]);
+  return found;
+}
+
+std::optional<NarrowOperand> find_sum(const Region& region, const Op& op, int depth) {
+  const ElementType element = region.type(op.result()).element;
+  if (op.opcode == Opcode::Fma) {
+    if (element != F32 || op.attributes[attr::negates_product]) return std::nullopt;
+    return with_offsets(region, find_scaled(region, op, depth), op, op.operands[2], depth);
+  }
+  const auto term = [&](int side) {
+    return find(region, op.operands[side], std::min(depth, kDeepest * 3 / 4));
+  };
+  std::optional<NarrowOperand> first = term(0);
+  if (op.opcode == Opcode::Subtract && first && !first->scales)
+    return with_zero_points(region, std::move(*first), op, depth);
+  first = with_offsets(region, std::move(first), op, op.operands[1], depth);
+  return first || op.opcode == Opcode::Subtract ? first
+                                                : with_offsets(region, term(1), op, op.operands[0], depth);
+}
+
 std::optional<NarrowOperand> find_source(const Region& region, const Op& op, int depth) {
   const Type& type = region.type(op.result());
   if (op.opcode == Opcode::Convert) return find_converted(region, op, depth);
-  if (op.opcode == Opcode::Subtract) return find_shifted(region, op, depth);
+  if (op.opcode == Opcode::Add || op.opcode == Opcode::Subtract || op.opcode == Opcode::Fma)
+    return find_sum(region, op, depth);
   if (op.opcode == Opcode::Multiply) return find_scaled(region, op, depth);
   if (op.opcode == Opcode::Repack && (type.element == I4 || type.element == U4) &&
       region.type(op.operands[0]).element == U8)
@@ -121,7 +159,7 @@ std::optional<NarrowOperand> find_source(const Region& region, const Op& op, int
   std::optional<NarrowOperand> found = only_moves(op) ? find(region, op.operands[0], depth) : std::nullopt;
   const auto follows = [&](std::optional<Runs>& runs) { return !runs || move(*runs, op, type.dims); };
   return found && move(found->elements, op, type.dims) && follows(found->scales) &&
-                 follows(found->zero_points)
+                 follows(found->zero_points) && follows(found->offsets)
              ? found
              : std::nullopt;
 }
@@ -130,7 +168,8 @@ std::optional<NarrowOperand> find(const Region& region, Value value, int depth) 
   const Op* op = region.producer(value);
   if (auto found = op && depth > 0 ? find_source(region, *op, depth - 1) : std::nullopt) return found;
   const Type& type = region.type(value);
-  if (type.element != BF16 && type.element != F16 && type.element != I8 && type.element != U8)
+  if (type.element != BF16 && type.element != F16 && type.element != I8 && type.element != U8 &&
+      !is_float8(type.element))
     return std::nullopt;
   return NarrowOperand{{type.element}, dense_runs(value, type.dims)};
 }
@@ -179,7 +218,7 @@ std::optional<Values> NarrowOperand::group(Builder& builder, const Dims& columns
   };
   std::vector<Grid> grids;
   int64_t count = 1;
-  for (const std::optional<Runs>& runs : {scales, zero_points}) {
+  for (const std::optional<Runs>& runs : {scales, zero_points, offsets}) {
     if (!runs) continue;
     const std::vector<Run> across = runs->along(columns);
     std::vector<Run> down = runs->along(terms);
@@ -194,8 +233,7 @@ std::optional<Values> NarrowOperand::group(Builder& builder, const Dims& columns
   }
   format.group = 1;
   for (const Run& run : elements.along(terms)) format.group *= run.size;
-  // Scales for so few elements are no narrow format.
-  if ((format.group /= count) < 8) return std::nullopt;
+  if ((format.group /= count) < kLeastGroup) return std::nullopt;
   format.has_zero_points = zero_points.has_value();
   Values operands;
   for (const auto& [base, across, down] : grids) {
@@ -205,6 +243,7 @@ std::optional<Values> NarrowOperand::group(Builder& builder, const Dims& columns
                              : builder.transpose(builder.reshape(base, {dims[1], dims[0]}), {1, 0});
     operands.push_back(builder.broadcast(builder.convert(matrix, F32), {across.size, count}, {0, 1}));
   }
+  if (subtracts_offsets) operands.back() = builder.apply(Opcode::Negate, {operands.back()});
   return operands;
 }
 

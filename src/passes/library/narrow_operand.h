@@ -27,7 +27,7 @@ struct Runs {
 /// Looks through ops that only move data, and conversions that are exact.
 Runs runs_of(const ir::Region& region, ir::Value value, int depth = 16);
 
-/// An array that is (elements - zero points) * scales, as the format says.
+/// An array that is (elements - zero points) * scales + offsets, as the format says.
 struct NarrowOperand {
   /// Nothing unless each axis of the elements has one stride.
   std::optional<View> view() const;
@@ -39,10 +39,12 @@ struct NarrowOperand {
   Runs elements;
   std::optional<Runs> scales;
   std::optional<Runs> zero_points;
+  std::optional<Runs> offsets;
+  bool subtracts_offsets = false;
 };
 
-/// Looks through conversions that are exact, a subtraction, a multiplication, one rounding, and ops that only
-/// move data.
+/// Looks through conversions that are exact, a subtraction, a multiplication, an addition, the roundings that
+/// a format can hold, and ops that only move data.
 std::optional<NarrowOperand> find_narrow_operand(const ir::Region& region, ir::Value value);
 
 }  // namespace ferrule::passes::library

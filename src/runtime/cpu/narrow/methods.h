@@ -42,6 +42,7 @@ struct NarrowBuffers {
   const void* b = nullptr;
   const float* scales = nullptr;
   const float* zero_points = nullptr;
+  const float* offsets = nullptr;
   void* c = nullptr;
 };
 

@@ -43,6 +43,7 @@ class NarrowMatmul final : public LibraryCall {
     NarrowBuffers buffers{*arrays++, *arrays++};
     if (format.group > 0) buffers.scales = static_cast<const float*>(*arrays++);
     if (format.has_zero_points) buffers.zero_points = static_cast<const float*>(*arrays++);
+    if (format.offsets != WeightFormat::Offsets::None) buffers.offsets = static_cast<const float*>(*arrays++);
     buffers.c = *arrays;
     if (streams_) return multiply_streaming(products_, buffers);
     if (!dots_ || !multiply_words(products_, buffers, *dots_)) multiply_widening(products_, buffers);

@@ -57,7 +57,8 @@ class alignas(kCacheLine) StreamingRun {
     Streaming part{.format = &format,
                    .b = products_.part_of_b(buffers_.b, product, 0, products_.k, column, columns),
                    .scales = buffers_.scales ? buffers_.scales + column * groups : nullptr,
-                   .zero_points = buffers_.zero_points ? buffers_.zero_points + column * groups : nullptr};
+                   .zero_points = buffers_.zero_points ? buffers_.zero_points + column * groups : nullptr,
+                   .offsets = buffers_.offsets ? buffers_.offsets + column * groups : nullptr};
     const bool is_new =
         std::exchange(kept.run_and_product, {number_, product}) != std::pair(number_, product);
     if (is_new && products_.a_step == 1) {

@@ -70,8 +70,16 @@ struct Format {
   [[gnu::always_inline]] static Floats element(const Words& words, int position) {
     if constexpr (Element == ElementType::BF16) {
       return Floats(position == 0 ? words << 16 : words & 0xffff0000);
-    } else if constexpr (Element == ElementType::F16) {
-      const Words half = position == 0 ? words << 16 : words;
+    } else if constexpr (Element == ElementType::F8E4M3FN) {
+      const Words top = words << (24 - position * 8);
+      const auto size = Integers(top >> 24 & 0x7f);
+      const auto tiny = Integers(__builtin_convertvector(size, Floats) * 0x1p-9F);
+      const Integers large = size == 0x7f ? 0x7fc00000 : (size << 20) + (120 << 23);
+      return Floats(Words(size < 8 ? tiny : large) | (top & 0x80000000));
+    } else if constexpr (is_float(Element)) {
+      // F8E5M2 is the upper half of f16.
+      Words half = words << (32 - (position + 1) * kBits);
+      if constexpr (kBits == 8) half &= 0xff000000;
       const auto size = Integers(half >> 16 & 0x7fff);
       const auto tiny = Integers(__builtin_convertvector(size, Floats) * 0x1p-24F);
       const Integers large = size >= 0x7c00 ? size << 13 | 0x7f800000 : (size << 13) + (112 << 23);
@@ -103,6 +111,18 @@ struct Format {
     const auto nearest = Words(size >= 65520 ? __builtin_inff() : sum - magic);
     return Floats(nearest | (bits & 0x80000000));
   }
+
+  /// x * scale + offset.
+  [[gnu::always_inline]] static Floats offset_by(const Floats& x, const Floats& scale, const Floats& offset,
+                                                 const WeightFormat& format) {
+    if (format.offsets == WeightFormat::Offsets::Fused) return rounded(x * scale + offset, format.rounding);
+    // The compiler must neither share this product with that one, nor contract it.
+    Floats product = x;
+    __asm__("" : "+m"(product));
+    product = rounded(product * scale, format.product_rounding);
+    __asm__("" : "+m"(product));
+    return rounded(product + offset, format.rounding);
+  }
 };
 
 template <ElementType Element, typename Target>
@@ -115,13 +135,19 @@ struct Widen {
   [[gnu::always_inline]] static void run(const Widening* pointer) {
     const Widening panel = *pointer;
     const WeightFormat format = *panel.format;
-    if (is_float(Element) || format.group == 0)
-      return each(panel, [](Floats&, int64_t, int) FERRULE_INLINED {});
+    if (F::kBits > 8 || format.group == 0) return each(panel, [](Floats&, int64_t, int) FERRULE_INLINED {});
+    const auto at = [](const float* values, int64_t group, int column) FERRULE_INLINED {
+      return *reinterpret_cast<const Floats*>(values + group * kWidth + column);
+    };
+    if (is_integer(Element) && format.offsets != WeightFormat::Offsets::None) {
+      return each(panel, [&](Floats& x, int64_t group, int column) FERRULE_INLINED {
+        if (format.has_zero_points) x -= at(panel.zero_points, group, column);
+        x = F::offset_by(x, at(panel.scales, group, column), at(panel.offsets, group, column), format);
+      });
+    }
     each(panel, [&](Floats& x, int64_t group, int column) FERRULE_INLINED {
-      if (format.has_zero_points)
-        x -= *reinterpret_cast<const Floats*>(panel.zero_points + group * kWidth + column);
-      x = F::rounded(x * *reinterpret_cast<const Floats*>(panel.scales + group * kWidth + column),
-                     format.rounding);
+      if (format.has_zero_points) x -= at(panel.zero_points, group, column);
+      x = F::rounded(x * at(panel.scales, group, column), format.rounding);
     });
   }
 
@@ -179,7 +205,8 @@ enum class Scaling : uint8_t {
   None,
   /// A scale multiplies the sum of a word's products, which rounds no worse.
   OfSums,
-  OfElements
+  OfElements,
+  WithOffsets
 };
 
 /// Vectors run along the sum, for some rows of a and some columns of b at once.
@@ -255,13 +282,16 @@ struct Stream {
       columns.ahead += Bytes;
       const Floats scales = How == Scaling::None ? Floats{} : of_words(product.scales, j);
       const Floats zeros =
-          How == Scaling::OfElements && product.zero_points ? of_words(product.zero_points, j) : Floats{};
+          How >= Scaling::OfElements && product.zero_points ? of_words(product.zero_points, j) : Floats{};
+      const Floats offsets = How == Scaling::WithOffsets ? of_words(product.offsets, j) : Floats{};
       Floats sums[Rows];
 #pragma GCC unroll 8
       for (int position = 0; position < F::kCount; ++position) {
         Floats b = F::element(words, position);
         if constexpr (How == Scaling::OfElements)
           b = F::rounded((b - zeros) * scales, product.format->rounding);
+        if constexpr (How == Scaling::WithOffsets)
+          b = F::offset_by(b - zeros, scales, offsets, *product.format);
 #pragma GCC unroll 4
         for (int i = 0; i < Rows; ++i) {
           const Floats term =
@@ -280,6 +310,10 @@ template <ElementType Element, typename Target, int Rows>
 void stream_rows(const Streaming* product) {
   constexpr int kBytes = Target::kVectorBytes;
   if constexpr (is_integer(Element)) {
+    if (product->offsets)
+      return Target::template entry<Stream<Element, kBytes, Rows, Scaling::WithOffsets>>(product);
+  }
+  if constexpr (bit_width(Element) <= 8) {
     if (product->scales && (product->zero_points || product->format->rounding != ElementType::F32))
       return Target::template entry<Stream<Element, kBytes, Rows, Scaling::OfElements>>(product);
     if (product->scales)
@@ -314,6 +348,8 @@ const WideningKernels& widening_kernels(ElementType element, Isa isa) {
     switch (element) {
       case BF16: return &kKernels<BF16, Target>;
       case F16: return &kKernels<F16, Target>;
+      case F8E4M3FN: return &kKernels<F8E4M3FN, Target>;
+      case F8E5M2: return &kKernels<F8E5M2, Target>;
       case I8: return &kKernels<I8, Target>;
       case U8: return &kKernels<U8, Target>;
       case I4: return &kKernels<I4, Target>;

@@ -16,6 +16,7 @@ struct Widening {
   /// Panels too, with a row for each group of the whole sum.
   const float* scales = nullptr;
   const float* zero_points = nullptr;
+  const float* offsets = nullptr;
 };
 
 /// The most rows of a that one pass over b in registers serves.
@@ -29,6 +30,7 @@ struct Streaming {
   /// By [column, group].
   const float* scales = nullptr;
   const float* zero_points = nullptr;
+  const float* offsets = nullptr;
   /// For each word of a column, up to a whole vector of them, its group.
   const int32_t* groups = nullptr;
   int64_t rows = 0;

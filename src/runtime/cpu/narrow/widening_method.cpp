@@ -42,13 +42,15 @@ void multiply_widening(const NarrowProducts& products, const NarrowBuffers& buff
   const int64_t width = kernels.panel;
   const int64_t groups = format.group == 0 ? 0 : k / format.group;
   for_each_tile(products, 8, k * kernels.panel / kernels.lanes / 2.0, [&](const PanelTile& tile) {
-    const Scratch memory((depth * 3 / 2 + 2 * groups) * width * sizeof(float));
+    const Scratch memory((depth * 3 / 2 + 3 * groups) * width * sizeof(float));
     float* const floats = memory.data<float>();
     Word* const words = memory.data<Word>() + depth * width;
     float* const scales = floats + depth * 3 / 2 * width;
     float* const zero_points = scales + groups * width;
+    float* const offsets = zero_points + groups * width;
     for (const auto& [from, to] :
-         {std::pair(buffers.scales, scales), std::pair(buffers.zero_points, zero_points)}) {
+         {std::pair(buffers.scales, scales), std::pair(buffers.zero_points, zero_points),
+          std::pair(buffers.offsets, offsets)}) {
       if (!from) continue;
       if (tile.columns < width) std::fill_n(to, groups * width, 0);
       const Panels<float> panel{to, groups, tile.columns, width};
@@ -60,7 +62,7 @@ void multiply_widening(const NarrowProducts& products, const NarrowBuffers& buff
       const TermRun run{0, std::min(depth, k - done)};
       gather_words(products.part_of_b(buffers.b, tile.product, done, run.depth, tile.column, tile.columns),
                    words, width, products.isa);
-      const Widening widening{&format, words, floats, done, run.depth, scales, zero_points};
+      const Widening widening{&format, words, floats, done, run.depth, scales, zero_points, offsets};
       widen(&widening);
       Product<float> product{
           .rows = tile.rows,
