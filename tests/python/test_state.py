@@ -88,6 +88,35 @@ def test_a_call_that_fails_leaves_the_state(tmp_path, checks_late):
         assert (tmp_path / "before.ferrule").read_bytes() == (tmp_path / "after.ferrule").read_bytes()
 
 
+class Cube(nn.Module):
+    def __init__(self, finish):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(4))
+        self.finish = finish
+
+    def forward(self, x):
+        return self.calls.add_(1) + 0, self.finish(x[:, None, None] * x[:, None] * x)
+
+
+@pytest.mark.parametrize(
+    ("finish", "message"),
+    [
+        (lambda cube: cube, "out of memory"),
+        (lambda cube: cube.cumsum(0).sum((0, 1)), "out of memory"),
+        (lambda cube: cube.flatten().sort().values[:4], "cannot sort"),
+    ],
+    ids=["result", "temporary", "compiler"],
+)
+def test_a_call_that_cannot_start_leaves_the_state(tmp_path, finish, message):
+    program = torch.export.export(Cube(finish), (torch.ones(5),), dynamic_shapes=[{0: torch.export.Dim.AUTO}])
+    torch.export.save(program, tmp_path / "model.pt2")
+    model = ferrule.load(tmp_path / "model.pt2", require_full_compilation=True)
+    assert model(np.ones(5, np.float32))[0][0] == 1
+    with pytest.raises(RuntimeError, match=message):
+        model(np.ones(100_000, np.float32))
+    assert model(np.ones(5, np.float32))[0][0] == 2
+
+
 def test_forks_share_the_code_and_not_the_state(tmp_path):
     module = Decoder()
     model = load(module, tmp_path / "model.pt2")
