@@ -98,7 +98,8 @@ PageArena::~PageArena() { unmap(next_, left_); }
 Tensor PageArena::allocate(Type type) {
   if (type.bytes() < kSmallestMapping) return Tensor(std::move(type));
   const int64_t bytes = whole_pages(type.bytes());
-  if ((given_ += bytes) <= kBytesOnSmallPages)
+  given_ += bytes;
+  if (given_ <= kBytesOnSmallPages)
     return owning(std::move(type), map(bytes, MAP_POPULATE), bytes);
   if (bytes > kArenaBlock / 2) return fresh_pages(std::move(type));
   if (bytes > left_) {

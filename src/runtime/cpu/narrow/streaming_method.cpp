@@ -78,8 +78,8 @@ class alignas(kCacheLine) StreamingRun {
     const int64_t height = products_.m == 1 ? 1 : ceil_div(products_.m, kRowsInRegisters) * kRowsInRegisters;
     part.a_stride = words * per_word;
     if (is_new) kept.memory.assign(height * part.a_stride + words + kLineElements<float>, 0);
-    float* const rows =
-        kept.memory.data() + -reinterpret_cast<uintptr_t>(kept.memory.data()) % kCacheLine / sizeof(float);
+    const size_t to_line = -reinterpret_cast<uintptr_t>(kept.memory.data()) % kCacheLine / sizeof(float);
+    float* const rows = kept.memory.data() + to_line;
     auto* const word_groups = reinterpret_cast<int32_t*>(rows + height * part.a_stride);
     if (is_new) {
       const int64_t group_words = format.group / per_word;

@@ -26,6 +26,7 @@ struct Instruction<Dots::Shorts, Portable> : Portable {
 
 #ifdef __x86_64__
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
 #define FERRULE_INSTRUCTION(kind, Target, features, Vector, formula)                      \
   template <>                                                                             \
   struct Instruction<Dots::kind, Target> : Target {                                       \
@@ -40,6 +41,7 @@ struct Instruction<Dots::Shorts, Portable> : Portable {
       Kernel::run(arguments...);                                                          \
     }                                                                                     \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 FERRULE_INSTRUCTION(Shorts, Avx2, "avx2", __m256i, _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)));
 FERRULE_INSTRUCTION(Bytes, Avx2, "avx2,avxvnni", __m256i, _mm256_dpbusd_avx_epi32(sum, a, b));
