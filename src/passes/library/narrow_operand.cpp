@@ -1,7 +1,10 @@
 #include "passes/library/narrow_operand.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
+
+#include "passes/query.h"
 
 namespace ferrule::passes::library {
 namespace {
@@ -67,15 +70,24 @@ bool holds(ElementType wide, ElementType narrow) {
   return is_integer(wide) && bit_width(wide) > bit_width(narrow) && (is_signed(wide) || !is_signed(narrow));
 }
 
+/// Whether a byte of this signedness holds each element.
+bool are_bytes(const Region& region, Value value, bool has_sign) {
+  if (const std::optional<double> number = number_of(region, value)) {
+    const double least = has_sign ? INT8_MIN : 0;
+    return *number == std::trunc(*number) && *number >= least && *number <= least + UINT8_MAX;
+  }
+  const ElementType element = region.type(value).element;
+  return is_integer(element) && bit_width(element) <= 8 && is_signed(element) == has_sign;
+}
+
 /// Whether the type holds every value of an operand without scales.
 bool holds(const Region& region, ElementType wide, const NarrowOperand& operand) {
   const ElementType element = operand.format.element;
   if (!operand.zero_points) return holds(wide, element);
   // The kernels subtract in f32.
   if (wide == F32) return true;
-  const ElementType given = region.type(operand.zero_points->base).element;
   // The difference of two bytes of one signedness needs 8 bits and a sign.
-  return is_integer(given) && bit_width(given) <= 8 && is_signed(given) == is_signed(element) &&
+  return are_bytes(region, operand.zero_points->base, is_signed(element)) &&
          (wide == BF16 || wide == F16 || holds(wide, I16));
 }
 
