@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 from jax import lax
 
 from reference import run_on
@@ -25,9 +26,9 @@ def calls(tmp_path, monkeypatch):
     """Checks a function against XLA, and gives the text of its plan."""
     monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
 
-    def check(function, *arguments, tolerance=1e-5):
-        found, expected = jax.jit(function)(*arguments), run_on("cpu", function, *arguments)
-        assert found.dtype == expected.dtype
+    def check(function, *arguments, tolerance=1e-5, reference=None):
+        found, expected = jax.jit(function)(*arguments), run_on("cpu", reference or function, *arguments)
+        assert found.dtype == jax.eval_shape(function, *arguments).dtype
         expected = np.asarray(expected, np.float64)
         scale = np.abs(np.nan_to_num(expected)).max()
         np.testing.assert_allclose(np.asarray(found, np.float64), expected, rtol=0, atol=tolerance * scale)
@@ -82,7 +83,18 @@ def test_weights_with_offsets_stay_narrow_and_keep_their_bits(tmp_path, monkeypa
     expected = x @ np.asarray(jax.jit(weights)(*given)).T
     monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
     np.testing.assert_array_equal(jax.jit(lambda x, *given: x @ weights(*given).T)(x, *given), expected)
-    assert 'element = "u8"' in "".join(path.read_text() for path in tmp_path.glob("*/*-plan.txt"))
+    plan = "".join(path.read_text() for path in tmp_path.glob("*/*-plan.txt"))
+    assert "call ferrule.narrow_matmul arg0 arg1 " in plan
+
+
+@pytest.mark.parametrize("centre", [7.5, -100, 1000])
+def test_a_difference_that_bf16_rounds_stays_rounded(centre):
+    def weights(q, scales):
+        return ((q.astype(jnp.bfloat16) - centre) * scales).astype(jnp.float32)
+
+    given = integers(jnp.uint8, 256, 64), noise(256, 1).astype(jnp.bfloat16)
+    found = jax.jit(lambda x, *given: x @ weights(*given).T)(np.eye(64, dtype=np.float32), *given)
+    np.testing.assert_array_equal(found, jax.jit(weights)(*given).T)
 
 
 @pytest.mark.parametrize("rows", [1, 40])
@@ -164,6 +176,12 @@ ATTENTION = {
     "added": lambda q, k, v: by_hand(
         q, k, v, lambda s: s + np.where(window(q, k), 0, np.finfo(np.float32).min)
     ),
+    "both": lambda q, k, v: attention(q, k, v, bias=noise(1, 6, q.shape[1], k.shape[1]), mask=window(q, k)),
+    "slopes": lambda q, k, v: attention(q, k, v, bias=noise(1, 6, 1, k.shape[1]), is_causal=True),
+    "capped": lambda q, k, v: by_hand(q, k, v, lambda s: jnp.tanh(s / 50) * 50),
+    "tight": lambda q, k, v: by_hand(
+        q, k, v, lambda s: jnp.where(window(q, k), 2 * jnp.tanh(s) + noise(k.shape[1]), -1e9)
+    ),
     "single": lambda q, k, v: jax.nn.softmax(q[0, :, 0] @ k[0, :, 0].T) @ v[0, :, 1],
 }
 
@@ -179,6 +197,34 @@ def test_a_narrow_cache_is_read_as_it_is(calls):
     given = (noise(1, length, 4, 40).astype(jnp.bfloat16) for length in (1, 400, 400))
     assert "ferrule.attend" in (plan := calls(ATTENTION["cache"], *given, tolerance=1e-2))
     assert "f32[1,400" not in plan and "f32[1,4,400" not in plan
+
+
+def widened(function):
+    return lambda *given: function(*(x.astype(jnp.float32) for x in given))
+
+
+def linen(q, k, v):
+    slopes = jnp.asarray(noise(1, 2, 1, k.shape[1]), jnp.bfloat16).astype(q.dtype)
+    return nn.dot_product_attention(q[:, :, :2], k, v, bias=slopes, mask=window(q, k)[::-1])
+
+
+def softmax_in_f32(q, k, v):
+    scores = jnp.tanh(jnp.einsum("btnh,bsnh->bnts", q[:, :, :2], k) / 32) * 8
+    weights = jax.nn.softmax(jnp.where(window(q, k), scores.astype(jnp.float32), -1e9))
+    return jnp.einsum("bnts,bsnh->btnh", weights.astype(v.dtype), v)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize("function", [ATTENTION["both"], ATTENTION["capped"], linen, softmax_in_f32])
+def test_attention_in_16_bits_rounds_only_its_result(calls, function, queries, dtype):
+    given = [(noise(2, *shape, 64) / 2).astype(dtype) for shape in [(queries, 6), (300, 2), (300, 2)]]
+    given[2] = given[2][:, ::-1]
+    plan = calls(function, *given, tolerance=float(jnp.finfo(dtype).eps), reference=widened(function))
+    assert "ferrule.attend" in plan
+    assert not re.search(r"f32\[2,([\d,]+,300|300,)", plan), (
+        "the keys, the scores or a broadcast bias are stored"
+    )
 
 
 def test_attention_whose_weights_are_needed_stays_apart(calls):

@@ -7,13 +7,16 @@ namespace {
 
 constexpr Key<Dims> kSizes{"sizes"};
 constexpr Key<bool> kCausal{"causal"};
+constexpr Key<Dims> kMask{"mask"};
+constexpr Key<Dims> kBias{"bias"};
 /// Each holds the offset and then the strides.
 constexpr std::pair<AttentionSpec::Array, Key<Dims>> kArrays[] = {
     {AttentionSpec::Query, Key<Dims>("query")},
     {AttentionSpec::Key, Key<Dims>("key")},
     {AttentionSpec::Value, Key<Dims>("value")},
     {AttentionSpec::Output, Key<Dims>("output")},
-    {AttentionSpec::Mask, Key<Dims>("mask")}};
+    {AttentionSpec::Mask, kMask},
+    {AttentionSpec::Bias, kBias}};
 constexpr size_t kRowAxes = 4;
 
 }  // namespace
@@ -27,14 +30,16 @@ Attributes AttentionSpec::config() const {
 }
 
 Dims AttentionSpec::sizes(Array array) const {
-  Dims all = join(rows, {array == Mask ? keys : array == Query || array == Key ? depth : width});
+  Dims all = join(rows, {array >= Mask ? keys : array == Query || array == Key ? depth : width});
   if (array == Key || array == Value) all[kRowAxes - 1] = keys;
   return all;
 }
 
 AttentionSpec read_attention(const CallSpec& spec) {
-  const bool has_mask = spec.config.has(std::end(kArrays)[-1].second);
-  require_counts(spec, AttentionSpec::Mask + has_mask, 2);
+  const bool has_bias = spec.config.has(kBias);
+  require_counts(spec, AttentionSpec::Mask + (has_bias ? 2 : spec.config.has(kMask)), 2);
+  require(!has_bias || spec.operands[AttentionSpec::Mask].element == ElementType::Bool,
+          "a bias follows only a mask of bools");
   const Dims& sizes = spec.config[kSizes];
   require(sizes.size() == kRowAxes + 3 && std::ranges::min(sizes) > 0, "expected 7 positive sizes, found ",
           sizes);
@@ -50,7 +55,7 @@ AttentionSpec read_attention(const CallSpec& spec) {
           "expected a scale, a number of keys and a sum for each row, found ", spec.operands, " and ",
           spec.results);
   for (const auto& [array, name] : kArrays) {
-    if (array == AttentionSpec::Mask && !has_mask) continue;
+    if (array >= spec.operands.size()) continue;
     const Type& type = array == AttentionSpec::Output ? spec.results[0] : spec.operands[array];
     const Dims& numbers = spec.config[name];
     const bool is_stored = array == AttentionSpec::Key || array == AttentionSpec::Value;

@@ -15,8 +15,11 @@ inline constexpr std::string_view kAttention = "ferrule.attention";
 inline constexpr std::string_view kCausalAttention = "ferrule.causal_attention";
 inline constexpr size_t kKeyCountOperand = 4;
 /// With this setting, the score of a key that a mask of bools closes is replaced with it, and a query whose
-/// scores are all -inf gets NaN.
+/// scores are all -inf gets NaN. Such a mask may be followed by a bias of its shape, which is added before it
+/// applies.
 inline constexpr Key<double> kMaskedScore{"masked_score"};
+/// With this setting, `tanh(query * key * setting)` takes the place of `query * key`.
+inline constexpr Key<double> kTanhScale{"tanh_scale"};
 
 constexpr bool is_attention(std::string_view name) { return name == kAttention || name == kCausalAttention; }
 
@@ -26,7 +29,7 @@ struct AttentionSpec {
   static constexpr std::string_view kTarget = "ferrule.attend";
 
   /// The arrays, which but for the output are at these positions among the operands.
-  enum Array : uint8_t { Query, Key, Value, Output, Mask = 5 };
+  enum Array : uint8_t { Query, Key, Value, Output, Mask = 5, Bias };
 
   Attributes config() const;
   /// Those of the array's strides.
@@ -39,8 +42,8 @@ struct AttentionSpec {
   int64_t width = 0;
   bool is_causal = false;
   /// By `rows`, where the key and the value have keys for queries. Along the last axis the stride is 1, which
-  /// is not listed. A mask that is absent has no strides. The second result is dense.
-  std::array<StridedOperand, Mask + 1> arrays;
+  /// is not listed. A mask or bias that is absent has no strides. The second result is dense.
+  std::array<StridedOperand, Bias + 1> arrays;
 };
 
 /// Takes a spec without sizes. Throws InvalidArgument unless all parts lie inside their buffers.

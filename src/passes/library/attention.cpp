@@ -13,7 +13,7 @@ using namespace ir;
 
 /// Whether the types are those that base/calls/attention.h gives.
 bool has_types(const Types& operands, const Types& results) {
-  if (operands.size() <= kKeyCountOperand || operands.size() > AttentionSpec::Mask + 1 ||
+  if (operands.size() <= kKeyCountOperand || operands.size() > AttentionSpec::Bias + 1 ||
       results.size() != 2 || operands[0].rank() != 4 || operands[2].rank() != 4 || operands[0].size() == 0 ||
       operands[2].size() == 0)
     return false;
@@ -23,7 +23,8 @@ bool has_types(const Types& operands, const Types& results) {
   return query[0] == value[0] && query[1] % value[1] == 0 &&
          operands[1].dims == Dims{value[0], value[1], value[2], query[3]} &&
          results[0].dims == join(rows, {value[3]}) && results[1].dims == rows &&
-         (operands.size() == AttentionSpec::Mask || operands.back().dims == join(rows, {value[2]}));
+         std::all_of(operands.begin() + AttentionSpec::Mask, operands.end(),
+                     [&](const Type& mask) { return mask.dims == join(rows, {value[2]}); });
 }
 
 /// Of a value as if it had these dims, without the stride of the last axis, which is 1.
@@ -91,9 +92,9 @@ Values lower_attention(Builder& builder, const Op& op, const Types& types) {
                      query[3],
                      value[3],
                      op.attributes[attr::target] == kCausalAttention};
-  for (const auto array :
-       {AttentionSpec::Query, AttentionSpec::Key, AttentionSpec::Value, AttentionSpec::Mask}) {
-    if (array == arrays.size()) continue;
+  for (const auto array : {AttentionSpec::Query, AttentionSpec::Key, AttentionSpec::Value,
+                           AttentionSpec::Mask, AttentionSpec::Bias}) {
+    if (array >= arrays.size()) continue;
     Dims dims = spec.sizes(array);
     if (array == AttentionSpec::Key || array == AttentionSpec::Value) dims[2] = repeats;
     const View view = rows_of(builder.region(), arrays[array], dims);
@@ -108,8 +109,10 @@ Values lower_attention(Builder& builder, const Op& op, const Types& types) {
   spec.arrays[AttentionSpec::Output].strides = {written[0], written[1] * spec.rows[2], written[1],
                                                 written[2]};
   Attributes config = spec.config();
-  if (op.attributes.has(attr::config) && op.attributes[attr::config].has(kMaskedScore))
-    config.set(kMaskedScore, op.attributes[attr::config][kMaskedScore]);
+  for (const Key<double> key : {kMaskedScore, kTanhScale}) {
+    if (op.attributes.has(attr::config) && op.attributes[attr::config].has(key))
+      config.set(key, op.attributes[attr::config][key]);
+  }
   const Values results = builder.custom_call(AttentionSpec::kTarget, arrays, {stored, types[1]}, config);
   return {builder.transpose(results[0], order), results[1]};
 }

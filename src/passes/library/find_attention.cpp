@@ -1,9 +1,11 @@
-// Attention that is written out, as JAX's always is: a product, a scale, a mask or a bias, a softmax and
-// another product, of which nothing else reads a part. The search goes forwards from the first product, and
-// knows the axes of each array by those of that product.
+// Attention that is written out, as JAX's always is: a product, a scale, a soft cap, a bias, a mask, a
+// softmax and another product, of which nothing else reads a part. The search goes forwards from the first
+// product, and knows the axes of each array by those of that product. Scores and weights that the program
+// rounds to 16 bits keep their precision instead.
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "base/calls/attention.h"
 #include "passes/passes.h"
@@ -36,11 +38,12 @@ constexpr int64_t kDepth = 100;
 constexpr int64_t kWidth = 101;
 
 struct Found {
-  Named query, key, value, mask, output;
+  Named query, key, value, bias, mask, output;
   /// The names of the axes.
   Dims batch, rows;
   int64_t keys = 0;
   double scale = 1;
+  std::optional<double> tanh_scale;
   bool negates_mask = false;
   double fill = -INFINITY;
 };
@@ -55,7 +58,7 @@ class Finder {
   }
 
   std::optional<Found> from(const Op& first) const {
-    if (first.opcode != Opcode::Dot || region_.type(first.result()).element != F32) return std::nullopt;
+    if (first.opcode != Opcode::Dot || !is_computed_as_f32(first.result())) return std::nullopt;
     Found found;
     Named scores{first.result(), sequence(0, std::ssize(dims(first.result())))};
     for (int64_t& name : scores.names) name = dims(first.result())[name] > 1 ? name : -1;
@@ -88,7 +91,15 @@ class Finder {
     }
   }
 
+  bool only_changes_precision(const Op* op) const {
+    return op && op->opcode == Opcode::Convert && is_computed_as_f32(op->result());
+  }
+
   bool follow_move(Named& x, const Op* op) const {
+    if (only_changes_precision(op)) {
+      x.value = op->result();
+      return true;
+    }
     if (op && op->opcode == Opcode::Transpose) {
       x = {op->result(), pick(x.names, op->attributes[attr::permutation])};
       return true;
@@ -106,7 +117,13 @@ class Finder {
 
   bool follow_adjustment(Named& x, Found& found) const {
     const Op* op = only_user(x.value);
-    if (!op || found.mask.value >= 0 || op->operands.size() < 2) return false;
+    if (!op || found.mask.value >= 0 || (found.bias.value >= 0 && op->opcode != Opcode::Select)) return false;
+    if (op->opcode == Opcode::Tanh && !found.tanh_scale) {
+      found.tanh_scale = std::exchange(found.scale, 1);
+      x.value = op->result();
+      return true;
+    }
+    if (op->operands.size() < 2) return false;
     const bool is_last = op->operands.back() == x.value;
     const Value other = op->operands.end()[is_last ? -2 : -1];
     const std::optional<double> number = number_of(region_, other);
@@ -114,7 +131,7 @@ class Finder {
       found.scale *= op->opcode == Opcode::Multiply ? *number : 1 / *number;
       if (!std::isnormal(static_cast<float>(found.scale))) return false;
     } else if (op->opcode == Opcode::Add) {
-      found.mask = {other, x.names};
+      found.bias = {other, x.names};
     } else if (op->opcode == Opcode::Select && number && *number < 0) {
       found.mask = {op->operands[0], x.names};
       found.negates_mask = is_last;
@@ -126,15 +143,22 @@ class Finder {
     return true;
   }
 
+  /// The op, or its only user where it merely converts, if that is a reduction.
+  const Op* reduction_at(const Op* op) const {
+    if (only_changes_precision(op)) op = only_user(op->result());
+    return op && op->opcode == Opcode::Reduce ? op : nullptr;
+  }
+
   /// Follows `x` to the op of this kind that combines it with its own reduction along one axis, if it has no
   /// other user. Returns the name of that axis, or -1.
   int64_t follow_normalising(Named& x, Opcode opcode, Opcode combiner, double init) const {
     std::vector<const Op*> users = users_[x.value];
     if (users.size() != 2 || !users[0] || !users[1]) return -1;
-    if (users[1]->opcode == Opcode::Reduce) std::swap(users[0], users[1]);
-    const Op& reduce = *users[0];
-    if (reduce.opcode != Opcode::Reduce || binary_combiner(reduce.regions[0]) != combiner ||
-        number_of(region_, reduce.operands[1]) != init || reduce.attributes[attr::dimensions].size() != 1)
+    if (reduction_at(users[1])) std::swap(users[0], users[1]);
+    if (!reduction_at(users[0])) return -1;
+    const Op& reduce = *reduction_at(users[0]);
+    if (binary_combiner(reduce.regions[0]) != combiner || number_of(region_, reduce.operands[1]) != init ||
+        reduce.attributes[attr::dimensions].size() != 1)
       return -1;
     const int64_t axis = reduce.attributes[attr::dimensions][0];
     const int64_t name =
@@ -154,16 +178,12 @@ class Finder {
 
   bool follow_softmax(Named& x, Found& found) const {
     found.keys = follow_normalising(x, Opcode::Subtract, Opcode::Maximum, -INFINITY);
+    follow_moves(x);
     const Op* terms = found.keys >= 0 ? only_user(x.value) : nullptr;
     if (!terms || terms->opcode != Opcode::Exp) return false;
     x.value = terms->result();
-    if (follow_normalising(x, Opcode::Divide, Opcode::Add, 0) != found.keys) return false;
     follow_moves(x);
-    // Weights that are narrowed for the second product keep their precision instead.
-    const Op* next = only_user(x.value);
-    if (next && next->opcode == Opcode::Convert && is_computed_as_f32(next->result()))
-      x.value = next->result();
-    return true;
+    return follow_normalising(x, Opcode::Divide, Opcode::Add, 0) == found.keys;
   }
 
   /// The axes of an operand of a product.
@@ -219,13 +239,13 @@ class Finder {
   std::vector<std::vector<const Op*>> users_;
 };
 
-/// Before it is broadcast, so that the call still reads a small array.
-Value negated(Builder& builder, Value mask) {
-  const Op* spread = builder.region().producer(mask, Opcode::Broadcast);
-  if (!spread) return builder.apply(Opcode::Not, {mask});
+/// Changes the elements of an array before it is broadcast, so that the call still reads a small one.
+Value change_elements(Builder& builder, Value array, const auto& change) {
+  const Op* spread = builder.region().producer(array, Opcode::Broadcast);
+  if (!spread) return change(array);
   const Dims axes = spread->attributes[attr::dimensions];
-  const Value small = negated(builder, spread->operands[0]);
-  return builder.broadcast(small, builder.type(mask).dims, axes);
+  const Value small = change_elements(builder, spread->operands[0], change);
+  return builder.broadcast(small, builder.type(array).dims, axes);
 }
 
 Value write_attention(Found found, const Region& source, Successor& next) {
@@ -249,8 +269,11 @@ Value write_attention(Found found, const Region& source, Successor& next) {
   const Dims of_keys{batch, heads, extents.at(found.keys)};
 
   const auto arranged = [&](const Named& array, const Dims& names, const Dims& outer) {
-    const Value given =
-        &array == &found.mask && found.negates_mask ? negated(builder, next[array.value]) : next[array.value];
+    Value given = next[array.value];
+    if (&array == &found.mask && found.negates_mask)
+      given = change_elements(builder, given, [&](Value x) { return builder.apply(Opcode::Not, {x}); });
+    if (&array == &found.bias)
+      given = change_elements(builder, given, [&](Value x) { return builder.convert(x, F32); });
     const Dims own = array.long_names();
     Dims order = names;
     for (int64_t& name : order) name = index_of(own, name);
@@ -262,10 +285,14 @@ Value write_attention(Found found, const Region& source, Successor& next) {
                   arranged(found.key, join(found.batch, {found.keys, kDepth}), of_keys),
                   arranged(found.value, join(found.batch, {found.keys, kWidth}), of_keys),
                   builder.full({F32, {}}, found.scale), builder.full_integer({I32, {}}, of_keys.back())};
-  if (found.mask.value >= 0) operands.push_back(arranged(found.mask, join(rows, {found.keys}), of_queries));
+  for (const Named* array : {&found.mask, &found.bias}) {
+    if (array->value >= 0) operands.push_back(arranged(*array, join(rows, {found.keys}), of_queries));
+  }
+  Attributes config{{kMaskedScore, found.fill}};
+  if (found.tanh_scale) config.set(kTanhScale, *found.tanh_scale);
   const Values results = builder.custom_call(
       kAttention, operands, {{F32, join(of_queries, {extents.at(kWidth)})}, {F32, of_queries}},
-      {{kMaskedScore, found.fill}});
+      std::move(config));
   const Dims made = join(rows, {kWidth});
   Dims order = found.output.long_names();
   for (int64_t& name : order) name = index_of(made, name);

@@ -200,10 +200,10 @@ ShortenedCall shorten_attention(const Op& call, const CallSpec& spec, const Need
   const Bound& keys = facts[call.operands[kKeyCountOperand]].size;
   ShortenedCall shortened{spec.config, std::vector<Bounds>(call.operands.size())};
   shortened.config.set(kCallBounds, write_bounds(rows));
-  for (const auto array : {Query, Key, Value, Mask}) {
-    if (array == call.operands.size()) continue;
+  for (const auto array : {Query, Key, Value, Mask, Bias}) {
+    if (array >= call.operands.size()) continue;
     Bounds bounds = rows;
-    bounds.push_back(array == Mask ? keys : Bound());
+    bounds.push_back(array >= Mask ? keys : Bound());
     if (array == Key || array == Value) bounds[kQueries] = keys;
     const StridedOperand part{attention.arrays[array].offset, join(attention.arrays[array].strides, {1})};
     shortened.operands[array] = View(spec.operands[array].dims, part, attention.sizes(array)).read(bounds);

@@ -65,9 +65,12 @@ struct Work {
   const GemmKernels<float>& kernels;
   SoftmaxStep softmax;
   void* const* operands;
+  /// Whether the mask is of floats.
   bool has_bias;
   /// As kMaskedScore; null without it.
   const float* masked_score;
+  /// As kTanhScale; zero without it.
+  float tanh_scale;
   float* output;
   float* logarithms;
   float scale;
@@ -134,8 +137,7 @@ class Task {
     Span span{keys.end, keys.begin};
     for (int64_t row = end; row-- > first;) {
       if (work_.has_bias) {
-        const Span own =
-            open_keys(floats(Mask) + offset(Mask, places_[row].member, places_[row].query), work_.keys);
+        const Span own = open_keys(bias(row), work_.keys);
         span = {std::min(span.begin, std::max(own.begin, keys.begin)),
                 std::max(span.end, std::min(own.end, keys.end))};
         continue;
@@ -219,6 +221,13 @@ class Task {
     return static_cast<const uint8_t*>(work_.operands[Mask]) +
            offset(Mask, places_[row].member, places_[row].query);
   }
+  /// Null where nothing is added to the scores.
+  const float* bias(int64_t row) const {
+    const AttentionSpec::Array array = work_.has_bias ? Mask : Bias;
+    return spec_.arrays[array].strides.empty()
+               ? nullptr
+               : floats(array) + offset(array, places_[row].member, places_[row].query);
+  }
   int64_t visible(int64_t row) const {
     return spec_.is_causal ? std::min(places_[row].query + 1, work_.keys) : work_.keys;
   }
@@ -271,15 +280,15 @@ class Task {
                                                   .c_rows = {kScorePitch}});
     for (int64_t row = first; row < first + rows; ++row) {
       const uint8_t* mask = flags(row);
-      const SoftmaxPart part{
-          scores_ + (row - first) * kScorePitch,
-          count,
-          std::clamp<int64_t>(visible(row) - block, 0, count),
-          work_.scale,
-          work_.has_bias ? floats(Mask) + offset(Mask, places_[row].member, places_[row].query) + block
-                         : nullptr,
-          mask ? mask + block : nullptr,
-          work_.masked_score};
+      const float* added = bias(row);
+      const SoftmaxPart part{scores_ + (row - first) * kScorePitch,
+                             count,
+                             std::clamp<int64_t>(visible(row) - block, 0, count),
+                             work_.scale,
+                             added ? added + block : nullptr,
+                             mask ? mask + block : nullptr,
+                             work_.masked_score,
+                             work_.tanh_scale};
       work_.softmax(&part, &states_[row]);
       if (states_[row].shrinking == 1) continue;
       for (int64_t i = 0; i < spec_.width; ++i) sums_[row * spec_.width + i] *= states_[row].shrinking;
@@ -377,6 +386,7 @@ class Attention final : public LibraryCall {
                                                            call.operands.back().size())
                                              : Bounds(spec_.rows.size())) {
     if (call.config.has(kMaskedScore)) masked_score_ = static_cast<float>(call.config[kMaskedScore]);
+    if (call.config.has(kTanhScale)) tanh_scale_ = static_cast<float>(call.config[kTanhScale]);
   }
 
   void run(void* const* buffers) const override {
@@ -392,6 +402,7 @@ class Attention final : public LibraryCall {
         buffers,
         has_bias_,
         masked_score_ ? &*masked_score_ : nullptr,
+        tanh_scale_,
         static_cast<float*>(buffers[operand_count_]),
         static_cast<float*>(buffers[operand_count_ + 1]),
         *static_cast<const float*>(buffers[kKeyCountOperand - 1]),
@@ -427,6 +438,7 @@ class Attention final : public LibraryCall {
   bool has_bias_;
   Bounds bounds_;
   std::optional<float> masked_score_;
+  float tanh_scale_ = 0;
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ struct Step {
     auto* const vectors = reinterpret_cast<Vector*>(part.scores);
     const int64_t whole = part.visible / kLanes;
     const int64_t used = (part.visible + kLanes - 1) / kLanes;
+    for (int64_t i = 0; part.tanh_scale != 0 && i < used; ++i) take_tanh(vectors[i] *= part.tanh_scale);
     Vector largest = Vector{} + state->largest;
     for (int64_t i = 0; i < used; ++i) {
       Vector scores = vectors[i] * part.scale;
@@ -62,7 +63,8 @@ struct Step {
       Vector bias;
       lanes.load(&bias, part.bias + first);
       scores += bias;
-    } else if (part.mask) {
+    }
+    if (part.mask) {
       Flags flags{};
       std::memcpy(&flags, part.mask + first, count);
       const Vector closed = part.masked_score ? Vector{} + *part.masked_score : scores + kNone;
@@ -80,6 +82,19 @@ struct Step {
       x = other > x ? other : x;
     }
     if constexpr (Distance > 1) across_lanes<Distance / 2, Adds>(x, lanes);
+  }
+
+  /// Near zero, where the quotient would cancel, by Taylor's series.
+  [[gnu::always_inline]] static void take_tanh(Vector& x) {
+    const Vector size = x < 0 ? -x : x;
+    Vector power = size * -2;
+    exponentiate(power);
+    const Vector far = (1 - power) / (1 + power);
+    const Vector square = x * x;
+    Vector series = Vector{} - 1382.0F / 155925;
+    for (const float factor : {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3})
+      series = series * square + factor;
+    x = size < 0.35F ? x + x * square * series : x < 0 ? -far : far;
   }
 
   /// For x up to 0, as 2^n * exp(r) by Taylor's series, within two units of the last place. What would be

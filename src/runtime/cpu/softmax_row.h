@@ -22,11 +22,13 @@ struct SoftmaxPart {
   /// Those from here on count as -inf.
   int64_t visible = 0;
   float scale = 1;
-  /// At most one is given. The first is added to the scaled scores, and the second stands for 0 and -inf.
+  /// Either may be null. The first is added to the scaled scores, and the second then stands for 0 and -inf.
   const float* bias = nullptr;
   const uint8_t* mask = nullptr;
   /// If given, it replaces the scores that the mask closes.
   const float* masked_score = nullptr;
+  /// Unless this is zero, each score first becomes the tanh of its product with it.
+  float tanh_scale = 0;
 };
 
 using SoftmaxStep = void (*)(const SoftmaxPart* part, SoftmaxState* state);
