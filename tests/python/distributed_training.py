@@ -3,17 +3,17 @@
 Usage: distributed_training.py FOLDER [PORT]. With a port, the processes of mpiexec share the devices.
 """
 
+import itertools
 import json
 import os
 import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+
+from training import train
 
 folder, *port = sys.argv[1:]
 processes = int(os.environ["PMI_SIZE"]) if port else 1
@@ -31,29 +31,7 @@ if port:
         coordinator_bind_address=address,
     )
 
-
-@jax.jit
-def step(weights, inputs, targets):
-    def loss(weights):
-        return jnp.mean((jnp.tanh(inputs @ weights[0]) @ weights[1] - targets) ** 2)
-
-    value, gradients = jax.value_and_grad(loss)(weights)
-    return value, [w - 0.1 * g for w, g in zip(weights, gradients, strict=True)]
-
-
-def place(array, spec):
-    return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
-
-
-mesh = Mesh(jax.devices(), ["data"])
-random = np.random.default_rng(0)
-weights = [place(random.standard_normal(shape, np.float32) / 10, P()) for shape in [(96, 128), (128, 4)]]
-batch = [place(random.standard_normal((32, width), np.float32), P("data")) for width in (96, 4)]
-losses = []
-for _ in range(50):
-    value, weights = step(weights, *batch)
-    losses.append(value)
-
+losses = [value for value, _ in itertools.islice(train(), 50)]
 ids = np.array([device.id for device in jax.local_devices()])
 shift = jax.pmap(lambda x: jax.lax.ppermute(x, "i", [(i, (i + 1) % 4) for i in range(4)]), "i")
 report = {

@@ -40,8 +40,13 @@ void observe_deaths() {
   sigaction(SIGUSR1, &action, nullptr);
 }
 
-/// Where MPICH has both, it prefers UCX, which crashes a process when its peer on another machine dies.
-void prefer_libfabric(const Library& mpi) {
+/// The user's own settings stay.
+void set_defaults(const Library& mpi) {
+  // An error's text is cut short, and the cause would come after the stack.
+  setenv("MPIR_CVAR_PRINT_ERROR_STACK", "0", /*replace=*/0);
+  // On Ethernet MPICH would take this obsolete provider of libfabric's, and not `tcp`.
+  setenv("FI_PROVIDER", "^sockets", /*replace=*/0);
+  // Where MPICH has both, it prefers UCX, which crashes a process when its peer on another machine dies.
   char text[kLongestVersionText] = "";
   int size = 0;
   mpi.check(mpi.Get_library_version(text, &size));
@@ -59,8 +64,10 @@ World& World::join(Seconds timeout, Seconds heartbeat_timeout) {
   std::unique_lock lock(world->mutex_);
   if (!world->thread_) world->thread_.emplace("ferrule-mpi", [] { world->serve(); });
   for (const auto start = Clock::now(); world->stage_ == Stage::Starting;) {
-    if (Clock::now() - start >= timeout)
-      fail(Code::DeadlineExceeded, "not all processes started MPI within ", name_duration(timeout));
+    if (Clock::now() - start >= timeout) {
+      fail(Code::DeadlineExceeded, "not all processes started MPI within ", name_duration(timeout),
+           ", or they cannot reach each other: FI_TCP_IFACE chooses the network interface");
+    }
     world->stage_changed_.wait_for(lock, kIdlePause);
   }
   if (world->start_failure_) throw Error(*world->start_failure_);
@@ -79,7 +86,7 @@ void World::start() {
   if (owns_mpi_ && !has_launcher())
     fail(Code::FailedPrecondition, "a client for several processes must be started by MPICH's mpiexec");
   observe_deaths();
-  if (owns_mpi_) prefer_libfabric(mpi_);
+  if (owns_mpi_) set_defaults(mpi_);
   int level = 0;
   mpi_.check(owns_mpi_ ? mpi_.Init_thread(nullptr, nullptr, kThreadMultiple, &level)
                        : mpi_.Query_thread(&level));
