@@ -99,8 +99,7 @@ Tensor PageArena::allocate(Type type) {
   if (type.bytes() < kSmallestMapping) return Tensor(std::move(type));
   const int64_t bytes = whole_pages(type.bytes());
   given_ += bytes;
-  if (given_ <= kBytesOnSmallPages)
-    return owning(std::move(type), map(bytes, MAP_POPULATE), bytes);
+  if (given_ <= kBytesOnSmallPages) return owning(std::move(type), map(bytes, MAP_POPULATE), bytes);
   if (bytes > kArenaBlock / 2) return fresh_pages(std::move(type));
   if (bytes > left_) {
     unmap(next_, std::exchange(left_, 0));

@@ -57,8 +57,9 @@ int32_t ferrule_torch_partition(const char* request, TorchProgram** program) noe
     for (const Json& module : json["modules"].array())
       surroundings.modules.emplace_back(module.at(0).text(), module.at(1).text());
     const auto gpu = json["gpu"].is_null() ? std::nullopt : std::optional<int>(json["gpu"].integer());
-    *program = new TorchProgram(
-        bindings::make_program(aten::program_from_json(json["program"]), json["options"], surroundings, gpu));
+    TorchProgram made =
+        bindings::make_program(aten::program_from_json(json["program"]), json["options"], surroundings, gpu);
+    *program = std::make_unique<TorchProgram>(std::move(made)).release();
   });
 }
 
@@ -113,7 +114,7 @@ int32_t ferrule_script_compile(const char* options, TorchProgram** program) noex
         bindings::make_program(script->program(), Json::parse(options), script->surroundings());
     fallback.leave_methods(*script, script->interpret(made.segments));
     made.script = std::move(script);
-    *program = new TorchProgram(std::move(made));
+    *program = std::make_unique<TorchProgram>(std::move(made)).release();
   });
 }
 

@@ -132,15 +132,15 @@ GeneralForm::Room::~Room() {
   form_.spare_arrays_.push_back(std::move(arrays_));
 }
 
-const Tensor& GeneralForm::Room::hold(size_t position, const Tensor& argument) {
+const Tensor* GeneralForm::Room::hold(size_t position, const Tensor* argument) {
   const Type& type = form_.parameters_[position + 1];
-  if (argument.type() == type) return argument;
+  if (argument->type() == type) return argument;
   arrays_.resize(form_.parameters_.size());
   Tensor& array = arrays_[position];
   if (array.type() != type) array = uninitialised(type);
   if (form_.poisons_) std::memset(array.data(), 0xff, type.bytes());
-  copy_box(argument.type().dims, argument, array);
-  return array;
+  copy_box(argument->type().dims, *argument, array);
+  return &array;
 }
 
 Tensor cropped(const Tensor& array, const Type& type) {

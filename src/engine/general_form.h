@@ -34,7 +34,7 @@ class GeneralForm {
     ~Room();
 
     /// `position` is among the parameters of a program for one size.
-    const Tensor& hold(size_t position, const Tensor& argument);
+    const Tensor* hold(size_t position, const Tensor* argument);
 
    private:
     const GeneralForm& form_;

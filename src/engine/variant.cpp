@@ -138,7 +138,7 @@ std::vector<Tensor> Variant::run_directly(std::span<const Tensor> extras,
   if (general_) addresses.push_back(address_of(extras[0]));
   const auto array_at = [&](size_t position) -> const Tensor* {
     const auto* tensor = std::get_if<aten::Strided>(&leaves[parameters_[position].index]->value);
-    return !tensor ? nullptr : room ? &room->hold(position, tensor->memory) : &tensor->memory;
+    return !tensor ? nullptr : room ? room->hold(position, &tensor->memory) : &tensor->memory;
   };
   std::vector<const Tensor*> arrays(updates_.empty() ? 0 : parameters_.size());
   for (size_t i = 0; i < parameters_.size(); ++i) {

@@ -76,7 +76,7 @@ Values Writer::write(const Region& source, const Op& op, const Values& operands)
 
 Values Writer::write_control(const Region& source, const Op& op, Values operands) {
   const size_t skipped = op.opcode == Opcode::Case ? 1 : 0;
-  Op control{op.opcode, operands, {}, op.attributes, {}, op.location};
+  Op control{op.opcode, std::move(operands), {}, op.attributes, {}, op.location};
   control.operands.insert(control.operands.end(), shared_.begin(), shared_.end());
   for (const Region& body : op.regions) {
     Region& inner = control.regions.emplace_back();

@@ -8,7 +8,7 @@
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   return ferrule::feed(data, size, [](std::string_view input) {
     std::vector<int64_t> words(input.size() / sizeof(int64_t));
-    std::copy_n(input.data(), words.size() * sizeof(int64_t), reinterpret_cast<char*>(words.data()));
+    std::copy_n(input.begin(), words.size() * sizeof(int64_t), reinterpret_cast<char*>(words.data()));
     // Addresses come from the bindings and not from users. Only a tensor of rank 0 is read, as a number.
     static const int64_t memory[2] = {};
     for (size_t i = 1; i < words.size(); ++i) {

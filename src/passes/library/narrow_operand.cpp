@@ -245,7 +245,8 @@ std::optional<Values> NarrowOperand::group(Builder& builder, const Dims& columns
   }
   format.group = 1;
   for (const Run& run : elements.along(terms)) format.group *= run.size;
-  if ((format.group /= count) < kLeastGroup) return std::nullopt;
+  format.group /= count;
+  if (format.group < kLeastGroup) return std::nullopt;
   format.has_zero_points = zero_points.has_value();
   Values operands;
   for (const auto& [base, across, down] : grids) {

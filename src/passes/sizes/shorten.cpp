@@ -319,6 +319,7 @@ void check_boxes(const Region& region) {
 
 bool has_sizes(const Region& region) { return any_op(region, is_box); }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): every pass takes its region, and so releases it
 Region shorten_loops(Region region) {
   check_boxes(region);
   Notes notes;

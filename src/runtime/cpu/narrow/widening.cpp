@@ -101,8 +101,10 @@ struct Format {
   [[gnu::always_inline]] static Floats rounded(const Floats& x, ElementType rounding) {
     if (rounding == ElementType::F32) return x;
     const auto bits = Words(x);
-    if (rounding == ElementType::BF16)
+    if (rounding == ElementType::BF16) {
+      // NOLINTNEXTLINE(misc-redundant-expression): vectors have no other test for NaN
       return x == x ? Floats((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) : x;
+    }
     // A sum with this power of two has the last place of f16.
     const auto size = Floats(bits & 0x7fffffff);
     const Floats magic = (size < 0x1p-14F ? 0x1p-14F : Floats(bits & 0x7f800000)) * 0x1p13F;
