@@ -19,6 +19,8 @@ struct NativeCode {
   std::vector<Tensor> constants;
   std::vector<CallSpec> calls;
   int64_t arena_bytes = 0;
+  /// For each thread that computes strips.
+  int64_t scratch_bytes = 0;
   bool keeps_denormals = false;
   /// For each result, the argument whose buffer it takes over, or -1.
   std::vector<int> result_aliases;

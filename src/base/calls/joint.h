@@ -39,6 +39,24 @@ struct JointSpec {
     return joint;
   }
 
+  /// Each with its own operands and results.
+  static std::vector<CallSpec> calls_of(const CallSpec& spec) {
+    int64_t operand = 0;
+    int64_t result = 0;
+    const auto take = [](const std::vector<Type>& types, int64_t& first, int64_t count) {
+      require(count >= 0 && count <= std::ssize(types) - first,
+              "its calls have more operands or results than it has");
+      first += count;
+      return std::vector(types.begin() + first - count, types.begin() + first);
+    };
+    std::vector<CallSpec> calls;
+    for (const auto& [target, config, operands, results] : read(spec).parts)
+      calls.push_back(
+          {target, take(spec.operands, operand, operands), take(spec.results, result, results), config});
+    require_counts(spec, operand, result);
+    return calls;
+  }
+
   std::vector<Part> parts;
 };
 

@@ -23,11 +23,7 @@ CallPointer make_sort(const CallSpec& spec);
 CallPointer make_scatter(const CallSpec& spec);
 CallPointer make_fft(const CallSpec& spec);
 CallPointer make_rng_seed(const CallSpec& spec);
-
-/// JAX's "lapack_*_ffi" targets and "tridiagonal_solve_perturbed_ffi"; null for any other. Their matrices
-/// have the type [batch..., rows, columns], over bytes in column-major order.
-CallPointer make_lapack_call(const CallSpec& spec);
-CallPointer make_joint_call(const CallSpec& spec);
+CallPointer make_joint(const CallSpec& spec);
 
 inline void require_types(const CallSpec& spec, const std::vector<Type>& operands,
                           const std::vector<Type>& results) {

@@ -9,6 +9,22 @@
 
 namespace ferrule::runtime::cpu {
 
+/// As `std::call_once`, with Ferrule's own mutex.
+class Once {
+ public:
+  template <typename Work>
+  void operator()(const Work& work) {
+    if (is_done_) return;
+    const std::lock_guard turn(mutex_);
+    if (!is_done_) work();
+    is_done_ = true;
+  }
+
+ private:
+  std::atomic<bool> is_done_ = false;
+  TurnMutex mutex_;
+};
+
 /// The packed copies of a call's constant operand. With run-time sizes, the calls for all shapes share them.
 class KeptWeights {
  public:

@@ -2,8 +2,6 @@
 // bucket each.
 #include "runtime/cpu/long_sort.h"
 
-#include <hwy/contrib/sort/vqsort.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -12,6 +10,7 @@
 #include <vector>
 
 #include "runtime/cpu/calls.h"
+#include "runtime/cpu/quick_sort.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/vectors.h"
 #include "runtime/thread_pool.h"
@@ -37,7 +36,7 @@ std::vector<T> choose_bounds(const T* items, int64_t count) {
   // Evenly spaced samples could all meet one phase of a period.
   std::minstd_rand random;
   for (int64_t i = 0; i < kSamples; ++i) samples[i] = items[i * step + random() % step];
-  hwy::VQSort(samples.data(), kSamples, hwy::SortAscending());
+  quick_sort(samples.data(), kSamples);
   // Quicksort makes a pass for each halving of the distinct values.
   uint64_t changes = 0;
   for (int64_t i = 1; i < kSamples; ++i) changes += samples[i] != samples[i - 1];
@@ -80,7 +79,7 @@ void classify(const T* items, int64_t count, const std::vector<T>& bounds, uint8
 template <typename T>
 void sort_numbers(T* items, int64_t count) {
   const std::vector<T> bounds = choose_bounds(items, count);
-  if (bounds.empty()) return hwy::VQSort(items, count, hwy::SortAscending());
+  if (bounds.empty()) return quick_sort(items, count);
   const int64_t bucket_count = std::ssize(bounds) + 1;
   const Scratch memory(count * (sizeof(T) + 1));
   T* const dealt = memory.data<T>();
@@ -105,7 +104,7 @@ void sort_numbers(T* items, int64_t count) {
   });
   parallel_for(bucket_count, 1, [&](int64_t begin, int64_t end) {
     for (int64_t bucket = begin; bucket < end; ++bucket) {
-      hwy::VQSort(dealt + starts[bucket], starts[bucket + 1] - starts[bucket], hwy::SortAscending());
+      quick_sort(dealt + starts[bucket], starts[bucket + 1] - starts[bucket]);
       std::copy(dealt + starts[bucket], dealt + starts[bucket + 1], items + starts[bucket]);
     }
   });

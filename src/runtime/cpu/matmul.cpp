@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <mutex>
 #include <utility>
 
 #include "base/calls/matmul.h"
@@ -53,7 +52,7 @@ class Matmul final : public LibraryCall {
     const auto first = [&](int i) {
       return static_cast<std::byte*>(matrices[i]) + addressing_[i].offset * element_bytes_;
     };
-    if (has_constant_) std::call_once(packed_once_, [&] { gemm_.pack_constant(first(0), first(1), *kept_); });
+    if (has_constant_) pack_once_([&] { gemm_.pack_constant(first(0), first(1), *kept_); });
     const int64_t tiles = gemm_.tile_count();
     if (count_ * tiles == 1) return gemm_.run_tile(0, first(0), first(1), first(2));
     parallel_for(count_ * tiles, grain_, [&](int64_t begin, int64_t end) {
@@ -80,7 +79,7 @@ class Matmul final : public LibraryCall {
   std::shared_ptr<KeptWeights> kept_;
   mutable Gemm gemm_;
   bool has_constant_;
-  mutable std::once_flag packed_once_;
+  mutable Once pack_once_;
   int64_t grain_;
 };
 

@@ -1,29 +1,22 @@
 #include "runtime/cpu/scratch.h"
 
-#include <array>
 #include <utility>
 
 #include "base/error.h"
 #include "base/spare_memory.h"
 #include "base/type.h"
+#include "runtime/cpu/thread_memory.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
 
 constexpr int64_t kLargestKept = int64_t{32} << 20;
 
-/// A stack: scopes nest, so a call that runs again gets the same blocks for the same purposes.
-struct Spares {
-  std::array<Scratch::Block, 4> blocks;
-  int count = 0;
-};
-
-thread_local Spares spares;
-
 }  // namespace
 
 Scratch::Scratch(int64_t bytes) {
-  if (spares.count > 0) block_ = std::exchange(spares.blocks[--spares.count], {});
+  ThreadMemory& kept = thread_memory();
+  if (kept.spare_count > 0) block_ = std::exchange(kept.spare_blocks[--kept.spare_count], {});
   if (block_.bytes >= bytes) return;
   block_.memory.reset();
   block_.bytes = ceil_div(bytes, 64) * 64;
@@ -32,9 +25,9 @@ Scratch::Scratch(int64_t bytes) {
 }
 
 Scratch::~Scratch() {
-  if (block_.bytes <= kLargestKept && spares.count < spares.blocks.size()) {
-    spares.blocks[spares.count++] = std::move(block_);
-  }
+  ThreadMemory& kept = thread_memory();
+  if (block_.bytes <= kLargestKept && kept.spare_count < kept.spare_blocks.size())
+    kept.spare_blocks[kept.spare_count++] = std::move(block_);
 }
 
 }  // namespace ferrule::runtime::cpu

@@ -1,6 +1,4 @@
 // Stable sorting on Highway's vectorised quicksort: 32 bits of a key and a position make one 64-bit item.
-#include <hwy/contrib/sort/vqsort.h>
-
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -11,6 +9,7 @@
 
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/long_sort.h"
+#include "runtime/cpu/quick_sort.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/short_sort.h"
 #include "runtime/thread_pool.h"
@@ -119,7 +118,7 @@ int64_t shortlist(const T* keys, int64_t length, int64_t k, bool only_key, uint6
   for (int64_t first = groups; first + groups <= length; first += groups) {
     for (int64_t i = 0; i < groups; ++i) minima[i] = std::min(minima[i], keys[first + i]);
   }
-  hwy::VQSort(minima, groups, hwy::SortAscending());
+  quick_sort(minima, groups);
   const T bound = minima[k - 1];
 
   int64_t count = 0;

@@ -21,8 +21,10 @@ struct Flattened {
 /// vector. It must be always inlined, as must all that it calls with vectors.
 template <typename Body>
 void with_vectors(const Body& body) {
-  if (host_isa() == Isa::Portable) return Portable::entry<Flattened<Portable>>(&body);
-  Avx2::entry<Flattened<Avx2>>(&body);
+#ifdef __x86_64__
+  if (host_isa() != Isa::Portable) return Avx2::entry<Flattened<Avx2>>(&body);
+#endif
+  Portable::entry<Flattened<Portable>>(&body);
 }
 
 #define FERRULE_INLINED __attribute__((always_inline))

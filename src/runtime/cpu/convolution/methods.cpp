@@ -76,7 +76,7 @@ PackedWeights::PackedWeights(const ConvolutionShape& shape, Form form, int64_t b
 const void* PackedWeights::get(std::optional<Scratch>& scratch,
                                const std::function<bool(void*)>& pack) const {
   if (!store_) return pack(scratch.emplace(bytes_).data()) ? scratch->data() : nullptr;
-  std::call_once(packed_once_, [&] {
+  pack_once_([&] {
     kept_ = store_->get(form_, bytes_, [&](std::byte* packed) {
       // Equal weights must give equal bytes.
       std::memset(packed, 0, bytes_);

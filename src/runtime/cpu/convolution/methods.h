@@ -4,7 +4,6 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 #include <optional>
 
 #include "runtime/cpu/calls.h"
@@ -76,7 +75,7 @@ class PackedWeights {
   Form form_;
   /// Null unless they are constant.
   std::shared_ptr<KeptWeights> store_;
-  mutable std::once_flag packed_once_;
+  mutable Once pack_once_;
   mutable std::shared_ptr<Storage> kept_;
 };
 

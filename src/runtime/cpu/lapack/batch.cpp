@@ -5,6 +5,7 @@
 
 #include "base/spare_memory.h"
 #include "runtime/cpu/lapack/tiny.h"
+#include "runtime/cpu/thread_memory.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -33,8 +34,7 @@ class BatchedCall final : public LibraryCall {
       const int64_t begin = first_group * group_;
       const int64_t end = std::min(count_, end_group * group_);
       // OpenBLAS maps a buffer when a thread first needs one, and ends the process if it cannot.
-      static thread_local bool has_run = false;
-      if (!std::exchange(has_run, true)) make_room();
+      if (!std::exchange(thread_memory().has_run_lapack, true)) make_room();
       const BatchMember first{buffers, bytes_.data(), begin};
       for (size_t i = 0; i < copies_.size(); ++i) {
         const void* from = first.at<void>(copies_[i]);
@@ -55,21 +55,6 @@ class BatchedCall final : public LibraryCall {
   MatrixBatch::RangeBody body_;
   std::vector<int64_t> bytes_;
 };
-
-template <typename T>
-CallPointer make_routine(std::string_view routine, const CallSpec& spec, ElementType element) {
-  if (CallPointer call = make_factorisation<T>(routine, spec, element)) return call;
-  if (CallPointer call = make_orthogonal<T>(routine, spec, element)) return call;
-  return make_spectral<T>(routine, spec, element);
-}
-
-CallPointer make_routine(std::string_view routine, const CallSpec& spec, ElementType element) {
-  if (element == ElementType::F32) return make_routine<float>(routine, spec, element);
-  if (element == ElementType::F64) return make_routine<double>(routine, spec, element);
-  if (element == ElementType::C64) return make_routine<std::complex<float>>(routine, spec, element);
-  require(element == ElementType::C128, "expected f32, f64, c64 or c128, found ", element);
-  return make_routine<std::complex<double>>(routine, spec, element);
-}
 
 }  // namespace
 
@@ -137,27 +122,6 @@ CallPointer MatrixBatch::over_groups(Signature signature, RangeBody body) const 
   signature.group = kTinyLanes;
   signature.operations /= 4;
   return over_ranges(signature, std::move(body));
-}
-
-CallPointer make_lapack_call(const CallSpec& spec) {
-  const std::string_view target = spec.target;
-  if (target == "tridiagonal_solve_perturbed_ffi") {
-    require_counts(spec, 4, 1);
-    return make_routine("gtsv_perturbed", spec, spec.results[0].element);
-  }
-  constexpr std::string_view kPrefix = "lapack_";
-  constexpr std::string_view kSuffix = "_ffi";
-  if (!target.starts_with(kPrefix) || !target.ends_with(kSuffix) || target.size() < 16) return nullptr;
-  const size_t letter = std::string_view("sdcz").find(target[kPrefix.size()]);
-  if (letter == std::string_view::npos) return nullptr;
-  constexpr ElementType kElements[] = {ElementType::F32, ElementType::F64, ElementType::C64,
-                                       ElementType::C128};
-  std::string routine(target.substr(kPrefix.size() + 1, target.size() - kPrefix.size() - 1 - kSuffix.size()));
-  if (is_complex(kElements[letter])) {
-    if (routine.starts_with("un")) routine.replace(0, 2, "or");
-    if (routine.starts_with("he")) routine.replace(0, 2, "sy");
-  }
-  return make_routine(routine, spec, kElements[letter]);
 }
 
 }  // namespace ferrule::runtime::cpu

@@ -1,5 +1,6 @@
 #include "base/calls/joint.h"
 
+#include "base/calls/family.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/thread_pool.h"
 
@@ -11,22 +12,17 @@ class JointCall final : public LibraryCall {
   explicit JointCall(const CallSpec& spec) {
     int64_t operand = 0;
     int64_t result = 0;
-    const auto take = [](const std::vector<Type>& types, int64_t first, int64_t count) {
-      require(count >= 0 && count <= std::ssize(types) - first,
-              "its calls have more operands or results than it has");
-      return std::vector(types.begin() + first, types.begin() + first + count);
-    };
-    for (const auto& [target, config, operands, results] : JointSpec::read(spec).parts) {
-      CallPointer call = make_lapack_call(
-          {target, take(spec.operands, operand, operands), take(spec.results, result, results), config});
-      require(call != nullptr, "'", target, "' is not a routine of LAPACK");
+    for (const CallSpec& part : JointSpec::calls_of(spec)) {
+      const int64_t operands = std::ssize(part.operands);
+      const int64_t results = std::ssize(part.results);
+      CallPointer call = LapackRoutine::read(part) ? make_library_call(part) : nullptr;
+      require(call != nullptr, "'", part.target, "' is not a routine of LAPACK");
       const int64_t first_result = std::ssize(spec.operands) + result;
       parts_.push_back({std::move(call), join(sequence(operand, operand + operands),
                                               sequence(first_result, first_result + results))});
       operand += operands;
       result += results;
     }
-    require_counts(spec, operand, result);
   }
 
   void run(void* const* buffers) const override {
@@ -50,6 +46,6 @@ class JointCall final : public LibraryCall {
 
 }  // namespace
 
-CallPointer make_joint_call(const CallSpec& spec) { return std::make_unique<JointCall>(spec); }
+CallPointer make_joint(const CallSpec& spec) { return std::make_unique<JointCall>(spec); }
 
 }  // namespace ferrule::runtime::cpu

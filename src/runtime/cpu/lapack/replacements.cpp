@@ -70,11 +70,12 @@ bool is_a_run(Int work_size, int* info) {
                   is_a_run(size, info) &&                                                                    \
                       Householder<T>::ormqr(by_rows, *side, *form, *m, *n, *k, a, *lda, scales, c, *ldc))
 #define FERRULE_LAED3(name, T)                                                                         \
-  FERRULE_REPLACE(name,                                                                                \
-                  (Int k, Int n, Int n1, T * d, T * q, Int ldq, T * rho, T * poles, T * q2, Int order, \
-                   Int counts, T * z, T * work, int* info),                                            \
-                  (k, n, n1, d, q, ldq, rho, poles, q2, order, counts, z, work, info),                 \
-                  Secular<T>::laed3(*k, *n, *n1, d, {q, 1, *ldq}, *rho, poles, q2, order, counts, z, info))
+  FERRULE_REPLACE(                                                                                     \
+      name,                                                                                            \
+      (Int k, Int n, Int n1, T * d, T * q, Int ldq, T * rho, T * poles, T * q2, Int order, Int counts, \
+       T * z, T * work, int* info),                                                                    \
+      (k, n, n1, d, q, ldq, rho, poles, q2, order, counts, z, work, info),                             \
+      (Secular<T>::laed3(*k, *n, *n1, d, {q, 1, *ldq}, *rho, poles, q2, order, counts, z, info), true))
 #define FERRULE_LASD3(name, T)                                                                               \
   FERRULE_REPLACE(                                                                                           \
       name,                                                                                                  \

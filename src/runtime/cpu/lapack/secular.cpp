@@ -86,26 +86,27 @@ void store_normalised(int k, const T* vector, const int* order, T* to) {
 }  // namespace
 
 template <typename T>
-bool Secular<T>::laed3(int k, int n, int n1, T* values, StridedMatrix<T> q, T rho, const T* poles,
+void Secular<T>::laed3(int k, int n, int n1, T* values, StridedMatrix<T> q, T rho, const T* poles,
                        const T* halves, const int* order, const int* counts, T* z, int* info) {
-  if (k < kLeastRoots) return false;
   *info = find_roots(k, [&](int root, int* failure) {
     fortran(for_type<T>(slaed4_, dlaed4_, nullptr, nullptr), k, root + 1, poles, z, &q(0, root), rho,
             values + root, failure);
   });
-  if (*info != 0) return true;
-  // Column j of q now holds the poles less root j.
-  recompute_update(
-      k, z, [=](int64_t i) { return q(i, i); },
-      [=](int64_t i, int64_t j, bool skips) {
-        return q.data[i + (j + skips) * q.column_step] / (poles[i] - poles[j + skips]);
-      });
+  if (*info != 0) return;
+  // Column j of q now holds the poles less root j, or for up to two roots the vector itself.
+  if (k > 2) {
+    recompute_update(
+        k, z, [=](int64_t i) { return q(i, i); },
+        [=](int64_t i, int64_t j, bool skips) {
+          return q.data[i + (j + skips) * q.column_step] / (poles[i] - poles[j + skips]);
+        });
+  }
   const Scratch memory(sizeof(T) * k * k);
   const StridedMatrix<T> vectors{memory.data<T>(), 1, k};
   parallel_for(k, grain_for(4.0 * k), [&](int64_t begin, int64_t end) {
     for (int64_t j = begin; j < end; ++j) {
       T* const column = &q(0, j);
-      for (int i = 0; i < k; ++i) column[i] = z[i] / column[i];
+      for (int i = 0; k > 2 && i < k; ++i) column[i] = z[i] / column[i];
       store_normalised(k, column, order, &vectors(0, j));
     }
   });
@@ -114,7 +115,6 @@ bool Secular<T>::laed3(int k, int n, int n1, T* values, StridedMatrix<T> q, T rh
   Products<T>::multiply(n1, k, in_upper, {halves, 1, n1}, vectors, q);
   Products<T>::multiply(n - n1, k, counts[1] + counts[2], {halves + n1 * in_upper, 1, n - n1},
                         vectors.from(counts[0], 0), q.from(n1, 0));
-  return true;
 }
 
 /// The first pole, which `counts` and `order` leave out, belongs to the row between the halves.

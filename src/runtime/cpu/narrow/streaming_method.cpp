@@ -9,6 +9,7 @@
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/narrow/methods.h"
 #include "runtime/cpu/narrow/widening.h"
+#include "runtime/cpu/thread_memory.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime::cpu {
@@ -25,13 +26,6 @@ void fetch(const void* start, int64_t bytes) {
   for (int64_t offset = 0; offset < bytes; offset += kCacheLine)
     __builtin_prefetch(static_cast<const char*>(start) + offset, IsWrite);
 }
-
-/// What a thread keeps from one chunk of a run to the next.
-struct Kept {
-  std::pair<uint64_t, int64_t> run_and_product{0, -1};
-  const std::byte* next_column = nullptr;
-  std::vector<float> memory;
-};
 
 class alignas(kCacheLine) StreamingRun {
  public:
@@ -51,7 +45,7 @@ class alignas(kCacheLine) StreamingRun {
 
  private:
   void multiply(int64_t product, int64_t column, int64_t columns) const {
-    thread_local Kept kept;
+    ThreadMemory::Streaming& kept = thread_memory().streaming;
     const WeightFormat& format = products_.format;
     const int64_t groups = format.group == 0 ? 0 : products_.k / format.group;
     Streaming part{.format = &format,

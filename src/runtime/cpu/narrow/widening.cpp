@@ -43,7 +43,7 @@ template <>
       to, _mm512_maskz_permutexvar_epi16(0xaaaaaaaa, _mm512_loadu_si512(indices), _mm512_loadu_si512(table)));
 }
 #else
-void look_up_halves(void* to, const void* table, const void* indices);
+[[maybe_unused]] void look_up_halves(void* to, const void* table, const void* indices);
 #endif
 
 /// The value of each pattern of four bits, as a float and, twice over, as a bf16.
