@@ -67,6 +67,14 @@ pytorch:
   - pytorch=2.13.0=cpu_generic*
   - onednn=*=omp*
 
+# What the runtime of a C library for AArch64 is built with, in a prefix for that platform.
+aarch64:
+  # group: aarch64
+  - sysroot_linux-aarch64=2.28
+  - libstdcxx-devel_linux-aarch64=15.2
+  - libgcc-devel_linux-aarch64=15.2
+  - openblas=0.3.30=*pthreads*
+
 # ./dev bench-peers installs these in a folder of their own, without what they depend on.
 peers:
   # group: peers

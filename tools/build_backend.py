@@ -19,7 +19,7 @@ from bundle import BRIDGE, Bundler
 from conda_install import install
 from package import DIST_INFO, ROOT, STEM, metadata, write_metadata, write_wheel
 
-TARGETS = ("ferrule_pjrt_plugin", "ferrule_library", "ferrule_command")
+TARGETS = ("ferrule_pjrt_plugin", "ferrule_library", "ferrule_command", "ferrule_archives")
 SDIST = (
     "cmake",
     "include",
@@ -34,8 +34,8 @@ SDIST = (
 )
 
 
-def build_packages() -> list[str]:
-    group = (ROOT / "environment.yml").read_text().split("# group: build\n")[1].split("# group:")[0]
+def packages(name: str) -> list[str]:
+    group = (ROOT / "environment.yml").read_text().split(f"# group: {name}\n")[1].split("# group:")[0]
     return re.findall(r"^ +- (\S+)", group, re.MULTILINE)
 
 
@@ -78,7 +78,8 @@ def build_wheel(
         else:
             prefix = Path(scratch) / "env"
             print("installing the compiler, LLVM and the other libraries", flush=True)
-            install(prefix, build_packages())
+            install(prefix, packages("build"))
+            install(prefix / "opt" / "aarch64", packages("aarch64"), "linux-aarch64")
         return write_wheel(Bundler(compile_products(prefix), prefix), Path(wheel_directory)).name
 
 

@@ -13,6 +13,11 @@ LLVM_LAYER = "codegen"
 EXCEPTIONS = {
     ("codegen", "runtime/abi.h"),
     ("codegen", "exec/program.h"),
+    ("compiler", "embedded/description.h"),
+    ("compiler", "embedded/staging.h"),
+    ("emit", "embedded/description.h"),
+    ("embedded", "exec/program.h"),
+    ("embedded", "exec/stored.h"),
     ("client", "pjrt/api.h"),
     ("client", "pjrt/direct.h"),
 }

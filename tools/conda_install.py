@@ -8,13 +8,20 @@ import sys
 from pathlib import Path
 
 
-def install(prefix: Path, packages: list[str]) -> None:
+def install(prefix: Path, packages: list[str], platform: str = "linux-64") -> None:
     import rattler
 
     async def solve_and_install() -> None:
         specs = [rattler.MatchSpec(package) for package in packages]
-        virtual = rattler.VirtualPackage.detect()
-        await rattler.install(await rattler.solve(["conda-forge"], specs, virtual_packages=virtual), prefix)
+        # Of the oldest system that Ferrule runs on.
+        virtual = [
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+            for name, version in (("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0"))
+        ]
+        records = await rattler.solve(
+            ["conda-forge"], specs, platforms=[rattler.Platform(platform), rattler.Platform("noarch")], virtual_packages=virtual
+        )
+        await rattler.install(records, prefix, platform=rattler.Platform(platform))
 
     asyncio.run(solve_and_install())
 

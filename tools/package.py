@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 from bundle import BRIDGE, COMMAND, JNI, LIBRARY, NEWEST_GLIBC, PLUGIN, Bundler
+from embedded import write_archives
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -91,6 +92,7 @@ def stage(bundler: Bundler, folder: Path) -> None:
         copy, inputs = folder / product, (bundler.source(product), ROOT / "tools" / "bundle.py")
         if not copy.exists() or any(copy.stat().st_mtime < path.stat().st_mtime for path in inputs):
             bundler.bundle(product, folder, strip=False)
+    write_archives(bundler.build, bundler.prefix, folder)
     write_metadata(folder)
     write_cmake_package(bundler, folder)
     if not (folder / "include").exists():
@@ -100,6 +102,7 @@ def stage(bundler: Bundler, folder: Path) -> None:
 
 def install(bundler: Bundler, folder: Path) -> None:
     licences = release(bundler, [PLUGIN, LIBRARY, COMMAND], folder)
+    write_archives(bundler.build, bundler.prefix, folder)
     write_files(folder / "share" / "licenses" / "ferrule", licences)
     write_files(folder / "include", read_files(ROOT / "include"))
     write_cmake_package(bundler, folder)
@@ -121,6 +124,7 @@ def write_wheel(bundler: Bundler, folder: Path) -> Path:
     files = {str(path.relative_to(sources)): path.read_bytes() for path in paths}
     with tempfile.TemporaryDirectory() as scratch:
         licences = release(bundler, [PLUGIN, LIBRARY, COMMAND], Path(scratch, "ferrule"))
+        write_archives(bundler.build, bundler.prefix, Path(scratch, "ferrule"))
         files |= read_files(Path(scratch))
     files |= {f"{DIST_INFO}/licenses/{name}": data for name, data in licences.items()}
     files |= {f"{DIST_INFO}/{name}": data for name, data in metadata().items()}

@@ -9,6 +9,7 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -68,6 +69,22 @@ struct Report {
 
 using Keywords = std::vector<std::pair<std::string, Value>>;
 
+/// For a model's C library, which docs/c.md describes.
+struct EmitOptions {
+  /// It names the files, and begins every name in the header.
+  std::string name = "model";
+  /// The sizes that do not vary.
+  std::map<std::string, int64_t> sizes;
+  /// Bounds for others, in place of the export's.
+  std::map<std::string, int64_t> max_sizes;
+  /// Examples, which may be placeholders, for what the signature leaves open. Their shapes are fixed.
+  Keywords arguments;
+  /// "x86_64-linux-gnu", which is the default, or "aarch64-linux-gnu".
+  std::string target;
+  /// Such as "x86-64", "x86-64-v4" or "native". By default "x86-64-v3", or "armv8-a".
+  std::string cpu;
+};
+
 /// A function of a model, which it keeps alive. Copies are cheap, and any number of threads may use one at
 /// once.
 ///
@@ -98,6 +115,9 @@ class FERRULE_API Method {
   Spec compile(const std::vector<Value>& arguments, const Keywords& keywords = {}) const;
   /// The StableHLO that `compile` gives the plugin: a module for each segment.
   std::string stablehlo(const std::vector<Value>& arguments, const Keywords& keywords = {}) const;
+  /// Writes a header, a static library, the weights and an example into the folder. An instance of the
+  /// library starts with the state as it is now. Returns the bounds of the sizes.
+  std::vector<Symbol> emit_c(const std::string& folder, const EmitOptions& options = {}) const;
 
  private:
   friend class Model;

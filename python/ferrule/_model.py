@@ -7,7 +7,7 @@ import json
 import os
 import pathlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +20,7 @@ REQUEST_PARAMETERS = (ctypes.c_int32, ctypes.c_char_p, ctypes.c_int64, ctypes.c_
 class Request(enum.IntEnum):
     """As in src/bindings/model.h."""
 
-    LOAD, DESCRIBE, CALL, REPORT, SAVE, ALLOCATE, TYPE_OF, RESET, FORK = range(9)
+    LOAD, DESCRIBE, CALL, REPORT, SAVE, ALLOCATE, TYPE_OF, RESET, FORK, EMIT_C = range(10)
 
 
 def request(kind: Request, *items: Any, may_be_written: bool = False) -> Any:
@@ -135,6 +135,25 @@ class Method:
                 name = f"argument {position}"
             path = "".join(f"[{json.dumps(step, default=repr)}]" for step in steps)
             raise error.kind(f"{name}{path}: {error.message}") from None
+
+    def emit_c(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        name: str = "model",
+        sizes: Mapping[str, int] | None = None,
+        max_sizes: Mapping[str, int] | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        target: str | None = None,
+        cpu: str | None = None,
+    ) -> dict[str, tuple[int, int]]:
+        """Writes a C library into the folder, as docs/c.md describes, and returns the bounds of its sizes."""
+        named = [tuple((each or {}).items()) for each in (sizes, max_sizes, arguments)]
+        fields = (name, *named, target or "", cpu or "")
+        try:
+            return request(Request.EMIT_C, self._loaded.address, self._position, pathlib.Path(folder), fields)
+        except Unsupported as error:
+            raise error.kind(error.message) from None
 
     def __repr__(self) -> str:
         return f"<ferrule.{type(self).__name__} {self.signature}>"

@@ -102,11 +102,27 @@ Value describe(const Handle& loaded) {
                        main - loaded.methods.begin(), describe_all(loaded.methods)});
 }
 
-Value call(const Method& method, const Value& arguments, const Value& named) {
+Keywords keywords_of(const Value& pairs) {
   Keywords keywords;
-  for (const Value& pair : named.items()) keywords.emplace_back(pair[0].as_string(), pair[1]);
-  return method.call(arguments.items(), keywords);
+  for (const Value& pair : pairs.items()) keywords.emplace_back(pair[0].as_string(), pair[1]);
+  return keywords;
 }
+
+Value emit_c(const Method& method, const Value& folder, const Value& fields) {
+  const auto sizes_of = [](const Value& pairs) {
+    std::map<std::string, int64_t> sizes;
+    for (const auto& [name, size] : keywords_of(pairs)) sizes[name] = size.as_int();
+    return sizes;
+  };
+  const EmitOptions options{fields[0].as_string(),  sizes_of(fields[1]),   sizes_of(fields[2]),
+                            keywords_of(fields[3]), fields[4].as_string(), fields[5].as_string()};
+  Value::Entries bounds;
+  for (const Symbol& size : method.emit_c(path(folder), options))
+    bounds.emplace_back(size.name, Value::tuple({size.min, size.max}));
+  return Value::dict(std::move(bounds));
+}
+
+const Method& method(const Value& items) { return handle(items[0]).methods.at(items[1].as_int()); }
 
 Value describe(const Report& report) {
   return Value::tuple({report.compiled_ops, report.fallback_ops, report.compiled_segments, report.text,
@@ -117,13 +133,14 @@ Value answer(ModelRequest request, const Value& items) {
   switch (request) {
     case ModelRequest::Load: return load(items[0], items[1]);
     case ModelRequest::Describe: return describe(handle(items[0]));
-    case ModelRequest::Call: return call(handle(items[0]).methods.at(items[1].as_int()), items[2], items[3]);
+    case ModelRequest::Call: return method(items).call(items[2].items(), keywords_of(items[3]));
     case ModelRequest::Report: return describe(handle(items[0]).model.report());
     case ModelRequest::Save: handle(items[0]).model.save(path(items[1])); return {};
     case ModelRequest::Allocate: return Tensor(Type{ElementType::U8, {items[0].as_int()}});
     case ModelRequest::TypeOf: return to_string(items[0].type());
     case ModelRequest::Reset: handle(items[0]).model.reset_state(); return {};
     case ModelRequest::Fork: return reinterpret_cast<intptr_t>(new Handle{handle(items[0]).model.fork()});
+    case ModelRequest::EmitC: return emit_c(method(items), items[2], items[3]);
   }
   fail(Code::Internal, "internal error: an unknown request");
 }

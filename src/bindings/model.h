@@ -18,6 +18,7 @@ enum class ModelRequest : int32_t {
   TypeOf,    // any value -> its type as text
   Reset,     // model -> None
   Fork,      // model -> model
+  EmitC,     // model, method's position, folder, and the fields of EmitOptions -> dict of (min, max)
 };
 
 }  // namespace ferrule::bindings

@@ -53,7 +53,7 @@ class Session {
   Answer answer() {
     switch (request_.command) {
       case CommandLine::Command::Run: return run();
-      case CommandLine::Command::Compile: return compile();
+      case CommandLine::Command::Compile: return request_.emit == "c" ? emit_c() : compile();
       case CommandLine::Command::Inspect: return inspect();
       case CommandLine::Command::Bench: return bench();
       case CommandLine::Command::Info: break;
@@ -69,6 +69,7 @@ class Session {
       return Exit::Runtime;
     if (stage_ != Exit::Failure) return stage_;
     if (code == Code::InvalidArgument) return Exit::Input;
+    if (code == Code::AlreadyExists || code == Code::PermissionDenied) return Exit::Output;
     return code == Code::FailedPrecondition || code == Code::NotFound ? Exit::Runtime : Exit::Failure;
   }
 
@@ -135,6 +136,25 @@ class Session {
     answer.text += cat("wrote ", request_.output, ": ", report.compiled_ops, " operators to compile, ",
                        report.fallback_ops, " to fall back; ",
                        model.needs_libtorch() ? "needs" : "does not need", " libtorch\n");
+    return answer;
+  }
+
+  Answer emit_c() {
+    const Method method = choose_method(load());
+    EmitOptions options = request_.library;
+    options.sizes = read_sizes(request_.sizes);
+    options.max_sizes = read_sizes(request_.max_sizes);
+    options.arguments = arguments_for(method, false);
+    Answer answer{cat("wrote ", options.name, ".h, lib", options.name, ".a, ", options.name,
+                      ".weights, example.c and CMakeLists.txt in ", request_.output, '\n'),
+                  {{"output", request_.output}}};
+    Json::Object sizes;
+    for (const Symbol& size : method.emit_c(request_.output, options)) {
+      answer.text +=
+          cat(size.min == size.max ? cat(size.name, " = ", size.min) : values::range_text(size), '\n');
+      sizes.emplace_back(size.name, Json::Object{{"min", size.min}, {"max", size.max}});
+    }
+    answer.json.emplace_back("sizes", std::move(sizes));
     return answer;
   }
 

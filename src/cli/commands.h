@@ -24,6 +24,11 @@ struct CommandLine {
   /// Like "b=4".
   std::vector<std::string> sizes;
   std::string output;
+  /// "package" or "c".
+  std::string emit = "package";
+  /// Without the sizes and the arguments.
+  EmitOptions library;
+  std::vector<std::string> max_sizes;
   bool shows_stablehlo = false;
   std::string svg;
   /// 0 for as many as fit in about a second.

@@ -309,18 +309,24 @@ Keywords read_inputs(const Signature& signature, const std::vector<std::string>&
   return reader.finish();
 }
 
+std::map<std::string, int64_t> read_sizes(const std::vector<std::string>& words) {
+  std::map<std::string, int64_t> sizes;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    const char* end = word.data() + word.size();
+    const std::from_chars_result read =
+        std::from_chars(word.data() + (equals + 1), end, sizes[word.substr(0, equals)]);
+    if (equals == std::string::npos || read.ec != std::errc() || read.ptr != end)
+      fail(Code::InvalidArgument, "a size is written like b=4, not ", word);
+  }
+  return sizes;
+}
+
 void add_placeholders(const Signature& signature, const std::vector<std::string>& sizes,
                       Keywords& arguments) {
-  std::map<std::string, int64_t> chosen;
-  for (const Symbol& symbol : signature.symbols) chosen[symbol.name] = std::max<int64_t>(symbol.min, 1);
-  for (const std::string& size : sizes) {
-    const size_t equals = size.find('=');
-    const char* end = size.data() + size.size();
-    const std::from_chars_result read =
-        std::from_chars(size.data() + (equals + 1), end, chosen[size.substr(0, equals)]);
-    if (equals == std::string::npos || read.ec != std::errc() || read.ptr != end)
-      fail(Code::InvalidArgument, "a size is written like b=4, not ", size);
-  }
+  std::map<std::string, int64_t> chosen = read_sizes(sizes);
+  for (const Symbol& symbol : signature.symbols)
+    chosen.try_emplace(symbol.name, std::max<int64_t>(symbol.min, 1));
   Signature missing = signature;
   std::erase_if(missing.parameters, [&](const Parameter& parameter) {
     return std::ranges::count(arguments, parameter.name, &Keywords::value_type::first) > 0;

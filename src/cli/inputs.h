@@ -11,8 +11,11 @@ namespace ferrule::cli {
 /// Every argument is named. One that no word gives is left out, so that its default or its error applies.
 Keywords read_inputs(const Signature& signature, const std::vector<std::string>& words, int64_t max_bytes);
 
-/// Adds placeholders for the parameters that have no argument. `sizes` are like "b=4"; any other symbol is
-/// the least that it may be, and at least 1.
+/// The words are like "b=4".
+std::map<std::string, int64_t> read_sizes(const std::vector<std::string>& words);
+
+/// Adds placeholders for the parameters that have no argument. A symbol that is not among the `sizes` is the
+/// least that it may be, and at least 1.
 void add_placeholders(const Signature& signature, const std::vector<std::string>& sizes, Keywords& arguments);
 
 /// Replaces placeholders with tensors: floats are the same pseudo-random ones in [0, 1) each time, and the

@@ -64,9 +64,30 @@ void add_model_options(CLI::App& app, CommandLine& request) {
 }
 
 void add_sizes(CLI::App& app, CommandLine& request) {
-  add_list(app, "--size", request.sizes, "The size of a symbol, for inputs that are not given")
+  add_list(app, "--size", request.sizes, "The size of a symbol that no input gives")
       ->delimiter(',')
       ->type_name("NAME=N");
+}
+
+/// Returns those that need `--emit c`.
+std::vector<CLI::Option*> add_library_options(CLI::App& app, CommandLine& request) {
+  app.add_option("--emit", request.emit, "What to write")
+      ->check(CLI::IsMember({"package", "c"}))
+      ->capture_default_str();
+  EmitOptions& library = request.library;
+  std::vector<CLI::Option*> options{
+      app.add_option("--name", library.name, "It names the files and the functions")
+          ->type_name("NAME")
+          ->capture_default_str(),
+      add_list(app, "--max-size", request.max_sizes, "The bound of a size that varies")
+          ->delimiter(',')
+          ->type_name("NAME=N"),
+      app.add_option("--target", library.target, "x86_64-linux-gnu, the default, or aarch64-linux-gnu")
+          ->type_name("TRIPLE"),
+      app.add_option("--cpu", library.cpu, "Such as x86-64, x86-64-v4 or native; by default x86-64-v3")
+          ->type_name("NAME")};
+  for (CLI::Option* option : options) option->group("C LIBRARIES");
+  return options;
 }
 
 void add_commands(CLI::App& app, CommandLine& request) {
@@ -75,13 +96,21 @@ void add_commands(CLI::App& app, CommandLine& request) {
   add_model_options(run, request);
   run.add_option("-o,--output", request.output, "Write the result as .npz, .npy or .json")->type_name("FILE");
 
-  CLI::App& compile = add_command(app, request, Compile, "compile", "Write a model as a .ferrule package");
+  CLI::App& compile =
+      add_command(app, request, Compile, "compile", "Write a model as a .ferrule package, or as a C library");
   add_model_options(compile, request);
   add_sizes(compile, request);
-  compile.add_option("-o,--output", request.output, "The package to write")->type_name("FILE");
+  compile.add_option("-o,--output", request.output, "The package, or the library's folder")
+      ->type_name("PATH");
   compile.add_flag("--dry-run", request.options.partition.dry_run, "Only print what would be compiled");
-  compile.final_callback([&request] {
-    if (request.output.empty() && !request.options.partition.dry_run) throw CLI::RequiredError("--output");
+  const std::vector<CLI::Option*> of_libraries = add_library_options(compile, request);
+  compile.final_callback([&request, of_libraries] {
+    const bool is_dry = request.options.partition.dry_run;
+    if (request.output.empty() && !is_dry) throw CLI::RequiredError("--output");
+    if (request.emit == "c" && is_dry) throw CLI::ExcludesError("--emit c", "--dry-run");
+    for (const CLI::Option* option : of_libraries) {
+      if (*option && request.emit != "c") throw CLI::RequiresError(option->get_name(), "--emit c");
+    }
   });
 
   CLI::App& inspect = add_command(app, request, Inspect, "inspect", "Describe a model without running it");

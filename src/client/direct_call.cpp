@@ -5,13 +5,6 @@
 #include "client/state.h"
 
 namespace ferrule::client {
-namespace {
-
-void check(const Plugin& plugin, pjrt::Status* status) {
-  if (const std::optional<Error> error = plugin.take(status)) throw Error(*error);
-}
-
-}  // namespace
 
 const pjrt::DirectExtension* direct_extension(const Client& client) {
   const Session& session = session_of(Handles::session(client));
@@ -28,7 +21,7 @@ DirectCall::DirectCall(const Client& client, Executable executable, std::span<co
   Args<pjrt::DirectBindArgs> args;
   args.self = state.loaded;
   args.kept = {handles.data(), handles.size()};
-  check(state.session->plugin, extension_.bind(&args));
+  state.session->plugin.check(extension_.bind(&args));
   handle_ = args.result;
 }
 
@@ -48,7 +41,7 @@ std::vector<std::optional<Tensor>> DirectCall::run(std::span<void* const> addres
   args.addresses = {addresses.data(), addresses.size()};
   args.results = handles.data();
   args.has_begun = has_begun;
-  check(plugin, extension_.run(&args));
+  plugin.check(extension_.run(&args));
   try {
     for (size_t i = 0; i < handles.size(); ++i) {
       if (!handles[i]) continue;

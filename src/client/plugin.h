@@ -33,6 +33,10 @@ class Plugin {
 
   /// Consumes a status. Returns nothing for success, which is null or has the code 0.
   std::optional<Error> take(pjrt::Status* status) const;
+  /// The same, but throws the error.
+  void check(pjrt::Status* status) const {
+    if (const std::optional<Error> error = take(status)) throw Error(*error);
+  }
 
   /// A function that the plugin lacks gives Unimplemented.
   template <typename Declared>

@@ -87,6 +87,7 @@ exec::NativeCode generate(const ir::Region& main, const std::vector<ir::Donation
 
   exec::NativeCode code{.target = instruction_set(target),
                         .arena_bytes = plan.arena_bytes,
+                        .scratch_bytes = plan.scratch_bytes,
                         .keeps_denormals = target.keeps_denormals,
                         .result_aliases = plan.result_aliases};
   const FunctionLayout layout = lay_out(plan, options);

@@ -1,6 +1,6 @@
-# LLVM is linked statically, and only the back ends for the host and for NVIDIA's GPUs come along.
+# LLVM is linked statically, and only the back ends for x86-64, AArch64 and NVIDIA's GPUs come along.
 find_package(LLVM REQUIRED CONFIG)
-llvm_map_components_to_libnames(llvm_libraries nativecodegen NVPTXCodeGen runtimedyld scalaropts instcombine bitreader)
+llvm_map_components_to_libnames(llvm_libraries nativecodegen AArch64CodeGen NVPTXCodeGen runtimedyld objcopy scalaropts instcombine bitreader)
 target_include_directories(ferrule_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(ferrule_codegen PRIVATE ${llvm_libraries})
 

@@ -27,6 +27,10 @@ namespace {
 void initialise_back_ends() {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
@@ -103,7 +107,7 @@ class Writer {
 /// Lends a target machine and its passes, which are slow to set up and serve one thread at a time.
 class Lease {
  public:
-  Lease(const Target& target, Effort effort) : key_(target.cpu, target.features, effort) {
+  Lease(const Target& target, Effort effort) : key_(target.triple, target.cpu, target.features, effort) {
     {
       const std::lock_guard lock(idle().mutex);
       if (auto node = idle().back_ends.extract(key_)) back_end_ = std::move(node.mapped());
@@ -127,7 +131,7 @@ class Lease {
   }
 
  private:
-  using Key = std::tuple<std::string_view, std::string_view, Effort>;
+  using Key = std::tuple<std::string_view, std::string_view, std::string_view, Effort>;
 
   struct BackEnd {
     std::unique_ptr<llvm::TargetMachine> machine;

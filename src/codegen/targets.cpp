@@ -1,8 +1,10 @@
 #include "codegen/targets.h"
 
 #include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/AArch64TargetParser.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
+#include <llvm/TargetParser/X86TargetParser.h>
 
 #include <algorithm>
 #include <map>
@@ -12,6 +14,26 @@
 namespace ferrule::codegen {
 namespace {
 
+/// The levels of x86-64 that a processor with these features has, the lowest first, by their names in
+/// Options::cpu.
+std::vector<std::pair<std::string, Target>> levels_of(const llvm::StringMap<bool>& has,
+                                                      bool has_slow_gathers) {
+  Target level{.triple = "x86_64-unknown-linux-gnu", .cpu = "x86-64", .has_slow_gathers = has_slow_gathers};
+  std::vector<std::pair<std::string, Target>> levels{{"portable", level}};
+  if (!has.lookup("avx2") || !has.lookup("fma") || !has.lookup("f16c") || !has.lookup("bmi2")) return levels;
+  level.cpu = "x86-64-v3";
+  level.vector_bytes = 32;
+  level.has_fma = level.converts_half = true;
+  levels.emplace_back("avx2", level);
+  if (!has.lookup("avx512f") || !has.lookup("avx512vl") || !has.lookup("avx512bw") || !has.lookup("avx512dq"))
+    return levels;
+  level.cpu = "x86-64-v4";
+  level.vector_bytes = 64;
+  level.has_masks = true;
+  levels.emplace_back("avx512", level);
+  return levels;
+}
+
 struct Host {
   Host() {
     const llvm::StringMap<bool> has = llvm::sys::getHostCPUFeatures();
@@ -20,32 +42,14 @@ struct Host {
     std::ranges::sort(flags);
     for (const std::string& flag : flags) features += cat(features.empty() ? "" : ",", flag);
 
-    const bool is_x86 = llvm::Triple(triple).isX86();
-    Target level{.triple = triple,
-                 .cpu = is_x86 ? "x86-64" : "generic",
-                 .has_fma = !is_x86,
-                 .converts_half = !is_x86,
-                 .has_slow_gathers = cpu.starts_with("znver")};
-    targets["portable"] = level;
-    if (has.lookup("avx2") && has.lookup("fma") && has.lookup("f16c") && has.lookup("bmi2")) {
-      level.cpu = "x86-64-v3";
-      level.vector_bytes = 32;
-      level.has_fma = level.converts_half = true;
-      targets["avx2"] = level;
-      if (has.lookup("avx512f") && has.lookup("avx512vl") && has.lookup("avx512bw") &&
-          has.lookup("avx512dq")) {
-        level.cpu = "x86-64-v4";
-        level.vector_bytes = 64;
-        level.has_masks = true;
-        targets["avx512"] = level;
-      }
-    }
+    const auto levels = levels_of(has, cpu.starts_with("znver"));
+    targets.insert(levels.begin(), levels.end());
+    Target level = levels.back().second;
     level.cpu = cpu;
     level.features = features;
     targets[""] = level;
   }
 
-  const std::string triple = llvm::sys::getProcessTriple();
   const std::string cpu = llvm::sys::getHostCPUName().str();
   std::string features;
   /// The choices of Options::cpu that this processor can run; the empty name is its best.
@@ -68,6 +72,37 @@ Target host_target(const Options& options) {
   Target target = found->second;
   target.keeps_denormals = options.numerics.keeps_denormals;
   return target;
+}
+
+Target library_target(std::string_view triple, std::string_view cpu) {
+  const llvm::Triple parsed(llvm::Triple::normalize(triple.empty() ? "x86_64" : triple));
+  const bool is_arm = parsed.getArch() == llvm::Triple::aarch64;
+  if ((!is_arm && parsed.getArch() != llvm::Triple::x86_64) ||
+      (parsed.hasEnvironment() && parsed.getEnvironment() != llvm::Triple::GNU) ||
+      (!parsed.isOSLinux() && triple.find('-') != std::string_view::npos))
+    fail(Code::InvalidArgument, "expected the target x86_64-linux-gnu or aarch64-linux-gnu, found '", triple,
+         '\'');
+  if (is_arm) {
+    require(cpu.empty() || cpu == "armv8-a" || cpu == "portable" || llvm::AArch64::parseCpu(cpu).has_value(),
+            "'", cpu, "' is not an AArch64 processor; the default is armv8-a");
+    return {.triple = "aarch64-unknown-linux-gnu", .cpu = "generic", .has_fma = true, .converts_half = true};
+  }
+  if (cpu == "native") {
+    return levels_of(llvm::sys::getHostCPUFeatures(), llvm::sys::getHostCPUName().starts_with("znver"))
+        .back()
+        .second;
+  }
+  const std::string_view model = cpu.empty() || cpu == "avx2" ? "x86-64-v3"
+                                 : cpu == "avx512"            ? "x86-64-v4"
+                                 : cpu == "portable"          ? "x86-64"
+                                                              : cpu;
+  require(llvm::X86::parseArchX86(model, /*Only64Bit=*/true) != llvm::X86::CK_None, "'", cpu,
+          "' is not an x86-64 processor; the levels are x86-64, x86-64-v3 and x86-64-v4");
+  llvm::SmallVector<llvm::StringRef> features;
+  llvm::X86::getFeaturesForCPU(model, features);
+  llvm::StringMap<bool> has;
+  for (const llvm::StringRef feature : features) has[feature] = true;
+  return levels_of(has, model.starts_with("znver") || model.starts_with("x86-64")).back().second;
 }
 
 Target gpu_target(int capability, const Options& options) {

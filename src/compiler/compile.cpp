@@ -46,7 +46,7 @@ bool is_effect_but_no_collective(const ir::Op& op) {
          op.attributes[attr::target] != CollectiveSpec::kTarget;
 }
 
-Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) {
+Compiled compile_for_one(ir::Module module, Target target, const Options& options, Dump& dump) {
   Compiled compiled = describe(module);
   const std::vector<ir::Donation> donations = module.donations;
 
@@ -56,7 +56,7 @@ Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) 
   ir::Region main = passes::inline_calls(module, options.enabled(Optimisation::Libraries));
   module = {};
   passes::end_stage("inline-calls", main, options, dump);
-  const Target target = codegen::host_target(options);
+  target.keeps_denormals = options.numerics.keeps_denormals;
   main = passes::lower(std::move(main), target, options, dump);
   compiled.has_effects = passes::any_op(main, is_effect_but_no_collective);
   std::vector<bool> is_stable = preparation.is_stable;
@@ -76,19 +76,20 @@ Compiled compile_for_one(ir::Module module, const Options& options, Dump& dump) 
   return compiled;
 }
 
-Compiled compile_module(ir::Module module, const Options& given, const passes::OpenShardings& open) {
+Compiled compile_module(ir::Module module, const Target& target, const Options& given,
+                        const passes::OpenShardings& open) {
   const Options options = options_for(module, given);
   Dump dump(options, module.name);
   dump.stage("input", [&] { return ir::print(module); });
   const ir::Grid grid = ir::grid_of(module.distribution);
-  if (grid.size() == 1) return compile_for_one(std::move(module), options, dump);
+  if (grid.size() == 1) return compile_for_one(std::move(module), target, options, dump);
 
   auto [local, parameters, results, inspected] = passes::partition(module, open);
   module = {};
   passes::end_stage("partition", local, options, dump);
   ir::Region& main = local.functions[0].body;
   main = passes::lower_collectives(std::move(main), grid);
-  Compiled compiled = compile_for_one(std::move(local), options, dump);
+  Compiled compiled = compile_for_one(std::move(local), target, options, dump);
   compiled.devices = {grid, open};
   if (grid.partitions == 1) return compiled;
   for (const ir::Sharding& sharding : parameters)
@@ -142,15 +143,24 @@ void run_compiler(const std::function<void()>& work) {
 
 Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices) {
   Compiled compiled;
-  run_compiler(
-      [&] { compiled = compile_module(stablehlo::read(stablehlo, devices.grid), options, devices.open); });
+  run_compiler([&] {
+    compiled = compile_module(stablehlo::read(stablehlo, devices.grid), codegen::host_target(options),
+                              options, devices.open);
+  });
   compiled.source = stablehlo;
   return compiled;
 }
 
 Compiled compile(ir::Module module, const Options& options, const passes::OpenShardings& open) {
   Compiled compiled;
-  run_compiler([&] { compiled = compile_module(std::move(module), options, open); });
+  run_compiler(
+      [&] { compiled = compile_module(std::move(module), codegen::host_target(options), options, open); });
+  return compiled;
+}
+
+Compiled compile_for(const Target& target, std::string_view stablehlo, const Options& options) {
+  Compiled compiled;
+  run_compiler([&] { compiled = compile_module(stablehlo::read(stablehlo), target, options, {}); });
   return compiled;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/options.h"
+#include "base/target.h"
 #include "compiler/cost.h"
 #include "compiler/tiling.h"
 #include "exec/executable.h"
@@ -54,6 +55,8 @@ void run_compiler(const std::function<void()>& work);
 Compiled compile(std::string_view stablehlo, const Options& options, const DeviceOptions& devices = {});
 /// The same for a verified module.
 Compiled compile(ir::Module module, const Options& options, const passes::OpenShardings& open = {});
+/// For any processor, rather than this one.
+Compiled compile_for(const Target& target, std::string_view stablehlo, const Options& options);
 
 /// Makes it ready to run in this process.
 std::shared_ptr<const exec::Executable> load(std::shared_ptr<const Compiled> compiled,

@@ -8,6 +8,9 @@
 namespace ferrule::engine {
 namespace {
 
+/// By the position of a parameter.
+using PanelLayouts = std::map<size_t, PanelLayout>;
+
 using namespace ir;
 
 /// Below this, a second copy costs nothing.
@@ -62,8 +65,6 @@ Value joined(Builder& builder, Value panels, int64_t columns) {
   dims.pop_back();
   return builder.slice_axis(builder.reshape(panels, dims), std::ssize(dims) - 1, 0, columns);
 }
-
-}  // namespace
 
 PanelLayouts wished_panels(const Module& module, int64_t width) {
   const Region& main = module.main();
@@ -131,6 +132,21 @@ void use_panels(Module& module, const PanelLayouts& layouts) {
   main.set_results(std::move(results));
   module.functions[0].body = std::move(main);
   std::erase_if(module.stable_parameters, [&](int parameter) { return layouts.contains(parameter); });
+}
+
+}  // namespace
+
+void take_stored_weights(ir::Module& module, const std::map<size_t, size_t>& weights, WeightStore& store,
+                         int64_t width) {
+  const PanelLayouts wishes = wished_panels(module, width);
+  PanelLayouts layouts;
+  for (const auto [position, index] : weights) {
+    const auto wish = wishes.find(position);
+    if (const auto layout =
+            store.settle(index, wish == wishes.end() ? std::nullopt : std::optional(wish->second)))
+      layouts[position] = *layout;
+  }
+  if (!layouts.empty()) use_panels(module, layouts);
 }
 
 }  // namespace ferrule::engine

@@ -8,14 +8,11 @@
 
 namespace ferrule::engine {
 
-/// By the position of a parameter.
-using PanelLayouts = std::map<size_t, PanelLayout>;
-
-/// For the stable parameters that only products, convolutions and lookups read.
-PanelLayouts wished_panels(const ir::Module& module, int64_t width);
-
-/// Has the program take these parameters in panels. They are then no longer stable, as nothing should be
+/// `weights` has, by the position of a parameter, the index of its weight. Each that only products,
+/// convolutions and lookups read is settled in panels of this width, unless it is settled already. The
+/// program then takes them as they are stored. Those in panels are no longer stable, as nothing should be
 /// derived from them.
-void use_panels(ir::Module& module, const PanelLayouts& layouts);
+void take_stored_weights(ir::Module& module, const std::map<size_t, size_t>& weights, WeightStore& store,
+                         int64_t width);
 
 }  // namespace ferrule::engine

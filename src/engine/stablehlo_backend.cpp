@@ -6,19 +6,10 @@
 #include "engine/segment_data.h"
 #include "engine/stacks.h"
 #include "engine/variant_cache.h"
+#include "values/signatures.h"
 
 namespace ferrule::engine {
 namespace {
-
-/// Appends the path of each leaf, such as `inputs["ids"][2]`.
-void name_leaves(const Spec& spec, const std::string& path, std::vector<std::string>& names) {
-  if (spec.constant) return;
-  if (!spec.items) return names.push_back(path);
-  for (size_t i = 0; i < spec.items->size(); ++i) {
-    name_leaves((*spec.items)[i],
-                cat(path, '[', i < spec.keys.size() ? to_string(spec.keys[i]) : cat(i), ']'), names);
-  }
-}
 
 size_t count_arrays(const std::vector<const stablehlo::syntax::Type*>& types) {
   size_t count = 0;
@@ -34,6 +25,25 @@ void list_ops(const stablehlo::syntax::Region& region, std::vector<partition::Re
       ops.push_back({std::string(op.name), op.location ? *op.location : "", "", !op.operands.empty()});
     }
     for (const stablehlo::syntax::Region& inner : op.regions) list_ops(inner, ops);
+  }
+}
+
+/// JAX stores the constraints that a user states only in the messages of its assertions.
+void list_constraints(const stablehlo::syntax::Region& region, std::vector<std::string>& constraints) {
+  constexpr std::string_view kBefore = ". Expected '";
+  constexpr std::pair<std::string_view, const char*> kEndings[] = {{"' to be greater or equal to 0", " >= 0"},
+                                                                   {"' to be equal to 0", " == 0"}};
+  for (const stablehlo::syntax::Op& op : region.ops) {
+    for (const stablehlo::syntax::Region& inner : op.regions) list_constraints(inner, constraints);
+    const stablehlo::syntax::Attribute* message = op.find("error_message");
+    const size_t start = message ? message->text.find(kBefore) : std::string_view::npos;
+    if (start == std::string_view::npos) continue;
+    const std::string_view rest = message->text.substr(start + kBefore.size());
+    const std::string_view difference = rest.substr(0, rest.find('\''));
+    for (const auto& [ending, comparison] : kEndings) {
+      if (rest.substr(difference.size()).starts_with(ending))
+        constraints.push_back(cat(difference, comparison));
+    }
   }
 }
 
@@ -53,17 +63,12 @@ class StableHloBackend final : public Backend {
         has_own_plugin_(options.plugin.empty()),
         accelerator_(client_options(options), take_weights(model_)),
         variants_(accelerator_, [this](SegmentArguments arguments) { return refine(arguments); }) {
-    for (const Parameter& parameter : model_.signature.parameters) {
-      name_leaves(parameter.spec, parameter.name, leaf_names_);
-    }
-    std::vector<std::string> results;
-    name_leaves(model_.signature.result, "", results);
-    const auto is_leaf = [&](int64_t position) {
-      return position >= 0 && position < std::ssize(leaf_names_);
-    };
+    for (const Parameter& parameter : model_.signature.parameters)
+      values::append_leaves(parameter.spec, parameter.name, leaves_);
+    const auto is_leaf = [&](int64_t position) { return position >= 0 && position < std::ssize(leaves_); };
     if (!std::ranges::all_of(kept(), is_leaf) ||
         count_arrays(model_.program.parameter_types()) != kept().size() + takes_platform() ||
-        count_arrays(model_.program.result_types()) != results.size()) {
+        count_arrays(model_.program.result_types()) != values::count_leaves(model_.signature.result)) {
       fail(Code::DataLoss, "the model is damaged: its program does not match its signature");
     }
   }
@@ -87,6 +92,22 @@ class StableHloBackend final : public Backend {
     return method;
   }
 
+  WholeMethod whole(size_t /*method*/, ArgumentLeaves arguments) override {
+    WholeMethod method{refine(kept_data(arguments))};
+    for (size_t i = 0; i < kept().size(); ++i) method.program.parameters[i].index = kept()[i];
+    method.program.leaves_read = pick(kept(), method.program.leaves_read);
+    for (size_t i = 0; i < method.program.results.size(); ++i) method.result_places.emplace_back(i, "");
+    return method;
+  }
+
+  std::vector<std::string> own_constraints() const override {
+    std::vector<std::string> constraints;
+    list_constraints(model_.program.program().module.regions[0], constraints);
+    return constraints;
+  }
+
+  Tensor weight(size_t index) const override { return accelerator_.weights().original(index); }
+
   partition::Report report() const override {
     partition::Report report{{{.is_compiled = true, .index = 0, .region = model_.signature.name}}};
     variants_.describe(report.segments[0]);
@@ -96,7 +117,7 @@ class StableHloBackend final : public Backend {
 
   formats::Saved save(const State& /*state*/) const override {
     std::vector<Tensor> weights;
-    for (size_t i = 0; i < model_.weights.size(); ++i) weights.push_back(accelerator_.weights().original(i));
+    for (size_t i = 0; i < model_.weights.size(); ++i) weights.push_back(weight(i));
     return store(model_, weights);
   }
 
@@ -146,12 +167,11 @@ class StableHloBackend final : public Backend {
       arguments.push_back({tensor.type(), has_data(tensor) ? &tensor : nullptr});
     }
     try {
-      const stablehlo::Weights weights{model_.weights,
-                                       [&](size_t i) { return accelerator_.weights().original(i); }};
+      const stablehlo::Weights weights{model_.weights, [&](size_t i) { return weight(i); }};
       return specialisation_of(analyse([&] { return model_.program.refine(arguments, weights); }));
     } catch (const stablehlo::NeedsValue& need) {
-      client::fail_without_data(
-          cat(leaf_names_[kept()[need.position - takes_platform()]], " is a placeholder, but ", need.what()));
+      client::fail_without_data(cat(leaves_[kept()[need.position - takes_platform()]].path,
+                                    " is a placeholder, but ", need.what()));
     }
   }
 
@@ -170,7 +190,7 @@ class StableHloBackend final : public Backend {
   /// Its weights have no data, which `accelerator_` holds.
   formats::StableHloModel model_;
   const bool has_own_plugin_;
-  std::vector<std::string> leaf_names_;
+  std::vector<values::Leaf> leaves_;
   Accelerator accelerator_;
   VariantCache variants_;
 };

@@ -64,16 +64,11 @@ std::string Variant::adapted_text(Specialisation& specialisation) {
   ir::Module module = general_ ? general_->take_module() : aten::flattened(specialisation.graph());
   // The sizes come before the parameters of a specialisation.
   const int shift = general_ ? 1 : 0;
-  const PanelLayouts wishes = wished_panels(module, accelerator_.native()->panel_width);
-  PanelLayouts layouts;
+  std::map<size_t, size_t> weights;
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (!parameters_[i].is_weight) continue;
-    const auto wish = wishes.find(i + shift);
-    const std::optional<PanelLayout> layout = accelerator_.weights().settle(
-        parameters_[i].index, wish == wishes.end() ? std::nullopt : std::optional(wish->second));
-    if (layout) layouts[i + shift] = *layout;
+    if (parameters_[i].is_weight) weights[i + shift] = parameters_[i].index;
   }
-  if (!layouts.empty()) use_panels(module, layouts);
+  take_stored_weights(module, weights, accelerator_.weights(), accelerator_.native()->panel_width);
 
   updates_ = specialisation.updates;
   for (ir::Donation& update : updates_) update.parameter += shift;

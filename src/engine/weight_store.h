@@ -34,6 +34,8 @@ class WeightStore {
   std::optional<PanelLayout> settle(size_t index, std::optional<PanelLayout> wish);
   /// Of a weight that is settled. All variants of all segments share it.
   const Buffer& buffer(size_t index, const Client& client);
+  /// Of a weight that is settled.
+  const Tensor& stored(size_t index) const { return slots_.at(index)->stored; }
   /// As it was given. That takes a copy if it has been rearranged.
   Tensor original(size_t index) const;
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/pages.h"
 #include "client/plugin.h"
+#include "emit/emit.h"
 #include "engine/accelerator.h"
 #include "engine/backend.h"
 #include "engine/stacks.h"
@@ -122,6 +123,13 @@ Spec Method::compile(const std::vector<Value>& arguments, const Keywords& keywor
 std::string Method::stablehlo(const std::vector<Value>& arguments, const Keywords& keywords) const {
   return guarded(
       [&] { return loaded_->specialise(index_, arguments, keywords, /*compiles=*/false).stablehlo; });
+}
+
+std::vector<Symbol> Method::emit_c(const std::string& folder, const EmitOptions& options) const {
+  return guarded([&] {
+    return emit::emit_c(loaded_->backend(), index_, signature(), loaded_->state().contents(), folder,
+                        options);
+  });
 }
 
 Model::Model(const std::shared_ptr<model::Loaded>& loaded)

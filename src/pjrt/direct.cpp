@@ -1,5 +1,7 @@
 #include "pjrt/direct.h"
 
+#include "codegen/targets.h"
+#include "compiler/library.h"
 #include "exec/arguments.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
@@ -73,6 +75,21 @@ void run(DirectRunArgs& args) {
   for (size_t i = 0; i < results.size(); ++i) args.results[i] = results[i].release();
 }
 
+void library_target(LibraryTargetArgs& args) {
+  const Target target = codegen::library_target(view(args.triple), view(args.cpu));
+  args.chosen_triple = text(target.triple);
+  args.chosen_cpu = text(target.cpu);
+  args.panel_width = compiler::panel_width(target);
+}
+
+void make_library(MakeLibraryArgs& args) {
+  std::vector<std::string_view> programs;
+  for (const Text program : args.programs) programs.push_back(view(program));
+  args.result = hand_over(compiler::make_library(
+      std::string(view(args.name)), RecordReader(view(args.interface)).next<embedded::Interface>(), programs,
+      codegen::library_target(view(args.triple), view(args.cpu))));
+}
+
 }  // namespace
 
 const Extension* direct_extension(const Extension* next) {
@@ -81,6 +98,8 @@ const Extension* direct_extension(const Extension* next) {
     define(made.bind, [](auto& args) { bind(args); });
     define(made.run, [](auto& args) { run(args); });
     define_release(made.destroy);
+    define(made.library_target, [](auto& args) { library_target(args); });
+    define(made.make_library, [](auto& args) { make_library(args); });
     return made;
   }();
   return &extension;

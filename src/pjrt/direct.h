@@ -25,6 +25,27 @@ struct DirectRunArgs : On<DirectCall> {
   bool* has_begun;
 };
 
+/// For a model's C library, as `codegen::library_target` takes them.
+struct LibraryTargetArgs : Sized {
+  Text triple;
+  Text cpu;
+  /// These three are results. The texts last as long as the process.
+  Text chosen_triple;
+  Text chosen_cpu;
+  int64_t panel_width;
+};
+
+/// As `compiler::make_library`.
+struct MakeLibraryArgs : Sized {
+  Text triple;
+  Text cpu;
+  Text name;
+  /// The record of an embedded::Interface.
+  Text interface;
+  Span<Text> programs;
+  Owned<char> result;
+};
+
 struct DirectExtension : Extension {
   static constexpr ExtensionType kType{0x46657201};
 
@@ -33,6 +54,8 @@ struct DirectExtension : Extension {
   Function<DirectBindArgs> bind;
   Function<DirectRunArgs> run;
   Function<Release<DirectCall>> destroy;
+  Function<LibraryTargetArgs> library_target;
+  Function<MakeLibraryArgs> make_library;
 };
 
 /// The plugin's, before `next` in its list.

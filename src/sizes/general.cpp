@@ -71,6 +71,16 @@ Module write_module(Writing& writing) {
   return module;
 }
 
+GeneralProgram finish(Module module, Capacities& capacities) {
+  try {
+    verify(module);
+  } catch (const Error& error) {
+    if (error.code() != Code::InvalidArgument) throw;
+    fail(Code::Internal, "internal error: a general program is wrong: ", error.what());
+  }
+  return {std::move(module), std::move(capacities.premises())};
+}
+
 }  // namespace
 
 bool Premises::hold_for(const Match& match) const {
@@ -108,15 +118,15 @@ GeneralProgram generalise(const Pattern& pattern, size_t seen_count) {
     if (!is_last && (growth > most_growth ||
                      varying_bytes(pattern, [&](int64_t n) { return capacities.of(n); }) > allowed))
       continue;
-    try {
-      verify(module);
-    } catch (const Error& error) {
-      if (error.code() != Code::InvalidArgument) throw;
-      fail(Code::Internal, "internal error: a general program is wrong: ", error.what());
-    }
-    return {std::move(module), std::move(capacities.premises())};
+    return finish(std::move(module), capacities);
   }
   fail(Code::Internal, "internal error: no growth was chosen");
+}
+
+GeneralProgram generalise_within(const Pattern& pattern) {
+  if (pattern.symbols.empty()) fail(Code::Unimplemented, "it depends on other values than sizes");
+  Writing writing{pattern, {pattern, pattern.sample_count, 1}};
+  return finish(write_module(writing), writing.capacities);
 }
 
 Tensor sizes_of(const Match& match) {

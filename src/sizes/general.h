@@ -29,6 +29,8 @@ struct GeneralProgram {
 /// Leaves room for sizes some times those of the first `seen_count` samples, as far as that costs little
 /// memory. Throws Unimplemented, naming the op, where one cannot work along an axis that varies.
 GeneralProgram generalise(const Pattern& pattern, size_t seen_count);
+/// The same, with no more room than the samples need.
+GeneralProgram generalise_within(const Pattern& pattern);
 
 /// The first argument of a general program.
 Tensor sizes_of(const Match& match);

@@ -163,6 +163,14 @@ size_t count_leaves(const Spec& spec) {
   return count;
 }
 
+void append_leaves(const Spec& spec, const std::string& path, std::vector<Leaf>& leaves) {
+  if (spec.constant) return;
+  if (!spec.items) return leaves.push_back({path, &spec});
+  for (size_t i = 0; i < spec.items->size(); ++i)
+    append_leaves((*spec.items)[i],
+                  cat(path, '[', i < spec.keys.size() ? to_string(spec.keys[i]) : cat(i), ']'), leaves);
+}
+
 Value container_for(const Spec& spec, std::vector<Value> items) {
   if (spec.type.kind() == ValueType::Tuple) return Value::tuple(std::move(items));
   if (spec.type.kind() == ValueType::List) return Value::list(std::move(items), spec.type.members()[0]);

@@ -14,6 +14,12 @@ std::string range_text(const Symbol& symbol);
 
 /// Leaves are the places that have neither `items` nor a `constant`.
 size_t count_leaves(const Spec& spec);
+struct Leaf {
+  /// Such as `inputs["ids"][2]`.
+  std::string path;
+  const Spec* spec;
+};
+void append_leaves(const Spec& spec, const std::string& path, std::vector<Leaf>& leaves);
 /// The tuple, list or dict that a spec with `items` describes.
 Value container_for(const Spec& spec, std::vector<Value> items);
 /// Moves leaves from the front of `leaves` into the value that `spec` describes.

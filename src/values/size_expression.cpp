@@ -287,7 +287,7 @@ SizeExpression::SizeExpression(std::string_view text,
   symbols_.erase(std::ranges::unique(symbols_).begin(), symbols_.end());
 }
 
-std::optional<int64_t> SizeExpression::evaluate(std::span<const int64_t> sizes) const {
+auto SizeExpression::compute(std::span<const int64_t> sizes) const {
   // Calls evaluate short expressions, and should not allocate for them.
   Number few[32];
   std::vector<Number> many(terms_.size() > std::size(few) ? terms_.size() : 0);
@@ -310,6 +310,16 @@ std::optional<int64_t> SizeExpression::evaluate(std::span<const int64_t> sizes) 
   Number last{};
   for (size_t i = 0; i < terms_.size(); ++i)
     last = values[i] = value_of(terms_[i].op, terms_[i].a, terms_[i].b, terms_[i].c);
+  return last;
+}
+
+std::optional<double> SizeExpression::evaluate_real(std::span<const int64_t> sizes) const {
+  const Number last = compute(sizes);
+  return last.kind == Number::Raised ? std::nullopt : std::optional(last.as_real());
+}
+
+std::optional<int64_t> SizeExpression::evaluate(std::span<const int64_t> sizes) const {
+  const Number last = compute(sizes);
   if (last.kind != Number::Int || last.integer != static_cast<int64_t>(last.integer)) return std::nullopt;
   return static_cast<int64_t>(last.integer);
 }

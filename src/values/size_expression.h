@@ -25,6 +25,8 @@ class SizeExpression {
   /// A truth is worth 1 or 0. Nothing where a symbol is unsolved, Python would raise, an integer on the way
   /// outgrows 128 bits, or the result is no int64.
   std::optional<int64_t> evaluate(std::span<const int64_t> sizes) const;
+  /// The same for a result that may be a float.
+  std::optional<double> evaluate_real(std::span<const int64_t> sizes) const;
   /// Each once.
   const std::vector<size_t>& symbols() const { return symbols_; }
   bool is_symbol() const { return terms_.size() == 1 && !symbols_.empty(); }
@@ -40,6 +42,8 @@ class SizeExpression {
     uint64_t b;
     uint64_t c;
   };
+
+  auto compute(std::span<const int64_t> sizes) const;
 
   std::vector<Subexpression> terms_;
   std::vector<size_t> symbols_;

@@ -11,6 +11,7 @@
 #include "engine/torch/exported_method.h"
 #include "engine/torch/fallback.h"
 #include "engine/torch/walk.h"
+#include "engine/torch/whole_method.h"
 #include "values/conform.h"
 #include "values/signatures.h"
 
@@ -139,14 +140,17 @@ class TorchBackend final : public Backend {
   }
 
   SpecialisedMethod specialise(size_t method, ArgumentLeaves arguments, bool compiles) override {
-    const std::vector<Value> state(model_.state.begin(), model_.state.end());
-    std::vector<const Value*> parameters(arguments.begin(), arguments.end());
-    for (const Value& buffer : state) parameters.push_back(&buffer);
-    SpecialisedMethod specialised = walks_[method].specialise(parameters, compiles);
+    SpecialisedMethod specialised = walks_[method].specialise(with_initial_state(arguments), compiles);
     if (!specialised.results.empty())
       specialised.results.resize(specialised.results.size() - model_.writes.size());
     return specialised;
   }
+
+  WholeMethod whole(size_t method, ArgumentLeaves arguments) override {
+    return whole_method(*segments_, method, with_initial_state(arguments), model_.writes);
+  }
+
+  Tensor weight(size_t index) const override { return segments_->own_weight(index).value().memory; }
 
   formats::Saved save(const State& state) const override {
     aten::PartitionOptions options = options_;
@@ -160,6 +164,12 @@ class TorchBackend final : public Backend {
 
  private:
   bool uses_libtorch() const { return !runs_alone_ || script_; }
+
+  std::vector<const Value*> with_initial_state(ArgumentLeaves arguments) const {
+    std::vector<const Value*> parameters(arguments.begin(), arguments.end());
+    for (const Value& buffer : initial_state_) parameters.push_back(&buffer);
+    return parameters;
+  }
 
   std::vector<aten::Strided> own_weights() const {
     const OwnWeights scripts = script_ ? script_->weights() : OwnWeights();
@@ -233,6 +243,7 @@ class TorchBackend final : public Backend {
 
   /// Without its weights, which `segments_` holds. Its state stays as it was loaded.
   formats::TorchModel model_;
+  const std::vector<Value> initial_state_{model_.state.begin(), model_.state.end()};
   const std::unique_ptr<const ScriptModule> script_;
   const aten::PartitionOptions options_;
   bool has_hidden_state_ = false;

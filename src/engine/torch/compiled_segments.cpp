@@ -102,8 +102,7 @@ CompiledSegments::CompiledSegments(aten::Partitioned partitioned, SegmentOptions
   for (const aten::Op* op : aten::segments_of(partitioned_.program)) {
     const auto source = [this, &region = op->regions[0],
                          &updates = options_.updates[op->attributes.index]](SegmentArguments arguments) {
-      Specialisation specialisation =
-          analyse([&] { return specialisation_of(region, arguments, options_.own_weights); });
+      Specialisation specialisation = convert(region, arguments);
       add_updates(specialisation, arguments, updates);
       return specialisation;
     };
@@ -123,6 +122,10 @@ std::vector<Datum> CompiledSegments::run(int64_t segment, SegmentArguments argum
 
 Specialisation CompiledSegments::specialise(int64_t segment, SegmentArguments arguments, bool compiles) {
   return records_.at(segment)->variants.specialise(arguments, compiles);
+}
+
+Specialisation CompiledSegments::convert(const aten::Region& region, SegmentArguments arguments) const {
+  return analyse([&] { return specialisation_of(region, arguments, options_.own_weights); });
 }
 
 void CompiledSegments::note_host_run(int64_t segment, const std::string& refusal) {

@@ -46,6 +46,8 @@ class CompiledSegments final : public Segments {
   const aten::Region& region(int64_t segment) const { return records_.at(segment)->region; }
   /// As `VariantCache::specialise`.
   Specialisation specialise(int64_t segment, SegmentArguments arguments, bool compiles);
+  /// For any region of the program that converts, as a whole method may.
+  Specialisation convert(const aten::Region& region, SegmentArguments arguments) const;
   /// The partitioner's report, with what the calls so far have shown.
   partition::Report report() const;
 

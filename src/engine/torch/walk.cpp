@@ -24,31 +24,14 @@ bool is_plain(const aten::Type& type) {
          std::ranges::all_of(type.members, is_plain);
 }
 
-Datum datum_of(const Value& value) {
-  const ValueType::Kind kind = value.kind();
-  if (kind == ValueType::Tensor)
-    return {aten::Strided{tensor_of(value), sequence(0, value.tensor_type().rank())}};
-  if (kind == ValueType::None) return {};
-  if (kind == ValueType::Bool) return {value.as_bool()};
-  if (kind == ValueType::Int) return {value.as_int()};
-  if (kind == ValueType::Float) return {value.as_float()};
-  if (kind == ValueType::String) return {value.as_string()};
-  Datum::List items;
-  for (size_t i = 0; i < value.size(); ++i) {
-    if (kind == ValueType::Dict) items.push_back(datum_of(value.keys()[i]));
-    items.push_back(datum_of(value.items()[i]));
-  }
-  return {std::move(items)};
-}
-
-Datum datum_of(const aten::Literal& literal) {
+Datum literal_datum(const aten::Literal& literal) {
   return std::visit(
       []<typename T>(const T& value) -> Datum {
         if constexpr (std::is_same_v<T, std::complex<double>>) {
           fail(Code::Unimplemented, "a complex constant cannot leave a model, except in a tensor");
         } else if constexpr (std::is_same_v<T, aten::Literal::List>) {
           Datum::List items;
-          for (const aten::Literal& item : value) items.push_back(datum_of(item));
+          for (const aten::Literal& item : value) items.push_back(literal_datum(item));
           return {std::move(items)};
         } else {
           return {value};
@@ -118,7 +101,7 @@ bool is_glue(const aten::Op& op) {
 }
 
 Datum::List run_glue(const aten::Op& op, Datum::List operands) {
-  if (op.opcode == Opcode::Constant) return {datum_of(op.attributes.literal)};
+  if (op.opcode == Opcode::Constant) return {literal_datum(op.attributes.literal)};
   if (op.opcode != Opcode::Unpack) {
     Datum::List container(1);
     container[0].value = std::move(operands);
@@ -142,12 +125,31 @@ std::optional<Datum> static_datum(const aten::Type& type) {
 
 }  // namespace
 
+Datum datum_of(const Value& value) {
+  const ValueType::Kind kind = value.kind();
+  if (kind == ValueType::Tensor)
+    return {aten::Strided{tensor_of(value), sequence(0, value.tensor_type().rank())}};
+  if (kind == ValueType::None) return {};
+  if (kind == ValueType::Bool) return {value.as_bool()};
+  if (kind == ValueType::Int) return {value.as_int()};
+  if (kind == ValueType::Float) return {value.as_float()};
+  if (kind == ValueType::String) return {value.as_string()};
+  Datum::List items;
+  for (size_t i = 0; i < value.size(); ++i) {
+    if (kind == ValueType::Dict) items.push_back(datum_of(value.keys()[i]));
+    items.push_back(datum_of(value.items()[i]));
+  }
+  return {std::move(items)};
+}
+
+bool runs_alone(const aten::Op& op) {
+  return is_glue(op) || op.opcode == Opcode::Weight || op.opcode == Opcode::Segment;
+}
+
 bool runs_alone(const aten::Program& partitioned) {
   return std::ranges::all_of(partitioned.methods, [](const aten::Method& method) {
     const aten::Region& body = method.body;
-    const auto can_run = [](const aten::Op& op) {
-      return is_glue(op) || op.opcode == Opcode::Weight || op.opcode == Opcode::Segment;
-    };
+    const auto can_run = [](const aten::Op& op) { return runs_alone(op); };
     const auto can_return = [&](aten::Value value) {
       return body.producer(value, Opcode::Segment) || is_plain(body.type(value));
     };

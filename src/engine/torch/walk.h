@@ -11,6 +11,11 @@ namespace ferrule::engine {
 /// Whether every method has only segments, and constants, weights and containers around them.
 bool runs_alone(const aten::Program& partitioned);
 
+/// Whether the op is one of those.
+bool runs_alone(const aten::Op& op);
+
+aten::Datum datum_of(const Value& value);
+
 class MethodWalk {
  public:
   /// The method is one of `segments.program()`.

@@ -26,6 +26,14 @@ bool calls_any(const OpReader& op, std::span<const std::string_view> targets) {
   return op.name() == "custom_call" && std::ranges::count(targets, op.text("call_target_name")) > 0;
 }
 
+void list_collectives(const syntax::Region& region, std::string& lines) {
+  for (const syntax::Op& op : region.ops) {
+    if (op.name.starts_with("all_") || op.name.starts_with("collective_") || op.name == "reduce_scatter")
+      lines += cat("\n  ", op.name, op.location ? " at " + *op.location : "");
+    for (const syntax::Region& inner : op.regions) list_collectives(inner, lines);
+  }
+}
+
 class Normaliser {
  public:
   Normaliser(syntax::Program& program, std::vector<Tensor>* weights)
@@ -34,10 +42,10 @@ class Normaliser {
   }
 
   void run() {
+    list_collectives(program_.module.regions[0], collectives_);
     const OpReader module(program_.module, nowhere_, budget_);
-    if (const int64_t replicas = module.integer_or("mhlo.num_replicas", 1); replicas > 1) {
-      module.unsupported("the program needs ", replicas, " devices, and a model runs on one");
-    }
+    if (const int64_t replicas = module.integer_or("mhlo.num_replicas", 1); replicas > 1)
+      refuse(module, replicas);
     partitions_ = module.integer_or("mhlo.num_partitions", 1);
     set_attributes(program_.module, make_, {}, {"mhlo.num_partitions", "mhlo.num_replicas"});
     std::vector<syntax::Op>& functions = program_.module.regions[0].ops;
@@ -52,6 +60,11 @@ class Normaliser {
  private:
   void rewrite(syntax::Region& region) { append(std::exchange(region.ops, {}), region.ops); }
 
+  void refuse(const OpReader& op, int64_t devices) const {
+    op.unsupported("the program needs ", devices, " devices, and a model runs on one",
+                   collectives_.empty() ? "" : "; its collectives are", collectives_);
+  }
+
   void replace(const OpReader& op, const TreeValues& values, const TreeValues& by) {
     op.require(values.size() == by.size(), "its operands, parameters and results do not correspond");
     for (size_t i = 0; i < values.size(); ++i) replacements_[values[i]] = by[i];
@@ -65,9 +78,7 @@ class Normaliser {
       if (op.name == "sdy.return") op.name = "return";
       const OpReader reader(op, nowhere_, budget_);
       const bool is_manual = op.name == "sdy.manual_computation" || calls_any(reader, kManualCalls);
-      if (is_manual && partitions_ > 1) {
-        reader.unsupported("the program needs ", partitions_, " devices, and a model runs on one");
-      }
+      if (is_manual && partitions_ > 1) refuse(reader, partitions_);
       if (op.name == "sdy.manual_computation" || op.name == "sdy.named_computation") {
         inline_body(op, reader, out);
       } else if (is_manual || op.name.starts_with("sdy.") || calls_any(reader, kShardingCalls) ||
@@ -130,6 +141,7 @@ class Normaliser {
   PageArena arena_;
   TreeValues replacements_;
   std::unordered_map<const Attribute*, size_t> positions_;
+  std::string collectives_;
   int64_t partitions_ = 1;
   int depth_ = 0;
 };
