@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import c_library
 import doc_examples
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -68,6 +70,10 @@ def exported_models(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+def prompt_and_continuation(models):
+    return ((models / f"language-{part}.txt").read_text().split() for part in ("prompt", "expected"))
+
+
 @pytest.mark.parametrize("compiler", ["clang++", "/usr/bin/g++"])
 def test_the_cpp_examples_match_the_frameworks_without_loading_them(
     compiler, installation, exported_models, tmp_path
@@ -98,13 +104,28 @@ def test_the_cpp_examples_match_the_frameworks_without_loading_them(
     assert installation / "lib" / "libferrule_pjrt.so" in mapped
     assert [path for path in mapped if re.search("python|torch|c10|jax", path.name)] == []
 
-    prompt, expected = (
-        (exported_models / f"language-{part}.txt").read_text().split() for part in ("prompt", "expected")
-    )
+    prompt, expected = prompt_and_continuation(exported_models)
     generated = run(
         tmp_path / "generate", exported_models / "language.ferrule", str(len(expected)), *prompt, env=bare
     )
     assert generated.split() == expected
+
+
+def test_the_c_examples_run_without_ferrule(installation, exported_models, tmp_path):
+    models = tmp_path / "models"
+    run(sys.executable, ROOT / "examples/c/export_controller.py", models / "controller")
+    words = ["--emit", "c", "-o", models / "language", "--name", "language"]
+    run(installation / "bin/ferrule", "compile", exported_models / "language.ferrule", *words, env={})
+    settings = [f"-DMODELS={models}", "-DCMAKE_C_COMPILER=clang", "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror"]
+    run("cmake", "-GNinja", "-S", ROOT / "examples/c", "-B", tmp_path, *settings)
+    run("cmake", "--build", tmp_path)
+
+    angles = [float(angle) for angle in re.findall(r"angle +(\S+),", run(tmp_path / "control", env={}))]
+    assert angles[0] == 3 and abs(angles[-1]) < 0.01
+    prompt, expected = prompt_and_continuation(exported_models)
+    weights = models / "language" / "language.weights"
+    assert run(tmp_path / "generate", weights, str(len(expected)), *prompt, env={}).split() == expected
+    shutil.rmtree(models)
 
 
 def test_the_installed_headers_include_only_each_other_and_the_standard_library(installation):
@@ -148,6 +169,20 @@ print(ferrule.library_path())
 """
     output = run(sys.executable, "-c", script, env=environment, cwd=tmp_path)
     assert output.splitlines() == ["[2. 4.] set()", str(site / "ferrule/lib/libferrule_pjrt.so")]
+    for target in (None, c_library.AARCH64):
+        words = [
+            "compile",
+            "double.mlir",
+            "--emit",
+            "c",
+            "-o",
+            "c",
+            *(["--target", target] if target else []),
+        ]
+        run(site / "bin" / "ferrule", *words, env=environment, cwd=tmp_path)
+        command = c_library.build(tmp_path / "c" / "example.c", tmp_path / "c", target=target)
+        x = np.float32([1, 2])
+        assert c_library.run_example(command, tmp_path / "c", [x], [x])[0].tolist() == [2, 4]
     shutil.rmtree(site)
 
 
