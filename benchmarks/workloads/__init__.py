@@ -4,7 +4,18 @@ Each builder returns (function, arguments). Inputs are seeded NumPy arrays, and 
 chaotic, so two correct back ends agree to rounding.
 """
 
-from . import arrays, layers, libraries, loops, nets, primitives, steps
+from . import arrays, layers, libraries, loops, nets, primitives, steps, untuned
 from .registry import CASES, precision
 
-__all__ = ["CASES", "arrays", "layers", "libraries", "loops", "nets", "precision", "primitives", "steps"]
+__all__ = [
+    "CASES",
+    "arrays",
+    "layers",
+    "libraries",
+    "loops",
+    "nets",
+    "precision",
+    "primitives",
+    "steps",
+    "untuned",
+]
