@@ -19,7 +19,10 @@ def install(prefix: Path, packages: list[str], platform: str = "linux-64") -> No
             for name, version in (("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0"))
         ]
         records = await rattler.solve(
-            ["conda-forge"], specs, platforms=[rattler.Platform(platform), rattler.Platform("noarch")], virtual_packages=virtual
+            ["conda-forge"],
+            specs,
+            platforms=[rattler.Platform(platform), rattler.Platform("noarch")],
+            virtual_packages=virtual,
         )
         await rattler.install(records, prefix, platform=rattler.Platform(platform))
 

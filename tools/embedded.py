@@ -62,7 +62,9 @@ def needed(members: list[Member]) -> list[Member]:
             if letter in "Uwv" and definer and definer not in found:
                 found.add(definer)
                 waiting.append(definer)
-    strong = collections.Counter(s for member in found for s, letter in member.symbols.items() if letter in "TDBR")
+    strong = collections.Counter(
+        s for member in found for s, letter in member.symbols.items() if letter in "TDBR"
+    )
     if twice := [symbol for symbol, count in strong.items() if count > 1]:
         raise RuntimeError(f"src/embedded replaces only a part of the file that defines {twice[0]}")
     return [member for member in members if member in found]
@@ -78,7 +80,9 @@ def write_archive(archives: list[Path], tools: Path, target: Path) -> None:
         files = []
         for position, ((archive, number), names) in enumerate(groups.items()):
             folder = Path(scratch, str(position))
-            subprocess.run([tools / "llvm-ar", "xN", f"--output={folder}", str(number), archive, *names], check=True)
+            subprocess.run(
+                [tools / "llvm-ar", "xN", f"--output={folder}", str(number), archive, *names], check=True
+            )
             files += [folder / name for name in names]
         draft = Path(scratch, target.name)
         subprocess.run([tools / "llvm-ar", "qcDS", draft, *files], check=True)

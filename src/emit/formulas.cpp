@@ -155,7 +155,7 @@ FormulaFinder::Found FormulaFinder::find(const Dims& values) const {
     std::erase_if(inside, [&](int64_t i) { return values[i] == limit; });
     const Found found = inside.empty() ? Found() : find_at(values, inside);
     if (!found) continue;
-    const std::string clamped = cat(limit == most ? "min(" : "max(", *found, ", ", limit, ')');
+    std::string clamped = cat(limit == most ? "min(" : "max(", *found, ", ", limit, ')');
     if (gives(clamped, ElementType::I64, bits)) return clamped;
   }
   return std::nullopt;
@@ -225,7 +225,7 @@ std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor
       }
     }
     for (const std::string& candidate : candidates) {
-      const std::string formula = cat(before, '(', candidate, ')', after);
+      std::string formula = cat(before, '(', candidate, ')', after);
       if (gives(formula, element, bits)) return formula;
     }
   }
