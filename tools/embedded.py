@@ -38,7 +38,7 @@ def inputs(build: Path, prefix: Path, architecture: str) -> list[Path]:
 
 
 def members_of(archive: Path, tools: Path) -> Iterator[Member]:
-    command = [tools / "llvm-nm", "--extern-only", "--portability", "--quiet", archive]
+    command: list[str | Path] = [tools / "llvm-nm", "--extern-only", "--portability", "--quiet", archive]
     seen: collections.Counter[str] = collections.Counter()
     for listing in subprocess.check_output(command, text=True).strip().split("\n\n"):
         name, *lines = listing.splitlines()

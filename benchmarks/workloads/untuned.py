@@ -70,7 +70,7 @@ def sphere_tracing() -> Case:
         side = jnp.linspace(-1, 1, 192)
         return jax.vmap(shade)(jnp.stack(jnp.meshgrid(side, side), -1).reshape(-1, 2))
 
-    return render, (normal(907, 6, 3) + np.float32([0, 0, 5]),)
+    return render, (normal(907, 6, 3) + np.array([0, 0, 5], np.float32),)
 
 
 @case("untuned")
