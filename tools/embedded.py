@@ -44,7 +44,9 @@ def members_of(archive: Path, tools: Path) -> Iterator[Member]:
         name, *lines = listing.splitlines()
         name = name.removesuffix(":")
         seen[name] += 1
-        yield Member(archive, name, seen[name], {line.split()[0]: line.split()[1] for line in lines})
+        # libgcc's support for split stacks has a __wrap_pthread_create.
+        if "morestack" not in name:
+            yield Member(archive, name, seen[name], {line.split()[0]: line.split()[1] for line in lines})
 
 
 def needed(members: list[Member]) -> list[Member]:

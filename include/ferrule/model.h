@@ -76,6 +76,7 @@ struct EmitOptions {
   /// The sizes that do not vary.
   std::map<std::string, int64_t> sizes;
   /// Bounds for others, in place of the export's.
+  std::map<std::string, int64_t> min_sizes;
   std::map<std::string, int64_t> max_sizes;
   /// Examples, which may be placeholders, for what the signature leaves open. Their shapes are fixed.
   Keywords arguments;

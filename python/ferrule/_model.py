@@ -142,13 +142,14 @@ class Method:
         *,
         name: str = "model",
         sizes: Mapping[str, int] | None = None,
+        min_sizes: Mapping[str, int] | None = None,
         max_sizes: Mapping[str, int] | None = None,
         arguments: Mapping[str, Any] | None = None,
         target: str | None = None,
         cpu: str | None = None,
     ) -> dict[str, tuple[int, int]]:
         """Writes a C library into the folder, as docs/c.md describes, and returns the bounds of its sizes."""
-        named = [tuple((each or {}).items()) for each in (sizes, max_sizes, arguments)]
+        named = [tuple((each or {}).items()) for each in (sizes, min_sizes, max_sizes, arguments)]
         fields = (name, *named, target or "", cpu or "")
         try:
             return request(Request.EMIT_C, self._loaded.address, self._position, pathlib.Path(folder), fields)

@@ -76,9 +76,10 @@ struct Conversion {
 };
 
 /// Reads the types and orders of tensors, never their elements. Arguments on which PyTorch would raise are
-/// declined, so that it does. Throws only for an internal error.
+/// declined, so that it does. Throws only for an internal error. With `keeps_arithmetic`, the module computes
+/// what the segment derives from sizes, wherever an operator can take a number at run time.
 std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
-                                           std::span<const Strided> weights);
+                                           std::span<const Strided> weights, bool keeps_arithmetic = false);
 
 /// A conversion's module as a compiler gets it: verified, with no calls but composite ops, and with each op
 /// at its operator's source line.

@@ -114,8 +114,9 @@ Value emit_c(const Method& method, const Value& folder, const Value& fields) {
     for (const auto& [name, size] : keywords_of(pairs)) sizes[name] = size.as_int();
     return sizes;
   };
-  const EmitOptions options{fields[0].as_string(),  sizes_of(fields[1]),   sizes_of(fields[2]),
-                            keywords_of(fields[3]), fields[4].as_string(), fields[5].as_string()};
+  const EmitOptions options{fields[0].as_string(), sizes_of(fields[1]),    sizes_of(fields[2]),
+                            sizes_of(fields[3]),   keywords_of(fields[4]), fields[5].as_string(),
+                            fields[6].as_string()};
   Value::Entries bounds;
   for (const Symbol& size : method.emit_c(path(folder), options))
     bounds.emplace_back(size.name, Value::tuple({size.min, size.max}));

@@ -143,6 +143,7 @@ class Session {
     const Method method = choose_method(load());
     EmitOptions options = request_.library;
     options.sizes = read_sizes(request_.sizes);
+    options.min_sizes = read_sizes(request_.min_sizes);
     options.max_sizes = read_sizes(request_.max_sizes);
     options.arguments = arguments_for(method, false);
     Answer answer{cat("wrote ", options.name, ".h, lib", options.name, ".a, ", options.name,

@@ -28,6 +28,7 @@ struct CommandLine {
   std::string emit = "package";
   /// Without the sizes and the arguments.
   EmitOptions library;
+  std::vector<std::string> min_sizes;
   std::vector<std::string> max_sizes;
   bool shows_stablehlo = false;
   std::string svg;

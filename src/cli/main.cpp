@@ -79,9 +79,10 @@ std::vector<CLI::Option*> add_library_options(CLI::App& app, CommandLine& reques
       app.add_option("--name", library.name, "It names the files and the functions")
           ->type_name("NAME")
           ->capture_default_str(),
-      add_list(app, "--max-size", request.max_sizes, "The bound of a size that varies")
+      add_list(app, "--min-size", request.min_sizes, "The least value of a size that varies")
           ->delimiter(',')
           ->type_name("NAME=N"),
+      add_list(app, "--max-size", request.max_sizes, "Its greatest")->delimiter(',')->type_name("NAME=N"),
       app.add_option("--target", library.target, "x86_64-linux-gnu, the default, or aarch64-linux-gnu")
           ->type_name("TRIPLE"),
       app.add_option("--cpu", library.cpu, "Such as x86-64, x86-64-v4 or native; by default x86-64-v3")

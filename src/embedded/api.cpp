@@ -10,6 +10,7 @@
 #include "embedded/model.h"
 #include "embedded/pool.h"
 #include "embedded/stack.h"
+#include "embedded/unwinding.h"
 #include "embedded/weights.h"
 #include "runtime/cpu/gemm_kernels.h"
 
@@ -36,7 +37,7 @@ struct Instance {
         bytes(bytes),
         is_mapped(is_mapped),
         home{{reinterpret_cast<std::byte*>(this + 1), memory + bytes}, threads},
-        stack(static_cast<std::byte*>(home.heap.allocate(kCallerStackBytes, Heap::kGranule))) {}
+        stack(static_cast<std::byte*>(home.heap.allocate(kStackBytes, Heap::kGranule))) {}
 
   std::byte* const memory;
   const size_t bytes;
@@ -50,7 +51,7 @@ struct Instance {
 
 namespace {
 
-constexpr size_t kOwnBytes = sizeof(Instance) + kCallerStackBytes + 4 * Heap::kGranule;
+constexpr size_t kOwnBytes = sizeof(Instance) + kStackBytes + 4 * Heap::kGranule;
 constexpr size_t kHugePage = 2 << 20;
 
 int report(Failure* failure, Code code, const char* message) {
@@ -101,7 +102,7 @@ int enter(Instance* instance, Failure* failure, const Work& work) {
   auto body = [&] { code = attempt(work, failure); };
   ferrule_run_on_stack(
       &body, [](void* closure) { (*static_cast<decltype(body)*>(closure))(); },
-      instance->stack + kCallerStackBytes);
+      instance->stack + kStackBytes);
   current_seat = outer;
   instance->is_busy.store(false, std::memory_order_release);
   return code;
@@ -137,11 +138,12 @@ extern "C" {
 size_t ferrule_api_memory_bytes(int threads) {
   const size_t count = std::clamp(threads, 1, runtime::kMaxThreads);
   return kOwnBytes + ferrule_description.fixed_bytes + count * ferrule_description.thread_bytes +
-         (count - 1) * kWorkerStackBytes;
+         (count - 1) * kStackBytes;
 }
 
 size_t ferrule_api_memory_used(const Instance* instance) {
-  return instance ? instance->home.heap.high_water() - instance->memory : 0;
+  // Another block may be aligned worse.
+  return instance ? instance->home.heap.high_water() - instance->memory + 2 * Heap::kGranule : 0;
 }
 
 void ferrule_api_destroy(Instance* instance) {
@@ -154,6 +156,8 @@ int ferrule_api_create(const CreateOptions* given, Instance** result, Failure* f
   if (!result) return report(failure, Code::InvalidArgument, "the place for the model is null");
   *result = nullptr;
   if (const char* missing = missing_level()) return report(failure, Code::FailedPrecondition, missing);
+  if (!can_unwind())
+    return report(failure, Code::FailedPrecondition, "link the program with -Wl,--eh-frame-hdr");
   const CreateOptions options = given ? *given : CreateOptions{};
   if (options.threads < 0 || options.threads > runtime::kMaxThreads)
     return report(failure, Code::InvalidArgument, "the number of threads must be from 0 to 1024");

@@ -13,13 +13,16 @@ namespace embedded {
 
 Pool::Pool(Home& home) : board_(home.threads), process_(getpid()) {
   for (int number = 1; number < home.threads; ++number)
-    workers_.emplace_back(new Worker{*this, number, {home}, runtime::Storage(kWorkerStackBytes)});
+    workers_.emplace_back(new Worker{*this, number, {home}, runtime::Storage(kStackBytes)});
 }
 
 void Pool::start() {
   const auto root = [](void* argument) noexcept -> void* {
-    Worker& worker = *static_cast<Worker*>(argument);
-    worker.pool.serve(worker);
+    const auto serve = [](void* same) {
+      Worker& worker = *static_cast<Worker*>(same);
+      worker.pool.serve(worker);
+    };
+    ferrule_run_on_stack(argument, serve, static_cast<Worker*>(argument)->stack.data() + kStackBytes);
     return nullptr;
   };
   // The program's signals go to its own threads.
@@ -29,11 +32,7 @@ void Pool::start() {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = 0;
   for (const auto& worker : workers_) {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    error = pthread_attr_setstack(&attributes, worker->stack.data(), kWorkerStackBytes);
-    if (error == 0) error = pthread_create(&worker->thread, &attributes, root, worker.get());
-    pthread_attr_destroy(&attributes);
+    error = pthread_create(&worker->thread, nullptr, root, worker.get());
     if (error != 0) break;
     worker->has_started = true;
   }

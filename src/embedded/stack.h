@@ -1,4 +1,4 @@
-// The caller's stack may be tiny, so an instance brings its own.
+// A thread's stack may be tiny, so an instance brings its own.
 #pragma once
 
 #include <cstddef>
@@ -8,9 +8,7 @@
 namespace ferrule::embedded {
 
 /// With room for the program's signal handlers.
-inline constexpr size_t kCallerStackBytes = runtime::kProgramStackBytes + (64 << 10);
-/// The C library puts the program's thread-local data here too.
-inline constexpr size_t kWorkerStackBytes = runtime::kProgramStackBytes + (1 << 20);
+inline constexpr size_t kStackBytes = runtime::kProgramStackBytes + (64 << 10);
 
 }  // namespace ferrule::embedded
 

@@ -108,7 +108,7 @@ void OpenArguments::choose_ranges(const EmitOptions& options) {
                 [&](const Parameter& parameter) { return !is_given(parameter, given_); });
   const Dims solved = values::Binder(examples).bind({}, given_).sizes;
   const auto used = symbols_of_parameters(signature());
-  for (const auto* chosen : {&options.sizes, &options.max_sizes}) {
+  for (const auto* chosen : {&options.sizes, &options.min_sizes, &options.max_sizes}) {
     for (const auto& [name, size] : *chosen) {
       const auto symbol = std::ranges::find(signature().symbols, name, &Symbol::name);
       require(used.contains(name), "there is no size ", name, " in ", signature());
@@ -122,13 +122,16 @@ void OpenArguments::choose_ranges(const EmitOptions& options) {
     if (!used.contains(name)) continue;
     embedded::SizeRange range{name, std::min(std::max<int64_t>(min, 1), max),
                               max > kHugeBound ? kUnbounded : max};
-    if (const auto most = options.max_sizes.find(name); most != options.max_sizes.end())
-      range = {name, std::min(range.least, most->second), most->second};
-    if (solved[i] >= 0) range.least = range.most = solved[i];
-    if (const auto fixed = options.sizes.find(name); fixed != options.sizes.end()) {
-      require(solved[i] < 0 || solved[i] == fixed->second, name, " is to be ", fixed->second,
-              ", but the arguments make it ", solved[i]);
-      range.least = range.most = fixed->second;
+    if (options.min_sizes.contains(name)) range.least = std::max<int64_t>(options.min_sizes.at(name), 1);
+    if (options.max_sizes.contains(name)) range.most = options.max_sizes.at(name);
+    require(range.least <= range.most, "no value of ", name, " is from ", range.least, " to ", range.most);
+    const int64_t fixed = options.sizes.contains(name) ? options.sizes.at(name) : solved[i];
+    require(solved[i] < 0 || solved[i] == fixed, name, " is to be ", fixed, ", but the arguments make it ",
+            solved[i]);
+    if (fixed >= 0) {
+      require(!options.min_sizes.contains(name) && !options.max_sizes.contains(name), name,
+              " is fixed, and cannot have bounds too");
+      range.least = range.most = fixed;
     }
     sizes_.push_back(std::move(range));
   }

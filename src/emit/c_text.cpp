@@ -87,14 +87,14 @@ set_target_properties(@N@::@N@ PROPERTIES
   IMPORTED_LOCATION "${CMAKE_CURRENT_SOURCE_DIR}/lib@N@.a"
   INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_SOURCE_DIR}"
   INTERFACE_LINK_LIBRARIES "pthread;m"
-  INTERFACE_LINK_OPTIONS "LINKER:--gc-sections")
+  INTERFACE_LINK_OPTIONS "LINKER:--gc-sections,--eh-frame-hdr")
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_executable(example example.c)
   target_link_libraries(example PRIVATE @N@::@N@)
 endif()
 )",
-                 {{"MARK", std::string(kMark)}, {"N", library.name}});
+                 {{"MARK", mark(library.name)}, {"N", library.name}});
 }
 
 }  // namespace ferrule::emit

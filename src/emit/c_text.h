@@ -9,7 +9,9 @@
 namespace ferrule::emit {
 
 /// Each of them has this in its first line.
-inline constexpr std::string_view kMark = "Written by ferrule compile --emit c";
+inline std::string mark(const std::string& name) {
+  return cat("Written by `ferrule compile --emit c --name ", name, '`');
+}
 
 /// Throws InvalidArgument unless it can name a header and begin the names of C functions.
 void check_name(const std::string& name);

@@ -169,8 +169,10 @@ class Coverer {
 
   void add(Draft draft) {
     if (!cover_.drafts.empty() && !draft.sample.is_called_like(cover_.drafts[0].sample)) {
-      cause_ = "the kinds of its arguments or results depend on the sizes";
-      refuse();
+      throw TooMany(Code::Unimplemented,
+                    cat("the ranks or the number of this model's results differ between the sizes ", names_,
+                        " = ", cover_.drafts[0].variant.least, " and ", draft.variant.least,
+                        "; exclude one with --size, --min-size or --max-size"));
     }
     if (cover_.drafts.size() == kMostVariants) refuse();
     cover_.drafts.push_back(std::move(draft));
@@ -187,7 +189,7 @@ class Coverer {
     }
     throw TooMany(Code::Unimplemented,
                   cat("one C library cannot serve all sizes of this model: ", cause_, ". Fix some of ",
-                      varying, " with --size, or bound them to ", kFewValues, " values with --max-size"));
+                      varying, " with --size, or narrow them with --min-size and --max-size"));
   }
 
   std::optional<Error> first_error_;

@@ -15,17 +15,21 @@ namespace {
 namespace fs = std::filesystem;
 
 /// The folder may be the user's project, with a CMakeLists.txt of its own.
-void require_replaceable(const fs::path& path) {
+void require_replaceable(const fs::path& path, const std::string& name) {
   std::ifstream file(path);
   std::string line;
-  if (std::getline(file, line) && line.find(kMark) == std::string::npos)
-    fail(Code::AlreadyExists, path.string(), " exists, and Ferrule did not write it; choose another folder");
+  if (std::getline(file, line) && line.find(mark(name)) == std::string::npos)
+    fail(Code::AlreadyExists, path.string(), " exists, and Ferrule did not write it for ", name,
+         "; choose another folder");
 }
 
 void make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) fail(Code::PermissionDenied, "cannot make the folder ", folder.string(), ": ", error.message());
+  if (error)
+    fail(error == std::errc::not_a_directory || error == std::errc::file_exists ? Code::AlreadyExists
+                                                                                : Code::PermissionDenied,
+         "cannot make the folder ", folder.string(), ": ", error.message());
 }
 
 }  // namespace
@@ -38,7 +42,7 @@ std::vector<Symbol> emit_c(engine::Backend& backend, size_t method, Signature si
   require(!folder.empty(), "the name of the folder is empty");
   const std::pair<std::string, std::string (*)(const Described&)> texts[] = {
       {name + ".h", write_header}, {"example.c", write_example}, {"CMakeLists.txt", write_cmake_lists}};
-  for (const auto& [file, write] : texts) require_replaceable(fs::path(folder) / file);
+  for (const auto& [file, write] : texts) require_replaceable(fs::path(folder) / file, name);
 
   const client::LibraryMaker maker(options.target, options.cpu);
   for (std::string& constraint : backend.own_constraints())

@@ -184,7 +184,7 @@ std::string write_example(const Described& library) {
   for (const auto* arrays : {&library.interface.arguments, &library.interface.results}) {
     for (const embedded::Argument& array : *arrays) names += cat('"', as_plain_text(array.name), "\", ");
   }
-  return fill_in(kExample, {{"MARK", std::string(kMark)},
+  return fill_in(kExample, {{"MARK", mark(library.name)},
                             {"N", library.name},
                             {"BOUNDS", bounds},
                             {"NAMES", names},

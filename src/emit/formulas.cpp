@@ -1,6 +1,7 @@
 #include "emit/formulas.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -18,6 +19,7 @@ using Wide = __int128_t;
 
 /// The greatest numerator of a scale, such as the 3 of an image that grows by 3/2.
 constexpr int64_t kMostNumerator = 8;
+constexpr size_t kMostSummed = 8;
 constexpr int64_t kMostDivisorsTried = 4096;
 /// No extent is so large.
 constexpr int64_t kHuge = int64_t{1} << 40;
@@ -127,6 +129,18 @@ FormulaFinder::FormulaFinder(std::vector<std::string> names, std::vector<Dims> p
     for (const Dims& point : points_) term.values.push_back(point[i]);
     if (std::ranges::min(term.values) != std::ranges::max(term.values)) terms_.push_back(std::move(term));
   }
+  // The sums of several arguments' lengths, which a concatenation has without its partial sums.
+  const size_t count = std::min(terms_.size(), kMostSummed);
+  for (size_t subset = 1; count > 2 && subset < size_t{1} << count; ++subset) {
+    if (std::popcount(subset) < 3) continue;
+    Term sum{"", Dims(points_.size())};
+    for (size_t i = 0; i < count; ++i) {
+      if ((subset >> i & 1) == 0) continue;
+      sum = {cat(sum.text, sum.text.empty() ? "" : " + ", terms_[i].text),
+             combined(sum.values, terms_[i].values, std::plus())};
+    }
+    sums_.push_back(std::move(sum));
+  }
 }
 
 std::optional<std::vector<std::string>> FormulaFinder::find(const std::vector<Dims>& lists) {
@@ -167,6 +181,9 @@ FormulaFinder::Found FormulaFinder::find_at(const Dims& values, const Dims& posi
   for (const Term& term : terms_) terms.push_back({term.text, pick(term.values, positions)});
   for (const Term& x : terms) {
     if (Found found = as_line(y, x.values, x.text)) return found;
+  }
+  for (const Term& sum : sums_) {
+    if (Found found = as_line(y, pick(sum.values, positions), sum.text)) return found;
   }
   for (const auto form : {as_steps, as_remainder}) {
     for (const Term& x : terms) {

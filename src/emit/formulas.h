@@ -39,6 +39,7 @@ class FormulaFinder {
   const std::vector<std::string> names_;
   const std::vector<Dims> points_;
   std::vector<Term> terms_;
+  std::vector<Term> sums_;
 };
 
 }  // namespace ferrule::emit

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "emit/formulas.h"
 
 namespace ferrule::emit {
 namespace {
 
 constexpr size_t kMostSamples = 24;
+constexpr int kMostFits = 6;
+constexpr int kStartsInARound = 8;
 
 bool has_same_parameters(const Sample& a, const Sample& b) {
   return a.is_called_like(b) && a.weights == b.weights && a.checks.size() == b.checks.size();
@@ -35,8 +38,7 @@ bool has_empty_array(const ir::Module& module, const ir::Module& other) {
 
 }  // namespace
 
-Generality::Generality(const Sampler& sampler, const Prober& prober, Box box,
-                       const std::vector<Dims>& typical)
+Generality::Generality(const Sampler& sampler, Prober& prober, Box box, const std::vector<Dims>& typical)
     : sampler_(sampler), prober_(prober), box_(std::move(box)), reference_(typical[0]) {
   samples_.emplace(reference_, sampler_(reference_).value());
   for (const Dims& point : typical) learn(point);
@@ -98,39 +100,36 @@ std::optional<Dims> Generality::find_exception(const std::vector<Dims>& probes) 
   return std::nullopt;
 }
 
-/// Between the probes of a long axis, a formula might take its steps in the wrong places. So for each symbol,
-/// this adds the two points of its first step.
-void Generality::find_steps(size_t axis, int64_t from, int64_t to) {
-  Box line{reference_, reference_};
-  line.least[axis] = box_.least[axis];
-  line.most[axis] = box_.most[axis];
-  const auto near = [&](int64_t value) {
-    Dims point = reference_;
-    point[axis] = value;
-    return prober_.near(point, line).value_or(reference_);
-  };
-  const auto symbol_at = [&](const Dims& point, size_t symbol) {
-    const sizes::Match* match = match_at(point);
+/// Between the probes, a formula might take its steps in the wrong places. So for each symbol and constant,
+/// this adds the two sides of its first step on the way along an axis.
+void Generality::find_steps(const Dims& start, size_t axis, int64_t end) {
+  Box line{start, start};
+  line.least[axis] = std::min(start[axis], end);
+  line.most[axis] = std::max(start[axis], end);
+  const auto value_at = [&](int64_t size, size_t position) -> uint64_t {
+    Dims point = start;
+    point[axis] = size;
+    const sizes::Match* match = match_at(prober_.near(point, line).value_or(start));
     if (!match) fail(Code::Unimplemented, "its operations depend on the sizes");
-    return match->symbols[symbol];
+    const size_t count = match->symbols.size();
+    if (position < count) return match->symbols[position];
+    const Tensor& constant = match->constants[position - count];
+    return hash_bytes(constant.data(), constant.type().bytes());
   };
-  for (size_t symbol = 0; symbol < pattern_.symbols.size(); ++symbol) {
-    const int64_t first = symbol_at(near(from), symbol);
-    if (symbol_at(near(to), symbol) == first) continue;
-    for (int64_t same = from, other = to; std::abs(other - same) > 1;) {
+  for (size_t position = 0; position < pattern_.symbols.size() + pattern_.constants.size(); ++position) {
+    const uint64_t first = value_at(start[axis], position);
+    int64_t same = start[axis];
+    int64_t other = same;
+    for (int64_t stride = 1; other != end && value_at(other, position) == first; stride *= 2)
+      same = std::exchange(other, std::clamp(end, other - stride, other + stride));
+    while (std::abs(other - same) > 1 && value_at(other, position) != first) {
       const int64_t middle = (same + other) / 2;
-      (symbol_at(near(middle), symbol) == first ? same : other) = middle;
+      (value_at(middle, position) == first ? same : other) = middle;
     }
   }
 }
 
-Draft Generality::finish(const std::vector<std::string>& names) && {
-  if (pattern_.symbols.empty()) fail(Code::Unimplemented, "it depends on other values than sizes");
-  for (size_t axis = 0; axis < names.size(); ++axis) {
-    if (box_.width(axis) <= Prober::kSweep) continue;
-    find_steps(axis, box_.least[axis], box_.most[axis]);
-    find_steps(axis, box_.most[axis], box_.least[axis]);
-  }
+std::vector<std::string> Generality::fit(const std::vector<std::string>& names) const {
   std::vector<Dims> points;
   std::vector<Dims> symbols(pattern_.symbols.size());
   std::vector<std::vector<Tensor>> constants(pattern_.constants.size());
@@ -140,27 +139,54 @@ Draft Generality::finish(const std::vector<std::string>& names) && {
     for (size_t i = 0; i < constants.size(); ++i) constants[i].push_back(match.constants[i]);
   }
   FormulaFinder finder(names, std::move(points));
-  const std::optional<std::vector<std::string>> formulas = finder.find(symbols);
+  std::optional<std::vector<std::string>> formulas = finder.find(symbols);
   if (!formulas) fail(Code::Unimplemented, "an extent follows from the sizes by no simple formula");
+  for (const std::vector<Tensor>& values : constants) {
+    const std::optional<std::string> formula = finder.find_constant(values);
+    if (!formula) fail(Code::Unimplemented, "a constant follows from the sizes by no simple formula");
+    formulas->push_back(*formula);
+  }
+  return std::move(*formulas);
+}
 
+/// Unless every point has been probed, formulas count only once they have foretold steps that they were not
+/// fitted to.
+std::vector<std::string> Generality::find_formulas(const std::vector<std::string>& names) {
+  if (box_.volume() <= Prober::kProbes) return fit(names);
+  std::vector<std::string> earlier;
+  std::vector<Dims> starts{box_.least, box_.most};
+  for (int round = 0; round < kMostFits; ++round) {
+    for (int i = 0; i < kStartsInARound; ++i) starts.push_back(prober_.anywhere(box_));
+    for (const Dims& wished : std::exchange(starts, {})) {
+      const Dims start = prober_.near(wished, box_).value_or(reference_);
+      for (size_t axis = 0; axis < names.size(); ++axis) {
+        for (const int64_t end : {box_.least[axis], box_.most[axis]}) find_steps(start, axis, end);
+      }
+    }
+    std::vector<std::string> formulas = fit(names);
+    if (formulas == earlier) return formulas;
+    earlier = std::move(formulas);
+  }
+  fail(Code::Unimplemented, "an extent or a constant follows from the sizes by no simple formula");
+}
+
+Draft Generality::finish(const std::vector<std::string>& names) && {
+  if (pattern_.symbols.empty()) fail(Code::Unimplemented, "it depends on other values than sizes");
+  const std::vector<std::string> formulas = find_formulas(names);
   Draft draft{{box_.least, box_.most}, std::move(samples_.at(reference_))};
-  for (size_t i = 0; i < symbols.size(); ++i) {
+  for (size_t i = 0; i < pattern_.symbols.size(); ++i) {
     const auto range = general_.premises.ranges.find(sizes::symbol_at(i));
     const auto [least, most] = range == general_.premises.ranges.end()
                                    ? std::pair<int64_t, int64_t>(-INT32_MAX, INT32_MAX)
                                    : range->second;
-    draft.variant.symbols.push_back({(*formulas)[i], least, most});
+    draft.variant.symbols.push_back({formulas[i], least, most});
   }
-  for (const std::vector<Tensor>& values : constants) {
-    const std::optional<std::string> formula = finder.find_constant(values);
-    if (!formula) fail(Code::Unimplemented, "a constant follows from the sizes by no simple formula");
-    draft.variant.constants.push_back(*formula);
-  }
+  draft.variant.constants.assign(formulas.begin() + std::ssize(pattern_.symbols), formulas.end());
   const ir::Region& main = pattern_.module.main();
   for (size_t i = 0; i < draft.sample.results.size(); ++i) {
     std::vector<std::string>& dims = draft.variant.result_dims.emplace_back();
     for (const int64_t extent : main.type(main.results()[i]).dims)
-      dims.push_back(sizes::is_symbol(extent) ? (*formulas)[sizes::index_of(extent)] : cat(extent));
+      dims.push_back(sizes::is_symbol(extent) ? formulas[sizes::index_of(extent)] : cat(extent));
   }
   draft.sample.module = std::move(general_.module);
   return draft;

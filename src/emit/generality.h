@@ -27,7 +27,7 @@ struct Draft {
 class Generality {
  public:
   /// The program will be like that of the first of the points, where the model must work.
-  Generality(const Sampler& sampler, const Prober& prober, Box box, const std::vector<Dims>& typical);
+  Generality(const Sampler& sampler, Prober& prober, Box box, const std::vector<Dims>& typical);
 
   /// Widens the program until it serves the probes, or returns one that it cannot. Throws Unimplemented, with
   /// the cause, where no program serves several sizes.
@@ -41,10 +41,13 @@ class Generality {
   bool learn(const Dims& point);
   void generalise();
   const sizes::Match* match_at(const Dims& point);
-  void find_steps(size_t axis, int64_t from, int64_t to);
+  void find_steps(const Dims& start, size_t axis, int64_t end);
+  /// Those of the symbols, and then those of the constants.
+  std::vector<std::string> fit(const std::vector<std::string>& names) const;
+  std::vector<std::string> find_formulas(const std::vector<std::string>& names);
 
   const Sampler& sampler_;
-  const Prober& prober_;
+  Prober& prober_;
   const Box box_;
   std::map<Dims, Sample> samples_;
   const Dims reference_;

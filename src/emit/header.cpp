@@ -16,7 +16,7 @@ constexpr std::string_view kHeader = R"(/* @MARK@, for @PROCESSOR@.
  *
  *   @SIGNATURE@
  *
- * Link with lib@N@.a -lpthread -lm -Wl,--gc-sections.
+ * Link with lib@N@.a -lpthread -lm -Wl,--gc-sections,--eh-frame-hdr.
  *
  * Arrays are dense and row-major, and aligned as their elements are. A bool is a byte that is 0 or 1, a complex
  * number is two reals, an element of under 8 bits is in the low bits of a byte, and a float that C lacks is its bits.
@@ -74,7 +74,7 @@ typedef struct @N@_instance @N@_instance;
 
 /* Enough memory for an instance with its weights, at the largest sizes. Most calls touch far less. */
 size_t @N@_memory_bytes(int threads);
-/* How much would have been enough for this instance's calls so far. */
+/* How much would have been enough for this instance's calls so far. With several threads it varies a little. */
 size_t @N@_memory_used(const @N@_instance *instance);
 
 /* `options` may be null. */
@@ -144,7 +144,7 @@ class HeaderWriter {
     add_arrays();
     int64_t state_bytes = 0;
     for (const embedded::StateBuffer& buffer : interface_.state) state_bytes += buffer.type.bytes();
-    return fill_in(kHeader, {{"MARK", std::string(kMark)},
+    return fill_in(kHeader, {{"MARK", mark(library_.name)},
                              {"N", library_.name},
                              {"PROCESSOR", library_.processor},
                              {"SIGNATURE", as_plain_text(library_.signature)},

@@ -13,11 +13,9 @@ constexpr size_t kMostCornerAxes = 6;
 constexpr int kSmallValues = 3;
 constexpr int kRepairs = 8;
 
-/// Nothing where there are too many.
 std::vector<Dims> all_points(const Box& box) {
   std::vector<Dims> points{{}};
   for (size_t axis = 0; axis < box.least.size(); ++axis) {
-    if (std::ssize(points) * box.width(axis) > Prober::kSweep) return {};
     for (const Dims& start : std::exchange(points, {})) {
       for (int64_t value = box.least[axis]; value <= box.most[axis]; ++value)
         points.push_back(join(start, {value}));
@@ -32,7 +30,7 @@ bool holds(const values::SizeExpression& constraint, const Dims& point) {
 
 /// Changes one size as little as it can.
 bool repair(const values::SizeExpression& constraint, Dims& point, const Box& box) {
-  for (int64_t distance = 1; distance <= 4 * Prober::kSweep; ++distance) {
+  for (int64_t distance = 1; distance <= Prober::kProbes; ++distance) {
     for (const size_t axis : constraint.symbols()) {
       const int64_t start = point[axis];
       for (const int64_t value : {start - distance, start + distance}) {
@@ -46,6 +44,12 @@ bool repair(const values::SizeExpression& constraint, Dims& point, const Box& bo
 }
 
 }  // namespace
+
+double Box::volume() const {
+  double volume = 1;
+  for (size_t axis = 0; axis < least.size(); ++axis) volume *= static_cast<double>(width(axis));
+  return volume;
+}
 
 Prober::Prober(const std::vector<embedded::SizeRange>& sizes, const std::vector<std::string>& constraints) {
   for (const std::string& constraint : constraints) {
@@ -82,9 +86,17 @@ std::vector<Dims> Prober::typical(const Box& box) {
 
 std::vector<Dims> Prober::probes(const Box& box) {
   std::vector<Dims> points = special(box);
-  std::vector<Dims> rest = all_points(box);
-  if (rest.empty()) rest = sweep(box);
-  points.insert(points.end(), rest.begin(), rest.end());
+  const auto add = [&](const std::vector<Dims>& more) {
+    points.insert(points.end(), more.begin(), more.end());
+  };
+  // Clamps and special cases are mostly at small sizes.
+  Box corner = box;
+  for (int64_t side = kProbes; box.volume() > kProbes && corner.volume() > kProbes / 4.0; --side) {
+    for (size_t axis = 0; axis < box.least.size(); ++axis)
+      corner.most[axis] = std::min(corner.most[axis], box.least[axis] + side - 1);
+  }
+  add(all_points(corner));
+  if (box.volume() > kProbes) add(sweep(box));
   return allowed(points, box);
 }
 
@@ -125,19 +137,14 @@ std::vector<Dims> Prober::special(const Box& box) {
 }
 
 std::vector<Dims> Prober::sweep(const Box& box) {
-  int64_t count = 0;
-  for (size_t axis = 0; axis < box.least.size(); ++axis)
-    count = std::max(count, std::min(box.width(axis), kSweep));
+  const int64_t count = kProbes / 2;
   std::vector<Dims> points(count);
   for (size_t axis = 0; axis < box.least.size(); ++axis) {
     Dims values;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t least = box.least[axis];
       const int64_t most = box.most[axis];
-      values.push_back(box.width(axis) <= kSweep ? least + i % box.width(axis)
-                       : i % 2 == 0              ? between(least, most)
-                       : i % 4 == 1              ? least + i / 4
-                                                 : most - i / 4);
+      values.push_back(box.width(axis) <= count ? least + i % box.width(axis) : between(least, most));
     }
     std::ranges::shuffle(values, random_);
     for (int64_t i = 0; i < count; ++i) points[i].push_back(values[i]);

@@ -12,6 +12,7 @@ namespace ferrule::emit {
 /// The bounds are inclusive.
 struct Box {
   int64_t width(size_t axis) const { return most[axis] - least[axis] + 1; }
+  double volume() const;
 
   Dims least;
   Dims most;
@@ -20,14 +21,16 @@ struct Box {
 /// Its points all meet the constraints, and are the same in every run.
 class Prober {
  public:
-  /// An axis of up to so many values has each in some probe. A box of so many points has all.
-  static constexpr int64_t kSweep = 1024;
+  /// A box of up to so many points has them all among its probes. Another has about as many.
+  static constexpr int64_t kProbes = 4096;
 
   Prober(const std::vector<embedded::SizeRange>& sizes, const std::vector<std::string>& constraints);
 
   bool is_allowed(const Dims& point) const;
   /// One close by that is allowed.
   std::optional<Dims> near(Dims point, const Box& box) const;
+  /// It need not be allowed.
+  Dims anywhere(const Box& box);
   /// A few large ones with nothing in common, where there are such.
   std::vector<Dims> typical(const Box& box);
   /// Those that converters are likeliest to treat apart come first.
@@ -35,7 +38,6 @@ class Prober {
 
  private:
   int64_t between(int64_t least, int64_t most);
-  Dims anywhere(const Box& box);
   std::vector<Dims> special(const Box& box);
   std::vector<Dims> sweep(const Box& box);
   /// Each once.

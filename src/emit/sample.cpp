@@ -104,10 +104,11 @@ bool Sample::is_called_like(const Sample& other) const {
 
 Sample take_sample(engine::Backend& backend, size_t method, const OpenArguments& arguments,
                    const Dims& sizes) {
+  const bool sizes_vary = std::ranges::any_of(arguments.sizes(), &embedded::SizeRange::varies);
   Sample sample;
   arguments.at(sizes, [&](engine::ArgumentLeaves leaves, const std::vector<Input>& inputs) {
-    sample =
-        Wrapper(backend.whole(method, leaves), arguments.signature()).run(inputs, backend.initial_state());
+    sample = Wrapper(backend.whole(method, leaves, sizes_vary), arguments.signature())
+                 .run(inputs, backend.initial_state());
   });
   return sample;
 }

@@ -50,8 +50,10 @@ class Backend {
   virtual std::vector<Value> call(size_t method, ArgumentLeaves arguments, State& state) = 0;
   /// Executes nothing. It either compiles, which needs the plugin, or gives the text.
   virtual SpecialisedMethod specialise(size_t method, ArgumentLeaves arguments, bool compiles) = 0;
-  /// Executes nothing. Throws Unimplemented, naming them, where some operators fall back.
-  virtual WholeMethod whole(size_t method, ArgumentLeaves arguments) = 0;
+  /// Executes nothing. Throws Unimplemented, naming them, where some operators fall back. Where `sizes_vary`,
+  /// the program does the model's arithmetic on sizes itself, so that its constants hide no conditions on
+  /// them.
+  virtual WholeMethod whole(size_t method, ArgumentLeaves arguments, bool sizes_vary) = 0;
   /// Constraints on the sizes that the program checks itself, and its signature does not have.
   virtual std::vector<std::string> own_constraints() const { return {}; }
   /// One that a program's parameter names, as it was loaded.

@@ -92,8 +92,8 @@ class StableHloBackend final : public Backend {
     return method;
   }
 
-  WholeMethod whole(size_t /*method*/, ArgumentLeaves arguments) override {
-    WholeMethod method{refine(kept_data(arguments))};
+  WholeMethod whole(size_t /*method*/, ArgumentLeaves arguments, bool sizes_vary) override {
+    WholeMethod method{refine(kept_data(arguments), sizes_vary)};
     for (size_t i = 0; i < kept().size(); ++i) method.program.parameters[i].index = kept()[i];
     method.program.leaves_read = pick(kept(), method.program.leaves_read);
     for (size_t i = 0; i < method.program.results.size(); ++i) method.result_places.emplace_back(i, "");
@@ -151,7 +151,7 @@ class StableHloBackend final : public Backend {
          ", but is run on ", actual, "; export it with platforms=[\"", is_like_cpu ? "cpu" : actual, "\"]");
   }
 
-  Specialisation refine(SegmentArguments data) {
+  Specialisation refine(SegmentArguments data, bool keeps_arithmetic = false) {
     const int64_t platform = choose_platform();
     std::vector<stablehlo::Argument> arguments;
     Tensor index;
@@ -168,7 +168,8 @@ class StableHloBackend final : public Backend {
     }
     try {
       const stablehlo::Weights weights{model_.weights, [&](size_t i) { return weight(i); }};
-      return specialisation_of(analyse([&] { return model_.program.refine(arguments, weights); }));
+      return specialisation_of(
+          analyse([&] { return model_.program.refine(arguments, weights, keeps_arithmetic); }));
     } catch (const stablehlo::NeedsValue& need) {
       client::fail_without_data(cat(leaves_[kept()[need.position - takes_platform()]].path,
                                     " is a placeholder, but ", need.what()));

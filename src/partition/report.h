@@ -9,6 +9,10 @@
 
 namespace ferrule::partition {
 
+// The reasons of ops that could be compiled.
+inline constexpr const char* kOnlyForTheHost = "it computes no tensor, and only the host needs it";
+inline constexpr const char* kNotWorthACall = "its segment would cost more to call than it saves";
+
 struct Report {
   struct Op {
     std::string name;

@@ -244,7 +244,7 @@ class Scheduler {
         for (int position : run.nodes) {
           if (std::ranges::any_of(before_[position], stays_here)) stays[position] = true;
           if (stays[position]) continue;
-          nodes_[position].refusal = "it computes no tensor, and only the host needs it";
+          nodes_[position].refusal = kOnlyForTheHost;
           shed.nodes.push_back(position);
         }
         std::erase_if(run.nodes, [&](int position) { return !stays[position]; });
@@ -296,7 +296,7 @@ class Scheduler {
     double cost = limits.launch_cost + limits.setup_cost / standing.trips;
     for (Value value : run.inputs) cost += block_.values[value].cost;
     for (Value value : run.outputs) cost += block_.values[value].cost;
-    return is_whole || gain >= cost ? "" : "its segment would cost more to call than it saves";
+    return is_whole || gain >= cost ? "" : kNotWorthACall;
   }
 
   /// Ends with a host run, which makes the remade values among the block's results.

@@ -75,12 +75,13 @@ std::vector<const syntax::Type*> Refinable::result_types() const {
   return entry().find("function_type")->type->results;
 }
 
-Refined Refinable::refine(std::span<const Argument> arguments, const Weights& weights) const {
+Refined Refinable::refine(std::span<const Argument> arguments, const Weights& weights,
+                          bool keeps_arithmetic) const {
   return with_printable_errors([&] {
     // Each attempt that meets a shape computed from an argument fixes that argument for the next.
     for (std::vector<size_t> fixed;;) {
       try {
-        return specialise(program_, arguments, fixed, weights);
+        return specialise(program_, arguments, fixed, weights, keeps_arithmetic);
       } catch (const NeedsValue& need) {
         if (!arguments[need.position].value) throw;
         fixed.push_back(need.position);

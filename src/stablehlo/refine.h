@@ -79,7 +79,9 @@ class Refinable {
 
   /// Throws InvalidArgument where the arguments do not fit or a shape assertion fails, with its message, and
   /// Unimplemented where a shape depends on computed data.
-  Refined refine(std::span<const Argument> arguments, const Weights& weights = {}) const;
+  /// With `keeps_arithmetic`, a scalar that is computed from sizes does not become a constant.
+  Refined refine(std::span<const Argument> arguments, const Weights& weights = {},
+                 bool keeps_arithmetic = false) const;
 
  private:
   Refinable() = default;

@@ -7,6 +7,8 @@
 #include "second.h"
 
 static int requests;
+/* It must not crowd out the workers' stacks. */
+__thread char large[4 << 20];
 
 #define COUNT(name)                                                           \
   void* __real_##name(void*, void*, void*, void*, void*, void*);              \
@@ -21,7 +23,7 @@ COUNT(aligned_alloc)
 COUNT(posix_memalign)
 COUNT(mmap)
 COUNT(pthread_mutex_lock)
-COUNT(pthread_once)
+COUNT(dl_iterate_phdr)
 COUNT(syscall)
 
 int main(void) {
@@ -36,6 +38,8 @@ int main(void) {
     if (first_call(filter, &n, x, y, &error)) return 2;
   }
   if (second_call(algebra, x, z[0], z[1], z[2], z[3], z[4], z[5], NULL)) return 3;
+  const int64_t too_long = first_max_n + 1;
+  if (first_call(filter, &too_long, x, y, &error) != first_invalid_argument) return 4;
   printf("%d %d\n", in_create, requests - in_create);
 
   const int64_t n = 2;
@@ -43,6 +47,9 @@ int main(void) {
   puts(error.message);
   printf("%d ", first_call(NULL, &n, x, y, &error));
   puts(error.message);
+  first_destroy(filter);
+  const first_options threaded = {.threads = 2};
+  if (first_create(&threaded, &filter, &error)) return 5;
   first_destroy(filter);
   second_destroy(algebra);
   return 0;

@@ -38,6 +38,19 @@ def test_the_command_writes_a_folder_that_the_systems_tools_build(tmp_path):
     assert "[n=N]" in run(example, status=2)
 
 
+def test_a_static_program_gets_errors_too(tmp_path):
+    if not shutil.which("gcc", path=BARE["PATH"]):
+        pytest.skip("the system has no gcc")
+    from_jax(tmp_path, lambda x: -x, noise(2)).emit_c(tmp_path)
+    (tmp_path / "model.weights").unlink()
+    for flags, message in [
+        ([], "link the program with"),
+        (["-Wl,--eh-frame-hdr"], "cannot read the weights"),
+    ]:
+        run("gcc", "-static", "example.c", "libmodel.a", "-lpthread", "-lm", *flags, cwd=tmp_path, env=BARE)
+        assert message in run("./a.out", "x", "y", status=1, cwd=tmp_path)
+
+
 def test_the_example_asks_for_sizes_that_its_files_do_not_tell(tmp_path):
     model, x = from_jax(tmp_path, lambda x: x.sum(0), symbolic("a, b")), noise(4, 6)
     model.emit_c(tmp_path)
@@ -88,6 +101,12 @@ def test_wrong_weights_and_too_little_memory_are_errors(tmp_path):
 
     instance = library.create(weights=weights, weights_bytes=len(weights))
     assert_close(instance([], [x], expected), expected)
+    used = instance.memory_used()
+    block = np.empty(used + 128, np.uint8)
+    for start in range(0, 128, 16):
+        assert_close(
+            library.create(memory=block.ctypes.data + start, memory_bytes=used)([], [x], expected), expected
+        )
     memory, outcomes = np.empty(2 * instance.memory_used(), np.uint8), []
     for size in np.linspace(0, memory.size, 200).astype(int):
         try:
@@ -135,6 +154,7 @@ def test_a_users_own_files_are_not_overwritten(tmp_path):
     archive = (tmp_path / "libmodel.a").read_bytes()
     ferrule(*command)
     assert (tmp_path / "libmodel.a").read_bytes() == archive
+    assert "did not write it for other" in ferrule(*command, "--name", "other", status=6)
     (tmp_path / "CMakeLists.txt").write_text("project(mine)")
     assert "Ferrule did not write it" in ferrule(*command, status=6)
     assert (tmp_path / "CMakeLists.txt").read_text() == "project(mine)"

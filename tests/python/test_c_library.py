@@ -1,5 +1,6 @@
 """Models as C libraries: their results, their sizes and their state."""
 
+import itertools
 import re
 import warnings
 
@@ -154,7 +155,9 @@ def test_pytorch_sizes_are_run_time_values(name, tmp_path):
         with pytest.raises(NotImplementedError, match="a table that depends on the sizes"):
             model.emit_c(tmp_path / "c")
         fixed = {length: 21}
-    library = Library(model, tmp_path / "c", sizes=fixed, max_sizes={batch: 7, length: 45})
+    library = Library(
+        model, tmp_path / "c", sizes=fixed, max_sizes={batch: 7} | ({} if fixed else {length: 45})
+    )
     instance = library.create()
     for count, size in test_sizes.SIZES:
         sizes = {batch: count, length: size} | fixed
@@ -198,6 +201,64 @@ def test_long_axes_take_their_steps_in_the_right_places(tmp_path):
     for middle in (700 + 611 * 70, 5 + 1777 * 30):
         for n in (middle - 1, middle, middle + 1):
             assert_close(instance([n], [noise(n)], model(noise(n))), model(noise(n)))
+
+
+def test_steps_between_the_probes_of_two_sizes_are_found(tmp_path):
+    def function(x):
+        return x.flatten()[::100] * 2, torch.cat([x[0], x[:, 0], x[0, :1].expand(40)]).unfold(0, 40, 32).mean(
+            1
+        )
+
+    sizes = {"args": ({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},)}
+    model = from_torch(tmp_path, Function(function), torch.ones(30, 50), dynamic_shapes=sizes)
+    names = model.signature.parameters[0].shape
+    library = Library(
+        model, tmp_path / "c", min_sizes=dict.fromkeys(names, 16), max_sizes=dict.fromkeys(names, 140)
+    )
+    instance = library.create()
+    for shape in itertools.product(range(16, 141), range(16, 141, 3)):
+        x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        expected = [result.numpy() for result in function(torch.from_numpy(x))]
+        given = [shape[names.index(name)] for name in library.bounds]
+        assert_close(instance(given, [x], expected), expected)
+
+
+def test_conditions_on_sizes_hold_between_the_probes(tmp_path):
+    def on_jax(x):
+        a, b = x.shape
+        ends = jnp.concatenate([x[0], x[:, 0]])[-jax.core.min_dim(a + b, 8) :]
+        return ends, x[0] * jnp.where(jnp.asarray(a) == 2 * jnp.asarray(b), 100, a // b)
+
+    instance = Library(from_jax(tmp_path, on_jax, symbolic("a, b")), tmp_path / "jax").create()
+    for shape in [(6, 3), (5, 2), (702, 351), (703, 351), (9, 1000)]:
+        assert_close(instance(shape, [noise(*shape)], on_jax(noise(*shape))), on_jax(noise(*shape)))
+
+    def on_torch(x):
+        n = x.shape[0]
+        return x[:1] * ((n + 1000) // 4096), x[:1] * (n % 4096 // 4095), x[:1] * (6.283 / n)
+
+    sizes = {"args": ({0: torch.export.Dim("n", max=100_000)},)}
+    model = from_torch(tmp_path, Function(on_torch), torch.ones(9), dynamic_shapes=sizes)
+    instance = Library(model, tmp_path / "torch").create()
+    for n in (3095, 3096, 8190, 8191, 8192, 52_247, 52_248):
+        assert_close(instance([n], [noise(n)], on_torch(noise(n))), on_torch(noise(n)), 1e-6)
+
+
+def test_the_lengths_of_several_arguments_add_up(tmp_path):
+    shapes = [jax.ShapeDtypeStruct((n,), np.float32) for n in jax.export.symbolic_shape("a, b, c")]
+    instance = Library(from_jax(tmp_path, lambda *xs: jnp.concatenate(xs), *shapes), tmp_path / "c").create()
+    xs = [noise(n) for n in (700, 1, 33)]
+    assert_close(instance([700, 1, 33], xs, xs[:1]), [np.concatenate(xs)])
+
+
+def test_norms_over_an_image_take_any_size(tmp_path):
+    sizes = ({2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO},)
+    model = from_torch(tmp_path, nn.GroupNorm(2, 4), torch.ones(1, 4, 40, 50), dynamic_shapes=sizes)
+    library = Library(model, tmp_path / "c")
+    names = model.signature.parameters[0].shape
+    for x in (noise(1, 4, 2, 3), noise(1, 4, 300, 17)):
+        given = [x.shape[names.index(name)] for name in library.bounds]
+        assert_close(library.create()(given, [x], [x]), [model(x)])
 
 
 def test_bounds_and_constraints_hold(tmp_path):

@@ -83,6 +83,7 @@ struct Ledger {
   std::set<int64_t> numbers_read;
   /// The functions that the program calls. That of a composite op has its name beside it.
   std::vector<std::pair<std::string_view, ir::Function>> functions;
+  bool keeps_arithmetic = false;
 };
 
 /// A region under construction. It owns its arrays.

@@ -191,8 +191,8 @@ std::vector<const Datum*> leaves_of(std::span<const Datum> arguments) {
 }
 
 std::variant<Conversion, Declined> convert(const Region& segment, std::span<const Datum> arguments,
-                                           std::span<const Strided> weights) {
-  converters::Ledger ledger{{"segment"}};
+                                           std::span<const Strided> weights, bool keeps_arithmetic) {
+  converters::Ledger ledger{.current = {"segment"}, .keeps_arithmetic = keeps_arithmetic};
   try {
     return SegmentConverter(ledger).run(segment, arguments, weights);
   } catch (const Error& error) {

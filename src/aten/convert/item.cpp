@@ -139,7 +139,9 @@ void Item::add_to_key(std::string& key, Arrays& arrays) const {
 void Item::read() const {
   expect(Kind::Number);
   require(has_value_, "it needs a number that is only known when the segment runs");
-  for (const int64_t leaf : sources_) array_.scope().ledger().numbers_read.insert(leaf);
+  for (const int64_t leaf : sources_) {
+    if (leaf != kSizes) array_.scope().ledger().numbers_read.insert(leaf);
+  }
 }
 
 ElementType Item::element() const { return is_number() ? element_ : tensor().element(); }

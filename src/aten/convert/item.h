@@ -47,6 +47,8 @@ class Item {
   static Item computed(Array array);
   /// This constant as the value, in this call, of an argument or of a function of other numbers.
   Item as_argument(Array array, int64_t leaf) const;
+  /// In the place of a leaf, for a number that reading never makes a constant.
+  static constexpr int64_t kSizes = -1;
   Item as_function_of(Array array, const Items& operands) const;
   /// The same number or tensor, in another scope.
   Item with_array(Array array) const;

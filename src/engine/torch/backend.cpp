@@ -146,8 +146,8 @@ class TorchBackend final : public Backend {
     return specialised;
   }
 
-  WholeMethod whole(size_t method, ArgumentLeaves arguments) override {
-    return whole_method(*segments_, method, with_initial_state(arguments), model_.writes);
+  WholeMethod whole(size_t method, ArgumentLeaves arguments, bool sizes_vary) override {
+    return whole_method(*segments_, method, with_initial_state(arguments), model_.writes, sizes_vary);
   }
 
   Tensor weight(size_t index) const override { return segments_->own_weight(index).value().memory; }

@@ -46,10 +46,10 @@ const aten::Op* find_raise(const aten::Region& region, const aten::Declined& dec
 }
 
 Specialisation specialisation_of(const aten::Region& segment, SegmentArguments arguments,
-                                 const OwnWeights& own_weights) {
+                                 const OwnWeights& own_weights, bool keeps_arithmetic = false) {
   std::vector<aten::Strided> weights;
   for (const auto& weight : own_weights) weights.push_back(weight.value_or(aten::Strided()));
-  auto converted = aten::convert(segment, arguments, weights);
+  auto converted = aten::convert(segment, arguments, weights, keeps_arithmetic);
   if (const auto* declined = std::get_if<aten::Declined>(&converted)) refuse(segment, *declined);
   auto& conversion = std::get<aten::Conversion>(converted);
   const ir::Region& body = conversion.module.main();
@@ -124,8 +124,10 @@ Specialisation CompiledSegments::specialise(int64_t segment, SegmentArguments ar
   return records_.at(segment)->variants.specialise(arguments, compiles);
 }
 
-Specialisation CompiledSegments::convert(const aten::Region& region, SegmentArguments arguments) const {
-  return analyse([&] { return specialisation_of(region, arguments, options_.own_weights); });
+Specialisation CompiledSegments::convert(const aten::Region& region, SegmentArguments arguments,
+                                         bool keeps_arithmetic) const {
+  return analyse(
+      [&] { return specialisation_of(region, arguments, options_.own_weights, keeps_arithmetic); });
 }
 
 void CompiledSegments::note_host_run(int64_t segment, const std::string& refusal) {

@@ -47,7 +47,8 @@ class CompiledSegments final : public Segments {
   /// As `VariantCache::specialise`.
   Specialisation specialise(int64_t segment, SegmentArguments arguments, bool compiles);
   /// For any region of the program that converts, as a whole method may.
-  Specialisation convert(const aten::Region& region, SegmentArguments arguments) const;
+  Specialisation convert(const aten::Region& region, SegmentArguments arguments,
+                         bool keeps_arithmetic = false) const;
   /// The partitioner's report, with what the calls so far have shown.
   partition::Report report() const;
 

@@ -12,16 +12,19 @@ using aten::Opcode;
 
 void require_no_fallbacks(const aten::Method& method, const partition::Report& report) {
   if (std::ranges::all_of(method.body.ops(), [](const aten::Op& op) { return runs_alone(op); })) return;
-  std::string lines;
+  // The operators at fault, and those that only follow them.
+  std::string lines[2];
   bool is_inside = false;
   for (const partition::Report::Segment& segment : report.segments) {
     if (segment.parent < 0) is_inside = segment.region == method.name;
     for (const partition::Report::Op& op : segment.ops) {
-      if (is_inside && op.is_counted && !op.reason.empty())
-        lines += cat("\n  ", op.name, op.location.empty() ? "" : " at ", op.location, ": ", op.reason);
+      if (!is_inside || !op.is_counted || op.reason.empty()) continue;
+      lines[op.reason == partition::kOnlyForTheHost || op.reason == partition::kNotWorthACall] +=
+          cat("\n  ", op.name, op.location.empty() ? "" : " at ", op.location, ": ", op.reason);
     }
   }
-  fail(Code::Unimplemented, "a C library cannot hold operators that fall back to PyTorch:", lines);
+  fail(Code::Unimplemented,
+       "a C library cannot hold operators that fall back to PyTorch:", lines[lines[0].empty()]);
 }
 
 std::string key_text(const aten::Region& body, aten::Value key, size_t position) {
@@ -50,7 +53,7 @@ void unpack(const aten::Region& body, aten::Value value, const std::pair<size_t,
 }  // namespace
 
 WholeMethod whole_method(const CompiledSegments& segments, size_t method, ArgumentLeaves parameters,
-                         const Dims& writes) {
+                         const Dims& writes, bool sizes_vary) {
   require_no_fallbacks(segments.program().methods[method], segments.report());
   const aten::Region& body = segments.program().methods[method].body;
   aten::Region flat;
@@ -78,7 +81,7 @@ WholeMethod whole_method(const CompiledSegments& segments, size_t method, Argume
   for (const Value* parameter : parameters) data.push_back(datum_of(*parameter));
   for (const int64_t position : writes)
     whole.writes.push_back(std::ssize(aten::leaves_of(std::span(data).first(position))));
-  whole.program = segments.convert(flat, data);
+  whole.program = segments.convert(flat, data, sizes_vary);
   return whole;
 }
 

@@ -8,6 +8,6 @@ namespace ferrule::engine {
 /// As `Backend::whole`. `parameters` are the arguments and then the state, and `writes` are positions among
 /// them.
 WholeMethod whole_method(const CompiledSegments& segments, size_t method, ArgumentLeaves parameters,
-                         const Dims& writes);
+                         const Dims& writes, bool sizes_vary);
 
 }  // namespace ferrule::engine

@@ -75,10 +75,11 @@ void remove_unused_constants(Region& region, RefinedProgram& target, std::vector
 class Specialiser {
  public:
   Specialiser(const syntax::Program& source, std::span<const Argument> arguments,
-              const std::vector<size_t>& fixed, const Weights& weights)
+              const std::vector<size_t>& fixed, const Weights& weights, bool keeps_arithmetic)
       : source_(source),
         arguments_(arguments),
         weights_(weights),
+        keeps_arithmetic_(keeps_arithmetic),
         target_(OpReader(source.module, nowhere_, budget_).text_or("sym_name", "main"), source.input_size()),
         mapping_(source.value_types.size()) {
     refined_.fixed = fixed;
@@ -469,7 +470,8 @@ class Specialiser {
       budget_.spend(type->size());
       facts.value = fold(step, *type);
       // An array may be data, whose ops must not depend on whether it is small (sizes/pattern.h).
-      if (facts.value && type->rank() == 0) return {target_.constant(step.region, *facts.value)};
+      if (facts.value && type->rank() == 0 && !keeps_arithmetic_)
+        return {target_.constant(step.region, *facts.value)};
     }
     if (step.name() == "add") facts.terms = {step.operand(0), step.operand(1)};
     TreeValues results = emit(step, types);
@@ -480,6 +482,7 @@ class Specialiser {
   const syntax::Program& source_;
   std::span<const Argument> arguments_;
   const Weights& weights_;
+  const bool keeps_arithmetic_;
   const ir::Location nowhere_;
   Budget budget_{source_.input_size()};
   RefinedProgram target_;
@@ -503,8 +506,8 @@ class Specialiser {
 }  // namespace
 
 Refined specialise(const syntax::Program& source, std::span<const Argument> arguments,
-                   const std::vector<size_t>& fixed, const Weights& weights) {
-  return Specialiser(source, arguments, fixed, weights).run();
+                   const std::vector<size_t>& fixed, const Weights& weights, bool keeps_arithmetic) {
+  return Specialiser(source, arguments, fixed, weights, keeps_arithmetic).run();
 }
 
 }  // namespace ferrule::stablehlo

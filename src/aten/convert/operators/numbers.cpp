@@ -16,9 +16,11 @@ Item evaluate(const Call& c, ElementType element, Item (*fold)(const Item&, cons
   const Item& a = c[0];
   const Item& b = c.arguments.size() > 1 ? c[1] : a;
   require(a.is_number() && b.is_number(), "expected numbers");
-  if (a.is_constant() && b.is_constant()) return fold(a, b);
+  const bool are_constants = a.is_constant() && b.is_constant();
+  if (are_constants && !c.scope.ledger().keeps_arithmetic) return fold(a, b);
   const Array left = a.array(c.scope, element);
   const Array result = build(left, b.array(c.scope, element));
+  if (are_constants) return fold(a, b).as_argument(result, Item::kSizes);
   if (!a.has_value() || !b.has_value()) return Item::computed(result);
   return fold(a.peek(), b.peek()).as_function_of(result, {a, b});
 }

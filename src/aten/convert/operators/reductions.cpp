@@ -263,11 +263,9 @@ Array centre_of(Array x, const Dims& axes) {
     for (const int64_t axis : axes) element = slice(element, axis, x.size(axis) * quarters / 4, 1);
     return element;
   };
-  // Differences from one element are summed. An outlier there would cost precision by the root of the count.
-  constexpr int64_t kFew = 256;
-  Array pivot = sample(2);
-  if (product(pick(x.dims(), axes)) > kFew)
-    pivot = clamp(pivot, minimum(sample(1), sample(3)), maximum(sample(1), sample(3)));
+  // Differences from one element are summed: the median of three, as an outlier would cost precision by the
+  // root of the count.
+  const Array pivot = clamp(sample(2), minimum(sample(1), sample(3)), maximum(sample(1), sample(3)));
   return pivot + mean(x - pivot, axes, true);
 }
 
