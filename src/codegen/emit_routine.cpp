@@ -16,6 +16,7 @@
 namespace ferrule::codegen {
 namespace {
 
+using kernel::AtomicOp;
 using kernel::Instruction;
 using kernel::Op;
 using kernel::Scalar;
@@ -152,7 +153,7 @@ class RoutineEmitter {
       case Instruction::Gather:
       case Instruction::Store:
       case Instruction::Scatter:
-      case Instruction::AtomicAdd:
+      case Instruction::Atomic:
       case Instruction::Prefetch: return access(instruction);
       case Instruction::Thread: return b_.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_tid_x, {});
       case Instruction::Exchange: return exchange(first, operand(instruction, 1));
@@ -207,13 +208,24 @@ class RoutineEmitter {
   }
 
   void store_scalar(const Instruction& instruction, Value* data, Value* pointer, llvm::Align alignment) {
-    if (instruction.kind != Instruction::AtomicAdd) {
-      b_.CreateAlignedStore(data, pointer, alignment);
-      return;
+    using Rmw = llvm::AtomicRMWInst;
+    const auto update = [&](Rmw::BinOp op, Value* value) {
+      b_.CreateAtomicRMW(op, pointer, value, alignment, llvm::AtomicOrdering::Monotonic,
+                         b_.getContext().getOrInsertSyncScopeID("device"));
+    };
+    switch (instruction.atomic) {
+      case AtomicOp::None: b_.CreateAlignedStore(data, pointer, alignment); return;
+      case AtomicOp::Add: return update(is_float(instruction.type) ? Rmw::FAdd : Rmw::Add, data);
+      case AtomicOp::AddF16: return update(Rmw::FAdd, b_.CreateBitCast(data, b_.getHalfTy()));
+      case AtomicOp::AddBF16: return update(Rmw::FAdd, b_.CreateBitCast(data, b_.getBFloatTy()));
+      case AtomicOp::SMin: return update(Rmw::Min, data);
+      case AtomicOp::SMax: return update(Rmw::Max, data);
+      case AtomicOp::UMin: return update(Rmw::UMin, data);
+      case AtomicOp::UMax: return update(Rmw::UMax, data);
+      case AtomicOp::And: return update(Rmw::And, data);
+      case AtomicOp::Or: return update(Rmw::Or, data);
+      case AtomicOp::Xor: return update(Rmw::Xor, data);
     }
-    b_.CreateAtomicRMW(is_float(instruction.type) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add,
-                       pointer, data, alignment, llvm::AtomicOrdering::Monotonic,
-                       b_.getContext().getOrInsertSyncScopeID("device"));
   }
 
   /// Slow gathers and scatters lose by far where they miss the cache. An access for each lane is more code,

@@ -37,6 +37,8 @@ class KernelEmitter {
     function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function_->setConvergent();
     function_->addFnAttr("nvvm.reqntid", cat(kernel_.threads));
+    // Otherwise work on the sign bit of an integer may become a float's `neg` or `abs`, which changes NaNs.
+    function_->addFnAttr(llvm::Attribute::NoImplicitFloat);
     // As on processors. A GPU cannot flush f64.
     if (!plan_.target.keeps_denormals)
       function_->addFnAttr("denormal-fp-math-f32", "preserve-sign,preserve-sign");
@@ -73,7 +75,8 @@ class KernelEmitter {
 
   /// A variable for each buffer tells the compilers that they do not overlap.
   Value* shared_memory(int64_t offset, int64_t bytes) {
-    auto* type = llvm::ArrayType::get(b_.getInt8Ty(), bytes);
+    // An atomic update of a narrow element works on the whole word around it.
+    auto* type = llvm::ArrayType::get(b_.getInt8Ty(), ceil_div(bytes, 4) * 4);
     if (bytes == 0) return llvm::ConstantPointerNull::get(b_.getPtrTy(kSharedSpace));
     auto* variable = new llvm::GlobalVariable(module_, type, false, llvm::GlobalValue::InternalLinkage,
                                               llvm::UndefValue::get(type),
@@ -126,20 +129,27 @@ class KernelEmitter {
 
   void launch(const Step& step) {
     const kernel::Routine& routine = plan_.kernels[step.index].routine;
-    Value* begin = b_.getInt64(0);
-    Value* end = b_.getInt64(routine.task_count());
-    if (kernel_.blocks > 1) {
-      begin =
-          b_.CreateZExt(b_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}), b_.getInt64Ty());
-      end = b_.CreateAdd(begin, b_.getInt64(1));
-    }
     const auto address = [&](int buffer) {
       return buffer == kernel::kScratchBuffer ? scratch_ : slots_[step.buffers[buffer]];
     };
-    emit_if(
-        b_,
-        routine.threads < kernel_.threads ? b_.CreateICmpULT(thread_, b_.getInt32(routine.threads)) : nullptr,
-        [&] { emit_routine(b_, routine, plan_.target, address, begin, end); });
+    Value* begin = b_.getInt64(0);
+    Value* end = routine.task_loop() ? emit_task_count(b_, routine, plan_.target, address) : begin;
+    Value* takes_part =
+        routine.threads < kernel_.threads ? b_.CreateICmpULT(thread_, b_.getInt32(routine.threads)) : nullptr;
+    if (kernel_.blocks > 1) {
+      Value* block =
+          b_.CreateZExt(b_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}), b_.getInt64Ty());
+      Value* trips = end;
+      Value* share =
+          b_.CreateUDiv(b_.CreateAdd(trips, b_.getInt64(kernel_.blocks - 1)), b_.getInt64(kernel_.blocks));
+      begin = b_.CreateMul(block, share);
+      end = b_.CreateAdd(begin, share);
+      if (trips != b_.getInt64(kernel_.blocks)) {
+        end = b_.CreateBinaryIntrinsic(llvm::Intrinsic::umin, end, trips);
+        takes_part = b_.CreateICmpULT(begin, trips);
+      }
+    }
+    emit_if(b_, takes_part, [&] { emit_routine(b_, routine, plan_.target, address, begin, end); });
   }
 
   /// No thread goes on, and perhaps writes the buffer again, before all have read it.
@@ -209,6 +219,17 @@ void drop_unused(llvm::Module& module) {
   }
 }
 
+/// `neg` and `abs` only change the sign, as on processors. Where denormals count as zero, LLVM chooses forms
+/// of them that flush, and has no way to ask for the others.
+std::string with_exact_signs(std::string ptx) {
+  constexpr std::string_view kFlushing = ".ftz";
+  for (size_t at = ptx.find(kFlushing); at != std::string::npos; at = ptx.find(kFlushing, at + 1)) {
+    const std::string_view before = std::string_view(ptx).substr(0, at);
+    if (before.ends_with("neg") || before.ends_with("abs")) ptx.erase(at, kFlushing.size());
+  }
+  return ptx;
+}
+
 }  // namespace
 
 std::string emit_ptx(const plan::GpuPlan& plan, std::span<const int> kernels) {
@@ -219,7 +240,7 @@ std::string emit_ptx(const plan::GpuPlan& plan, std::span<const int> kernels) {
   for (const int kernel : kernels)
     KernelEmitter(*module, plan.plan, plan.kernels[kernel]).run(kernel_symbol(kernel));
   drop_unused(*module);
-  return compile_module(*module, target, Effort::Full, nullptr);
+  return with_exact_signs(compile_module(*module, target, Effort::Full, nullptr));
 }
 
 }  // namespace ferrule::codegen

@@ -7,6 +7,7 @@
 #include <map>
 #include <vector>
 
+#include "kernel/atomic.h"
 #include "kernel/dag.h"
 #include "kernel/index.h"
 
@@ -46,10 +47,9 @@ struct Access {
 struct Store {
   Access access;
   NodeId value = kNoNode;
-  /// Nothing is stored where the mask is false. On a GPU, the value may be added to the element in one
-  /// indivisible step.
+  /// Nothing is stored where the mask is false.
   NodeId mask = kNoNode;
-  bool adds = false;
+  AtomicOp atomic = AtomicOp::None;
 };
 
 /// Combines `inits` with `inputs` at every point of a nest, in any order and grouping.

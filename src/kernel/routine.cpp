@@ -57,7 +57,7 @@ Estimate estimate_one(const Instruction& instruction, const Target& target) {
     case Instruction::Gather: return {target.has_masks ? 3 * registers : 2 * lanes, 8 + 2.5 * lanes};
     case Instruction::Scatter: return {target.has_masks ? 3 * registers : 2 * lanes, 8 + 4 * lanes};
     case Instruction::Exchange: return {1, 4};
-    case Instruction::AtomicAdd:
+    case Instruction::Atomic:
     case Instruction::Barrier: return {1, 20};
     case Instruction::Thread:
     case Instruction::Ramp:
@@ -138,6 +138,7 @@ std::string to_string(const Routine& routine) {
     text += cat(std::string(2 * depth, ' '), '%', i, " = ",
                 computes ? info(instruction.op).name : kKindNames[instruction.kind], ' ', instruction.type);
     if (instruction.lanes > 1) text += cat('x', instruction.lanes);
+    if (instruction.kind == Instruction::Atomic) text += cat(" op", static_cast<int>(instruction.atomic));
     for (int operand : instruction.operands) {
       if (operand >= 0) text += cat(" %", operand);
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kernel/atomic.h"
 #include "kernel/scalar.h"
 
 namespace ferrule::kernel {
@@ -14,7 +15,7 @@ namespace ferrule::kernel {
 // A store may have one mask for all its lanes.
 //
 // On a GPU every value is a scalar, each trip of the task loop is run by a block of threads, and all of them
-// follow the same path. Only GPUs have AtomicAdd, Thread, Exchange and Barrier.
+// follow the same path. Only GPUs have Atomic, Thread, Exchange and Barrier.
 //
 // X(enumerator)
 // clang-format off
@@ -29,7 +30,7 @@ namespace ferrule::kernel {
   X(Gather)       /* (offset, mask?, further offset of each lane) */                                         \
   X(Store)        /* (offset, mask?, -, value) */                                                            \
   X(Scatter)      /* (offset, mask?, further offset of each lane, value) */                                  \
-  X(AtomicAdd)    /* (offset, mask?, -, value) */                                                            \
+  X(Atomic)       /* (offset, mask?, -, value), which `atomic` combines with the element */                  \
   X(Prefetch)     /* (offset), which may lie outside the buffer */                                           \
   X(Thread)       /* the I32 number of this thread in its block */                                           \
   X(Exchange)     /* (value, I32 lane): that value in another thread of the warp, all of which take part */  \
@@ -52,6 +53,7 @@ struct Instruction {
   Kind kind = Compute;
   Op op = Op::Constant;
   Scalar type = Scalar::I64;
+  AtomicOp atomic = AtomicOp::None;
   /// One lane is a scalar.
   int lanes = 1;
   std::array<int, 4> operands{-1, -1, -1, -1};
@@ -62,7 +64,7 @@ struct Instruction {
   /// Of a loop, for estimates. A capacity is a few times the sizes that it serves.
   int64_t usual_trips() const { return operands[0] < 0 ? payload : (payload + 3) / 4; }
   bool is_access() const { return kind >= Load && kind <= Prefetch; }
-  bool is_store() const { return kind == Store || kind == Scatter || kind == AtomicAdd; }
+  bool is_store() const { return kind == Store || kind == Scatter || kind == Atomic; }
   bool operator==(const Instruction&) const = default;
 };
 

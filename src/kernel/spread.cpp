@@ -44,28 +44,74 @@ class Spreader final : public Unfolder {
   int both(int a, int b) { return a < 0 || b < 0 ? std::max(a, b) : out_.binary(Op::And, a, b); }
   int member() { return remainder(thread_, schedule_.group); }
 
+  // Counts that run-time sizes may lower.
+
+  struct Count {
+    int64_t most = 1;
+    /// An I64 from 1 to `most` that stands outside all loops, or -1 where the count is always `most`.
+    int fewer = -1;
+  };
+
+  Count count_of(const Loop& loop) { return {loop.extent, loop.is_limited() ? value(loop.limit) : -1}; }
+
+  Count count_of(const Nest& nest) {
+    Count count;
+    for (const Loop& loop : nest) count = times(count, count_of(loop));
+    return count;
+  }
+
+  Count times(Count a, Count b) {
+    if (a.fewer < 0) std::swap(a, b);
+    if (a.fewer < 0) return {a.most * b.most};
+    return {a.most * b.most,
+            b.fewer < 0 ? out_.scaled(a.fewer, b.most) : out_.binary(Op::Mul, a.fewer, b.fewer)};
+  }
+
+  /// How many steps cover it.
+  Count steps_in(Count count, int64_t step) {
+    return {ceil_div(count.most, step),
+            count.fewer < 0 ? -1 : quotient(out_.sum(count.fewer, like(count.fewer, step - 1)), step)};
+  }
+
+  int like(int other, Count count) { return out_.resized(count.fewer, out_[other].type); }
+  int quotient(int a, Count b) {
+    return b.fewer < 0 ? quotient(a, b.most) : out_.binary(Op::UDiv, a, like(a, b));
+  }
+  int remainder(int a, Count b) {
+    return b.fewer < 0 ? remainder(a, b.most) : out_.binary(Op::URem, a, like(a, b));
+  }
+
+  /// Masks the threads of the innermost loop whose point, of those that it takes `step` at a time, is past
+  /// the count.
+  void keep_within(int point, Count count, int64_t step) {
+    if (count.fewer < 0 ? count.most % step == 0 : step == 1) return;
+    const int limit = count.fewer < 0 ? like(point, count.most) : like(point, count);
+    scopes_.back().active =
+        both(scopes_.back().active, out_.compute(Op::ULt, Scalar::Bool, {point, limit, -1, -1}));
+  }
+
   // Loops.
 
   /// Opens a loop over `count` points that takes `step` of them in each trip, of which this thread has the
   /// one at `offset`. Returns that point.
-  int open(int64_t count, int64_t step, int offset, bool is_task = false) {
-    const Scalar type = count < (1 << 30) ? Scalar::I32 : Scalar::I64;
-    OpenLoop scope{.counter = out_.open_loop(ceil_div(count, step), is_task),
-                   .active = scopes_.back().active};
-    int point = out_.scaled(out_.resized(scope.counter, type), step);
+  int open(Count count, int64_t step, int offset, bool is_task = false) {
+    const Scalar type = count.most < (1 << 30) ? Scalar::I32 : Scalar::I64;
+    const Count trips = steps_in(count, step);
+    scopes_.push_back(
+        {.counter = out_.open_loop(trips.most, is_task, trips.fewer), .active = scopes_.back().active});
+    int point = out_.scaled(out_.resized(scopes_.back().counter, type), step);
     if (step > 1) point = out_.sum(point, out_.resized(offset, type));
-    if (count % step != 0) scope.active = both(scope.active, below(point, count));
-    scopes_.push_back(std::move(scope));
+    keep_within(point, count, step);
     return point;
   }
 
   void bind(const Nest& nest, int point) {
-    for (size_t i = nest.size(); i-- > 0; point = quotient(point, nest[i].extent))
-      scopes_.back().bind(nest[i].axis, i == 0 ? point : remainder(point, nest[i].extent));
+    for (size_t i = nest.size(); i-- > 0; point = quotient(point, count_of(nest[i])))
+      scopes_.back().bind(nest[i].axis, i == 0 ? point : remainder(point, count_of(nest[i])));
   }
 
   /// One loop over a whole nest, whose points `threads` neighbours take in turn.
-  void open_shared(const Nest& nest, int threads) { bind(nest, open(point_count(nest), threads, member())); }
+  void open_shared(const Nest& nest, int threads) { bind(nest, open(count_of(nest), threads, member())); }
 
   Ids close(const Ids& next) {
     scopes_.pop_back();
@@ -75,7 +121,7 @@ class Spreader final : public Unfolder {
   void run_rows() {
     const int group = schedule_.group;
     bind(schedule_.rows,
-         open(point_count(schedule_.rows), kBlockThreads / group, quotient(thread_, group), true));
+         open(count_of(schedule_.rows), kBlockThreads / group, quotient(thread_, group), true));
     const auto scan = std::ranges::find(kernel_.folds(), Fold::kScan, &Fold::nest);
     if (scan != kernel_.folds().end()) return run_scan(scan - kernel_.folds().begin());
     if (group > 1) {
@@ -108,22 +154,22 @@ class Spreader final : public Unfolder {
   void run_tiles() {
     const Loop across = schedule_.rows.end()[-2];
     const Loop along = schedule_.rows.back();
-    const int64_t tiles_across = ceil_div(across.extent, kTile);
-    const int64_t tiles_along = ceil_div(along.extent, kTile);
+    const Count tiles_across = steps_in(count_of(across), kTile);
+    const Count tiles_along = steps_in(count_of(along), kTile);
+    const Count plane = times(tiles_across, tiles_along);
     const Nest others(schedule_.rows.begin(), schedule_.rows.end() - 2);
-    const int tile = open(point_count(others) * tiles_across * tiles_along, 1, -1, true);
-    bind(others, quotient(tile, tiles_across * tiles_along));
+    const int tile = open(times(count_of(others), plane), 1, -1, true);
+    bind(others, quotient(tile, plane));
 
     // Returns the point's place in the tile in shared memory.
     const auto open_tile = [&](bool is_turned) {
-      const int point = open(kTile * kTile, kBlockThreads, thread_);
+      const int point = open({kTile * kTile}, kBlockThreads, thread_);
       const int slow = quotient(point, kTile);
       const int fast = remainder(thread_, kTile);
       const auto place = [&](const Loop& loop, int tile_number, int within) {
         const int position = out_.sum(out_.scaled(tile_number, kTile), out_.resized(within, out_[tile].type));
         scopes_.back().bind(loop.axis, position);
-        if (loop.extent % kTile != 0)
-          scopes_.back().active = both(scopes_.back().active, below(position, loop.extent));
+        keep_within(position, count_of(loop), kTile);
       };
       place(across, remainder(quotient(tile, tiles_along), tiles_across), is_turned ? fast : slow);
       place(along, remainder(tile, tiles_along), is_turned ? slow : fast);
@@ -176,6 +222,7 @@ class Spreader final : public Unfolder {
     // Everything is read before anything is written.
     std::vector<Instruction> stores;
     for (const Store& store : kernel_.stores) {
+      const bool is_atomic = store.atomic != AtomicOp::None;
       const int data = value(store.value);
       const int offset =
           out_.resized(index_value(store.access.offset, type_for(store.access.offset)), Scalar::I64);
@@ -184,12 +231,13 @@ class Spreader final : public Unfolder {
       const AxisSet axes = kernel_.indexer.axes(store.access.offset) | kernel_.dependence(store.value).axes;
       for (const OpenLoop& scope : scopes_) {
         for (const auto& [axis, position] : scope.positions) {
-          if (!store.adds && store.mask == kNoNode && (axes & axis_bit(axis)) == 0)
+          if (!is_atomic && store.mask == kNoNode && (axes & axis_bit(axis)) == 0)
             mask = both(mask, below(position, 1));
         }
       }
-      stores.push_back({.kind = store.adds ? Instruction::AtomicAdd : Instruction::Store,
+      stores.push_back({.kind = is_atomic ? Instruction::Atomic : Instruction::Store,
                         .type = out_[data].type,
+                        .atomic = store.atomic,
                         .operands = {offset, mask, -1, data},
                         .payload = store.access.buffer});
     }

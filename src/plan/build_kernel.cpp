@@ -6,6 +6,7 @@
 
 #include "base/stack.h"
 #include "plan/access.h"
+#include "plan/atomic_scatter.h"
 #include "plan/elementwise.h"
 
 namespace ferrule::plan {
@@ -88,9 +89,10 @@ class Lowering : public AccessMap {
 
   Index add_loops(int nest, kernel::Loop loop, const Bound& bound, int depth) {
     if (loop.extent == 1) return {};
-    // A fold must stop exactly at its bound.
+    // A fold must stop exactly at its bound, and so must the indices of a scatter, which a GPU shares out.
+    const bool may_pass_bound = nest == 0 && !(context_.target.is_gpu && group_.kind == Group::Scatter);
     if (const auto split = layout_.splits.find(loop.extent);
-        split != layout_.splits.end() && loop.may_split && (nest == 0 || bound.is_whole())) {
+        split != layout_.splits.end() && loop.may_split && (may_pass_bound || bound.is_whole())) {
       kernel::Loop inner = loop;
       loop.extent /= inner.extent = split->second;
       const Index outer = add_loops(nest, loop, bound.mapped(1, 0, inner.extent), depth) * inner.extent;
@@ -143,7 +145,7 @@ class Lowering : public AccessMap {
 
   void store(int buffer, const Index& offset, const Element& element, NodeId mask = kernel::kNoNode) {
     const int parts = part_count(arrays_[buffer]);
-    kernel_.stores.push_back({{buffer, offset * parts}, element.real, mask, layout_.adds_atomically});
+    kernel_.stores.push_back({{buffer, offset * parts}, element.real, mask});
     if (parts == 2) kernel_.stores.push_back({{buffer, offset * 2 + 1}, element.imag, mask});
   }
 
@@ -213,10 +215,22 @@ class Lowering : public AccessMap {
     Elements arguments;
     for (size_t i = 0; i < count; ++i) arguments.push_back(load(i, offset));
     for (size_t i = 0; i < count; ++i) arguments.push_back(element(op.operands[count + 1 + i], at));
-    const Elements results =
-        layout_.adds_atomically ? Elements{arguments[1]} : apply(op.regions[0], arguments);
+    const Elements results = apply(op.regions[0], arguments);
+    if (layout_.is_atomic) return store_atomically(op, offset, arguments, results[0], inside);
     if (dag_.constant_bits(inside) == 1) inside = kernel::kNoNode;
     for (size_t i = 0; i < count; ++i) store(i, offset, results[i], inside);
+  }
+
+  void store_atomically(const ir::Op& op, const Index& offset, const Elements& arguments,
+                        const Element& result, NodeId inside) {
+    const int parts = part_count(op.result());
+    for (int i = 0; i < parts; ++i) {
+      const auto part = i == 0 ? &Element::real : &Element::imag;
+      for (const auto& [atomic, value, condition] : atomic_stores(
+               dag_, op, type(op.result()).element, arguments[0].*part, arguments[1].*part, result.*part))
+        kernel_.stores.push_back(
+            {{0, offset * parts + i}, value, dag_.apply(Op::And, inside, condition), atomic});
+    }
   }
 
   void store_scanned(const ir::Op& op, Position at) {

@@ -14,8 +14,8 @@ struct LoopLayout {
   int64_t unrolled_reduction = kUnrolledExtent;
   /// A loop of one of these extents becomes two, the inner of the mapped extent.
   std::map<int64_t, int64_t> splits;
-  /// For a scatter that sums, on a GPU.
-  bool adds_atomically = false;
+  /// For a scatter on a GPU, as in plan/atomic_scatter.h.
+  bool is_atomic = false;
 };
 
 /// Leaves the kernel unscheduled.

@@ -162,6 +162,10 @@ class Fuser {
     return op.opcode == Opcode::Transpose || op.opcode == Opcode::Reverse ? 1 : 0;
   }
 
+  /// What the op adds to a group's size. Operands count too, so that a group has at most about two arrays for
+  /// each unit, and stays within what a GPU's kernel may take.
+  int code_size(const ir::Op& op) const { return std::max<int>(own_work(op), std::ssize(op.operands) - 2); }
+
   void find_recomputation() {
     const auto stored = [&](Value value) {
       return Recomputation{.bytes_read = static_cast<double>(byte_width(type(value).element))};
@@ -292,7 +296,8 @@ class Fuser {
   bool has_room(const ir::Op& op, const Demand& demand) const {
     const OpenGroup& open = groups_[demand.group];
     if (op.opcode == Opcode::Reduce && open.indexer.axis_count() > kMaxGroupAxes) return false;
-    return open.size + own_work(op) <= kMaxGroupSize && open.term_count(demand.position) <= kMaxPositionTerms;
+    return open.size + code_size(op) <= kMaxGroupSize &&
+           open.term_count(demand.position) <= kMaxPositionTerms;
   }
 
   bool can_compute(const ir::Op& op, const Demand& demand) const {
@@ -419,7 +424,7 @@ class Fuser {
   /// Computes the op in the demanding group, which then needs its operands.
   void pass_on(const ir::Op& op, const Demand& wanted) {
     OpenGroup& open = groups_[wanted.group];
-    open.size += std::max(own_work(op), 1);
+    open.size += std::max(code_size(op), 1);
     const auto need = [&](Value value, Position at) {
       demand(value, {wanted.group, open.intern(std::move(at), type(value).dims)});
     };

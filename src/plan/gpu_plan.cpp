@@ -19,6 +19,8 @@ constexpr double kLargestRun = 2000;
 /// What every GPU allows without being asked.
 constexpr int64_t kSharedBytes = 48 << 10;
 constexpr int kMostParameters = 500;
+/// Where run-time sizes decide the trips, more blocks than fill a large GPU would mostly find nothing to do.
+constexpr int64_t kMostBlocksWithSizes = 4096;
 
 constexpr double kDoesNotFit = std::numeric_limits<double>::infinity();
 
@@ -185,6 +187,8 @@ class GpuPlanner {
                         .blocks = std::max<int64_t>(routine.task_count(), 1),
                         .threads = routine.threads,
                         .shared_bytes = routine.scratch_bytes};
+    if (const kernel::Instruction* tasks = routine.task_loop(); tasks && tasks->operands[0] >= 0)
+      kernel.blocks = std::min(kernel.blocks, kMostBlocksWithSizes);
     for (int i = 0; i < kernel.parameter_count; ++i) {
       kernel.steps[0].buffers.push_back(i);
       kernel.slots.push_back({result_.plan.buffers[launch.buffers[i]].bytes, i});

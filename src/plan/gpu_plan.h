@@ -23,7 +23,8 @@ struct DeviceKernel {
   };
 
   /// Their buffers count `slots`, a barrier follows each, and loops trade no addresses. Where there is more
-  /// than one block, this is one launch, and each block runs one trip of its task loop.
+  /// than one block, this is one launch, and each block takes the next ceil(trips / blocks) trips of its task
+  /// loop.
   Steps steps;
   std::vector<Slot> slots;
   int parameter_count = 0;

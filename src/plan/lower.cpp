@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernel/gpu_schedule.h"
+#include "plan/atomic_scatter.h"
 #include "plan/build_kernel.h"
 
 namespace ferrule::plan {
@@ -93,7 +94,7 @@ bool is_transposing(const kernel::Kernel& kernel) {
 /// On a GPU a scatter takes all its indices at once where that gives a result that StableHLO allows. A few
 /// stay in order, so that they give what a processor does.
 LoweredGroup lower_on_gpu(const LoweringContext& context, const Group& group) {
-  constexpr int64_t kMostSumsInOrder = 8;
+  constexpr int64_t kMostCombinedInOrder = 8;
   constexpr int64_t kMostStoresInOrder = 256;
   Domain domain = domain_of(context.region, group);
   LoopLayout layout{Dims(domain.dims.size(), 1)};
@@ -103,15 +104,12 @@ LoweredGroup lower_on_gpu(const LoweringContext& context, const Group& group) {
   const ir::Region& combiner = op.regions[0];
   const ElementType element = context.region.type(op.result()).element;
   const bool is_single = op.results.size() == 1 && !is_complex(element);
-  const ir::Op* sum = combiner.producer(combiner.results()[0], ir::Opcode::Add);
-  const bool adds = is_single && bit_width(element) >= 32 && sum &&
-                    std::ranges::is_permutation(sum->operands, combiner.parameters());
   const bool replaces = is_single && combiner.results()[0] == combiner.parameters()[1];
   int64_t in_order = 1;
   for (const DomainLoop& loop : domain.loops) in_order *= loop.may_split ? 1 : domain.dims[loop.dim];
   const bool is_unique = op.attributes[attr::unique_indices];
-  layout.adds_atomically = adds && !is_unique && in_order > kMostSumsInOrder;
-  if (is_unique || layout.adds_atomically || (replaces && in_order > kMostStoresInOrder)) {
+  layout.is_atomic = !is_unique && in_order > kMostCombinedInOrder && has_atomic_form(context.region, op);
+  if (is_unique || layout.is_atomic || (replaces && in_order > kMostStoresInOrder)) {
     for (DomainLoop& loop : domain.loops) loop.may_split = true;
   }
   return lower_with(context, group, domain, layout);

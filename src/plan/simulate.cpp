@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/float_format.h"
 #include "kernel/dag.h"
 
 namespace ferrule::plan {
@@ -12,16 +13,39 @@ using kernel::Instruction;
 using kernel::kWarpThreads;
 using Memory = std::span<std::byte>;
 
+uint64_t combine_atomically(const Instruction& instruction, uint64_t found, uint64_t data) {
+  using kernel::AtomicOp;
+  using kernel::Op;
+  const auto with = [&](Op op) {
+    return kernel::evaluate({.op = op, .type = instruction.type}, instruction.type, {found, data});
+  };
+  const auto sum = [&](ElementType type) { return encode(type, decode(type, found) + decode(type, data)); };
+  switch (instruction.atomic) {
+    case AtomicOp::None: break;
+    case AtomicOp::Add: return with(Op::Add);
+    case AtomicOp::AddF16: return sum(ElementType::F16);
+    case AtomicOp::AddBF16: return sum(ElementType::BF16);
+    case AtomicOp::SMin: return with(Op::SMin);
+    case AtomicOp::SMax: return with(Op::SMax);
+    case AtomicOp::UMin: return with(Op::UMin);
+    case AtomicOp::UMax: return with(Op::UMax);
+    case AtomicOp::And: return with(Op::And);
+    case AtomicOp::Or: return with(Op::Or);
+    case AtomicOp::Xor: return with(Op::Xor);
+  }
+  return data;
+}
+
 /// One block's run of one routine.
 class RoutineRun {
  public:
-  RoutineRun(const kernel::Routine& routine, std::vector<Memory> buffers, Memory scratch, int64_t begin,
-             int64_t end)
+  RoutineRun(const kernel::Routine& routine, std::vector<Memory> buffers, Memory scratch, int64_t block,
+             int64_t blocks)
       : code_(routine.code),
         buffers_(std::move(buffers)),
         scratch_(scratch),
-        begin_(begin),
-        end_(end),
+        block_(block),
+        blocks_(blocks),
         positions_(routine.threads),
         values_(routine.threads * code_.size()) {}
 
@@ -71,7 +95,7 @@ class RoutineRun {
           break;
         case Instruction::Load:
         case Instruction::Store:
-        case Instruction::AtomicAdd:
+        case Instruction::Atomic:
           values[at] = instruction.operands[1] < 0 || operand(1) != 0
                            ? access(instruction, operand(0), operand(3))
                            : 0;
@@ -81,7 +105,14 @@ class RoutineRun {
         case Instruction::Barrier: return;
         case Instruction::Loop:
         case Instruction::UnrolledLoop: values[at] = 0; break;
-        case Instruction::TaskLoop: values[at] = begin_; break;
+        case Instruction::TaskLoop: {
+          const int64_t trips = trips_of(instruction, values);
+          const int64_t begin = block_ * ceil_div(trips, blocks_);
+          task_end_ = std::min(begin + ceil_div(trips, blocks_), trips);
+          values[at] = begin;
+          if (begin >= trips) at = code_.size() - 1;
+          break;
+        }
         case Instruction::Carry: values[at] = operand(1); break;
         case Instruction::End: at = after_trip(at, values); break;
         case Instruction::Ramp:
@@ -96,10 +127,15 @@ class RoutineRun {
     }
   }
 
+  static int64_t trips_of(const Instruction& loop, const uint64_t* values) {
+    return loop.operands[0] < 0 ? loop.payload : static_cast<int64_t>(values[loop.operands[0]]);
+  }
+
   /// The position before the next instruction to run.
   size_t after_trip(size_t end, uint64_t* values) {
     const size_t loop = code_[end].operands[0];
-    if (values[loop] + 1 == (code_[loop].kind == Instruction::TaskLoop ? end_ : code_[loop].payload))
+    if (values[loop] + 1 ==
+        (code_[loop].kind == Instruction::TaskLoop ? task_end_ : trips_of(code_[loop], values)))
       return end;
     ++values[loop];
     next_.clear();
@@ -119,9 +155,7 @@ class RoutineRun {
     std::memcpy(&found, element, width);
     if (instruction.kind == Instruction::Load)
       return instruction.type == kernel::Scalar::Bool ? found != 0 : found;
-    if (instruction.kind == Instruction::AtomicAdd)
-      data = kernel::evaluate({.op = kernel::Op::Add, .type = instruction.type}, instruction.type,
-                              {found, data});
+    data = combine_atomically(instruction, found, data);
     std::memcpy(element, &data, width);
     return 0;
   }
@@ -129,8 +163,9 @@ class RoutineRun {
   const std::vector<Instruction>& code_;
   const std::vector<Memory> buffers_;
   const Memory scratch_;
-  const int64_t begin_;
-  const int64_t end_;
+  const int64_t block_;
+  const int64_t blocks_;
+  int64_t task_end_ = 0;
   std::vector<size_t> positions_;
   std::vector<uint64_t> values_;
   std::vector<uint64_t> next_;
@@ -189,7 +224,7 @@ class BlockRun {
     std::vector<Memory> buffers;
     for (const int slot : step.buffers) buffers.push_back(slots_[slot]);
     RoutineRun(routine, std::move(buffers), Memory(shared_).first(routine.scratch_bytes), block_,
-               kernel_.blocks > 1 ? block_ + 1 : routine.task_count())
+               kernel_.blocks)
         .run(backwards_);
   }
 

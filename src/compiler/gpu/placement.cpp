@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/calls/box.h"
 #include "base/calls/simple.h"
 #include "partition/partition.h"
 #include "passes/query.h"
@@ -20,6 +21,9 @@ using ir::Values;
 using partition::Block;
 using partition::PartitionOptions;
 using RegionCopy = partition::RegionCopy<ir::TensorDialect>;
+
+/// A kernel takes up to 4,095 arrays. Fusion keeps below half of that, but cannot divide one op.
+constexpr size_t kMostCombinedArrays = 2000;
 
 std::string name_of(const Op& op) {
   return op.opcode == Opcode::CustomCall ? op.attributes[attr::target]
@@ -103,12 +107,18 @@ class GpuPolicy final : public partition::Policy<ir::TensorDialect> {
     for (const std::string& option : forced_) {
       if (names(option, op.opcode) || option == name_of(op)) return cat("fallback_ops names ", option);
     }
+    if (!op.regions.empty() && class_of(op.opcode) != ir::OpClass::Control &&
+        op.operands.size() + op.results.size() > kMostCombinedArrays)
+      return cat("it has more than ", kMostCombinedArrays, " arrays, which is too many for one kernel");
     switch (op.opcode) {
       case Opcode::Send:
       case Opcode::Recv: return "it calls the host program";
       case Opcode::Rng: return "it takes its seed from the host";
       case Opcode::Fft: return "the GPU back end has no FFT";
-      case Opcode::CustomCall: return name_of(op) == "ApproxTopK" ? "" : "the GPU back end lacks this target";
+      case Opcode::CustomCall:
+        return name_of(op) == "ApproxTopK" || name_of(op) == kBoxTarget
+                   ? ""
+                   : "the GPU back end lacks this target";
       default: return "";
     }
   }
