@@ -77,6 +77,11 @@ constexpr Pass kPasses[] = {
     {"unroll-loops", plain<unroll_loops>},
     {"unroll-small-lu", plain<unroll_small_lu>},
     {"unroll-tiny-axes", with_options<unroll_tiny_axes>, true},
+    {"unwiden-products",
+     [](Region region, const Target& target, const Options& options) {
+       return unwiden_products(std::move(region), options, target);
+     },
+     true},
 };
 
 /// A name that is not in the table does not compile.
@@ -166,6 +171,8 @@ class Pipeline {
 
   void reduce_to_kernel_ops() {
     const bool convolves = has(Opcode::Convolution);
+    if (target_.is_gpu && enabled(Optimisation::Libraries) && (convolves || has(Opcode::Dot)))
+      run("unwiden-products");
     if (!target_.is_gpu && enabled(Optimisation::Libraries) && has(Opcode::While) && has(Opcode::Dot))
       run("pack-invariants");
     run("lower-to-library");

@@ -96,7 +96,7 @@ TEST(Gpu, ProductsWithAnAxisOfOneElementSuitTheLibrary) {
                         {{ElementType::F32, {m, 3}}, {ElementType::F32, {3, n}}},
                         {{ElementType::F32, {m, n}}},
                         matmul.config()};
-    const runtime::gpu::Products products = runtime::gpu::describe_products(spec);
+    const runtime::gpu::Products products = runtime::gpu::describe_products(spec, {m, n, 3});
     EXPECT_FALSE(products.matrices[2].is_transposed);
     for (const auto& matrix : products.matrices) EXPECT_GE(matrix.column_distance, matrix.rows);
   }

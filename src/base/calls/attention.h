@@ -10,7 +10,8 @@ namespace ferrule {
 /// depth], key [batch, key heads, keys, depth], value [batch, key heads, keys, width], scale, the i32 number
 /// of keys, mask [batch, heads, queries, keys]?) -> (softmax(query * key * scale + mask) * value, the
 /// logarithm of the softmax's sum), in f32. A mask of bools stands for 0 and -inf. Where it leaves a query no
-/// key, both results are zero. A causal query sees only the keys up to its own position.
+/// key, both results are zero. A causal query sees only the keys up to its own position. The key and the
+/// value may both be bf16 or f16, and the softmax may then be rounded to that.
 inline constexpr std::string_view kAttention = "ferrule.attention";
 inline constexpr std::string_view kCausalAttention = "ferrule.causal_attention";
 inline constexpr size_t kKeyCountOperand = 4;

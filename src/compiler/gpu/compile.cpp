@@ -77,6 +77,8 @@ OnGpu compile_for(std::shared_ptr<runtime::gpu::Gpu> gpu, const ir::Module& modu
   dump.stage("placement", [&] { return to_string(placed.report); });
 
   main = passes::lower(std::move(placed.main), target, options, dump);
+  if (passes::has_sizes(main))
+    main = passes::run_pass("shorten-loops", std::move(main), target, options, dump);
   plan::Plan plan = plan::make_plan(std::move(main), module.donations, target, options);
   dump.stage("plan", [&] { return to_string(plan); });
   exec::GpuCode code{module.name, plan::plan_for_gpu(std::move(plan), options)};

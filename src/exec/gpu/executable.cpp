@@ -3,6 +3,7 @@
 
 #include "base/calls/simple.h"
 #include "exec/arguments.h"
+#include "exec/gpu/sized_call.h"
 #include "exec/gpu/stretch.h"
 #include "plan/simulate.h"
 #include "runtime/float_mode.h"
@@ -18,7 +19,8 @@ GpuExecutable::GpuExecutable(GpuCode code, std::shared_ptr<runtime::gpu::Gpu> gp
     : gpu_(std::move(gpu)), name_(std::move(code.name)), plan_(std::move(code.plan)) {
   for (const CallSpec& spec : plan_.plan.calls) {
     const bool falls_back = spec.target == OnCpuSpec::kTarget;
-    library_calls_.push_back(falls_back ? nullptr : gpu_->make_library_call(spec));
+    library_calls_.push_back(falls_back ? nullptr : std::make_unique<SizedCall>(*gpu_, spec));
+    calls_with_sizes_ |= !falls_back && library_calls_.back()->has_sizes();
     fallbacks_.push_back(falls_back ? code.parts.at(OnCpuSpec::read(spec).part) : nullptr);
     calls_host_ |= falls_back && fallbacks_.back()->calls_host();
   }

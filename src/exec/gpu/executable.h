@@ -21,6 +21,8 @@ struct GpuCode {
   std::vector<std::shared_ptr<const Executable>> parts;
 };
 
+class SizedCall;
+
 /// Several threads may run it at once.
 class GpuExecutable {
  public:
@@ -35,7 +37,8 @@ class GpuExecutable {
   std::shared_ptr<runtime::Storage> make_arena() const { return gpu_->allocate(plan_.plan.arena_bytes); }
   /// `buffers` holds the device addresses of the arguments and then of the results, each on 16 bytes; a
   /// result that takes over an argument has that argument's address. It returns once the last work is on the
-  /// stream, and waits for the GPU only where the host must choose a path or run a part.
+  /// stream, and waits for the GPU only where the host must choose a path, run a part or tell a library the
+  /// run-time sizes.
   void run(std::span<void* const> buffers, const runtime::Storage& arena,
            runtime::HostChannels* host = nullptr) const;
 
@@ -57,10 +60,11 @@ class GpuExecutable {
   plan::GpuPlan plan_;
   std::vector<std::unique_ptr<runtime::LibraryCall>> kernels_;
   /// For each of the plan's calls, one of these two is not null.
-  std::vector<std::unique_ptr<runtime::LibraryCall>> library_calls_;
+  std::vector<std::unique_ptr<SizedCall>> library_calls_;
   std::vector<std::shared_ptr<const Executable>> fallbacks_;
   std::vector<std::shared_ptr<runtime::Storage>> constants_;
   bool calls_host_ = false;
+  bool calls_with_sizes_ = false;
   Stretches stretches_;
 };
 

@@ -1,6 +1,7 @@
 // Drives a plan from the host.
 #include <algorithm>
 
+#include "exec/gpu/sized_call.h"
 #include "exec/gpu/stretch.h"
 #include "runtime/interrupt.h"
 
@@ -36,6 +37,9 @@ class GpuExecutable::Execution {
         case plan::PlannedBuffer::Arena: addresses_.push_back(arena.data() + buffer.index); break;
       }
     }
+    if (!executable.calls_with_sizes_) return;
+    sizes_.resize(plan_.buffers[0].bytes / sizeof(int32_t));
+    gpu_.download(sizes_.data(), addresses_[0], plan_.buffers[0].bytes);
   }
 
   void run(const Stretches& stretches) {
@@ -97,8 +101,8 @@ class GpuExecutable::Execution {
       }
       table_.clear();
       for (const plan::BufferId buffer : step.buffers) table_.push_back(addresses_[buffer]);
-      (step.kind == Step::Launch ? executable_.kernels_ : executable_.library_calls_)[step.index]->run(
-          table_.data());
+      step.kind == Step::Launch ? executable_.kernels_[step.index]->run(table_.data())
+                                : executable_.library_calls_[step.index]->run(table_, sizes_);
     }
   }
 
@@ -111,10 +115,12 @@ class GpuExecutable::Execution {
     }
     const std::lock_guard lock(stretch.recordings->mutex);
     std::list<Stretch::Recording>& list = stretch.recordings->list;
-    const auto known = std::ranges::find(list, addresses, &Stretch::Recording::addresses);
+    const auto known = std::ranges::find_if(list, [&](const Stretch::Recording& recording) {
+      return recording.addresses == addresses && recording.sizes == sizes_;
+    });
     if (known == list.end()) {
       if (list.size() == kMostRecordings) list.pop_back();
-      list.push_front({std::move(addresses)});
+      list.push_front({std::move(addresses), sizes_});
       return nullptr;
     }
     list.splice(list.begin(), list, known);
@@ -145,6 +151,8 @@ class GpuExecutable::Execution {
   /// By buffer.
   std::vector<void*> addresses_;
   std::vector<void*> table_;
+  /// The first argument, if a library call needs it.
+  std::vector<int32_t> sizes_;
 };
 
 void GpuExecutable::run(std::span<void* const> buffers, const runtime::Storage& arena,

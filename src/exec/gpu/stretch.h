@@ -9,9 +9,10 @@ namespace ferrule::exec {
 
 /// Either steps that only put work on the stream, or one step that needs the host.
 struct GpuExecutable::Stretch {
-  /// What the steps did on one set of addresses.
+  /// What the steps did on one set of addresses, and of the sizes that libraries were told.
   struct Recording {
     std::vector<void*> addresses;
+    std::vector<int32_t> sizes;
     /// Null until the addresses come a second time.
     std::shared_ptr<const runtime::LibraryCall> graph;
     bool was_tried = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/library/lowerings.h"
+#include "passes/library/narrow_operand.h"
 #include "passes/library/views.h"
 #include "passes/query.h"
 
@@ -38,22 +39,6 @@ View rows_of(const Region& region, Value value, const Dims& dims) {
   view.strides.pop_back();
   for (size_t axis = 0; axis < view.strides.size(); ++axis) view.strides[axis] *= dims[axis] > 1;
   return view;
-}
-
-/// The 16-bit array that a value is converted from, with the moves that follow the conversion.
-std::optional<Value> before_widening(Builder& builder, Value value, int depth = 6) {
-  const Op* op = builder.region().producer(value);
-  if (!op || depth == 0 || op->operands.size() != 1) return std::nullopt;
-  const ElementType element = builder.type(op->operands[0]).element;
-  if (op->opcode == Opcode::Convert && (element == ElementType::BF16 || element == ElementType::F16))
-    return op->operands[0];
-  if (class_of(op->opcode) != OpClass::Movement) return std::nullopt;
-  Op move = *op;
-  const std::optional<Value> source = before_widening(builder, move.operands[0], depth - 1);
-  if (!source) return std::nullopt;
-  move.operands = {*source};
-  return builder.append(std::move(move),
-                        {builder.type(value).with_element(builder.type(*source).element)})[0];
 }
 
 /// How many neighbouring heads of the key and the value are copies of one.

@@ -225,7 +225,7 @@ class Lowering {
     const bool makes_weights = kind == Direction::BackwardWeights;
     const Value result = builder_.custom_call(
         ConvolutionSpec::kGpuTarget, {first, makes_weights ? second : builder_.transpose(second, order)},
-        {{ElementType::F32, makes_weights ? pick(dims, order) : dims}}, geometry.config())[0];
+        {{element_, makes_weights ? pick(dims, order) : dims}}, geometry.config())[0];
     return makes_weights ? builder_.transpose(result, join(sequence(1, rank_ + 2), {0})) : result;
   }
 
@@ -302,6 +302,9 @@ Replacement lower_convolution(Builder& builder, const Op& op, const Type& type, 
     if (operand.element == ElementType::F64) element = ElementType::F64;
   }
   if (target.is_gpu && element != ElementType::F32) return std::nullopt;
+  if (suits_tensor_cores(type.element, target) && operands[0].element == type.element &&
+      operands[1].element == type.element)
+    element = type.element;
   const int64_t features = type.dims[op.attributes[attr::output_layout][1]];
   const int64_t input_features = operands[1].dims[op.attributes[attr::kernel_layout][1]];
   if (type.size() == 0 || std::max(features, input_features) < kLeastFeatures ||

@@ -269,9 +269,9 @@ std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& 
     // A smaller one may stay in the one kernel that runs a whole loop.
     constexpr double kLeastProducts = 1 << 18;
     if (static_cast<double>(type.size()) * terms < kLeastProducts) return std::nullopt;
-    if (bit_width(type.element) == 16 && operands[0].element == type.element &&
-        operands[1].element == type.element)
-      element = type.element;
+    const ElementType given = operands[0].element;
+    if (suits_tensor_cores(given, target) && operands[1].element == given && element == ElementType::F32)
+      element = given;
   }
   for (const Type& operand : operands) {
     if (is_complex(operand.element) && !is_complex(element)) return std::nullopt;
@@ -294,7 +294,8 @@ std::optional<LoweredDot> lower_dot(Builder& builder, const Op& op, const Type& 
 
   lhs.choose_view(builder, element, result_strides, join(lhs.free, lhs.contracting));
   rhs.choose_view(builder, element, result_strides, join(rhs.contracting, rhs.free));
-  const Type stored{element, reorders ? pick(type.dims, order) : type.dims};
+  const Type stored{element == type.element ? element : computed_as(element),
+                    reorders ? pick(type.dims, order) : type.dims};
   const int64_t slices = !target.is_gpu ? slice_count(stored, terms) : 1;
   Value call =
       builder.custom_call(MatmulSpec::kTarget, {lhs.view.base, rhs.view.base},

@@ -18,4 +18,8 @@ ir::Region lower_to_library(ir::Region region, const Options& options, const Tar
 /// Gives the products in loops their unchanging matrices in the panels that the library reads.
 ir::Region pack_invariants(ir::Region region, int vector_bytes);
 
+/// For a GPU's tensor cores: gives dots and convolutions the 16-bit arrays that their operands are widened
+/// from, and a 16-bit result where it is rounded to that anyway.
+ir::Region unwiden_products(ir::Region region, const Options& options, const Target& target);
+
 }  // namespace ferrule::passes

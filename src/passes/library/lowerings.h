@@ -14,6 +14,12 @@ constexpr ElementType computed_as(ElementType element) {
   return is_float(element) && bit_width(element) < 32 ? ElementType::F32 : element;
 }
 
+/// Whether a GPU's libraries multiply these 16-bit floats as they are. They sum them in f32.
+constexpr bool suits_tensor_cores(ElementType element, const Target& target) {
+  const bool has_bf16 = target.cpu != "sm_70" && target.cpu != "sm_75";
+  return target.is_gpu && (element == ElementType::F16 || (element == ElementType::BF16 && has_bf16));
+}
+
 struct LoweredDot {
   ir::Value result;
   /// The same with its axes in the order that was asked for, and without those of size 1.

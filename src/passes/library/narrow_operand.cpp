@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/calls/box.h"
 #include "passes/query.h"
 
 namespace ferrule::passes::library {
@@ -262,6 +263,28 @@ std::optional<Values> NarrowOperand::group(Builder& builder, const Dims& columns
 
 std::optional<NarrowOperand> find_narrow_operand(const Region& region, Value value) {
   return region.type(value).size() == 0 ? std::nullopt : find(region, value, kDeepest);
+}
+
+std::optional<Value> before_widening(Builder& builder, Value value, int depth) {
+  const Op* op = builder.region().producer(value);
+  if (!op || depth == 0 || op->operands.empty() || builder.type(value).element != F32) return std::nullopt;
+  const ElementType element = builder.type(op->operands[0]).element;
+  if (op->opcode == Opcode::Convert && (element == BF16 || element == F16)) return op->operands[0];
+  const bool selects = op->opcode == Opcode::Select;
+  const std::optional<double> fill =
+      selects || op->opcode == Opcode::Pad ? number_of(builder.region(), op->operands.back()) : std::nullopt;
+  const bool adds_zeros = fill == 0.0;
+  const bool moves = class_of(op->opcode) == OpClass::Movement && op->operands.size() == 1;
+  const bool is_box = op->opcode == Opcode::CustomCall && op->attributes[attr::target] == kBoxTarget;
+  if (!adds_zeros && !moves && !is_box) return std::nullopt;
+  Op move = *op;
+  const std::optional<Value> source = before_widening(builder, move.operands[selects], depth - 1);
+  if (!source) return std::nullopt;
+  const ElementType narrow = builder.type(*source).element;
+  move.operands[selects] = *source;
+  if (adds_zeros)
+    move.operands.back() = builder.full(builder.type(move.operands.back()).with_element(narrow), *fill);
+  return builder.append(std::move(move), {builder.type(value).with_element(narrow)})[0];
 }
 
 }  // namespace ferrule::passes::library

@@ -47,4 +47,8 @@ struct NarrowOperand {
 /// a format can hold, and ops that only move data.
 std::optional<NarrowOperand> find_narrow_operand(const ir::Region& region, ir::Value value);
 
+/// The 16-bit array that an f32 value is converted from, with the moves and the masks of zeros that follow
+/// the conversion.
+std::optional<ir::Value> before_widening(ir::Builder& builder, ir::Value value, int depth = 8);
+
 }  // namespace ferrule::passes::library

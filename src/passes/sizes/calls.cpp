@@ -99,6 +99,8 @@ ShortenedCall shorten_product(const Op& call, const CallSpec& spec, const Bounds
                               const std::vector<Facts>& facts) {
   CallSpec plain = spec;
   plain.operands.resize(2);
+  // A GPU may write f32 for 16-bit operands.
+  plain.results[0].element = plain.operands[0].element;
   const bool is_narrow = spec.target == NarrowMatmulSpec::kTarget;
   MatmulSpec product = is_narrow ? read_narrow_matmul(spec).product : read_matmul(plain);
   // Scales go by the position in the whole matrix, and the buffer of a packed one has other axes.
@@ -154,11 +156,14 @@ ShortenedCall shorten_product(const Op& call, const CallSpec& spec, const Bounds
 ShortenedCall shorten_convolution(const Op& call, const CallSpec& spec, const Bounds& needed,
                                   const std::vector<Facts>& facts) {
   using enum ConvolutionSpec::Kind;
-  const ConvolutionSpec convolution = read_convolution(spec);
+  const bool is_on_gpu = spec.target == ConvolutionSpec::kGpuTarget;
+  const ConvolutionSpec convolution =
+      read_convolution(spec, is_on_gpu ? DestinationAxis::First : DestinationAxis::Last);
   const int64_t rank = std::ssize(convolution.source);
   Bounds windows(rank);
   Bounds source(rank);
-  for (int64_t axis = 0; axis + 1 < rank; ++axis) {
+  // cuDNN takes dense images, so only the batch can be cut short.
+  for (int64_t axis = 0; axis < (is_on_gpu ? 1 : rank - 1); ++axis) {
     const int64_t stride = axis == 0 ? 1 : convolution.strides[axis - 1];
     const int64_t reach = axis == 0 ? 0 : convolution.source_reach(axis - 1);
     if (convolution.kind == Forward) {
@@ -221,8 +226,9 @@ std::optional<ShortenedCall> shorten_call(const Region& region, const Op& call, 
                       call.attributes[attr::config]};
   if (spec.target == AttentionSpec::kTarget) return shorten_attention(call, spec, needs, facts);
   const bool multiplies = spec.target == MatmulSpec::kTarget || spec.target == NarrowMatmulSpec::kTarget;
-  if ((!multiplies && spec.target != ConvolutionSpec::kTarget) || call.operands.size() < 2 ||
-      needs.size() != 1 || !needs[0])
+  const bool convolves =
+      spec.target == ConvolutionSpec::kTarget || spec.target == ConvolutionSpec::kGpuTarget;
+  if ((!multiplies && !convolves) || call.operands.size() < 2 || needs.size() != 1 || !needs[0])
     return std::nullopt;
   ShortenedCall shortened =
       (multiplies ? shorten_product : shorten_convolution)(call, spec, *needs[0], facts);

@@ -64,12 +64,12 @@ class Cublas : public std::enable_shared_from_this<Cublas> {
     set("cublasLtMatmulPreference", preference, MostWorkspace, uint64_t{workspace_.bytes});
     // The other schemes round partial sums to the type of the result, or add them in any order.
     set("cublasLtMatmulPreference", preference, ReductionSchemes, kReducesInComputeType);
-    const int64_t width = byte_width(products.element);
     std::array<Object, 3> layouts;
     for (int i = 0; i < 3; ++i) {
       const Products::Matrix& matrix = products.matrices[i];
-      layouts[i] = make("cublasLtMatrixLayout", data_type(products.element), matrix.rows, matrix.columns,
-                        matrix.column_distance);
+      const int64_t width = byte_width(products.element_of(i));
+      layouts[i] = make("cublasLtMatrixLayout", data_type(products.element_of(i)), matrix.rows,
+                        matrix.columns, matrix.column_distance);
       set("cublasLtMatrixLayout", layouts[i], BatchCount, static_cast<int32_t>(products.batch));
       set("cublasLtMatrixLayout", layouts[i], BatchDistance, matrix.batch_distance);
       // Buffers begin on 16 bytes at least.
@@ -85,15 +85,16 @@ class Cublas : public std::enable_shared_from_this<Cublas> {
          layouts[2].get(), layouts[2].get(), preference.get(), 1, &choice, &found);
     if (found == 0) fail(Code::Unimplemented, "cuBLASLt has no algorithm for this product");
 
-    return [self = shared_from_this(), products, operation, layouts, choice, is_wide, width](
-               void* const* buffers, void* stream) {
+    return [self = shared_from_this(), products, operation, layouts, choice, is_wide](void* const* buffers,
+                                                                                      void* stream) {
       static constexpr std::complex<float> kNarrowOne = 1;
       static constexpr std::complex<double> kWideOne = 1;
       static constexpr std::complex<double> kZero = 0;
       const void* one = is_wide ? static_cast<const void*>(&kWideOne) : &kNarrowOne;
       for (const auto& offsets : products.offsets) {
         const auto at = [&](int i) {
-          return static_cast<std::byte*>(buffers[products.matrices[i].buffer]) + offsets[i] * width;
+          return static_cast<std::byte*>(buffers[products.matrices[i].buffer]) +
+                 offsets[i] * byte_width(products.element_of(i));
         };
         self->check(
             self->multiply_.name,

@@ -14,7 +14,7 @@ class Driver {
   static const Driver& instance();
 
   enum : int { OutOfMemory = 2, NoDevice = 100 };
-  enum : int { CapabilityMajor = 75, CapabilityMinor = 76 };
+  enum : int { CapabilityMajor = 75, CapabilityMinor = 76, HasMemoryPools = 115 };
   enum : int { JitErrorLog = 5, JitErrorLogSize = 6 };
   static constexpr int kPoolReleaseThreshold = 4;
   static constexpr int kPointerMemoryType = 2;
@@ -53,6 +53,8 @@ class Driver {
   const Function<void*, size_t> trim_pool{library, "cuMemPoolTrimTo"};
   const Function<void**, size_t, void*> allocate{library, "cuMemAllocAsync"};
   const Function<void*, void*> release{library, "cuMemFreeAsync"};
+  const Function<void**, size_t> allocate_unpooled{library, "cuMemAlloc_v2"};
+  const Function<void*> release_unpooled{library, "cuMemFree_v2"};
   const Function<unsigned, int*, void**, const void*> describe_pointer{library, "cuPointerGetAttributes"};
   const Function<void*, const void*, size_t, void*> upload{library, "cuMemcpyHtoDAsync_v2"};
   const Function<void*, const void*, size_t, void*> download{library, "cuMemcpyDtoHAsync_v2"};

@@ -11,8 +11,10 @@
 
 #include "base/calls/convolution.h"
 #include "base/calls/matmul.h"
+#include "base/type.h"
 #include "runtime/gpu/cuda_driver.h"
 #include "runtime/gpu/cuda_libraries.h"
+#include "runtime/gpu/cuda_memory.h"
 #include "runtime/gpu/gpu.h"
 
 namespace ferrule::runtime::gpu {
@@ -46,8 +48,7 @@ class CudaGpu final : public Gpu {
     const Turn turn(*this);
     void* address = allocate_in_turn(bytes);
     return std::make_shared<Storage>(
-        address, [this, address] { quietly([&] { cuda_.release(address, stream_); }); },
-        Storage::Access::Write);
+        address, [this, address] { quietly([&] { memory_->release(address); }); }, Storage::Access::Write);
   }
 
   void upload(void* to, const void* from, int64_t bytes) override {
@@ -107,17 +108,17 @@ class CudaGpu final : public Gpu {
         });
   }
 
-  std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) override {
+  std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec, const Dims& extents) override {
     const Turn turn(*this);
     // Calls run one after another, so one workspace serves all.
     if (!workspace_.address) workspace_ = {allocate_in_turn(kWorkspaceBytes), kWorkspaceBytes};
     const bool allows_tf32 = setting("FERRULE_GPU_TF32") == "1";
     if (spec.target == MatmulSpec::kTarget) {
       if (!cublas_) cublas_ = open_cublas(workspace_, allows_tf32, capability_);
-      return std::make_unique<Call>(*this, cublas_(describe_products(spec)));
+      return std::make_unique<Call>(*this, cublas_(describe_products(spec, extents)));
     }
-    if (!cudnn_) cudnn_ = open_cudnn(workspace_, allows_tf32);
-    return std::make_unique<Call>(*this, cudnn_(describe_convolution(spec)));
+    if (!cudnn_) cudnn_ = open_cudnn(workspace_, allows_tf32, capability_);
+    return std::make_unique<Call>(*this, cudnn_(describe_convolution(spec, extents)));
   }
 
   std::unique_ptr<LibraryCall> record(const std::function<void()>& work) override {
@@ -195,10 +196,7 @@ class CudaGpu final : public Gpu {
       for (void** stream : {&stream_, &reading_stream_, &recording_stream_})
         cuda_.create_stream(stream, Driver::kNonBlockingStream);
       current_stream_ = stream_;
-      // Otherwise the pool gives its free memory back at every wait.
-      uint64_t threshold = ~uint64_t{0};
-      cuda_.default_pool(&pool_, device_);
-      cuda_.set_pool_attribute(pool_, Driver::kPoolReleaseThreshold, &threshold);
+      memory_ = open_memory(device_, stream_);
       std::thread([this] { watch_marks(); }).detach();
     });
     void* popped = nullptr;
@@ -217,17 +215,14 @@ class CudaGpu final : public Gpu {
   }
 
   void* allocate_in_turn(int64_t bytes) {
-    void* address = nullptr;
-    const size_t size = std::max<int64_t>(bytes, 1);
-    int status = cuda_.allocate.call(&address, size, stream_);
-    if (status == Driver::OutOfMemory) {
-      cuda_.wait_for_stream(stream_);
-      cuda_.trim_pool(pool_, 0);
-      status = cuda_.allocate.call(&address, size, stream_);
+    // An atomic update of a narrow element works on the whole word around it.
+    const size_t size = std::max<int64_t>(ceil_div(bytes, 4), 1) * 4;
+    void* address = memory_->allocate(size);
+    if (!address) {
+      memory_->trim();
+      address = memory_->allocate(size);
     }
-    if (status == Driver::OutOfMemory)
-      fail(Code::ResourceExhausted, name_, " is out of memory: ", bytes, " bytes were asked for");
-    if (status != 0) throw cuda_.error(cuda_.allocate.name, status);
+    if (!address) fail(Code::ResourceExhausted, name_, " is out of memory: ", bytes, " bytes were asked for");
     return address;
   }
 
@@ -288,19 +283,19 @@ class CudaGpu final : public Gpu {
 
   std::once_flag started_;
   void* context_ = nullptr;
-  void* pool_ = nullptr;
   void* stream_ = nullptr;
   void* reading_stream_ = nullptr;
   void* recording_stream_ = nullptr;
 
   /// Guards the rest of this group.
   std::recursive_mutex mutex_;
+  std::unique_ptr<CudaMemory> memory_;
   void* current_stream_ = nullptr;
   std::vector<void*> parameters_;
   std::map<std::string, std::weak_ptr<void>> modules_;
   DeviceWorkspace workspace_;
   std::function<Enqueue(const Products&)> cublas_;
-  std::function<Enqueue(const ConvolutionSpec&)> cudnn_;
+  std::function<Enqueue(const Convolution&)> cudnn_;
 
   std::mutex marks_mutex_;
   std::condition_variable has_marks_;

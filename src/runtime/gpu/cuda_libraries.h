@@ -18,6 +18,7 @@ using Enqueue = std::function<void(void* const* buffers, void* stream)>;
 /// Each function holds a handle of its library, and makes calls that share it.
 std::function<Enqueue(const Products&)> open_cublas(DeviceWorkspace workspace, bool allows_tf32,
                                                     int capability);
-std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(DeviceWorkspace workspace, bool allows_tf32);
+std::function<Enqueue(const Convolution&)> open_cudnn(DeviceWorkspace workspace, bool allows_tf32,
+                                                      int capability);
 
 }  // namespace ferrule::runtime::gpu

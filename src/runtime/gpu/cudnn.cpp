@@ -12,10 +12,15 @@ namespace {
 
 constexpr int kHostAllocationFailed = 4003;
 constexpr int kDeviceAllocationFailed = 4004;
-constexpr int kFloat = 0;
+enum : int { Float = 0, Half = 2, BFloat16 = 9 };
 constexpr int kFeaturesLast = 1;
 constexpr int kCrossCorrelation = 1;
-enum : int { DefaultMath = 0, FmaMath = 3 };
+enum : int { DefaultMath = 0, TensorCoreMath = 1, FmaMath = 3 };
+/// From 9.11 on, cuDNN has no code for GPUs before Turing.
+constexpr size_t kFirstWithoutVolta = 91100;
+constexpr int kTuring = 75;
+constexpr const char* kAdvice = "install the package nvidia-cudnn-cu12";
+constexpr const char* kAdviceForVolta = "for this GPU, install the package 'nvidia-cudnn-cu12<9.11'";
 
 struct Candidate {
   int algorithm;
@@ -37,25 +42,37 @@ std::vector<int> features_second(const Dims& values) {
 
 class Cudnn : public std::enable_shared_from_this<Cudnn> {
  public:
-  Cudnn(DeviceWorkspace workspace, bool allows_tf32)
-      : library_({"libcudnn.so.9"}, "cuDNN 9 for convolutions", "install the package nvidia-cudnn-cu12"),
+  Cudnn(DeviceWorkspace workspace, bool allows_tf32, int capability)
+      : library_({"libcudnn.so.9"}, "cuDNN 9 for convolutions",
+                 capability < kTuring ? kAdviceForVolta : kAdvice),
         workspace_(workspace),
-        allows_tf32_(allows_tf32),
-        handle_(make("")) {}
+        allows_tf32_(allows_tf32) {
+    const size_t version = reinterpret_cast<size_t (*)()>(library_.find("cudnnGetVersion"))();
+    if (capability < kTuring && version >= kFirstWithoutVolta) {
+      fail(Code::FailedPrecondition, "cuDNN ", version / 10000, '.', version / 100 % 100,
+           " needs a GPU of compute capability 7.5 or more; ", kAdviceForVolta);
+    }
+    handle_ = make("");
+  }
 
-  Enqueue prepare(const ConvolutionSpec& convolution) {
+  Enqueue prepare(const Convolution& described) {
+    const auto& [element, convolution] = described;
+    const int type = element == ElementType::F16 ? Half : element == ElementType::BF16 ? BFloat16 : Float;
     const int rank = static_cast<int>(convolution.source.size());
-    const Object source = describe_array(convolution.source);
-    const Object destination = describe_array(convolution.destination);
+    const Object source = describe_array(type, convolution.source);
+    const Object destination = describe_array(type, convolution.destination);
     const Object weights = make("FilterDescriptor");
-    call("cudnnSetFilterNdDescriptor", weights.get(), kFloat, kFeaturesLast, rank,
+    call("cudnnSetFilterNdDescriptor", weights.get(), type, kFeaturesLast, rank,
          features_second(convolution.weights).data());
     const Object operation = make("ConvolutionDescriptor");
     call("cudnnSetConvolutionNdDescriptor", operation.get(), rank - 2, to_ints(convolution.low).data(),
          to_ints(convolution.strides).data(), to_ints(convolution.dilations).data(), kCrossCorrelation,
-         kFloat);
+         int{Float});
     call("cudnnSetConvolutionGroupCount", operation.get(), static_cast<int>(convolution.groups));
-    call("cudnnSetConvolutionMathType", operation.get(), int{allows_tf32_ ? DefaultMath : FmaMath});
+    call("cudnnSetConvolutionMathType", operation.get(),
+         int{type != Float  ? TensorCoreMath
+             : allows_tf32_ ? DefaultMath
+                            : FmaMath});
 
     // Every kind takes two arrays and makes the third. For a gradient of the data, the weights come first.
     const bool is_forward = convolution.kind == ConvolutionSpec::Kind::Forward;
@@ -106,9 +123,9 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
          " bytes; FERRULE_DISABLE=libraries does without cuDNN");
   }
 
-  Object describe_array(const Dims& dims) const {
+  Object describe_array(int type, const Dims& dims) const {
     Object array = make("TensorDescriptor");
-    call("cudnnSetTensorNdDescriptor", array.get(), kFloat, static_cast<int>(dims.size()),
+    call("cudnnSetTensorNdDescriptor", array.get(), type, static_cast<int>(dims.size()),
          features_second(dims).data(), features_second(strides_of(dims)).data());
     return array;
   }
@@ -137,13 +154,14 @@ class Cudnn : public std::enable_shared_from_this<Cudnn> {
   const NvidiaLibrary::Function<void*, void*> set_stream_{library_, "cudnnSetStream"};
   const DeviceWorkspace workspace_;
   const bool allows_tf32_;
-  const Object handle_;
+  Object handle_;
 };
 
 }  // namespace
 
-std::function<Enqueue(const ConvolutionSpec&)> open_cudnn(DeviceWorkspace workspace, bool allows_tf32) {
-  return std::bind_front(&Cudnn::prepare, std::make_shared<Cudnn>(workspace, allows_tf32));
+std::function<Enqueue(const Convolution&)> open_cudnn(DeviceWorkspace workspace, bool allows_tf32,
+                                                      int capability) {
+  return std::bind_front(&Cudnn::prepare, std::make_shared<Cudnn>(workspace, allows_tf32, capability));
 }
 
 }  // namespace ferrule::runtime::gpu

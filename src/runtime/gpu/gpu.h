@@ -49,8 +49,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   virtual void signal(EventPtr event, std::shared_ptr<const void> kept) = 0;
 
   virtual std::unique_ptr<LibraryCall> make_kernel(const KernelSource& source) = 0;
-  /// Of "ferrule.matmul" or "ferrule.gpu_convolution": see libraries.h.
-  virtual std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) = 0;
+  /// Of "ferrule.matmul" or "ferrule.gpu_convolution": see libraries.h, also for `extents`.
+  virtual std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec, const Dims& extents) = 0;
   /// Records, without running them, the copies and calls that `work` makes on this thread. The result takes
   /// no buffers, and repeats them on the same addresses.
   virtual std::unique_ptr<LibraryCall> record(const std::function<void()>& work) = 0;

@@ -4,7 +4,6 @@
 
 #include "base/calls/convolution.h"
 #include "base/calls/matmul.h"
-#include "runtime/cpu/calls.h"
 
 namespace ferrule::runtime::gpu {
 namespace {
@@ -25,17 +24,34 @@ Products::Matrix describe_matrix(int buffer, int64_t rows, int64_t columns, int6
   return {buffer, true, columns, rows, row_distance};
 }
 
+MatmulSpec read_products(CallSpec spec) {
+  require_counts(spec, 2, 1);
+  if (bit_width(spec.operands[0].element) == 16 && spec.results[0].element == ElementType::F32)
+    spec.results[0].element = spec.operands[0].element;
+  return read_matmul(spec);
+}
+
 }  // namespace
 
-Products describe_products(const CallSpec& spec) {
-  const MatmulSpec matmul = read_matmul(spec);
+Dims full_extents(const CallSpec& spec) {
+  if (spec.target != MatmulSpec::kTarget) return read_convolution(spec, DestinationAxis::First).destination;
+  const MatmulSpec matmul = read_products(spec);
+  return join(matmul.batch, {matmul.m, matmul.n, matmul.k});
+}
+
+Products describe_products(const CallSpec& spec, const Dims& extents) {
+  MatmulSpec matmul = read_products(spec);
+  matmul.batch.assign(extents.begin(), extents.end() - 3);
+  matmul.m = extents.end()[-3];
+  matmul.n = extents.end()[-2];
+  matmul.k = extents.back();
   const size_t rank = matmul.batch.size();
   // The library cannot transpose what it writes, so a row-major result is made as the product of the
   // transposes.
   const bool swaps = matmul.n == 1 || matmul.operands[2].strides.back() == 1;
   const std::array<int, 3> buffers{swaps ? 1 : 0, swaps ? 0 : 1, 2};
   const int64_t sizes[3][2] = {{matmul.m, matmul.k}, {matmul.k, matmul.n}, {matmul.m, matmul.n}};
-  Products products{.element = matmul.element, .offsets = {{}}};
+  Products products{.element = matmul.element, .result = spec.results[0].element, .offsets = {{}}};
   for (int i = 0; i < 3; ++i) {
     const StridedOperand& operand = matmul.operands[buffers[i]];
     products.matrices[i] = describe_matrix(buffers[i], sizes[buffers[i]][swaps], sizes[buffers[i]][!swaps],
@@ -78,9 +94,12 @@ Products describe_products(const CallSpec& spec) {
   return products;
 }
 
-ConvolutionSpec describe_convolution(const CallSpec& spec) {
+Convolution describe_convolution(const CallSpec& spec, const Dims& extents) {
   ConvolutionSpec result = read_convolution(spec, DestinationAxis::First);
-  require(spec.results[0].element == ElementType::F32, "expected f32 arrays, found ", spec.results);
+  const ElementType element = spec.results[0].element;
+  require(element == ElementType::F32 || element == ElementType::F16 || element == ElementType::BF16,
+          "expected f32, f16 or bf16 arrays, found ", spec.results);
+  result.source[0] = result.destination[0] = extents[0];
   require(result.low == result.high, "expected each axis to be padded alike at both ends");
   for (Dims* dims : {&result.source, &result.weights, &result.destination}) {
     require(product(*dims) <= kMostElements, "expected fewer than 2^31 elements, found ", *dims);
@@ -91,7 +110,7 @@ ConvolutionSpec describe_convolution(const CallSpec& spec) {
     result.dilations = join({1}, result.dilations);
     result.low = result.high = join({0}, result.low);
   }
-  return result;
+  return {element, std::move(result)};
 }
 
 }  // namespace ferrule::runtime::gpu

@@ -63,9 +63,9 @@ void multiply(const Products& products, std::span<void* const> buffers) {
     for (int64_t layer = 0; layer < products.batch; ++layer) {
       const auto elements = [&](int i) {
         const Products::Matrix& matrix = products.matrices[i];
-        return Elements(products.element,
-                        static_cast<std::byte*>(buffers[matrix.buffer]) +
-                            (offsets[i] + layer * matrix.batch_distance) * byte_width(products.element));
+        return Elements(products.element_of(i), static_cast<std::byte*>(buffers[matrix.buffer]) +
+                                                    (offsets[i] + layer * matrix.batch_distance) *
+                                                        byte_width(products.element_of(i)));
       };
       // Each row of a, or column of b, one after another.
       const auto lines = [&](int i, int64_t count, bool are_stored_columns) {
@@ -95,7 +95,8 @@ void multiply(const Products& products, std::span<void* const> buffers) {
 }
 
 /// Each product joins one element of each of the three arrays, and is summed into the one that is written.
-void convolve(const ConvolutionSpec& convolution, std::span<void* const> buffers) {
+void convolve(const Convolution& described, std::span<void* const> buffers) {
+  const ConvolutionSpec& convolution = described.geometry;
   const auto& [kind, strides, dilations, low, high, has_taps_last, taps_in_panels, source, weights,
                destination, groups] = convolution;
   const std::array<int, 3> positions = convolution.positions();
@@ -103,8 +104,16 @@ void convolve(const ConvolutionSpec& convolution, std::span<void* const> buffers
   const int written = static_cast<int>(std::ranges::find(positions, 2) - positions.begin());
   const int first = (written + 1) % 3;
   const int second = (written + 2) % 3;
-  const auto* x = static_cast<const float*>(buffers[positions[first]]);
-  const auto* y = static_cast<const float*>(buffers[positions[second]]);
+  const auto elements = [&](int array) {
+    return Elements(described.element, static_cast<std::byte*>(buffers[positions[array]]));
+  };
+  const auto decoded = [&](int array) {
+    std::vector<double> values(counts[array]);
+    for (int64_t i = 0; i < counts[array]; ++i) values[i] = elements(array).get(i).real();
+    return values;
+  };
+  const std::vector<double> x = decoded(first);
+  const std::vector<double> y = decoded(second);
   std::vector<double> sums(counts[written]);
   const int64_t taps = counts[1] / weights[0] / weights.back();
   for (int64_t pixel = 0; pixel < counts[2] / destination.back(); ++pixel) {
@@ -126,12 +135,12 @@ void convolve(const ConvolutionSpec& convolution, std::span<void* const> buffers
           const int64_t at[] = {
               (rest[0] * scale + from) * source.back() + feature / (weights[0] / groups) * weights.back() + i,
               (feature * taps + tap) * weights.back() + i, pixel * weights[0] + feature};
-          sums[at[written]] += static_cast<double>(x[at[first]]) * y[at[second]];
+          sums[at[written]] += x[at[first]] * y[at[second]];
         }
       }
     }
   }
-  std::ranges::copy(sums, static_cast<float*>(buffers[2]));
+  for (int64_t i = 0; i < counts[written]; ++i) elements(written).set(i, sums[i]);
 }
 
 class Simulator final : public Gpu {
@@ -148,7 +157,8 @@ class Simulator final : public Gpu {
            before, " are free");
     }
     auto memory = std::make_shared<Storage>(bytes);
-    std::memset(memory->data(), 0xa5, bytes);
+    // These bits are a NaN in most types.
+    std::memset(memory->data(), 0xff, bytes);
     return std::make_shared<Storage>(
         flip(memory->data()), [this, self = shared_from_this(), memory, bytes] { free_bytes_ += bytes; },
         Storage::Access::Write);
@@ -174,10 +184,10 @@ class Simulator final : public Gpu {
                                   });
   }
 
-  std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) override {
+  std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec, const Dims& extents) override {
     if (spec.target == MatmulSpec::kTarget)
-      return std::make_unique<Call>(3, std::bind_front(multiply, describe_products(spec)));
-    return std::make_unique<Call>(3, std::bind_front(convolve, describe_convolution(spec)));
+      return std::make_unique<Call>(3, std::bind_front(multiply, describe_products(spec, extents)));
+    return std::make_unique<Call>(3, std::bind_front(convolve, describe_convolution(spec, extents)));
   }
 
   std::unique_ptr<LibraryCall> record(const std::function<void()>& work) override {
@@ -201,9 +211,9 @@ class Simulator final : public Gpu {
     void run(void* const* buffers) const override {
       std::vector<void*> addresses;
       for (int i = 0; i < buffer_count_; ++i) addresses.push_back(on_host(buffers[i]));
-      enqueue([this, addresses] {
+      enqueue([work = work_, addresses] {
         const ScopedFloatMode mode;
-        work_(addresses);
+        work(addresses);
       });
     }
 

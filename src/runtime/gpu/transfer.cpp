@@ -1,5 +1,7 @@
 #include "runtime/gpu/transfer.h"
 
+#include <algorithm>
+
 #include "runtime/copy.h"
 
 namespace ferrule::runtime::gpu {
@@ -52,6 +54,17 @@ Contents view_array(Gpu& gpu, const void* data, int64_t bytes, intptr_t stream,
   if (bytes == 0 || reinterpret_cast<uintptr_t>(data) % kAlignment != 0) return duplicate(gpu, data, bytes);
   return stream == 0 ? Contents{std::move(storage), Event::done()}
                      : defined_by_stream(gpu, std::move(storage));
+}
+
+Contents resize_array(Gpu& gpu, Buffer& buffer, int64_t bytes) {
+  std::shared_ptr<Storage> storage = gpu.allocate(bytes);
+  const auto enqueued = std::make_shared<Event>();
+  const Outcome failure = outcome_of([&] {
+    gpu.copy(storage->data(), buffer.read(enqueued).storage->data(), std::min(bytes, buffer.type().bytes()));
+  });
+  enqueued->set();
+  if (failure) throw Error(*failure);
+  return defined_by_stream(gpu, std::move(storage));
 }
 
 Contents copy_array(Buffer& buffer, Gpu* from, Gpu* to) {

@@ -21,6 +21,9 @@ void read_array(Gpu& gpu, const Type& type, void* to, const Dims& strides, const
 Contents view_array(Gpu& gpu, const void* data, int64_t bytes, intptr_t stream,
                     std::function<void()> release);
 
+/// An array of so many bytes that begins as the buffer does. The rest of it may be anything.
+Contents resize_array(Gpu& gpu, Buffer& buffer, int64_t bytes);
+
 /// Null stands for the host. A copy that leaves its GPU waits for the elements, and passes through the host.
 Contents copy_array(Buffer& buffer, Gpu* from, Gpu* to);
 

@@ -33,7 +33,10 @@ Array for_heads(Array x, int64_t heads) {
   return reshape(expand(single, wide), dims);
 }
 
-/// The operands of scaled dot-product attention, in their compute type.
+/// PyTorch's fused kernels round the factors of each product to the type of their operands.
+Array rounded_to(Array x, ElementType element) { return cast(cast(x, element), x.element()); }
+
+/// The operands of scaled dot-product attention. All but the key and the value are in their compute type.
 struct Attention {
   Array query;
   Array key;
@@ -59,16 +62,11 @@ struct Attention {
               "the mask has another type than the query");
       if (mask.element() != Bool) mask = cast(mask, query.element());
     }
-    return {query,
-            widen(c.tensor("key")),
-            widen(c.tensor("value")),
-            c.scope.full(query.element(), {}, scale),
-            mask,
-            c["is_causal"].flag(),
-            groups_heads};
+    return {query, c["key"].tensor(),     c["value"].tensor(), c.scope.full(query.element(), {}, scale),
+            mask,  c["is_causal"].flag(), groups_heads};
   }
 
-  Array for_query(Array x) const { return groups_heads ? for_heads(x, query.size(-3)) : x; }
+  Array for_query(Array x) const { return widen(groups_heads ? for_heads(x, query.size(-3)) : x); }
 
   Array scores() const {
     ArrayScope& scope = query.scope();
@@ -83,12 +81,15 @@ struct Attention {
   }
 
   /// The output, and the logarithm of each row's sum.
-  Arrays decomposed() const {
+  Arrays decomposed(bool is_fused = false) const {
     const Array all = scores();
     const int64_t last = all.rank() - 1;
     const Array peak = reduce(Opcode::Maximum, all, {last}, true);
     const Array total = where(eq(peak, -kInfinity), 0, peak + log(sum(exp(all - peak), {last}, true)));
-    return {batched_dot(safe_softmax(all, last), kColumn, for_query(value), kRow), squeeze(total, last)};
+    const Array weights = safe_softmax(all, last);
+    return {batched_dot(is_fused ? rounded_to(weights, value.element()) : weights, kColumn, for_query(value),
+                        kRow),
+            squeeze(total, last)};
   }
 
   /// The same, as one op where base/calls/attention.h has one.
@@ -104,7 +105,7 @@ struct Attention {
     if (mask) operands.push_back(expand(mask, {query.size(0), query.size(1), query.size(2), key.size(2)}));
     return composite(is_causal ? kCausalAttention : kAttention, operands, [&](const Arrays& own) {
       return Attention{own[0], own[1], own[2], own[3], mask ? own.back() : Array(), is_causal, true}
-          .decomposed();
+          .decomposed(true);
     });
   }
 };
@@ -142,18 +143,19 @@ Item flash_backward(const Call& c) {
   const Array grad = widen(c.self());
   const Array weights = exp(attention.scores() - unsqueeze(c.tensor("logsumexp"), 3));
   const Array expected = sum(grad * widen(c.tensor("out")), {3}, true);
-  const Array of_scores =
-      weights * (batched_dot(grad, kColumn, attention.for_query(attention.value), kColumn) - expected) *
-      attention.scale;
+  const Array of_scores = rounded_to(
+      weights * (batched_dot(grad, kColumn, attention.for_query(attention.value), kColumn) - expected),
+      c.type());
   const auto finish = [&](Array x, Array source) {
     if (x.size(1) != source.size(1))
       x = sum(reshape(x, {x.size(0), source.size(1), x.size(1) / source.size(1), x.size(2), x.size(3)}), {2});
     return in_order(cast(x, c.type()), {0, 2, 1, 3});
   };
   return Items{
-      finish(batched_dot(of_scores, kColumn, attention.for_query(attention.key), kRow), c.tensor("query")),
-      finish(batched_dot(of_scores, kRow, attention.query, kRow), c.tensor("key")),
-      finish(batched_dot(weights, kRow, grad, kRow), c.tensor("value"))};
+      finish(batched_dot(of_scores, kColumn, attention.for_query(attention.key), kRow) * attention.scale,
+             c.tensor("query")),
+      finish(batched_dot(of_scores, kRow, attention.query, kRow) * attention.scale, c.tensor("key")),
+      finish(batched_dot(rounded_to(weights, c.type()), kRow, grad, kRow), c.tensor("value"))};
 }
 
 /// The result, and the weights of each head.
