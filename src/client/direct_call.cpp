@@ -11,13 +11,30 @@ void check(const Plugin& plugin, pjrt::Status* status) {
   if (const std::optional<Error> error = plugin.take(status)) throw Error(*error);
 }
 
+const pjrt::DirectExtension* find_extension(const Plugin& plugin) {
+  const pjrt::Extension* extension = plugin.extensions();
+  while (extension && extension->type != pjrt::DirectExtension::kType) extension = extension->next;
+  return static_cast<const pjrt::DirectExtension*>(extension);
+}
+
 }  // namespace
 
 const pjrt::DirectExtension* direct_extension(const Client& client) {
   const Session& session = session_of(Handles::session(client));
-  const pjrt::Extension* extension = session.is_ferrule_cpu ? session.plugin.extensions() : nullptr;
-  while (extension && extension->type != pjrt::DirectExtension::kType) extension = extension->next;
-  return static_cast<const pjrt::DirectExtension*>(extension);
+  return session.is_ferrule_cpu ? find_extension(session.plugin) : nullptr;
+}
+
+Buffer resized(const Buffer& buffer, const Dims& dims) {
+  const BufferState& source = *Handles::state(buffer);
+  const Plugin& plugin = source.session->plugin;
+  Buffer result;
+  Handles::state(result) = std::make_shared<BufferState>(source.session, source.type.with_dims(dims));
+  Args<pjrt::DirectResizeArgs> args;
+  args.self = source.handle;
+  args.dims = {dims.data(), dims.size()};
+  check(plugin, find_extension(plugin)->resize(&args));
+  Handles::state(result)->handle = args.result;
+  return result;
 }
 
 DirectCall::DirectCall(const Client& client, Executable executable, std::span<const Buffer* const> kept)

@@ -11,6 +11,9 @@ namespace ferrule::client {
 /// Null unless the client's devices are processors of Ferrule's own plugin.
 const pjrt::DirectExtension* direct_extension(const Client& client);
 
+/// For a buffer on one of Ferrule's GPUs, as pjrt::DirectResizeArgs describes it.
+Buffer resized(const Buffer& buffer, const Dims& dims);
+
 /// As pjrt/direct.h describes it. Any number of threads may run it at once.
 class DirectCall {
  public:

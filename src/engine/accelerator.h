@@ -7,6 +7,7 @@
 
 #include "base/fork.h"
 #include "client/direct_call.h"
+#include "engine/residents.h"
 #include "engine/weight_store.h"
 #include "ferrule/client.h"
 #include "ferrule/model.h"
@@ -31,15 +32,20 @@ class Accelerator {
   WeightStore& weights() { return weights_; }
   const WeightStore& weights() const { return weights_; }
   bool has_arguments() const { return has_arguments_; }
-  /// Null unless this is Ferrule's code for processors, working on host memory. Only that follows run-time
-  /// sizes, writes to arguments in place and takes weights in panels.
+  /// Null unless this is Ferrule's code for processors, working on host memory. Only that takes weights in
+  /// panels.
   const pjrt::DirectExtension* native() {
     return has_arguments_ ? nullptr : client::direct_extension(client());
   }
+  bool is_gpu() { return client().platform() == "ferrule_gpu"; }
+  /// Whether it follows run-time sizes, and writes to arguments in place.
+  bool is_ferrule() { return native() || is_gpu(); }
+  Residents& residents() { return residents_; }
 
  private:
   const ClientOptions options_;
   WeightStore weights_;
+  Residents residents_;
   const bool has_arguments_;
   TurnMutex making_;
   std::atomic<bool> has_client_ = false;

@@ -46,8 +46,8 @@ bool is_about_sizes(const Error& error) { return error.code() != Code::Internal;
 }  // namespace
 
 GeneralForm::GeneralForm(const ir::Module& program, const SizeHistory::Samples& samples,
-                         const SegmentSource& source)
-    : poisons_(Options::from_environment().verifies) {
+                         const SegmentSource& source, sizes::Device device)
+    : device_(device), poisons_(Options::from_environment().verifies) {
   std::list<Specialisation> kept;
   const auto convert = [&](const std::vector<SizeHistory::Arguments>& lists) {
     std::vector<const ir::Module*> programs;
@@ -100,7 +100,7 @@ bool GeneralForm::adopt(Programs seen, Programs beyond, const ir::Module& progra
   add_alike(beyond);
   pattern_ = sizes::find_pattern(alike);
   if (difference && (pattern_.symbols.empty() || !sizes::match(pattern_, program))) throw Error(*difference);
-  sizes::GeneralProgram general = sizes::generalise(pattern_, seen_count);
+  sizes::GeneralProgram general = sizes::generalise(pattern_, seen_count, device_);
   premises_ = std::move(general.premises);
   parameters_ = general.module.main().types(general.module.main().parameters());
   if (!extra_arguments(program)) return false;

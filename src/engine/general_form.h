@@ -14,7 +14,8 @@ namespace ferrule::engine {
 class GeneralForm {
  public:
   /// One that also serves `program`. Throws Unimplemented, with the cause, where there is none.
-  GeneralForm(const ir::Module& program, const SizeHistory::Samples& samples, const SegmentSource& source);
+  GeneralForm(const ir::Module& program, const SizeHistory::Samples& samples, const SegmentSource& source,
+              sizes::Device device);
 
   /// The general program. It can be taken once.
   ir::Module take_module() { return std::move(module_); }
@@ -23,7 +24,7 @@ class GeneralForm {
   /// come after the program's own.
   std::optional<std::vector<Tensor>> extra_arguments(const ir::Module& program) const;
 
-  size_t parameter_count() const { return parameters_.size(); }
+  const std::vector<Type>& parameters() const { return parameters_; }
 
   /// Arrays at capacity, for the arguments of one call.
   class Room {
@@ -47,6 +48,7 @@ class GeneralForm {
   /// Returns whether the form of these samples serves the program.
   bool adopt(Programs seen, Programs beyond, const ir::Module& program);
 
+  const sizes::Device device_;
   sizes::Pattern pattern_;
   sizes::Premises premises_;
   std::vector<Type> parameters_;

@@ -99,6 +99,18 @@ void SizeHistory::note(SegmentArguments arguments) {
   }
 }
 
+bool SizeHistory::are_units(SegmentArguments arguments) {
+  const Described described(arguments);
+  const std::lock_guard lock(mutex_);
+  const auto found = families_.find(described.family);
+  if (found == families_.end()) return false;
+  const Family& family = found->second;
+  for (size_t i = 0; i < described.sizes.size(); ++i) {
+    if (family.least[i] != family.most[i] && described.sizes[i] != 1) return false;
+  }
+  return family.least != family.most;
+}
+
 SizeHistory::Samples SizeHistory::take_samples(SegmentArguments arguments, const Dims& leaves_read) {
   const Described described(arguments);
   const auto resized = [&](const Dims& sizes) { return Resizer(sizes, leaves_read).copy(arguments); };

@@ -27,6 +27,8 @@ class SizeHistory {
   };
 
   void note(SegmentArguments arguments);
+  /// Whether some sizes have varied, and all of those are 1 in these arguments, which have been noted.
+  bool are_units(SegmentArguments arguments);
   /// For arguments that have been noted, and that need a compile.
   Samples take_samples(SegmentArguments arguments, const Dims& leaves_read);
 

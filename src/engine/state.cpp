@@ -7,17 +7,21 @@ namespace ferrule::engine {
 
 void State::assign(std::span<const Tensor> contents) {
   std::vector<Value> copies;
-  for (const Tensor& tensor : contents) copies.emplace_back(sparse_copy(tensor));
+  std::vector<Resident> residents;
+  for (const Tensor& tensor : contents)
+    residents.push_back({copies.emplace_back(sparse_copy(tensor)).as_tensor()});
   const std::lock_guard turn(mutex_);
   const ForkDelay delay;
   buffers_.swap(copies);
+  residents_.swap(residents);
   is_half_written_ = false;
 }
 
 std::vector<Tensor> State::contents() const {
   const Turn turn(*this);
   std::vector<Tensor> copies;
-  for (const Value& buffer : buffers_) copies.push_back(sparse_copy(buffer.as_tensor()));
+  for (const auto& [tensor, buffer] : residents_)
+    copies.push_back(sparse_copy(buffer.has_data() ? buffer.read() : tensor));
   return copies;
 }
 

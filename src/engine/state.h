@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "engine/residents.h"
 #include "ferrule/value.h"
 
 namespace ferrule::engine {
@@ -26,6 +27,8 @@ class State {
     explicit Turn(const State& state);
 
     const std::vector<Value>& buffers() const { return state_.buffers_; }
+    /// One for each buffer.
+    std::span<Resident> residents() const { return state_.residents_; }
     /// While this is set, a failure or a fork loses the state.
     bool& is_half_written() const { return state_.is_half_written_; }
 
@@ -36,6 +39,7 @@ class State {
 
  private:
   std::vector<Value> buffers_;
+  mutable std::vector<Resident> residents_;
   mutable TurnMutex mutex_;
   mutable bool is_half_written_ = false;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/pages.h"
-#include "client/device_memory.h"
 #include "engine/in_place.h"
 #include "engine/panels.h"
 #include "engine/segment_data.h"
@@ -19,23 +18,6 @@ using aten::Datum;
 /// The graphs of a program with so much text leave over 10 MiB free in the heap.
 constexpr size_t kLargeText = 400 << 10;
 
-/// As Executable::run, but only numbers and the check come to the host.
-std::vector<Tensor> run_in_device_memory(const Executable& executable, const Specialisation& specialisation,
-                                         std::span<const Buffer* const> arguments) {
-  Execution execution = executable.execute(arguments);
-  execution.done.wait();
-  std::vector<Tensor> tensors;
-  for (const Conversion::Result& result : specialisation.results) {
-    if (result.kind == Conversion::Result::Kind::Known) continue;
-    Buffer& buffer = execution.results[tensors.size()];
-    tensors.push_back(result.kind == Conversion::Result::Kind::Scalar
-                          ? buffer.read()
-                          : client::lend_device_memory(std::move(buffer)));
-  }
-  if (!specialisation.checks.empty()) tensors.push_back(execution.results.back().read());
-  return tensors;
-}
-
 void* address_of(const Tensor& tensor) { return const_cast<std::byte*>(tensor.data()); }
 
 }  // namespace
@@ -45,8 +27,8 @@ Variant::Variant(Accelerator& accelerator, Specialisation& specialisation,
     : accelerator_(accelerator), parameters_(specialisation.parameters), general_(std::move(general)) {
   const Client& client = accelerator.client();
   const bool has_weights = std::ranges::any_of(parameters_, &Conversion::Parameter::is_weight);
-  const bool is_adapted =
-      accelerator.native() && (general_ || has_weights || !specialisation.updates.empty());
+  const bool is_adapted = (accelerator.native() && has_weights) ||
+                          (accelerator.is_ferrule() && (general_ || !specialisation.updates.empty()));
   const std::string text =
       is_adapted ? analyse([&] { return adapted_text(specialisation); }) : specialisation.text();
   if (text.size() > kLargeText) trim_heap();
@@ -56,7 +38,7 @@ Variant::Variant(Accelerator& accelerator, Specialisation& specialisation,
   if (general_) weights_.push_back(nullptr);
   for (const auto [is_weight, index] : parameters_)
     weights_.push_back(is_weight ? &accelerator.weights().buffer(index, client) : nullptr);
-  if (general_) weights_.resize(general_->parameter_count());
+  if (general_) weights_.resize(general_->parameters().size());
   if (accelerator.native()) direct_.emplace(client, executable_, weights_);
 }
 
@@ -64,7 +46,8 @@ std::string Variant::adapted_text(Specialisation& specialisation) {
   ir::Module module = general_ ? general_->take_module() : aten::flattened(specialisation.graph());
   // The sizes come before the parameters of a specialisation.
   const int shift = general_ ? 1 : 0;
-  const PanelLayouts wishes = wished_panels(module, accelerator_.native()->panel_width);
+  const PanelLayouts wishes =
+      accelerator_.native() ? wished_panels(module, accelerator_.native()->panel_width) : PanelLayouts();
   PanelLayouts layouts;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (!parameters_[i].is_weight) continue;
@@ -112,9 +95,11 @@ std::optional<std::vector<Tensor>> Variant::run(const Specialisation& specialisa
                                                 bool* has_written) const {
   if (updates_.empty()) has_written = nullptr;
   std::optional<GeneralForm::Room> room;
-  if (general_) room.emplace(*general_);
+  if (general_ && direct_) room.emplace(*general_);
   std::vector<Tensor> tensors = direct_ ? run_directly(extras, leaves, room ? &*room : nullptr, has_written)
-                                        : run_on_buffers(specialisation, leaves);
+                                : accelerator_.is_gpu()
+                                    ? run_on_gpu(specialisation, extras, leaves, has_written)
+                                    : run_on_buffers(leaves);
   bool is_in_doubt = false;
   for (; general_ && tensors.size() > specialisation.result_types.size(); tensors.pop_back())
     is_in_doubt |= tensors.back().bits(0) != 0;
@@ -159,22 +144,15 @@ std::vector<Tensor> Variant::run_directly(std::span<const Tensor> extras,
   return tensors;
 }
 
-std::vector<Tensor> Variant::run_on_buffers(const Specialisation& specialisation,
-                                            std::span<const Datum* const> leaves) const {
-  const Client& client = accelerator_.client();
+std::vector<Tensor> Variant::run_on_buffers(std::span<const Datum* const> leaves) const {
   std::vector<const Buffer*> buffers = weights_;
   std::vector<Buffer> lent;
   lent.reserve(leaves.size());
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].is_weight) continue;
-    const Datum& leaf = *leaves[parameters_[i].index];
-    const bool is_on_device =
-        accelerator_.has_arguments() && std::holds_alternative<aten::Strided>(leaf.value);
-    buffers[i] = &lent.emplace_back(is_on_device ? client::view_device_memory(client, array_of(leaf))
-                                                 : client.upload(array_of(leaf)));
+    if (!parameters_[i].is_weight)
+      buffers[i] = &lent.emplace_back(accelerator_.client().upload(array_of(*leaves[parameters_[i].index])));
   }
-  return accelerator_.has_arguments() ? run_in_device_memory(executable_, specialisation, buffers)
-                                      : executable_.run(buffers);
+  return executable_.run(buffers);
 }
 
 }  // namespace ferrule::engine

@@ -30,8 +30,9 @@ class Variant {
   std::string adapted_text(Specialisation& specialisation);
   std::vector<Tensor> run_directly(std::span<const Tensor> extras, std::span<const aten::Datum* const> leaves,
                                    GeneralForm::Room* room, bool* has_written) const;
-  std::vector<Tensor> run_on_buffers(const Specialisation& specialisation,
-                                     std::span<const aten::Datum* const> leaves) const;
+  std::vector<Tensor> run_on_buffers(std::span<const aten::Datum* const> leaves) const;
+  std::vector<Tensor> run_on_gpu(const Specialisation& specialisation, std::span<const Tensor> extras,
+                                 std::span<const aten::Datum* const> leaves, bool* has_written) const;
 
   Accelerator& accelerator_;
   const std::vector<aten::Conversion::Parameter> parameters_;

@@ -93,10 +93,16 @@ std::shared_ptr<const VariantCache::Binding> VariantCache::add(const VariantKey&
   }
   Binding binding{{key, specialisation.leaves_read}, std::nullopt, std::move(specialisation)};
   const int64_t compiled_before = compilations_;
-  if (reuse(binding)) return keep(std::move(binding));
+  // A step of generation. Code for one row reads narrow weights as they lie, which a GPU's libraries cannot.
+  const bool wants_own_code = history_.are_units(arguments) && accelerator_.is_gpu();
+  if (!wants_own_code && reuse(binding)) return keep(std::move(binding));
   const std::lock_guard turn(compiling_);
   if (auto found = find(key)) return found;
-  if (compilations_ == compiled_before || !reuse(binding)) compile(binding, generalise(binding, arguments));
+  if (wants_own_code) {
+    compile(binding, nullptr);
+  } else if (compilations_ == compiled_before || !reuse(binding)) {
+    compile(binding, generalise(binding, arguments));
+  }
   return keep(std::move(binding));
 }
 
@@ -124,9 +130,10 @@ std::shared_ptr<Variant> VariantCache::generalise(Binding& binding, SegmentArgum
   const SizeHistory::Samples samples = history_.take_samples(arguments, binding.specialisation.leaves_read);
   if (samples.earlier.empty()) return nullptr;
   try {
-    if (!accelerator_.native())
-      fail(Code::Unimplemented, "only Ferrule's code for processors has run-time sizes");
-    auto general = std::make_unique<GeneralForm>(binding.specialisation.graph(), samples, source_);
+    if (!accelerator_.is_ferrule()) fail(Code::Unimplemented, "only Ferrule's own plugin has run-time sizes");
+    auto general =
+        std::make_unique<GeneralForm>(binding.specialisation.graph(), samples, source_,
+                                      accelerator_.is_gpu() ? sizes::Device::Gpu : sizes::Device::Processor);
     return std::make_shared<Variant>(accelerator_, binding.specialisation, std::move(general));
   } catch (const Error& error) {
     if (error.code() == Code::Internal) throw;

@@ -3,6 +3,7 @@
 #include "exec/arguments.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
+#include "runtime/gpu/transfer.h"
 #include "runtime/openmp.h"
 
 namespace ferrule::pjrt {
@@ -73,6 +74,14 @@ void run(DirectRunArgs& args) {
   for (size_t i = 0; i < results.size(); ++i) args.results[i] = results[i].release();
 }
 
+void resize(DirectResizeArgs& args) {
+  DeviceMemory& memory = *args.self->memory;
+  auto type = std::make_shared<const Type>(args.self->type().with_dims({args.dims.begin(), args.dims.end()}));
+  runtime::Contents contents =
+      resize_array(required(memory.device->gpu.get(), "its GPU"), *args.self, type->bytes());
+  args.result = new Buffer(memory, std::move(type), std::move(contents));
+}
+
 }  // namespace
 
 const Extension* direct_extension(const Extension* next) {
@@ -81,6 +90,7 @@ const Extension* direct_extension(const Extension* next) {
     define(made.bind, [](auto& args) { bind(args); });
     define(made.run, [](auto& args) { run(args); });
     define_release(made.destroy);
+    define(made.resize, [](auto& args) { resize(args); });
     return made;
   }();
   return &extension;

@@ -25,6 +25,13 @@ struct DirectRunArgs : On<DirectCall> {
   bool* has_begun;
 };
 
+/// For a buffer on a GPU. The result has these dims, and begins with the same elements in row-major order.
+/// Any further ones are undefined.
+struct DirectResizeArgs : On<Buffer> {
+  Span<int64_t> dims;
+  Buffer* result;
+};
+
 struct DirectExtension : Extension {
   static constexpr ExtensionType kType{0x46657201};
 
@@ -33,6 +40,7 @@ struct DirectExtension : Extension {
   Function<DirectBindArgs> bind;
   Function<DirectRunArgs> run;
   Function<Release<DirectCall>> destroy;
+  Function<DirectResizeArgs> resize;
 };
 
 /// The plugin's, before `next` in its list.

@@ -108,6 +108,10 @@ Values convolution(VaryingOp& op) {
   if (groups_vary(attr::batch_group_count, input_layout[0]) ||
       groups_vary(attr::feature_group_count, input_layout[1]))
     op.refuse();
+  // cuDNN can stop short only along the batch.
+  if (w.writing().device == Device::Gpu &&
+      has_symbols(pick(input.dims, {input_layout.begin() + 2, input_layout.end()})))
+    w.writing().has_full_work = true;
   // A window of one element reads no other. Any longer one may, as Winograd's method mixes neighbours.
   Dims mixed{input_layout[1]};
   for (size_t i = 2; i < input_layout.size(); ++i) {

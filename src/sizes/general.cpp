@@ -19,7 +19,8 @@ constexpr double kMostMemoryGrowth = 4;
 constexpr double kFullWorkGrowth = 2;
 
 /// The parameters and results that vary, and the largest other array that does.
-double varying_bytes(const Pattern& pattern, const std::function<int64_t(int64_t)>& value_of) {
+double varying_bytes(const Writing& writing, const std::function<int64_t(int64_t)>& value_of) {
+  const Pattern& pattern = writing.pattern;
   const auto bytes = [&](const Type& type) {
     double size = has_symbols(type.dims) ? byte_width(type.element) : 0;
     for (const int64_t extent : type.dims) size *= static_cast<double>(value_of(extent));
@@ -29,7 +30,7 @@ double varying_bytes(const Pattern& pattern, const std::function<int64_t(int64_t
   const auto visit = [&](const auto& self, const Region& region) -> void {
     for (const Op& op : region.ops()) {
       for (const Region& inner : op.regions) self(self, inner);
-      if (op.opcode == Opcode::Call && !Writer::is_attention(region, op))
+      if (op.opcode == Opcode::Call && !Writer::is_attention(region, op, writing.device))
         self(self, pattern.module.function(op.attributes[attr::callee]).body);
       for (const Value result : op.results) largest = std::max(largest, bytes(region.type(result)));
     }
@@ -55,11 +56,15 @@ Module write_module(Writing& writing) {
   for (const Type& constant : pattern.constants) shared.push_back(add_parameter(constant));
   writing.main = &main;
   Writer writer(main, writing, shared);
+  const bool is_dense = writing.device == Device::Gpu;
+  for (size_t i = 0; i < arguments.size() && is_dense; ++i)
+    arguments[i] = spread_out(writer, {arguments[i], source.type(source.parameters()[i]).dims});
   Values results = writer.write(source, arguments);
   for (size_t i = 0; i < results.size(); ++i) {
     // One box at least shows that the program has sizes.
     const Dims& dims = source.type(source.results()[i]).dims;
-    if (i == 0 || has_symbols(dims)) results[i] = writer.boxed({results[i], dims});
+    if (i == 0 || has_symbols(dims))
+      results[i] = is_dense ? close_up(writer, {results[i], dims}) : writer.boxed({results[i], dims});
   }
   results.insert(results.end(), writing.doubts.begin(), writing.doubts.end());
   main.set_results(std::move(results));
@@ -89,24 +94,24 @@ bool Premises::hold_for(const Match& match) const {
          });
 }
 
-GeneralProgram generalise(const Pattern& pattern, size_t seen_count) {
+GeneralProgram generalise(const Pattern& pattern, size_t seen_count, Device device) {
   if (pattern.symbols.empty()) fail(Code::Unimplemented, "it depends on other values than sizes");
   double most_growth = kGrowths[0];
   for (const double growth : kGrowths) {
     if (growth > most_growth) continue;
-    Writing writing{pattern, {pattern, seen_count, growth}};
+    Writing writing{pattern, {pattern, seen_count, growth}, device};
     Capacities& capacities = writing.capacities;
     const bool is_last = growth == std::end(kGrowths)[-1];
     const double allowed =
         std::max(kFreeBytes,
-                 kMostMemoryGrowth * varying_bytes(pattern, [&](int64_t n) { return capacities.seen(n); }));
+                 kMostMemoryGrowth * varying_bytes(writing, [&](int64_t n) { return capacities.seen(n); }));
     // The ops may need more than this, but seldom much less.
-    if (!is_last && varying_bytes(pattern, [&](int64_t n) { return capacities.grown(n); }) > 2 * allowed)
+    if (!is_last && varying_bytes(writing, [&](int64_t n) { return capacities.grown(n); }) > 2 * allowed)
       continue;
     Module module = write_module(writing);
     if (writing.has_full_work) most_growth = kFullWorkGrowth;
     if (!is_last && (growth > most_growth ||
-                     varying_bytes(pattern, [&](int64_t n) { return capacities.of(n); }) > allowed))
+                     varying_bytes(writing, [&](int64_t n) { return capacities.of(n); }) > allowed))
       continue;
     try {
       verify(module);

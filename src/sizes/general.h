@@ -26,9 +26,13 @@ struct GeneralProgram {
   Premises premises;
 };
 
+/// For a GPU, the elements of the pattern's parameters and results are not at the origin but dense, at the
+/// start of their arrays. Attention is then written out, as it has no library call there.
+enum class Device : uint8_t { Processor, Gpu };
+
 /// Leaves room for sizes some times those of the first `seen_count` samples, as far as that costs little
 /// memory. Throws Unimplemented, naming the op, where one cannot work along an axis that varies.
-GeneralProgram generalise(const Pattern& pattern, size_t seen_count);
+GeneralProgram generalise(const Pattern& pattern, size_t seen_count, Device device = Device::Processor);
 
 /// The first argument of a general program.
 Tensor sizes_of(const Match& match);

@@ -282,7 +282,46 @@ Value gather(VaryingOp& op) {
   return op.copy()[0];
 }
 
+/// An array as rows, which are the axes after the last that varies.
+struct Rows {
+  Rows(Writer& w, const Dims& dims) {
+    const auto end = std::find_if(dims.rbegin(), dims.rend(), is_symbol).base();
+    outer.assign(dims.begin(), end);
+    row.assign(end, dims.end());
+    count = product(w.capacities().of(outer));
+    if (has_gaps() && count > INT32_MAX) fail(Code::Unimplemented, "an array is too large to vary");
+  }
+
+  /// Whether padding lies between the rows.
+  bool has_gaps() const { return std::ssize(outer) - std::ranges::count(outer, 1) > 1; }
+
+  Dims outer;
+  Dims row;
+  /// At capacity.
+  int64_t count = 0;
+};
+
 }  // namespace
+
+Value spread_out(Writer& writer, const Padded& dense) {
+  const Rows rows(writer, dense.dims);
+  if (!rows.has_gaps() || contains(dense.dims, 0)) return dense.value;
+  return take(writer, writer.reshape(dense.value, join({rows.count}, rows.row)), 0,
+              places_in_run(writer, {{rows.count}, rows.outer}, {rows.count}));
+}
+
+Value close_up(Writer& writer, const Padded& x) {
+  const Rows rows(writer, x.dims);
+  const Value boxed = writer.boxed(x);
+  if (!rows.has_gaps() || contains(x.dims, 0)) return boxed;
+  const Value dense =
+      take(writer, writer.reshape(boxed, join({rows.count}, rows.row)), 0,
+           places_in_run(writer, {rows.outer, {rows.count}}, writer.capacities().of(rows.outer)));
+  // No bound is a product of sizes, so all but one of them count at their capacity.
+  const int64_t size = rows.outer.back();
+  const Dims dims = join({size, rows.count / writer.capacities().of(size)}, rows.row);
+  return writer.boxed({writer.reshape(dense, writer.capacities().of(dims)), dims});
+}
 
 Value write_movement(VaryingOp& op) {
   switch (op.opcode) {

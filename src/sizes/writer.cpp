@@ -28,9 +28,9 @@ bool varies(const Region& source, const Op& op) {
 
 }  // namespace
 
-bool Writer::is_attention(const Region& source, const Op& op) {
-  if (!op.attributes.has(attr::composite) || !ferrule::is_attention(op.attributes[attr::composite]) ||
-      op.operands.size() <= kKeyCountOperand)
+bool Writer::is_attention(const Region& source, const Op& op, Device device) {
+  if (device == Device::Gpu || !op.attributes.has(attr::composite) ||
+      !ferrule::is_attention(op.attributes[attr::composite]) || op.operands.size() <= kKeyCountOperand)
     return false;
   return std::ranges::all_of(op.operands.begin(), op.operands.begin() + 3, [&](Value operand) {
     const Dims& dims = source.type(operand).dims;
@@ -57,7 +57,7 @@ Values Writer::write(const Region& source, const Values& arguments) {
 
 Values Writer::write(const Region& source, const Op& op, const Values& operands) {
   if (op.attributes.has(kVaryingConstant)) return {shared_[1 + op.attributes[kVaryingConstant]]};
-  if (is_attention(source, op)) return write_attention(source, op, operands);
+  if (is_attention(source, op, writing_.device)) return write_attention(source, op, operands);
   if (op.opcode == Opcode::Call)
     return write(writing_.pattern.module.function(op.attributes[attr::callee]).body, operands);
   if (op.opcode == Opcode::While || op.opcode == Opcode::Case) return write_control(source, op, operands);

@@ -17,6 +17,7 @@ struct Padded {
 struct Writing {
   const Pattern& pattern;
   Capacities capacities;
+  Device device = Device::Processor;
   /// Whether some op does the work of its whole capacity, whatever the sizes.
   bool has_full_work = false;
   const ir::Region* main = nullptr;
@@ -35,7 +36,7 @@ class Writer : public ir::Builder {
   ir::Values write(const ir::Region& source, const ir::Values& arguments);
 
   /// Whether the op is attention that stays one op, which stops at its number of keys by itself.
-  static bool is_attention(const ir::Region& source, const ir::Op& op);
+  static bool is_attention(const ir::Region& source, const ir::Op& op, Device device);
 
   Writing& writing() { return writing_; }
   Capacities& capacities() { return writing_.capacities; }
@@ -85,6 +86,11 @@ struct VaryingOp {
   std::vector<Padded> operands;
   std::vector<Type> results;
 };
+
+/// From an array at capacity that has its elements dense at its start to one that has them at its origin, and
+/// back. The second gives a box of any shape.
+ir::Value spread_out(Writer& writer, const Padded& dense);
+ir::Value close_up(Writer& writer, const Padded& x);
 
 /// By the op's class. The second also takes compound ops.
 ir::Value write_movement(VaryingOp& op);

@@ -55,7 +55,8 @@ bool writes_weights(const aten::Program& program) {
 using Updates = decltype(SegmentOptions::updates);
 
 /// The writes that a segment may make itself. Nothing may fail after it, or read what it has overwritten.
-Updates find_updates(const std::vector<aten::Method>& methods, const Dims& writes) {
+/// `unseen` gains the parameters among them whose new values nothing else uses.
+Updates find_updates(const std::vector<aten::Method>& methods, const Dims& writes, Dims& unseen) {
   const aten::Region& body = methods[0].body;
   const auto ops = body.ops() | std::views::reverse;
   const auto last = std::ranges::find(ops, aten::Opcode::Segment, &aten::Op::opcode);
@@ -76,6 +77,7 @@ Updates find_updates(const std::vector<aten::Method>& methods, const Dims& write
       continue;
     updates[last->attributes.index].emplace_back(argument - last->operands.begin(),
                                                  result - last->results.begin());
+    if (uses[written] == 1) unseen.push_back(writes[i]);
   }
   return updates;
 }
@@ -94,7 +96,10 @@ class TorchBackend final : public Backend {
   /// `script` is null unless it holds the weights.
   TorchBackend(formats::TorchModel model, std::unique_ptr<const ScriptModule> script,
                aten::PartitionOptions partition, const LoadOptions& options)
-      : model_(std::move(model)), script_(std::move(script)), options_(std::move(partition)) {
+      : model_(std::move(model)),
+        script_(std::move(script)),
+        options_(std::move(partition)),
+        is_on_gpu_(!options.device.empty() && options.device != "cpu") {
     check_convention(model_);
     // Values are immutable, so callers cannot tell a view from a copy.
     model_.surroundings.sees_aliasing = false;
@@ -103,7 +108,7 @@ class TorchBackend final : public Backend {
     Updates updates;
     has_hidden_state_ = !runs_alone_ && (script_ || writes_weights(model_.program));
     if (runs_alone_ && !script_ && !model_.writes.empty())
-      updates = find_updates(partitioned.program.methods, model_.writes);
+      updates = find_updates(partitioned.program.methods, model_.writes, unseen_writes_);
     segments_ = std::make_shared<CompiledSegments>(
         std::move(partitioned),
         SegmentOptions{.client = client_options(options, uses_libtorch()),
@@ -132,7 +137,7 @@ class TorchBackend final : public Backend {
     if (!model_.state.empty()) {
       for (const Value& buffer : turn.emplace(state).buffers()) parameters.push_back(&buffer);
     }
-    std::vector<Value> results = run(method, parameters, turn ? &turn->is_half_written() : nullptr);
+    std::vector<Value> results = run(method, parameters, turn ? &*turn : nullptr);
     write_back(parameters, results);
     if (turn) turn->is_half_written() = false;
     return results;
@@ -169,17 +174,31 @@ class TorchBackend final : public Backend {
     return weights;
   }
 
-  std::vector<Value> run(size_t method, ArgumentLeaves parameters, bool* has_written) {
+  std::vector<Value> run(size_t method, ArgumentLeaves parameters, const State::Turn* turn) {
     if (!uses_libtorch()) {
       try {
-        return walks_[method].run(parameters, has_written);
+        std::optional<Residents::Loan> loan;
+        if (turn && is_on_gpu_)
+          loan.emplace(segments_->residents(), may_stay_on_gpu(*turn, parameters.size()));
+        return walks_[method].run(parameters, turn ? &turn->is_half_written() : nullptr);
       } catch (const Refusal& refusal) {
         // A segment could not be compiled after all. The attempt had no effects, so PyTorch can start over.
         if (refusal.code() == Code::InvalidArgument || options_.require_full_compilation || !finds_libtorch())
           throw;
+        for (Resident& resident : turn ? turn->residents() : std::span<Resident>()) resident.bring_home();
       }
     }
     return on_stack(kOperatorStackBytes, [&] { return host().call(method, parameters); });
+  }
+
+  /// The state comes last among the parameters.
+  std::vector<Resident*> may_stay_on_gpu(const State::Turn& turn, size_t parameter_count) const {
+    const int64_t first = static_cast<int64_t>(parameter_count - turn.residents().size());
+    std::vector<Resident*> residents;
+    for (const int64_t position : unseen_writes_) {
+      if (position >= first) residents.push_back(&turn.residents()[position - first]);
+    }
+    return residents;
   }
 
   Host& host() {
@@ -235,6 +254,8 @@ class TorchBackend final : public Backend {
   formats::TorchModel model_;
   const std::unique_ptr<const ScriptModule> script_;
   const aten::PartitionOptions options_;
+  const bool is_on_gpu_;
+  Dims unseen_writes_;
   bool has_hidden_state_ = false;
   bool runs_alone_ = false;
   std::shared_ptr<CompiledSegments> segments_;

@@ -43,6 +43,7 @@ class CompiledSegments final : public Segments {
 
   /// Nothing for a live one.
   std::optional<aten::Strided> own_weight(size_t index) const;
+  Residents& residents() { return accelerator_.residents(); }
   const aten::Region& region(int64_t segment) const { return records_.at(segment)->region; }
   /// As `VariantCache::specialise`.
   Specialisation specialise(int64_t segment, SegmentArguments arguments, bool compiles);
