@@ -19,6 +19,8 @@ foreach(layer base ir stablehlo eval sizes passes kernel runtime plan codegen co
   include(${CMAKE_CURRENT_SOURCE_DIR}/${layer}/test.cmake OPTIONAL)
 endforeach()
 
+add_subdirectory(mock_cuda)
+
 # ./dev fuzz or a Python test builds these. This target is not built, and only shows them to clang-tidy.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp python/*.cc ${PROJECT_SOURCE_DIR}/examples/cpp/*.cpp)
 list(TRANSFORM CMAKE_PREFIX_PATH APPEND /lib/python3*/site-packages/jaxlib/include OUTPUT_VARIABLE patterns)

@@ -4,6 +4,7 @@
     gpu_suite.py run [CHECK...]                     in an unpacked bundle
 
 Running needs Python 3.12, JAX with its CUDA plugin, PyTorch and NVIDIA's libraries, and no network.
+Without a GPU the checks run on the mock driver where they can, and the status is 77 if they pass.
 """
 
 import argparse
@@ -28,11 +29,14 @@ LARGEST_BUNDLE = 60_000_000
 TEST_RUNNER = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
 YARDSTICK = ("yardstick", "stablehlo/testdata.tar.xz", "stablehlo/LICENSE")
 MOST_FALLING_BACK = 0.03
+NEED_HARDWARE = ("speed", "sanitizer")
+# As test harnesses have it: nothing failed, but the tests did not run as they were meant to.
+SKIPPED_STATUS = 77
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 
 
 def pack(build: Path, shared: Path, bundle: Path) -> None:
-    """Packs the sources, with the installed wheel and pytest in site/ and the yardstick in shared/."""
+    """Packs the sources, with the wheel and pytest in site/, the mock in mock/, the yardstick in shared/."""
     from bundle import COMMAND, Bundler
     from package import write_wheel
 
@@ -63,6 +67,10 @@ def pack(build: Path, shared: Path, bundle: Path) -> None:
                 archive.add(
                     path, f"{TOP}/{name}", filter=lambda entry: None if "__pycache__" in entry.name else entry
                 )
+            # The mock's other names must stay links: copies would not share its contexts and memory.
+            archive.dereference = False
+            for path in (build / "tests/mock_cuda").glob("lib*.so.*"):
+                archive.add(path, f"{TOP}/mock/{path.name}")
     print(f"{bundle} ({bundle.stat().st_size / 1e6:.1f} MB)")
     if bundle.stat().st_size > LARGEST_BUNDLE:
         raise SystemExit(f"the bundle is over its limit of {LARGEST_BUNDLE / 1e6:.0f} MB")
@@ -93,11 +101,16 @@ def conformance(script: str, *arguments: str) -> int:
 
 
 def check_tests() -> bool:
-    return succeeds(*PYTEST, "tests/python/test_gpu.py", "tests/python/test_gpu_torch.py")
+    names = ["test_gpu", "test_gpu_models"]
+    # PyTorch has no tensors in the mock's memory.
+    if os.environ["FERRULE_TEST_GPU"] == "real":
+        names.append("test_gpu_torch")
+    return succeeds(*PYTEST, *(f"tests/python/{name}.py" for name in names))
 
 
 def check_conformance() -> bool:
-    flags = "--platform", "ferrule_gpu", "--at-least", "0.995", "shared/stablehlo/testdata.tar.xz"
+    least = "0.995" if os.environ["FERRULE_TEST_GPU"] == "real" else "1"
+    flags = "--platform", "ferrule_gpu", "--at-least", least, "shared/stablehlo/testdata.tar.xz"
     return succeeds(
         sys.executable, "tools/gpu_suite.py", "conformance", "shared/yardstick/conformance.py", *flags
     )
@@ -119,7 +132,7 @@ def check_sanitizer() -> bool | None:
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if sanitizer is None:
         return None
-    tests = *PYTEST, "tests/python/test_gpu.py", "-k", "schedule or loop or transfers or donation"
+    tests = *PYTEST, "tests/python/test_gpu.py", "-k", "schedule or scatter or loop or transfers or donation"
     tools = "memcheck", "racecheck", "synccheck"
     results = [succeeds(sanitizer, "--tool", tool, "--error-exitcode", "1", *tests) for tool in tools]
     return all(results)
@@ -147,18 +160,23 @@ def run(*names: str) -> int:
     for name in [name for name in os.environ if name.startswith("FERRULE_")]:
         del os.environ[name]
     os.environ |= {
-        "FERRULE_TEST_GPU": "1",
+        "FERRULE_TEST_GPU": "real",
         "PYTHONPATH": str(site),
         "PATH": f"{site}/ferrule/bin:{os.environ['PATH']}",
         # The `ferrule` command has no Python to ask where NVIDIA's pip packages are.
         "LD_LIBRARY_PATH": ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *library_folders()])),
     }
-    if not succeeds("ferrule", "info", "--device", "gpu"):
-        return 1
-    results = {name: CHECKS[name]() for name in names or CHECKS}
+    has_gpu = succeeds("ferrule", "info", "--device", "gpu")
+    if not has_gpu:
+        print("There is no GPU to use, so the mock driver takes its place.", flush=True)
+        os.environ |= {"FERRULE_TEST_GPU": "mock", "LD_LIBRARY_PATH": str(ROOT / "mock")}
+    results = {
+        name: CHECKS[name]() if has_gpu or name not in NEED_HARDWARE else None for name in names or CHECKS
+    }
     for name, passed in results.items():
-        print(f"{name}: {'skipped' if passed is None else 'passed' if passed else 'FAILED'}")
-    return False in results.values()
+        outcome = ("passed" if passed else "FAILED") + ("" if has_gpu else " on the mock driver")
+        print(f"{name}: {'skipped' if passed is None else outcome}")
+    return 1 if False in results.values() else 0 if has_gpu else SKIPPED_STATUS
 
 
 def library_folders() -> list[str]:

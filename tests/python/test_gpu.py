@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,16 @@ import pytest
 from jax import lax
 
 import ferrule
-from gpu_support import ENVIRONMENT, IS_REAL, compile_for_gpu, device, dumped_ptx, normal
+from gpu_support import (
+    ENVIRONMENT,
+    IS_SIMULATED,
+    compile_for_gpu,
+    device,
+    dumped_library_types,
+    dumped_plans,
+    dumped_ptx,
+    normal,
+)
 from reference import assert_close, run_on
 
 
@@ -144,6 +154,103 @@ def test_sort_across_blocks():
 def test_half_product_sums_in_single_precision():
     a = np.ones((16, 4096), jnp.bfloat16)
     np.testing.assert_array_equal(np.float32(jnp.matmul(*put(a, a.T))), np.full((16, 16), 4096))
+
+
+def rounded(*arrays):
+    return [np.asarray(array, np.float32) for array in arrays]
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("name", ["attention", "convolution"])
+def test_half_precision_reaches_the_libraries_as_it_is(name, dtype, ptx, tmp_path):
+    function, shapes = {
+        "attention": (jax.nn.dot_product_attention, [(2, 64, 2, 32)] * 3),
+        "convolution": (
+            lambda x, w, y: (lambda result, pull: (result, *pull(y)))(*jax.vjp(convolve, x, w)),
+            [(2, 12, 12, 8), (3, 3, 8, 16), (2, 12, 12, 16)],
+        ),
+    }[name]
+    args = [normal(*shape, dtype=dtype) for shape in shapes]
+    found = jax.tree.leaves(compile_for_gpu(function, *args)(*put(*args)))
+    for result, exact in zip(
+        found, jax.tree.leaves(run_on("cpu", jax.jit(function), *rounded(*args))), strict=True
+    ):
+        assert result.dtype == dtype
+        np.testing.assert_allclose(
+            *rounded(result), exact, atol=2 * float(jnp.finfo(dtype).eps) * abs(exact).max()
+        )
+    short = "f16" if dtype == jnp.float16 else "f32" if ".target sm_7" in ptx() else "bf16"
+    assert dumped_library_types(tmp_path) == [[(short, short)] * {"attention": 2, "convolution": 3}[name]]
+
+
+def scattered_values(dtype, count):
+    """Sums of these are exact in any order."""
+    values = np.random.default_rng(count).integers(-2, 3, count)
+    if dtype == "bool":
+        return values == 2
+    return (values + 1j * values[::-1] if dtype == "complex64" else values).astype(dtype)
+
+
+SCATTERS = {
+    "add": ["bfloat16", "float16", "float64", "complex64", "int8", "uint16", "int64"],
+    "max": ["bfloat16", "float16", "float32", "float64", "bool", "int8", "uint16", "int32", "uint64"],
+    "min": ["bfloat16", "float32", "float64", "bool", "int16", "uint32"],
+}
+
+
+@pytest.mark.parametrize("how", SCATTERS)
+def test_scatters_take_all_their_updates_at_once(how, x64, ptx, tmp_path):
+    def scatter(targets, indices, updates):
+        return [getattr(x.at[indices], how)(y, mode="drop") for x, y in zip(targets, updates, strict=True)]
+
+    targets, updates = ([scattered_values(dtype, n) for dtype in SCATTERS[how]] for n in (301, 1000))
+    check(scatter, targets, integers(320, 1000), updates, tolerance=0, calls=2)
+    [plan] = dumped_plans(tmp_path)
+    kernels = re.findall(r"launch (\w+) .* scatter at", plan)
+    assert len(kernels) == len(targets) and all(f"{name}: 4 blocks of 256" in plan for name in kernels)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_scattered_extremes_keep_nan_and_order_zeros(dtype, x64):
+    special = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, -2], dtype)
+    # An element and two updates of it, in every combination.
+    x, first, second = (grid.ravel() for grid in np.meshgrid(special, special, special))
+    indices = np.tile(np.arange(x.size, dtype=np.int32), 2)
+    scatter = jax.jit(lambda x, i, y: (x.at[i].max(y), x.at[i].min(y)))
+    in_order = jax.jit(lambda x, y, z: (lax.max(lax.max(x, y), z), lax.min(lax.min(x, y), z)))
+    found = scatter(*put(x, indices, np.concatenate([first, second])))
+    for result, expected in zip(rounded(*found), rounded(*in_order(x, first, second)), strict=True):
+        np.testing.assert_array_equal(result, expected)
+        assert (np.signbit(result) == np.signbit(expected))[expected == 0].all()
+
+
+def test_scatters_inside_a_loop_that_is_one_kernel():
+    def tally(x, indices):
+        return lax.scan(
+            lambda s, i: ((s[0].at[i].add(1), s[1].at[i].max(i.astype("int8"))), None), x, indices
+        )
+
+    check(tally, (np.zeros(7, jnp.bfloat16), np.zeros(7, np.int8)), integers(7, 20, 30), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_signs_and_neighbours_of_denormals_are_exact(dtype, x64):
+    def function(x, y):
+        bits = lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
+        return -x, abs(x), lax.nextafter(x, y), jnp.floor(x), jnp.ceil(x), bits & jnp.iinfo(bits.dtype).max
+
+    least, normal = (
+        float(n) for n in (jnp.finfo(dtype).smallest_subnormal, jnp.finfo(dtype).smallest_normal)
+    )
+    magnitudes = np.array([0, least, 3 * least, normal, 1])
+    x, y = np.meshgrid(np.concatenate([magnitudes, -magnitudes]), [-np.inf, np.inf])
+    x, y = x.astype(dtype), y.astype(dtype)
+    unsigned = f"uint{8 * x.itemsize}"
+    sign = np.array(-0.0, dtype).view(unsigned)
+    found = [np.asarray(result).view(unsigned) for result in jax.jit(function)(*put(x, y))]
+    exact = x.view(unsigned) ^ sign, x.view(unsigned) & ~sign
+    np.testing.assert_array_equal(found[:2], exact)
+    np.testing.assert_array_equal(found, [np.asarray(r).view(unsigned) for r in jax.jit(function)(x, y)])
 
 
 def test_double_precision(x64):
@@ -331,4 +438,4 @@ def test_platform_alone():
     """
     environment = {**os.environ, **ENVIRONMENT, "JAX_PLATFORMS": "ferrule_gpu"}
     output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert output.split() == ["6.0", "1", "ferrule_gpu", str(not IS_REAL)]
+    assert output.split() == ["6.0", "1", "ferrule_gpu", str(IS_SIMULATED)]

@@ -6,9 +6,13 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import pytest
+from jax import ShapeDtypeStruct as Array
+from jax import lax
 
-from gpu_support import compile_for_gpu, dumped_ptx
+import ferrule
+from gpu_support import compile_for_gpu, dumped_plans, dumped_ptx
 from workloads import CASES
 
 
@@ -39,3 +43,38 @@ def test_a_kernel_takes_hundreds_of_arrays(ptxas, tmp_path, monkeypatch):
     assert dumped_ptx(tmp_path)
     for module in dumped_ptx(tmp_path):
         subprocess.run([ptxas, "-arch=sm_90", "-O0", module, "-o", tmp_path / "cubin"], check=True)
+
+
+def test_fusion_gives_no_kernel_more_arrays_than_it_may_take(tmp_path, monkeypatch):
+    def add_elements(x, places):
+        return sum(lax.dynamic_slice(x, place, [1] * x.ndim) for place in places)
+
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    compile_for_gpu(add_elements, Array([2] * 14, "float32"), [[Array((), "uint32")] * 14] * 300)
+    [plan] = dumped_plans(tmp_path)
+    counts = [len(arrays.split()) for arrays in re.findall(r"launch \w+ (.*)  //", plan)]
+    assert sum(counts) > 4095 >= max(counts)
+
+
+def test_one_op_with_too_many_arrays_falls_back():
+    def total(arrays):
+        return lax.reduce(
+            arrays, [0.0] * len(arrays), lambda x, y: [a * b for a, b in zip(x, y[::-1], strict=True)], [0]
+        )
+
+    report = ferrule.report(compile_for_gpu(total, [Array((8,), "float32")] * 700))
+    assert ["too many for one kernel" in op.reason for s in report.segments for op in s.ops if op.reason] == [
+        True
+    ]
+
+
+def test_ptxas_assembles_every_atomic_update(ptxas, tmp_path, monkeypatch, x64):
+    def scatter(indices, arrays):
+        return [getattr(x.at[indices], how)(x) for x in arrays for how in ("add", "max", "min")]
+
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    types = jnp.bfloat16, "float16", "float32", "float64", "int8", "uint16", "int64"
+    compile_for_gpu(scatter, Array((999,), "int32"), [Array((999,), dtype) for dtype in types])
+    assert "atom." in dumped_ptx(tmp_path)[0].read_text()
+    for module in dumped_ptx(tmp_path):
+        subprocess.run([ptxas, "-arch=sm_90", "-O1", "-Werror", module, "-o", tmp_path / "cubin"], check=True)

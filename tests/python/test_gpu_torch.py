@@ -99,6 +99,18 @@ def test_any_strides_and_fallbacks():
     assert report.fallback_ops == 1 and ran_compiled(report)
 
 
+def test_sizes_vary_in_device_memory():
+    def function(x):
+        return (x @ x.mT).softmax(2) @ x, x.mean(1)
+
+    compiled, reports = through_dynamo(function, dynamic=True)
+    for batch, length in (2, 9), (3, 20), (5, 7), (2, 33):
+        x = torch.randn(batch, length, 12, device=DEVICE)
+        torch.testing.assert_close(compiled(x), function(x), rtol=1e-4, atol=1e-4)
+    [report] = reports()
+    assert ran_compiled(report) and report.segments[0].variants == 2
+
+
 def test_ops_on_another_device_fall_back(monkeypatch):
     from torch._subclasses import FakeTensorMode
 
