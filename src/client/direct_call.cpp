@@ -7,10 +7,6 @@
 namespace ferrule::client {
 namespace {
 
-void check(const Plugin& plugin, pjrt::Status* status) {
-  if (const std::optional<Error> error = plugin.take(status)) throw Error(*error);
-}
-
 const pjrt::DirectExtension* find_extension(const Plugin& plugin) {
   const pjrt::Extension* extension = plugin.extensions();
   while (extension && extension->type != pjrt::DirectExtension::kType) extension = extension->next;
@@ -32,7 +28,7 @@ Buffer resized(const Buffer& buffer, const Dims& dims) {
   Args<pjrt::DirectResizeArgs> args;
   args.self = source.handle;
   args.dims = {dims.data(), dims.size()};
-  check(plugin, find_extension(plugin)->resize(&args));
+  plugin.check(find_extension(plugin)->resize(&args));
   Handles::state(result)->handle = args.result;
   return result;
 }
@@ -45,7 +41,7 @@ DirectCall::DirectCall(const Client& client, Executable executable, std::span<co
   Args<pjrt::DirectBindArgs> args;
   args.self = state.loaded;
   args.kept = {handles.data(), handles.size()};
-  check(state.session->plugin, extension_.bind(&args));
+  state.session->plugin.check(extension_.bind(&args));
   handle_ = args.result;
 }
 
@@ -65,7 +61,7 @@ std::vector<std::optional<Tensor>> DirectCall::run(std::span<void* const> addres
   args.addresses = {addresses.data(), addresses.size()};
   args.results = handles.data();
   args.has_begun = has_begun;
-  check(plugin, extension_.run(&args));
+  plugin.check(extension_.run(&args));
   try {
     for (size_t i = 0; i < handles.size(); ++i) {
       if (!handles[i]) continue;
