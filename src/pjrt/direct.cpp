@@ -5,6 +5,7 @@
 #include "exec/arguments.h"
 #include "pjrt/entry.h"
 #include "pjrt/handles.h"
+#include "runtime/gpu/transfer.h"
 #include "runtime/openmp.h"
 
 namespace ferrule::pjrt {
@@ -75,6 +76,14 @@ void run(DirectRunArgs& args) {
   for (size_t i = 0; i < results.size(); ++i) args.results[i] = results[i].release();
 }
 
+void resize(DirectResizeArgs& args) {
+  DeviceMemory& memory = *args.self->memory;
+  auto type = std::make_shared<const Type>(args.self->type().with_dims({args.dims.begin(), args.dims.end()}));
+  runtime::Contents contents =
+      resize_array(required(memory.device->gpu.get(), "its GPU"), *args.self, type->bytes());
+  args.result = new Buffer(memory, std::move(type), std::move(contents));
+}
+
 void library_target(LibraryTargetArgs& args) {
   const Target target = codegen::library_target(view(args.triple), view(args.cpu));
   args.chosen_triple = text(target.triple);
@@ -98,6 +107,7 @@ const Extension* direct_extension(const Extension* next) {
     define(made.bind, [](auto& args) { bind(args); });
     define(made.run, [](auto& args) { run(args); });
     define_release(made.destroy);
+    define(made.resize, [](auto& args) { resize(args); });
     define(made.library_target, [](auto& args) { library_target(args); });
     define(made.make_library, [](auto& args) { make_library(args); });
     return made;

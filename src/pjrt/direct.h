@@ -25,6 +25,13 @@ struct DirectRunArgs : On<DirectCall> {
   bool* has_begun;
 };
 
+/// For a buffer on a GPU. The result has these dims, and begins with the same elements in row-major order.
+/// Any further ones are undefined.
+struct DirectResizeArgs : On<Buffer> {
+  Span<int64_t> dims;
+  Buffer* result;
+};
+
 /// For a model's C library, as `codegen::library_target` takes them.
 struct LibraryTargetArgs : Sized {
   Text triple;
@@ -54,6 +61,7 @@ struct DirectExtension : Extension {
   Function<DirectBindArgs> bind;
   Function<DirectRunArgs> run;
   Function<Release<DirectCall>> destroy;
+  Function<DirectResizeArgs> resize;
   Function<LibraryTargetArgs> library_target;
   Function<MakeLibraryArgs> make_library;
 };
