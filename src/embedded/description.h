@@ -3,8 +3,11 @@
 // A *formula* is a size expression (values/size_expression.h) over the names of `Interface::sizes`.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/float_format.h"
@@ -20,6 +23,14 @@ struct SizeRange {
   int64_t least = 1;
   int64_t most = 1;
 };
+
+/// What parsing a formula needs: a name's position among the sizes, or their count where it is absent.
+template <typename Size, typename Name = std::identity>
+auto position_in(const std::vector<Size>& sizes, Name name_of = {}) {
+  return [&sizes, name_of](std::string_view name) -> size_t {
+    return std::ranges::find(sizes, name, name_of) - sizes.begin();
+  };
+}
 
 struct Argument {
   bool operator==(const Argument&) const = default;

@@ -25,9 +25,7 @@ ShapeSolver::ShapeSolver(const Interface& interface)
 }
 
 ShapeSolver::Formulas ShapeSolver::parse(const std::vector<std::string>& texts) const {
-  const auto number_of = [&](std::string_view name) -> size_t {
-    return std::ranges::find(interface_.sizes, name, &SizeRange::name) - interface_.sizes.begin();
-  };
+  const auto number_of = position_in(interface_.sizes, &SizeRange::name);
   Formulas formulas;
   for (const std::string& text : texts) formulas.emplace_back(text, number_of);
   return formulas;

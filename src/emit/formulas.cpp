@@ -251,9 +251,7 @@ std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor
 
 bool FormulaFinder::gives(const std::string& formula, ElementType element,
                           const std::vector<uint64_t>& bits) const {
-  const values::SizeExpression expression(formula, [&](std::string_view name) -> size_t {
-    return std::ranges::find(names_, name) - names_.begin();
-  });
+  const values::SizeExpression expression(formula, embedded::position_in(names_));
   return std::ranges::equal(points_, bits, [&](const Dims& point, uint64_t expected) {
     const std::optional<double> value = expression.evaluate_real(point);
     return value && embedded::bits_of(element, *value) == expected;

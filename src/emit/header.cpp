@@ -212,9 +212,7 @@ class HeaderWriter {
     Dims sizes;
     for (const embedded::SizeRange& size : interface_.sizes)
       sizes.push_back(size.varies() ? values::kUnsolved : size.least);
-    const auto number_of = [&](std::string_view name) -> size_t {
-      return std::ranges::find(interface_.sizes, name, &embedded::SizeRange::name) - interface_.sizes.begin();
-    };
+    const auto number_of = embedded::position_in(interface_.sizes, &embedded::SizeRange::name);
     Dims dims;
     for (const std::string& formula : array.dims)
       dims.push_back(values::SizeExpression(formula, number_of).evaluate(sizes).value_or(-1));

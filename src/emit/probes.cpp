@@ -53,11 +53,9 @@ double Box::volume() const {
 
 Prober::Prober(const std::vector<embedded::SizeRange>& sizes, const std::vector<std::string>& constraints) {
   for (const std::string& constraint : constraints) {
-    constraints_.emplace_back(constraint, [&](std::string_view name) -> size_t {
-      const auto found = std::ranges::find(sizes, name, &embedded::SizeRange::name);
-      require(found != sizes.end(), "no call can meet ", constraint);
-      return found - sizes.begin();
-    });
+    constraints_.emplace_back(constraint, embedded::position_in(sizes, &embedded::SizeRange::name));
+    require(std::ranges::count(constraints_.back().symbols(), sizes.size()) == 0, "no call can meet ",
+            constraint);
   }
 }
 
