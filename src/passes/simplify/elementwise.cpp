@@ -16,7 +16,6 @@ using namespace ir;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 bool is_wide_float(ElementType element) { return element == ElementType::F32 || element == ElementType::F64; }
-bool is_exact(ElementType element) { return is_integer(element) || element == ElementType::Bool; }
 
 bool is_commutative(Opcode opcode) {
   return opcode == Opcode::Add || opcode == Opcode::Multiply || opcode == Opcode::Maximum ||

@@ -9,8 +9,6 @@ using namespace ir;
 
 constexpr int64_t kMaxScannedElements = 4096;
 
-bool has_range(ElementType element) { return is_integer(element) || element == ElementType::Bool; }
-
 ValueRange either(const ValueRange& a, const ValueRange& b) {
   return {std::min(a.low, b.low), std::max(a.high, b.high)};
 }
@@ -106,10 +104,10 @@ std::optional<ValueRange> unbounded_range(Simplifier& s, const Op& op, size_t re
     case Opcode::DynamicUpdateSlice:
     case Opcode::Pad: return either(operand(0), operand(1));
     case Opcode::Compare:
-      if (!has_range(s.element(op.operands[0]))) return std::nullopt;
+      if (!is_exact(s.element(op.operands[0]))) return std::nullopt;
       return of_comparison(op.attributes[attr::direction], operand(0), operand(1));
     case Opcode::Convert:
-      if (!has_range(s.element(op.operands[0]))) return std::nullopt;
+      if (!is_exact(s.element(op.operands[0]))) return std::nullopt;
       return operand(0);
     case Opcode::Concatenate: {
       ValueRange range = operand(0);
@@ -136,7 +134,7 @@ std::optional<ValueRange> unbounded_range(Simplifier& s, const Op& op, size_t re
 
 ValueRange infer_range(Simplifier& s, const Op& op, size_t result, const Type& type) {
   const ValueRange whole = ValueRange::of(type.element);
-  if (!has_range(type.element)) return whole;
+  if (!is_exact(type.element)) return whole;
   const std::optional<ValueRange> range = unbounded_range(s, op, result, type);
   return range && range->within(whole) ? *range : whole;
 }

@@ -167,8 +167,7 @@ Replacement Simplifier::apply_rules(Op& op, const Types& types) {
 
   // A splat is built from a broadcast or a reshape, so those must not turn into splats here.
   const bool builds_splats = op.opcode == Opcode::Broadcast || op.opcode == Opcode::Reshape;
-  if (types.size() == 1 && !builds_splats &&
-      (is_integer(type.element) || type.element == ElementType::Bool)) {
+  if (types.size() == 1 && !builds_splats && is_exact(type.element)) {
     const ValueRange range = infer_range(*this, op, 0, type);
     if (range.is_point()) return Values{full_integer(type, static_cast<int64_t>(range.low))};
   }

@@ -10,6 +10,9 @@
 
 namespace ferrule::passes {
 
+/// Such values never round, and have ranges.
+inline bool is_exact(ElementType element) { return is_integer(element) || element == ElementType::Bool; }
+
 /// What the simplifiers of a region and of those inside it share.
 struct SimplifyContext {
   explicit SimplifyContext(const Options& options);
