@@ -31,9 +31,4 @@ constexpr T from_bits(uint64_t bits) {
   }
 }
 
-/// The value of an F32 or an F64.
-constexpr double real_value(Scalar type, uint64_t bits) {
-  return type == Scalar::F32 ? from_bits<float>(bits) : from_bits<double>(bits);
-}
-
 }  // namespace ferrule::kernel

@@ -15,6 +15,11 @@ inline constexpr Target kTestTargets[] = {{}, {.vector_bytes = 64, .has_fma = tr
 inline constexpr Target kDenormalTargets[] = {{.keeps_denormals = true},
                                               {.vector_bytes = 64, .has_fma = true, .keeps_denormals = true}};
 
+/// The value of an F32 or an F64.
+constexpr double real_value(Scalar type, uint64_t bits) {
+  return type == Scalar::F32 ? from_bits<float>(bits) : from_bits<double>(bits);
+}
+
 /// The bits of every node.
 inline std::vector<uint64_t> interpret(const Dag& dag, const std::vector<uint64_t>& parameters) {
   const runtime::ScopedFloatMode mode(runtime::program_float_mode(dag.target().keeps_denormals));
