@@ -189,9 +189,16 @@ class PartEmitter {
 
   void check(Value* status) { return_if(b_.CreateIsNotNull(status), status); }
 
+  /// A call inside a loop's function would keep its variables on the stack throughout, as no vector register
+  /// survives one.
+  bool is_traced_by_caller(int part) const {
+    return part != 0 && !layout_.parts[part].strips && layout_.parts[part].steps.size() == 1;
+  }
+
   void trace(const Step& step, bool is_end) {
     const auto number = traced_.find(&step);
-    if (number == traced_.end()) return;
+    if (number == traced_.end() || (is_traced_by_caller(part_) && &step == layout_.parts[part_].steps.data()))
+      return;
     call_service(offsetof(abi::Context, trace), b_.getVoidTy(),
                  {b_.getInt32(number->second), b_.getInt32(is_end)});
   }
@@ -201,7 +208,9 @@ class PartEmitter {
   void emit_steps(std::span<const Step> steps, bool in_loop) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (const int callee = layout_.callee_at(steps[i], part_); callee >= 0) {
+        if (is_traced_by_caller(callee)) trace(steps[i], false);
         check(b_.CreateCall(declare_part(module_, b_, layout_, callee), {context_, table_, scratch_}));
+        if (is_traced_by_caller(callee)) trace(steps[i], true);
         i += layout_.parts[callee].steps.size() - 1;
         continue;
       }
