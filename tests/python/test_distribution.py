@@ -114,7 +114,9 @@ def test_the_cpp_examples_match_the_frameworks_without_loading_them(
 def test_the_c_examples_run_without_ferrule(installation, exported_models, tmp_path):
     models = tmp_path / "models"
     run(sys.executable, ROOT / "examples/c/export_controller.py", models / "controller")
-    words = ["--emit", "c", "-o", models / "language", "--name", "language"]
+    signature = run("ferrule", "inspect", exported_models / "language.ferrule")
+    (count,) = re.findall(r"input_ids: int64\[1,(\w+)\]", signature)
+    words = ["--emit", "c", "-o", models / "language", "--name", "language", "--max-size", f"{count}=32"]
     run(installation / "bin/ferrule", "compile", exported_models / "language.ferrule", *words, env={})
     settings = [f"-DMODELS={models}", "-DCMAKE_C_COMPILER=clang", "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror"]
     run("cmake", "-GNinja", "-S", ROOT / "examples/c", "-B", tmp_path, *settings)
