@@ -15,16 +15,18 @@ def install(prefix: Path, packages: list[str], platform: str = "linux-64") -> No
         specs = [rattler.MatchSpec(package) for package in packages]
         # Of the oldest system that Ferrule runs on.
         virtual = [
-            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
             for name, version in (("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0"))
         ]
         records = await rattler.solve(
             ["conda-forge"],
             specs,
-            platforms=[rattler.Platform(platform), rattler.Platform("noarch")],
+            platforms=[rattler.Subdir(platform), rattler.Subdir("noarch")],
             virtual_packages=virtual,
         )
-        await rattler.install(records, prefix, platform=rattler.Platform(platform))
+        await rattler.install(records, prefix, platform=rattler.Subdir(platform))
 
     asyncio.run(solve_and_install())
 
