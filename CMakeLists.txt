@@ -31,7 +31,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
 if(FERRULE_SANITIZE)
   add_compile_options(-fsanitize=${FERRULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
-                      -O1 -gline-tables-only)
+                      -O1 -gline-tables-only -Wno-pass-failed)
   add_link_options(-fsanitize=${FERRULE_SANITIZE})
 endif()
 
