@@ -8,7 +8,9 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("first", "count", "step"), [(0, 48, 1), (50, 60, 4)], ids=["every_family", "identities"]
+    ("first", "count", "step"),
+    [(0, 48, 1), (50, 60, 4), (20152, 1, 1)],
+    ids=["every_family", "identities", "strips_in_a_loop"],
 )
 def test_random_programs_are_right(first, count, step):
     command = [

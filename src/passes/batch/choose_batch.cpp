@@ -71,6 +71,8 @@ class Meter {
       trips *= count ? static_cast<double>(*count) : kUsualTrips;
       work_.has_open_loop |= !count;
     }
+    // The axes inside strips are in no class.
+    if (op.opcode == Opcode::Strips) return;
     if (class_of(op.opcode) == OpClass::Control) {
       for (const Region& inner : op.regions) {
         for (const Op& inner_op : inner.ops()) add(inner, inner_op, trips);
