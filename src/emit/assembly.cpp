@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/pages.h"
 #include "engine/in_place.h"
 #include "engine/panels.h"
 #include "stablehlo/write.h"
@@ -27,11 +28,6 @@ std::vector<Tensor> gather_weights(std::vector<Draft>& drafts, const engine::Bac
     }
   }
   return weights;
-}
-
-bool is_zero(const Tensor& array) {
-  return std::all_of(array.data(), array.data() + array.type().bytes(),
-                     [](std::byte b) { return b == std::byte{0}; });
 }
 
 void add_variant(Draft draft, engine::WeightStore& store, int64_t panel_width, Assembly& assembly) {
@@ -68,7 +64,8 @@ Assembly assemble(Cover cover, const engine::Backend& backend, std::span<const T
                      .results = first.results,
                      .writes = first.writes}};
   for (const Tensor& buffer : state)
-    assembly.interface.state.push_back({buffer.type(), is_zero(buffer) ? -1 : assembly.weights.add(buffer)});
+    assembly.interface.state.push_back(
+        {buffer.type(), is_all_zeros(buffer) ? -1 : assembly.weights.add(buffer)});
   engine::WeightStore store(gather_weights(cover.drafts, backend), /*is_sole_owner=*/false);
   for (Draft& draft : cover.drafts) add_variant(std::move(draft), store, panel_width, assembly);
   return assembly;
