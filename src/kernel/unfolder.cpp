@@ -119,12 +119,32 @@ Unfolder::Ids Unfolder::step(const Fold& fold, const Ids& state) {
   return combine(fold, state, values(fold.inputs, out_[state[0]].lanes));
 }
 
-Unfolder::Ids Unfolder::neutral_state(const Fold& fold) {
-  const Scalar type = kernel_.dag.type(fold.inits[0]);
-  const Op op = sole_operation(fold);
-  if (op == Op::Add || op == Op::Xor) {
-    return {out_.constant(type, is_float(type) ? uint64_t{1} << (bit_width(type) - 1) : 0)};
+bool Unfolder::is_float_sum(const Fold& fold) const {
+  const int64_t count = std::ssize(fold.combiner);
+  for (int64_t i = 0; i < count; ++i) {
+    const Node& node = kernel_.dag[fold.combiner[i]];
+    const auto takes = [&](int64_t parameter) {
+      return std::ranges::any_of(std::span(node.operands).first(2), [&](NodeId id) {
+        return kernel_.dag[id].op == Op::Parameter && kernel_.dag[id].payload == parameter;
+      });
+    };
+    if (node.op != Op::Add || !is_float(node.type) || !takes(i) || !takes(count + i)) return false;
   }
+  return true;
+}
+
+int Unfolder::negative_zero(Scalar type, int lanes) {
+  return out_.constant(type, uint64_t{1} << (bit_width(type) - 1), lanes);
+}
+
+Unfolder::Ids Unfolder::neutral_state(const Fold& fold) {
+  if (is_float_sum(fold)) {
+    Ids zeros;
+    for (NodeId init : fold.inits) zeros.push_back(negative_zero(kernel_.dag.type(init)));
+    return zeros;
+  }
+  const Op op = sole_operation(fold);
+  if (op == Op::Add || op == Op::Xor) return {out_.constant(kernel_.dag.type(fold.inits[0]), 0)};
   constexpr Op kIdempotent[] = {Op::Min, Op::Max, Op::SMin, Op::SMax, Op::UMin, Op::UMax, Op::And, Op::Or};
   return std::ranges::count(kIdempotent, op) > 0 ? values(fold.inits, 1) : Ids{};
 }

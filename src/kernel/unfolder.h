@@ -59,6 +59,9 @@ class Unfolder {
   Ids step(const Fold& fold, const Ids& state);
   /// A state that leaves the result unchanged, or nothing where none is known.
   Ids neutral_state(const Fold& fold);
+  /// Whether each part of the state is a float, to which its input is added.
+  bool is_float_sum(const Fold& fold) const;
+  int negative_zero(Scalar type, int lanes = 1);
 
   const Kernel& kernel_;
   RoutineBuilder out_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <iterator>
 #include <set>
 #include <utility>
@@ -10,6 +11,28 @@
 
 namespace ferrule::kernel {
 namespace {
+
+/// A sum's rounding error grows with its steps. With more than this, it starts afresh in each block of them.
+constexpr int64_t kMostStepsOfASum = 2048;
+constexpr int64_t kShortestBlock = 256;
+
+/// Where a fold's nest is cut into blocks: each has `length` trips of one loop, and all of those inside it.
+struct Blocks {
+  int loop = -1;
+  int64_t length = 0;
+  /// For each part of the state, whether it is a sum, and its value before the open block.
+  std::vector<bool> is_sum;
+  std::vector<int> before;
+};
+
+Blocks blocks_for(const Dims& trips, std::vector<bool> is_sum) {
+  const int64_t steps = product(trips);
+  if (steps <= kMostStepsOfASum || std::ranges::count(is_sum, true) == 0) return {};
+  int64_t wanted = std::max(kShortestBlock, static_cast<int64_t>(std::sqrt(steps)));
+  int loop = static_cast<int>(trips.size()) - 1;
+  for (; trips[loop] < wanted && loop > 0; --loop) wanted = ceil_div(wanted, trips[loop]);
+  return {loop, ceil_div(trips[loop], ceil_div(trips[loop], wanted)), std::move(is_sum)};
+}
 
 class Widener final : public VectorAccess {
  public:
@@ -35,7 +58,7 @@ class Widener final : public VectorAccess {
         open_as_one_task(i, schedule_.task_loop);
         i = schedule_.task_loop;
       } else {
-        open(0, i, true);
+        open_outer(i);
       }
     }
     if (scans) {
@@ -64,12 +87,17 @@ class Widener final : public VectorAccess {
                       : out_.binary(Op::UDiv, moved(limit, lanes - 1), out_.constant(Scalar::I64, lanes));
   }
 
-  void open(int nest, int position, bool may_vectorise) {
-    const Loop& loop = kernel_.nests[nest][position];
-    const int lanes = may_vectorise ? lanes_along(nest, position) : 1;
-    const bool is_task = nest == 0 && position == schedule_.task_loop;
+  void open_outer(int position) {
+    const Loop& loop = kernel_.nests[0][position];
+    const int lanes = lanes_along(0, position);
+    const bool is_task = position == schedule_.task_loop;
     enter(loop, lanes, out_.open_loop(ceil_div(loop.extent, lanes), is_task, limited_trips(loop, lanes)));
-    if (nest == 0 || lanes == 1 || !loop.is_limited()) return;
+  }
+
+  /// A fold, unlike the outer nest, must not go beyond a limit.
+  void enter_fold(const Loop& loop, int lanes, int counter) {
+    enter(loop, lanes, counter);
+    if (lanes == 1 || !loop.is_limited()) return;
     OpenLoop& scope = scopes_.back();
     const int left = out_.binary(Op::Sub, value(loop.limit), scope.positions[0].second);
     const int within = out_.compute(
@@ -175,20 +203,20 @@ class Widener final : public VectorAccess {
   /// Takes `trips` steps of `lanes` elements from position `first` on, and returns the state after them.
   Ids scan_stretch(int id, Ids state, int64_t first, int64_t trips, int lanes, int fewer = -1) {
     const Fold& scan = kernel_.folds()[id];
-    OpenLoop scope{.counter = out_.open_loop(trips, false, fewer), .lanes = lanes};
+    Blocks blocks = blocks_for({trips}, std::vector(state.size(), is_float_sum(scan)));
+    OpenLoop scope{.counter = open_fold_loop(0, trips, fewer, blocks, state), .lanes = lanes};
     scope.bind(kernel_.nests[0].back().axis, moved(out_.scaled(scope.counter, lanes), first));
     scopes_.push_back(std::move(scope));
-    state = carry(state);
     if (lanes == 1) {
       state = step(scan, state);
     } else {
       for (int& part : state) part = out_.splat(part, lanes);
       state = combine(scan, state, scan_lanes(scan, values(scan.inputs, lanes)));
     }
-    remember(id, state);
+    remember(id, with_earlier_blocks(blocks, state));
     store_all();
     for (int& part : state) part = lanes == 1 ? part : out_.pick_lanes(part, 1, lanes - 1);
-    return close(state);
+    return close_fold_loop(0, blocks, state);
   }
 
   /// In each round, the upper half of every block of lanes takes in the last lane of the lower half.
@@ -238,22 +266,58 @@ class Widener final : public VectorAccess {
     return varies(kernel_.dependence(kernel_.results_of(fold)[0]).axes) ? vector_lanes() : 1;
   }
 
+  /// Opens a loop of a fold's nest, in which the caller must make a scope, and returns its counter.
+  int open_fold_loop(int position, int64_t trips, int fewer, Blocks& blocks, Ids& state) {
+    int first = out_.constant(Scalar::I64, 0);
+    if (position == blocks.loop) {
+      const int length = out_.constant(Scalar::I64, blocks.length);
+      const int fewer_blocks =
+          fewer < 0 ? -1 : out_.binary(Op::UDiv, moved(fewer, blocks.length - 1), length);
+      first = out_.scaled(out_.open_loop(ceil_div(trips, blocks.length), false, fewer_blocks), blocks.length);
+      scopes_.emplace_back();
+      state = blocks.before = carry(state);
+      for (size_t i = 0; i < state.size(); ++i) {
+        if (blocks.is_sum[i]) state[i] = negative_zero(out_[state[i]].type, out_[state[i]].lanes);
+      }
+      if (fewer < 0 && trips % blocks.length != 0) fewer = out_.constant(Scalar::I64, trips);
+      if (fewer >= 0) fewer = out_.binary(Op::UMin, out_.binary(Op::Sub, fewer, first), length);
+      trips = blocks.length;
+    }
+    const int counter = out_.open_loop(trips, false, fewer);
+    state = carry(state);
+    return out_.sum(first, counter);
+  }
+
+  Ids close_fold_loop(int position, const Blocks& blocks, Ids state) {
+    state = close(state);
+    return position == blocks.loop ? close(with_earlier_blocks(blocks, state)) : state;
+  }
+
+  Ids with_earlier_blocks(const Blocks& blocks, Ids state) {
+    for (size_t i = 0; i < blocks.before.size(); ++i) {
+      if (blocks.is_sum[i]) state[i] = out_.binary(Op::Add, blocks.before[i], state[i]);
+    }
+    return state;
+  }
+
   /// Runs folds of one loop with several accumulators each, which take steps in turn. Returns false, having
   /// made no loop, where one of them has no neutral state.
   bool run_interleaved(const Ids& ids) {
     const int nest = kernel_.folds()[ids[0]].nest;
     const int copies = schedule_.vectors[nest].accumulators;
     Ids state;
+    std::vector<bool> is_sum;
     for (int id : ids) {
       const Ids neutral = neutral_state(kernel_.folds()[id]);
-      if (neutral.empty()) return false;
+      if (neutral.size() != 1) return false;
       state.push_back(values(kernel_.folds()[id].inits, lanes_of(id))[0]);
       state.insert(state.end(), copies - 1, out_.splat(neutral[0], lanes_of(id)));
+      is_sum.resize(state.size(), is_float_sum(kernel_.folds()[id]));
     }
     const Loop& loop = kernel_.nests[nest][0];
-    const int first = out_.scaled(out_.open_loop(loop.extent / copies, false), copies);
+    Blocks blocks = blocks_for({loop.extent / copies}, std::move(is_sum));
+    const int first = out_.scaled(open_fold_loop(0, loop.extent / copies, -1, blocks, state), copies);
     scopes_.emplace_back();
-    state = carry(state);
     for (int copy = 0; copy < copies; ++copy) {
       scopes_.back() = {};
       scopes_.back().bind(loop.axis, moved(first, copy));
@@ -261,7 +325,7 @@ class Widener final : public VectorAccess {
       for (size_t k = 0; k < ids.size(); ++k)
         state[k * copies + copy] = step(kernel_.folds()[ids[k]], {state[k * copies + copy]})[0];
     }
-    state = close(state);
+    state = close_fold_loop(0, blocks, state);
     for (size_t k = 0; k < ids.size(); ++k) {
       int* partial = &state[k * copies];
       for (int half = copies / 2; half > 0; half /= 2) {
@@ -314,17 +378,23 @@ class Widener final : public VectorAccess {
 
     Ids state;
     std::vector<bool> starts_from_input;
+    std::vector<bool> is_sum;
     for (int id : ids) {
       const Fold& fold = kernel_.folds()[id];
       Ids first = across_lanes && !one_trip ? neutral_state(fold) : Ids{};
       starts_from_input.push_back(across_lanes && first.empty());
       if (first.empty()) first = values(fold.inits, 1);
       for (int value : first) state.push_back(out_.splat(value, across_lanes ? vector.lanes : lanes_of(id)));
+      is_sum.resize(state.size(), is_float_sum(fold));
     }
+    const auto lanes_in = [&](int loop) { return across_lanes ? lanes_along(nest, loop) : 1; };
+    Dims trips;
+    for (int i = 0; i < loops.size(); ++i) trips.push_back(ceil_div(loops[i].extent, lanes_in(i)));
+    Blocks blocks = blocks_for(trips, std::move(is_sum));
     int counters = out_.constant(Scalar::I64, 0);
-    for (size_t i = 0; i < loops.size(); ++i) {
-      open(nest, i, across_lanes);
-      state = carry(state);
+    for (int i = 0; i < loops.size(); ++i) {
+      const int fewer = limited_trips(loops[i], lanes_in(i));
+      enter_fold(loops[i], lanes_in(i), open_fold_loop(i, trips[i], fewer, blocks, state));
       counters = out_.sum(counters, scopes_.back().counter);
     }
     keep_rows(ids);
@@ -346,7 +416,7 @@ class Widener final : public VectorAccess {
         *slot = out_.select(is_first, inputs[i], *slot);
       }
     }
-    for (size_t i = 0; i < loops.size(); ++i) state = close(state);
+    for (int i = static_cast<int>(loops.size()) - 1; i >= 0; --i) state = close_fold_loop(i, blocks, state);
 
     slot = state.begin();
     for (int id : ids) {

@@ -138,3 +138,39 @@ def test_denormals_are_kept_on_request():
         jax.config.update("jax_cpu_flush_subnormals", True)
     np.testing.assert_array_equal(tripled, x * 3)
     np.testing.assert_allclose(logarithm, np.log(x), rtol=1e-6)
+
+
+LONG_SUMS = {
+    "many results": (lambda a, x: jnp.maximum(a[:, None], x).sum(1), 1100, (300_000,)),
+    "an odd length": (lambda a, x: jnp.maximum(a[:, None], x).sum(1), 1100, (65_521,)),
+    "few results": (lambda a, x: jnp.maximum(a[:, None], x).sum(1), 16, (65_000,)),
+    "down columns": (lambda a, x: jnp.maximum(a, x[:, None]).sum(0), 1100, (100_003,)),
+    "several axes": (lambda a, x: jnp.maximum(a[:, None, None], x.T).sum((1, 2)), 1100, (37, 5003)),
+    "complex": (lambda a, x: (jnp.maximum(a[:, None], x) * (1 + 1j)).sum(1).real, 1100, (100_000,)),
+    "beside an argmax": (
+        lambda a, x: (y := jnp.maximum(a[:, None], x)).sum(1) + (y.argmax(1) != x.argmax()),
+        1100,
+        (100_003,),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_a_long_sum_keeps_its_digits(name):
+    function, results, shape = LONG_SUMS[name]
+    x = np.full(shape, 0.1, np.float32)
+    # Each of these would show if it were dropped or taken twice.
+    x.flat[[0, x.size // 2, -1]] = 7, 9, 11
+    np.testing.assert_allclose(
+        jax.jit(function)(np.zeros(results, np.float32), x), x.sum(dtype=np.float64), rtol=2e-5
+    )
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((200_003, 16), 0), ((3, 1_000_003), 1), ((2, 9001, 5), 1)])
+def test_a_long_cumulative_sum_keeps_its_digits(shape, axis, reverse):
+    x = np.full(shape, 0.1, np.float32)
+    x.flat[[0, x.size // 2, -1]] = 7, 9, 11
+    turn = (lambda x: np.flip(x, axis)) if reverse else (lambda x: x)
+    expected = turn(turn(x).cumsum(axis, np.float64))
+    np.testing.assert_allclose(lax.cumsum(x, axis, reverse), expected, rtol=2e-5)
