@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "aten/graph.h"
+#include "base/size_step.h"
 #include "ir/graph.h"
 
 namespace ferrule::aten {
@@ -73,6 +74,8 @@ struct Conversion {
   /// more result, the last: an i32 of rank 0, which is 0 or one more than the position here of a check that
   /// failed. The other results then mean nothing, and the segment must run on the host.
   std::vector<Declined> checks;
+  /// Only with `keeps_arithmetic`.
+  std::vector<SizeStep> size_steps;
 };
 
 /// Reads the types and orders of tensors, never their elements. Arguments on which PyTorch would raise are

@@ -69,6 +69,8 @@ struct Variant {
   std::vector<Source> parameters;
   std::vector<std::vector<std::string>> result_dims;
   std::vector<std::string> checks;
+  /// The other formulas hold only where none of these is zero.
+  std::vector<std::string> premises;
 };
 
 /// Those of each element of a constant whose formula gives `value`, unless that is an integer and narrower.
@@ -137,7 +139,7 @@ inline constexpr int kMemberCount<embedded::StateBuffer> = 2;
 template <>
 inline constexpr int kMemberCount<embedded::Source> = 2;
 template <>
-inline constexpr int kMemberCount<embedded::Variant> = 7;
+inline constexpr int kMemberCount<embedded::Variant> = 8;
 template <>
 inline constexpr int kMemberCount<embedded::WeightsHeader> = 3;
 template <>

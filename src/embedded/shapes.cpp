@@ -19,7 +19,8 @@ ShapeSolver::ShapeSolver(const Interface& interface)
   for (const Variant& variant : interface.variants) {
     std::vector<std::string> symbols;
     for (const SizeRange& symbol : variant.symbols) symbols.push_back(symbol.name);
-    VariantFormulas& formulas = variants_.emplace_back(parse(symbols), parse(variant.constants));
+    VariantFormulas& formulas =
+        variants_.emplace_back(parse(variant.premises), parse(symbols), parse(variant.constants));
     for (const std::vector<std::string>& dims : variant.result_dims) formulas.results.push_back(parse(dims));
   }
 }
@@ -48,6 +49,9 @@ const Shapes& ShapeSolver::solve(const int64_t* given) {
   if (variant == interface_.variants.end()) refuse("the model does not work");
   shapes_.variant = variant - interface_.variants.begin();
   const VariantFormulas& formulas = variants_[shapes_.variant];
+  for (const values::SizeExpression& premise : formulas.premises) {
+    if (premise.evaluate(sizes_).value_or(0) == 0) refuse("the library has no code");
+  }
 
   for (size_t i = 0; i < arguments_.size(); ++i) evaluate(arguments_[i], shapes_.arrays[i].dims);
   auto result = shapes_.arrays.end() - std::ssize(formulas.results);

@@ -28,6 +28,7 @@ class ShapeSolver {
  private:
   using Formulas = std::vector<values::SizeExpression>;
   struct VariantFormulas {
+    Formulas premises;
     Formulas symbols;
     Formulas constants;
     std::vector<Formulas> results;

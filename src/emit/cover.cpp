@@ -89,9 +89,9 @@ class Coverer {
     if (!put_working_first(typical, probes)) return;
     std::vector<Box> parts;
     try {
-      Generality generality(sampler_, prober_, box, typical);
+      Generality generality(sampler_, prober_, names_, box, typical);
       const std::optional<Dims> exception = generality.find_exception(probes);
-      if (!exception) return add(std::move(generality).finish(names_));
+      if (!exception) return add(std::move(generality).finish());
       cause_ = "its operations depend on the sizes";
       parts = halves(box, typical[0], *exception, generality);
     } catch (const TooMany&) {

@@ -21,15 +21,9 @@ using Wide = __int128_t;
 constexpr int64_t kMostNumerator = 8;
 constexpr size_t kMostSummed = 8;
 constexpr int64_t kMostDivisorsTried = 4096;
-/// No extent is so large.
-constexpr int64_t kHuge = int64_t{1} << 40;
-
-std::string operand(const std::string& text) {
-  return text.find_first_of(" *") == std::string::npos ? text : cat('(', text, ')');
-}
 
 std::string times(int64_t scale, const std::string& text) {
-  return scale == 1 ? text : cat(scale, '*', operand(text));
+  return scale == 1 ? text : cat(scale, '*', as_operand(text));
 }
 
 std::string plus(const std::string& text, int64_t offset) {
@@ -46,7 +40,7 @@ Dims combined(const Dims& a, const Dims& b, const Combine& combine) {
 }
 
 int64_t product_of(int64_t a, int64_t b) {
-  return static_cast<int64_t>(std::clamp<Wide>(Wide{a} * b, -kHuge, kHuge));
+  return static_cast<int64_t>(std::clamp<Wide>(Wide{a} * b, -kHugeExtent, kHugeExtent));
 }
 
 /// y = a*x + c.
@@ -82,7 +76,7 @@ Found as_steps(const Dims& y, const Dims& x, const std::string& text) {
       }
       if (least > most) continue;
       const int64_t whole = floor_div(least, d);
-      return plus(times(height, cat(operand(plus(times(p, text), least - whole * d)), " // ", d)),
+      return plus(times(height, cat(as_operand(plus(times(p, text), least - whole * d)), " // ", d)),
                   y[low] + whole * height);
     }
   }
@@ -97,7 +91,7 @@ Found as_remainder(const Dims& y, const Dims& x, const std::string& text) {
     const int64_t k = first - x[0] - floor_div(first - x[0], d) * d;
     Dims rests = x;
     for (int64_t& rest : rests) rest += k - floor_div(rest + k, d) * d;
-    if (Found found = as_line(y, rests, cat(operand(plus(text, k)), " % ", d))) return found;
+    if (Found found = as_line(y, rests, cat(as_operand(plus(text, k)), " % ", d))) return found;
   }
   return std::nullopt;
 }
@@ -122,6 +116,10 @@ Found as_plane(const Dims& y, const Dims& u, const Dims& v, const std::string& u
 
 }  // namespace
 
+std::string as_operand(const std::string& formula) {
+  return formula.find_first_of(" *-") == std::string::npos ? formula : cat('(', formula, ')');
+}
+
 FormulaFinder::FormulaFinder(std::vector<std::string> names, std::vector<Dims> points)
     : names_(std::move(names)), points_(std::move(points)) {
   for (size_t i = 0; i < names_.size(); ++i) {
@@ -143,6 +141,17 @@ FormulaFinder::FormulaFinder(std::vector<std::string> names, std::vector<Dims> p
   }
 }
 
+void FormulaFinder::add_term(std::string formula, const Dims& values) {
+  if (std::ranges::count(terms_, values, &Term::values) == 0) terms_.push_back({std::move(formula), values});
+}
+
+std::optional<std::string> FormulaFinder::find(const Dims& values) {
+  if (const auto known = found_.find(values); known != found_.end()) return known->second;
+  Found found = fit(values);
+  if (found) found_.emplace(values, *found);
+  return found;
+}
+
 std::optional<std::vector<std::string>> FormulaFinder::find(const std::vector<Dims>& lists) {
   std::vector<std::string> texts(lists.size());
   // One may need another that comes later.
@@ -152,13 +161,13 @@ std::optional<std::vector<std::string>> FormulaFinder::find(const std::vector<Di
       if (!found) continue;
       texts[i] = *found;
       has_found = true;
-      if (std::ranges::count(terms_, lists[i], &Term::values) == 0) terms_.push_back({*found, lists[i]});
+      add_term(*found, lists[i]);
     }
   }
   return std::ranges::count(texts, "") == 0 ? std::optional(texts) : std::nullopt;
 }
 
-FormulaFinder::Found FormulaFinder::find(const Dims& values) const {
+FormulaFinder::Found FormulaFinder::fit(const Dims& values) const {
   const std::vector<uint64_t> bits(values.begin(), values.end());
   if (Found found = find_at(values, sequence(0, std::ssize(values)));
       found && gives(*found, ElementType::I64, bits))
@@ -194,7 +203,7 @@ FormulaFinder::Found FormulaFinder::find_at(const Dims& values, const Dims& posi
     for (size_t i = 0; i <= j; ++i) {
       const auto& [u_text, u] = terms[i];
       const auto& [v_text, v] = terms[j];
-      const Term both{cat(operand(u_text), '*', operand(v_text)), combined(u, v, product_of)};
+      const Term both{cat(as_operand(u_text), '*', as_operand(v_text)), combined(u, v, product_of)};
       Found found = as_line(y, both.values, both.text);
       if (!found) found = as_plane(y, u, v, u_text, v_text);
       if (!found)
@@ -203,7 +212,7 @@ FormulaFinder::Found FormulaFinder::find_at(const Dims& values, const Dims& posi
         found = as_line(y, combined(u, v, std::ranges::max), cat("max(", u_text, ", ", v_text, ')'));
       for (size_t k = 0; !found && k <= i; ++k) {
         found = as_line(y, combined(both.values, terms[k].values, product_of),
-                        cat(both.text, '*', operand(terms[k].text)));
+                        cat(both.text, '*', as_operand(terms[k].text)));
       }
       if (found) return found;
     }
@@ -211,7 +220,7 @@ FormulaFinder::Found FormulaFinder::find_at(const Dims& values, const Dims& posi
   return std::nullopt;
 }
 
-std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor>& values) const {
+std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor>& values) {
   const ElementType element = values[0].type().element;
   if (is_complex(element) || !std::ranges::all_of(values, &Tensor::is_splat)) return std::nullopt;
   std::vector<uint64_t> bits;
@@ -219,7 +228,8 @@ std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor
   if (!is_float(element)) {
     Dims integers;
     for (const Tensor& value : values) integers.push_back(value.integer(0));
-    const bool are_sizes = std::ranges::all_of(integers, [](int64_t n) { return n > -kHuge && n < kHuge; });
+    const bool are_sizes =
+        std::ranges::all_of(integers, [](int64_t n) { return n > -kHugeExtent && n < kHugeExtent; });
     return are_sizes ? find(integers) : Found();
   }
   // A float is a count, as in a mean or in attention's scale. Its own digits may be too few to tell which.
@@ -228,7 +238,7 @@ std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor
     Dims counts;
     for (const uint64_t each : bits) {
       const double count = std::pow(decode(element, each), power);
-      counts.push_back(std::abs(count) < kHuge ? std::llround(count) : 0);
+      counts.push_back(std::abs(count) < kHugeExtent ? std::llround(count) : 0);
     }
     std::vector<std::string> candidates;
     if (Found found = find(counts)) candidates.push_back(*found);
@@ -238,7 +248,7 @@ std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor
       if (term.values[low] != 0) candidates.push_back(times(counts[low] / term.values[low], term.text));
       for (const Term& other : terms_) {
         for (const char op : {'*', '/'})
-          candidates.push_back(cat(operand(term.text), op, operand(other.text)));
+          candidates.push_back(cat(as_operand(term.text), op, as_operand(other.text)));
       }
     }
     for (const std::string& candidate : candidates) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
-#include "emit/formulas.h"
+#include "emit/arithmetic.h"
 
 namespace ferrule::emit {
 namespace {
@@ -11,9 +11,12 @@ namespace {
 constexpr size_t kMostSamples = 24;
 constexpr int kMostFits = 6;
 constexpr int kStartsInARound = 8;
+/// How often the points at which premises fail become probes. The library refuses any that are left.
+constexpr int kMostSearches = 8;
 
 bool has_same_parameters(const Sample& a, const Sample& b) {
-  return a.is_called_like(b) && a.weights == b.weights && a.checks.size() == b.checks.size();
+  return a.is_called_like(b) && a.weights == b.weights && a.checks.size() == b.checks.size() &&
+         std::ranges::equal(a.size_steps, b.size_steps, {}, &SizeStep::form, &SizeStep::form);
 }
 
 /// Cuts off the numbers in which two messages differ.
@@ -38,8 +41,9 @@ bool has_empty_array(const ir::Module& module, const ir::Module& other) {
 
 }  // namespace
 
-Generality::Generality(const Sampler& sampler, Prober& prober, Box box, const std::vector<Dims>& typical)
-    : sampler_(sampler), prober_(prober), box_(std::move(box)), reference_(typical[0]) {
+Generality::Generality(const Sampler& sampler, Prober& prober, const std::vector<std::string>& names, Box box,
+                       const std::vector<Dims>& typical)
+    : sampler_(sampler), prober_(prober), names_(names), box_(std::move(box)), reference_(typical[0]) {
   samples_.emplace(reference_, sampler_(reference_).value());
   for (const Dims& point : typical) learn(point);
   generalise();
@@ -66,14 +70,14 @@ void Generality::generalise() {
   std::vector<const ir::Module*> modules;
   for (const auto& [point, sample] : samples_) modules.push_back(&sample.module);
   pattern_ = sizes::find_pattern(modules);
-  matches_.clear();
+  observations_.clear();
   // With one sample there is nothing to generalise, and every other probe is an exception.
   general_ = samples_.size() > 1 ? sizes::generalise_within(pattern_) : sizes::GeneralProgram();
 }
 
 const sizes::Match* Generality::match_at(const Dims& point) {
-  if (const auto known = matches_.find(point); known != matches_.end()) return &known->second;
-  const std::optional<Sample> sample = sampler_(point);
+  if (const auto known = observations_.find(point); known != observations_.end()) return &known->second.match;
+  std::optional<Sample> sample = sampler_(point);
   if (!sample || !has_same_parameters(*sample, samples_.at(reference_))) return nullptr;
   std::optional<sizes::Match> match = sizes::match(pattern_, sample->module);
   if (!match || !general_.premises.hold_for(*match)) return nullptr;
@@ -84,10 +88,27 @@ const sizes::Match* Generality::match_at(const Dims& point) {
   }
   if (!std::ranges::all_of(match->constants, &Tensor::is_splat))
     fail(Code::Unimplemented, "it has a table that depends on the sizes");
-  return &matches_.emplace(point, std::move(*match)).first->second;
+  return &(observations_[point] = {std::move(*match), std::move(sample->size_steps)}).match;
 }
 
-std::optional<Dims> Generality::find_exception(const std::vector<Dims>& probes) {
+std::optional<Dims> Generality::find_exception(std::vector<Dims> probes) {
+  for (int search = 0;; ++search) {
+    if (std::optional<Dims> exception = widen(probes)) return exception;
+    if (pattern_.symbols.empty()) fail(Code::Unimplemented, "it depends on other values than sizes");
+    formulas_ = find_formulas();
+    const size_t count = probes.size();
+    for (const std::string& premise : formulas_.premises) {
+      const values::SizeExpression expression(premise, embedded::position_in(names_));
+      std::optional<Dims> point = prober_.violating(expression, reference_, box_);
+      if (!point) continue;
+      if (observations_.contains(*point)) fail(Code::Unimplemented, "its arithmetic on sizes overflows");
+      probes.push_back(std::move(*point));
+    }
+    if (probes.size() == count || search == kMostSearches) return std::nullopt;
+  }
+}
+
+std::optional<Dims> Generality::widen(const std::vector<Dims>& probes) {
   for (auto probe = probes.begin(); probe != probes.end();) {
     if (serves(*probe)) {
       ++probe;
@@ -129,16 +150,20 @@ void Generality::find_steps(const Dims& start, size_t axis, int64_t end) {
   }
 }
 
-std::vector<std::string> Generality::fit(const std::vector<std::string>& names) const {
+Generality::Formulas Generality::fit() const {
   std::vector<Dims> points;
+  std::vector<std::span<const SizeStep>> steps;
   std::vector<Dims> symbols(pattern_.symbols.size());
   std::vector<std::vector<Tensor>> constants(pattern_.constants.size());
-  for (const auto& [point, match] : matches_) {
+  for (const auto& [point, observation] : observations_) {
+    const auto& [match, size_steps] = observation;
     points.push_back(point);
+    steps.emplace_back(size_steps);
     for (size_t i = 0; i < symbols.size(); ++i) symbols[i].push_back(match.symbols[i]);
     for (size_t i = 0; i < constants.size(); ++i) constants[i].push_back(match.constants[i]);
   }
-  FormulaFinder finder(names, std::move(points));
+  FormulaFinder finder(names_, std::move(points));
+  std::set<std::string> premises = follow_arithmetic(steps, symbols, finder);
   std::optional<std::vector<std::string>> formulas = finder.find(symbols);
   if (!formulas) fail(Code::Unimplemented, "an extent follows from the sizes by no simple formula");
   for (const std::vector<Tensor>& values : constants) {
@@ -146,34 +171,34 @@ std::vector<std::string> Generality::fit(const std::vector<std::string>& names) 
     if (!formula) fail(Code::Unimplemented, "a constant follows from the sizes by no simple formula");
     formulas->push_back(*formula);
   }
-  return std::move(*formulas);
+  return {std::move(*formulas), std::move(premises)};
 }
 
 /// Unless every point has been probed, formulas count only once they have foretold steps that they were not
 /// fitted to.
-std::vector<std::string> Generality::find_formulas(const std::vector<std::string>& names) {
-  if (box_.volume() <= Prober::kProbes) return fit(names);
+Generality::Formulas Generality::find_formulas() {
+  if (box_.volume() <= Prober::kProbes) return fit();
   std::vector<std::string> earlier;
   std::vector<Dims> starts{box_.least, box_.most};
   for (int round = 0; round < kMostFits; ++round) {
     for (int i = 0; i < kStartsInARound; ++i) starts.push_back(prober_.anywhere(box_));
     for (const Dims& wished : std::exchange(starts, {})) {
       const Dims start = prober_.near(wished, box_).value_or(reference_);
-      for (size_t axis = 0; axis < names.size(); ++axis) {
+      for (size_t axis = 0; axis < names_.size(); ++axis) {
         for (const int64_t end : {box_.least[axis], box_.most[axis]}) find_steps(start, axis, end);
       }
     }
-    std::vector<std::string> formulas = fit(names);
-    if (formulas == earlier) return formulas;
-    earlier = std::move(formulas);
+    Formulas formulas = fit();
+    if (formulas.numbers == earlier) return formulas;
+    earlier = std::move(formulas.numbers);
   }
   fail(Code::Unimplemented, "an extent or a constant follows from the sizes by no simple formula");
 }
 
-Draft Generality::finish(const std::vector<std::string>& names) && {
-  if (pattern_.symbols.empty()) fail(Code::Unimplemented, "it depends on other values than sizes");
-  const std::vector<std::string> formulas = find_formulas(names);
+Draft Generality::finish() && {
+  const std::vector<std::string>& formulas = formulas_.numbers;
   Draft draft{{box_.least, box_.most}, std::move(samples_.at(reference_))};
+  draft.variant.premises.assign(formulas_.premises.begin(), formulas_.premises.end());
   for (size_t i = 0; i < pattern_.symbols.size(); ++i) {
     const auto range = general_.premises.ranges.find(sizes::symbol_at(i));
     const auto [least, most] = range == general_.premises.ranges.end()

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "emit/probes.h"
 #include "emit/sample.h"
@@ -27,33 +28,46 @@ struct Draft {
 class Generality {
  public:
   /// The program will be like that of the first of the points, where the model must work.
-  Generality(const Sampler& sampler, Prober& prober, Box box, const std::vector<Dims>& typical);
+  Generality(const Sampler& sampler, Prober& prober, const std::vector<std::string>& names, Box box,
+             const std::vector<Dims>& typical);
 
-  /// Widens the program until it serves the probes, or returns one that it cannot. Throws Unimplemented, with
-  /// the cause, where no program serves several sizes.
-  std::optional<Dims> find_exception(const std::vector<Dims>& probes);
+  /// Widens the program until it serves the probes and has formulas, or returns one that it cannot. Throws
+  /// Unimplemented, with the cause, where no program serves several sizes.
+  std::optional<Dims> find_exception(std::vector<Dims> probes);
   bool serves(const Dims& point) { return match_at(point) != nullptr; }
-  /// Once there is no exception. It throws likewise.
-  Draft finish(const std::vector<std::string>& names) &&;
+  /// Once there is no exception.
+  Draft finish() &&;
 
  private:
+  struct Observation {
+    sizes::Match match;
+    std::vector<SizeStep> size_steps;
+  };
+  struct Formulas {
+    /// Those of the symbols, and then those of the constants.
+    std::vector<std::string> numbers;
+    std::set<std::string> premises;
+  };
+
+  std::optional<Dims> widen(const std::vector<Dims>& probes);
   /// Adds the point's program to those that make the pattern, if it is like them.
   bool learn(const Dims& point);
   void generalise();
   const sizes::Match* match_at(const Dims& point);
   void find_steps(const Dims& start, size_t axis, int64_t end);
-  /// Those of the symbols, and then those of the constants.
-  std::vector<std::string> fit(const std::vector<std::string>& names) const;
-  std::vector<std::string> find_formulas(const std::vector<std::string>& names);
+  Formulas fit() const;
+  Formulas find_formulas();
 
   const Sampler& sampler_;
   Prober& prober_;
+  const std::vector<std::string>& names_;
   const Box box_;
   std::map<Dims, Sample> samples_;
   const Dims reference_;
   sizes::Pattern pattern_;
   sizes::GeneralProgram general_;
-  std::map<Dims, sizes::Match> matches_;
+  std::map<Dims, Observation> observations_;
+  Formulas formulas_;
 };
 
 }  // namespace ferrule::emit

@@ -12,6 +12,7 @@ constexpr int kTypical = 8;
 constexpr size_t kMostCornerAxes = 6;
 constexpr int kSmallValues = 3;
 constexpr int kRepairs = 8;
+constexpr int64_t kMostEvaluations = 1 << 20;
 
 std::vector<Dims> all_points(const Box& box) {
   std::vector<Dims> points{{}};
@@ -96,6 +97,20 @@ std::vector<Dims> Prober::probes(const Box& box) {
   add(all_points(corner));
   if (box.volume() > kProbes) add(sweep(box));
   return allowed(points, box);
+}
+
+std::optional<Dims> Prober::violating(const values::SizeExpression& condition, Dims point, const Box& box) {
+  double count = 1;
+  for (const size_t axis : condition.symbols()) count *= static_cast<double>(box.width(axis));
+  for (int64_t i = 0; i < std::min<double>(count, kMostEvaluations); ++i) {
+    for (int64_t rest = i; const size_t axis : condition.symbols()) {
+      point[axis] = count > kMostEvaluations ? between(box.least[axis], box.most[axis])
+                                             : box.least[axis] + rest % box.width(axis);
+      rest /= box.width(axis);
+    }
+    if (!holds(condition, point) && is_allowed(point)) return point;
+  }
+  return std::nullopt;
 }
 
 int64_t Prober::between(int64_t least, int64_t most) {

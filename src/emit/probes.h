@@ -35,6 +35,9 @@ class Prober {
   std::vector<Dims> typical(const Box& box);
   /// Those that converters are likeliest to treat apart come first.
   std::vector<Dims> probes(const Box& box);
+  /// One at which a condition fails, with the sizes that it does not name as in `point`. The search is
+  /// random where the others have over a million combinations.
+  std::optional<Dims> violating(const values::SizeExpression& condition, Dims point, const Box& box);
 
  private:
   int64_t between(int64_t least, int64_t most);

@@ -29,6 +29,7 @@ class Wrapper {
       module.stable_parameters.push_back(i);
     module.functions[0].body = std::move(main_);
     sample_.checks = std::move(method_.program.checks);
+    sample_.size_steps = std::move(method_.program.size_steps);
     return std::move(sample_);
   }
 

@@ -19,6 +19,7 @@ struct Sample {
   /// As the back end numbers them.
   Dims weights;
   std::vector<std::string> checks;
+  std::vector<SizeStep> size_steps;
 };
 
 /// Throws what the back end does.

@@ -32,6 +32,7 @@ struct Specialisation {
   std::optional<ir::Module> module;
   /// The results that the caller will write over arguments, which the program may do itself.
   std::vector<ir::Donation> updates;
+  std::vector<SizeStep> size_steps;
 };
 
 /// Why compiled code cannot serve a call, though PyTorch may. The code is InvalidArgument where PyTorch is

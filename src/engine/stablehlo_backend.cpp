@@ -183,6 +183,7 @@ class StableHloBackend final : public Backend {
       specialisation.parameters.push_back({true, static_cast<int64_t>(weight)});
     specialisation.results.resize(refined.results.size(), {aten::Conversion::Result::Kind::Tensor});
     specialisation.result_types = std::move(refined.results);
+    specialisation.size_steps = std::move(refined.size_steps);
     for (const size_t position : refined.fixed)
       specialisation.leaves_read.push_back(position - takes_platform());
     return specialisation;

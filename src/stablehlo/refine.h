@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/size_step.h"
 #include "stablehlo/syntax.h"
 
 namespace ferrule::stablehlo {
@@ -38,6 +39,8 @@ struct Refined {
   std::vector<size_t> fixed;
   /// The positions of the weights that the program takes after its arguments, as stable parameters.
   std::vector<size_t> weights;
+  /// Only with `keeps_arithmetic`.
+  std::vector<SizeStep> size_steps;
 };
 
 /// Thrown where a shape depends on an argument that has no value.

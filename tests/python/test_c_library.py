@@ -244,6 +244,45 @@ def test_conditions_on_sizes_hold_between_the_probes(tmp_path):
         assert_close(instance([n], [noise(n)], on_torch(noise(n))), on_torch(noise(n)), 1e-6)
 
 
+def test_shapes_may_leave_their_formulas_between_the_probes(tmp_path):
+    def on_jax(x):
+        (n,) = x.shape
+        distance = jax.core.max_dim(n - 50_021, 50_021 - n)
+        return jnp.pad(x, (0, jax.core.max_dim(0, 2 - distance))), jnp.ones(
+            1 + (n % 1009) ** 2 % 1009 // 1008
+        )
+
+    def on_torch(x):
+        n = x.shape[0]
+        distance = torch.sym_max(n - 50_021, 50_021 - n)
+        return torch.cat([x, x.new_ones(2 + torch.sym_max(0, 2 - distance))]), x.roll(2 + n * n % 1009)
+
+    sizes = {"args": ({0: torch.export.Dim.AUTO},)}
+    jax_model = from_jax(tmp_path, on_jax, symbolic("n"))
+    torch_model = from_torch(tmp_path, Function(on_torch), torch.ones(5000), dynamic_shapes=sizes)
+    for model, function in (jax_model, on_jax), (torch_model, lambda x: on_torch(torch.tensor(x))):
+        (name,) = model.signature.parameters[0].shape
+        folder = tmp_path / name
+        instance = Library(model, folder, min_sizes={name: 2000}, max_sizes={name: 100_000}).create()
+        for n in (2000, 2487, 50_019, 50_020, 50_021, 50_022, 99_999):
+            expected = [np.asarray(result) for result in function(noise(n))]
+            assert_close(instance([n], [noise(n)], expected), expected)
+
+
+def test_an_exception_that_no_search_finds_is_an_error(tmp_path):
+    def pad(x, y):
+        distances = [jax.core.max_dim(n - 50_021, 50_021 - n) for n in x.shape + y.shape]
+        return jnp.pad(x, (0, 1 + jax.core.max_dim(0, 1 - sum(distances))))
+
+    shapes = [jax.ShapeDtypeStruct((n,), np.float32) for n in jax.export.symbolic_shape("a, b")]
+    model = from_jax(tmp_path, pad, *shapes)
+    instance = Library(model, tmp_path / "c", max_sizes={"a": 100_000, "b": 100_000}).create()
+    x, y = noise(50_021), noise(50_022)
+    assert_close(instance([50_021, 50_022], [x, y], [pad(x, y)]), [pad(x, y)])
+    with pytest.raises(LibraryError, match="no code for a = 50021, b = 50021"):
+        instance([50_021, 50_021], [x, x], [pad(x, x)])
+
+
 def test_the_lengths_of_several_arguments_add_up(tmp_path):
     shapes = [jax.ShapeDtypeStruct((n,), np.float32) for n in jax.export.symbolic_shape("a, b, c")]
     instance = Library(from_jax(tmp_path, lambda *xs: jnp.concatenate(xs), *shapes), tmp_path / "c").create()

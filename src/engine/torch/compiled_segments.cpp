@@ -56,7 +56,8 @@ Specialisation specialisation_of(const aten::Region& segment, SegmentArguments a
   Specialisation specialisation{.parameters = std::move(conversion.parameters),
                                 .results = std::move(conversion.results),
                                 .result_types = body.types(body.results()),
-                                .leaves_read = std::move(conversion.numbers_read)};
+                                .leaves_read = std::move(conversion.numbers_read),
+                                .size_steps = std::move(conversion.size_steps)};
   specialisation.module = std::move(conversion.module);
   for (const aten::Declined& check : conversion.checks) specialisation.checks.push_back(describe(check));
   return specialisation;

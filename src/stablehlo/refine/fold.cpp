@@ -13,6 +13,8 @@ using Result = std::optional<Wide>;
 struct Elementwise {
   std::string_view name;
   size_t arity;
+  /// As in a SizeStep.
+  std::string_view form;
   Result (*apply)(const Wide* x);
 };
 
@@ -27,45 +29,65 @@ Result power(const Wide* x) {
 }
 
 constexpr Elementwise kElementwise[] = {
-    {"abs", 1, [](const Wide* x) -> Result { return x[0] < 0 ? -x[0] : x[0]; }},
-    {"add", 2, [](const Wide* x) -> Result { return x[0] + x[1]; }},
-    {"and", 2, [](const Wide* x) -> Result { return x[0] & x[1]; }},
-    {"clamp", 3, [](const Wide* x) -> Result { return std::min(std::max(x[0], x[1]), x[2]); }},
-    {"convert", 1, [](const Wide* x) -> Result { return x[0]; }},
-    {"divide", 2, [](const Wide* x) { return x[1] == 0 ? Result() : x[0] / x[1]; }},
-    {"maximum", 2, [](const Wide* x) -> Result { return std::max(x[0], x[1]); }},
-    {"minimum", 2, [](const Wide* x) -> Result { return std::min(x[0], x[1]); }},
-    {"multiply", 2,
-     [](const Wide* x) -> Result { return static_cast<uint64_t>(x[0]) * static_cast<uint64_t>(x[1]); }},
-    {"negate", 1, [](const Wide* x) -> Result { return -x[0]; }},
-    {"not", 1, [](const Wide* x) -> Result { return ~x[0]; }},
-    {"or", 2, [](const Wide* x) -> Result { return x[0] | x[1]; }},
-    {"power", 2, power},
-    {"remainder", 2, [](const Wide* x) { return x[1] == 0 ? Result() : x[0] % x[1]; }},
-    {"select", 3, [](const Wide* x) -> Result { return x[0] ? x[1] : x[2]; }},
-    {"sign", 1, [](const Wide* x) -> Result { return (x[0] > 0) - (x[0] < 0); }},
-    {"subtract", 2, [](const Wide* x) -> Result { return x[0] - x[1]; }},
-    {"xor", 2, [](const Wide* x) -> Result { return x[0] ^ x[1]; }},
+    {"abs", 1, "abs({0})", [](const Wide* x) -> Result { return x[0] < 0 ? -x[0] : x[0]; }},
+    {"add", 2, "{0} + {1}", [](const Wide* x) -> Result { return x[0] + x[1]; }},
+    {"and", 2, "{0} & {1}", [](const Wide* x) -> Result { return x[0] & x[1]; }},
+    {"clamp", 3, "min(max({0}, {1}), {2})",
+     [](const Wide* x) -> Result { return std::min(std::max(x[0], x[1]), x[2]); }},
+    {"convert", 1, "{0}", [](const Wide* x) -> Result { return x[0]; }},
+    {"divide", 2, "trunc({0} / {1})", [](const Wide* x) { return x[1] == 0 ? Result() : x[0] / x[1]; }},
+    {"maximum", 2, "max({0}, {1})", [](const Wide* x) -> Result { return std::max(x[0], x[1]); }},
+    {"minimum", 2, "min({0}, {1})", [](const Wide* x) -> Result { return std::min(x[0], x[1]); }},
+    {"multiply", 2, "{0} * {1}",
+     [](const Wide* x) -> Result { return static_cast<Wide>(static_cast<__uint128_t>(x[0]) * x[1]); }},
+    {"negate", 1, "-{0}", [](const Wide* x) -> Result { return -x[0]; }},
+    {"not", 1, "-1 - {0}", [](const Wide* x) -> Result { return ~x[0]; }},
+    {"or", 2, "{0} | {1}", [](const Wide* x) -> Result { return x[0] | x[1]; }},
+    {"power", 2, "{0} ** {1}", power},
+    {"remainder", 2, "{0} - trunc({0} / {1}) * {1}",
+     [](const Wide* x) { return x[1] == 0 ? Result() : x[0] % x[1]; }},
+    {"select", 3, "{1} if {0} else {2}", [](const Wide* x) -> Result { return x[0] ? x[1] : x[2]; }},
+    {"sign", 1, "max(min({0}, 1), -1)", [](const Wide* x) -> Result { return (x[0] > 0) - (x[0] < 0); }},
+    {"subtract", 2, "{0} - {1}", [](const Wide* x) -> Result { return x[0] - x[1]; }},
+    {"xor", 2, "{0} xor {1}", [](const Wide* x) -> Result { return x[0] ^ x[1]; }},
 };
 
-const Elementwise* find_elementwise(std::string_view name) {
-  const Elementwise* found = std::ranges::find(kElementwise, name, &Elementwise::name);
-  return found == std::end(kElementwise) ? nullptr : found;
+/// These take the place of the others where the result is a truth, which does not wrap.
+constexpr Elementwise kLogical[] = {
+    {"add", 2, "{0} | {1}", [](const Wide* x) -> Result { return x[0] | x[1]; }},
+    {"convert", 1, "{0} != 0", [](const Wide* x) -> Result { return x[0] != 0; }},
+    {"not", 1, "not {0}", [](const Wide* x) -> Result { return x[0] == 0; }},
+};
+
+constexpr Elementwise kComparisons[] = {
+    {"EQ", 2, "{0} == {1}", [](const Wide* x) -> Result { return x[0] == x[1]; }},
+    {"NE", 2, "{0} != {1}", [](const Wide* x) -> Result { return x[0] != x[1]; }},
+    {"LT", 2, "{0} < {1}", [](const Wide* x) -> Result { return x[0] < x[1]; }},
+    {"LE", 2, "{0} <= {1}", [](const Wide* x) -> Result { return x[0] <= x[1]; }},
+    {"GT", 2, "{0} > {1}", [](const Wide* x) -> Result { return x[0] > x[1]; }},
+    {"GE", 2, "{0} >= {1}", [](const Wide* x) -> Result { return x[0] >= x[1]; }},
+};
+
+const Elementwise* find_in(std::span<const Elementwise> rules, std::string_view name) {
+  const auto found = std::ranges::find(rules, name, &Elementwise::name);
+  return found == rules.end() ? nullptr : &*found;
 }
 
-bool compare(const PendingOp& step, std::string_view direction, Wide a, Wide b) {
-  const std::pair<std::string_view, bool> outcomes[] = {{"EQ", a == b}, {"NE", a != b}, {"LT", a < b},
-                                                        {"LE", a <= b}, {"GT", a > b},  {"GE", a >= b}};
-  for (const auto& [name, outcome] : outcomes) {
-    if (name == direction) return outcome;
+const Elementwise& rule_of(const PendingOp& step, ElementType result) {
+  if (step.name() == "compare") {
+    const std::string direction = step.text("comparison_direction");
+    const Elementwise* comparison = find_in(kComparisons, direction);
+    step.require(comparison != nullptr, "'", direction, "' is not a direction of comparison");
+    return *comparison;
   }
-  step.require(false, "'", direction, "' is not a direction of comparison");
-  return false;
+  const Elementwise* logical = result == ElementType::Bool ? find_in(kLogical, step.name()) : nullptr;
+  return logical ? *logical : *find_in(kElementwise, step.name());
 }
 
 class Folder {
  public:
-  Folder(const PendingOp& step, const Type& result) : step_(step), result_(result) {}
+  Folder(const PendingOp& step, const Type& result, std::vector<SizeStep>* steps)
+      : step_(step), result_(result), steps_(steps) {}
 
   /// The element at a flat position of the result.
   Result element(int64_t position) const {
@@ -81,16 +103,15 @@ class Folder {
       for (; position >= operand(part).type().size(); ++part) position -= operand(part).type().size();
       return read(part, position);
     }
-    if (name == "compare") {
-      return compare(step_, step_.text("comparison_direction"), read(0, position), read(1, position));
-    }
-    const Elementwise& rule = *find_elementwise(name);
+    const Elementwise& rule = rule_of(step_, result_.element);
     Wide operands[3] = {};
     for (size_t i = 0; i < rule.arity; ++i) operands[i] = broadcast(i, position);
     const Result value = rule.apply(operands);
-    // These saturate where the others wrap.
-    const bool saturates = result_.element == ElementType::Bool && (name == "add" || name == "convert");
-    return saturates ? *value != 0 : value;
+    if (steps_ && value) {
+      SizeStep& noted = steps_->emplace_back(SizeStep{rule.form, {}, static_cast<double>(*value)});
+      std::ranges::copy(operands, noted.operands.begin());
+    }
+    return value;
   }
 
  private:
@@ -110,6 +131,7 @@ class Folder {
 
   const PendingOp& step_;
   const Type& result_;
+  std::vector<SizeStep>* const steps_;
 };
 
 }  // namespace
@@ -123,11 +145,11 @@ bool can_fold(const PendingOp& step, const Type& result) {
     return std::ranges::all_of(step.shape(0), [](int64_t dim) { return dim == 1; }) ||
            (result.rank() == 1 && step.shape(0) == result.dims);
   }
-  return name == "reshape" || name == "compare" || find_elementwise(name);
+  return name == "reshape" || name == "compare" || find_in(kElementwise, name);
 }
 
-std::optional<Tensor> fold(const PendingOp& step, const Type& result) {
-  const Folder folder(step, result);
+std::optional<Tensor> fold(const PendingOp& step, const Type& result, std::vector<SizeStep>* steps) {
+  const Folder folder(step, result, steps);
   Tensor folded(result);
   for (int64_t i = 0, size = result.size(); i < size; ++i) {
     const Result element = folder.element(i);

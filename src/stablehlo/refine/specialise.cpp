@@ -468,7 +468,9 @@ class Specialiser {
     if (!computable) facts.awaits.reset();
     if (computable && !facts.awaits) {
       budget_.spend(type->size());
-      facts.value = fold(step, *type);
+      // Shapes are computed in arrays whose own shapes are static.
+      const bool lists_steps = keeps_arithmetic_ && !is_dynamic(step.declared[0]);
+      facts.value = fold(step, *type, lists_steps ? &refined_.size_steps : nullptr);
       // An array may be data, whose ops must not depend on whether it is small (sizes/pattern.h).
       if (facts.value && type->rank() == 0 && !keeps_arithmetic_)
         return {target_.constant(step.region, *facts.value)};

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "base/size_step.h"
 #include "stablehlo/import/source_op.h"
 #include "stablehlo/write/tree_builder.h"
 
@@ -91,7 +92,8 @@ Shapes infer_shapes(const PendingOp& step);
 
 /// Whether `fold` can compute such an op.
 bool can_fold(const PendingOp& step, const Type& result);
-/// For an op whose operands are all known. Nothing where its result is not defined.
-std::optional<Tensor> fold(const PendingOp& step, const Type& result);
+/// For an op whose operands are all known. Nothing where its result is not defined. Its arithmetic is
+/// appended to `steps`, unless that is null.
+std::optional<Tensor> fold(const PendingOp& step, const Type& result, std::vector<SizeStep>* steps);
 
 }  // namespace ferrule::stablehlo

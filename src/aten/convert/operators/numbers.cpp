@@ -10,6 +10,28 @@ namespace {
 
 bool any_float(const Call& c) { return c[0].element() == F64 || c[1].element() == F64; }
 
+template <size_t length>
+struct Form {
+  constexpr Form(const char (&form)[length]) { std::ranges::copy(form, text); }
+
+  char text[length] = {};
+};
+
+/// Converts the call, and enters it among the ledger's steps if its numbers are known.
+template <Form form, auto convert>
+Item step(const Call& c) {
+  Item result = convert(c);
+  const auto is_known = [](const Item& item) {
+    return item.kind() == Item::Kind::Number && item.has_value();
+  };
+  Ledger& ledger = c.scope.ledger();
+  if (!ledger.keeps_arithmetic || !is_known(result) || !std::ranges::all_of(c.arguments, is_known))
+    return result;
+  SizeStep& noted = ledger.size_steps.emplace_back(SizeStep{form.text, {}, result.peek().real()});
+  for (size_t i = 0; i < c.arguments.size(); ++i) noted.operands.at(i) = c.arguments[i].peek().real();
+  return result;
+}
+
 /// `fold` computes the result from constants, and `build` from arrays.
 Item evaluate(const Call& c, ElementType element, Item (*fold)(const Item&, const Item&),
               Array (*build)(Array, Array)) {
@@ -64,7 +86,7 @@ Item add(const Call& c) {
 
 Item add_all(const Call& c) {
   Item total = 0;
-  for (const Item& term : c[0].list()) total = arithmetic<kAdd>({c.scope, {}, {total, term}});
+  for (const Item& term : c[0].list()) total = step<"{0} + {1}", add>({c.scope, {}, {total, term}});
   return total;
 }
 
@@ -96,7 +118,14 @@ Item floored_quotient(const Item& a, const Item& b) {
   return narrowed((__int128{a.integer()} - remainder) / b.integer());
 }
 
-Item raise(const Call& c, bool keeps_integers) {
+template <auto fold, auto build>
+Item of_integers(const Call& c) {
+  require(!any_float(c), "it is only supported for integers");
+  return evaluate(c, I64, fold, build);
+}
+
+template <bool keeps_integers>
+Item raise(const Call& c) {
   const double result = std::pow(c[0].real(), c[1].real());
   require(std::isfinite(result), "the power is not a finite real number");
   if (!keeps_integers || any_float(c) || c[1].integer() < 0) return result;
@@ -212,6 +241,8 @@ Item range_length(const Call& c) {
       std::max<__int128>((c[1].integer() + step - c[0].integer() - (step > 0 ? 1 : -1)) / step, 0));
 }
 
+Item choose(const Call& c) { return c[c[0].flag() ? 1 : 2]; }
+
 Item derive_index(const Call& c) {
   return arithmetic<kAdd>({c.scope, {}, {arithmetic<kMultiply>({c.scope, {}, {c[0], c[2]}}), c[1]}});
 }
@@ -222,47 +253,46 @@ constexpr unsigned kScalar = kFree | kRunTimeNumbers;
 #define FERRULE_OVERLOADS(name) name " " name ".int " name ".float " name ".int_float " name ".float_int"
 
 constexpr Row kRows[] = {
-    {"_operator.add add.t " FERRULE_OVERLOADS("add"), "...", kScalar, add},
+    {"_operator.add add.t " FERRULE_OVERLOADS("add"), "...", kScalar, step<"{0} + {1}", add>},
     {"torch.sym_sum sum.int", "...", kScalar, add_all},
-    {"_operator.sub " FERRULE_OVERLOADS("sub"), "...", kScalar, arithmetic<kSubtract>},
-    {"_operator.mul " FERRULE_OVERLOADS("mul"), "...", kScalar, arithmetic<kMultiply>},
-    {"_operator.truediv div div.int div.float", "...", kScalar, true_divide},
+    {"_operator.sub " FERRULE_OVERLOADS("sub"), "...", kScalar, step<"{0} - {1}", arithmetic<kSubtract>>},
+    {"_operator.mul " FERRULE_OVERLOADS("mul"), "...", kScalar, step<"{0} * {1}", arithmetic<kMultiply>>},
+    {"_operator.truediv div div.int div.float", "...", kScalar, step<"{0} / {1}", true_divide>},
     {"_operator.floordiv floordiv.int", "...", kScalar,
-     [](const Call& c) {
-       require(!any_float(c), "it is only supported for integers");
-       return evaluate(c, I64, floored_quotient, floor_divide);
-     }},
+     step<"{0} // {1}", of_integers<floored_quotient, floor_divide>>},
     {"_operator.mod remainder.int", "...", kScalar,
-     [](const Call& c) {
-       require(!any_float(c), "it is only supported for integers");
-       return evaluate(c, I64, floored_remainder, floor_remainder);
-     }},
-    {"_operator.pow pow.int_to_int", "...", kFree, [](const Call& c) { return raise(c, true); }},
+     step<"{0} % {1}", of_integers<floored_remainder, floor_remainder>>},
+    {"_operator.pow pow.int_to_int", "...", kFree, step<"{0} ** {1}", raise<true>>},
     {"math.pow pow.int pow.float pow.int_float pow.float_int", "...", kFree,
-     [](const Call& c) { return raise(c, false); }},
-    {"_operator.neg neg.int neg.float neg.Scalar", "...", kScalar, negate},
-    {"torch.sym_max " FERRULE_OVERLOADS("prim::max"), "...", kScalar, extremum<true>},
-    {"torch.sym_min " FERRULE_OVERLOADS("prim::min"), "...", kScalar, extremum<false>},
+     step<"{0} ** {1}", raise<false>>},
+    {"_operator.neg neg.int neg.float neg.Scalar", "...", kScalar, step<"-{0}", negate>},
+    {"torch.sym_max " FERRULE_OVERLOADS("prim::max"), "...", kScalar, step<"max({0}, {1})", extremum<true>>},
+    {"torch.sym_min " FERRULE_OVERLOADS("prim::min"), "...", kScalar, step<"min({0}, {1})", extremum<false>>},
     {"_operator.eq eq.bool eq.str eq.device eq.int_list " FERRULE_OVERLOADS("eq"), "...", kScalar,
-     equality<true>},
+     step<"{0} == {1}", equality<true>>},
     {"_operator.ne ne.bool ne.str ne.device ne.int_list " FERRULE_OVERLOADS("ne"), "...", kScalar,
-     equality<false>},
-    {"_operator.lt " FERRULE_OVERLOADS("lt"), "...", kScalar, comparison<kLess>},
-    {"_operator.le " FERRULE_OVERLOADS("le"), "...", kScalar, comparison<kLessOrEqual>},
-    {"_operator.gt " FERRULE_OVERLOADS("gt"), "...", kScalar, comparison<kGreater>},
-    {"_operator.ge " FERRULE_OVERLOADS("ge"), "...", kScalar, comparison<kGreaterOrEqual>},
-    {"_operator.and_ __and__.bool __and__.int", "...", kScalar, bitwise<kAnd>},
-    {"_operator.or_ __or__.bool __or__.int", "...", kScalar, bitwise<kOr>},
-    {"_operator.not_ torch.sym_not __not__", "...", kScalar, logical_not},
-    {"torch.sym_ite", "...", kFree, [](const Call& c) -> Item { return c[c[0].flag() ? 1 : 2]; }},
-    {"Bool.int Bool.float", "...", kScalar, convert_to<Bool>},
-    {"torch.sym_int math.trunc Int.bool Int.float Int.Scalar", "...", kScalar, convert_to<I64>},
+     step<"{0} != {1}", equality<false>>},
+    {"_operator.lt " FERRULE_OVERLOADS("lt"), "...", kScalar, step<"{0} < {1}", comparison<kLess>>},
+    {"_operator.le " FERRULE_OVERLOADS("le"), "...", kScalar, step<"{0} <= {1}", comparison<kLessOrEqual>>},
+    {"_operator.gt " FERRULE_OVERLOADS("gt"), "...", kScalar, step<"{0} > {1}", comparison<kGreater>>},
+    {"_operator.ge " FERRULE_OVERLOADS("ge"), "...", kScalar,
+     step<"{0} >= {1}", comparison<kGreaterOrEqual>>},
+    {"_operator.and_ __and__.bool __and__.int", "...", kScalar, step<"{0} & {1}", bitwise<kAnd>>},
+    {"_operator.or_ __or__.bool __or__.int", "...", kScalar, step<"{0} | {1}", bitwise<kOr>>},
+    {"_operator.not_ torch.sym_not __not__", "...", kScalar, step<"not {0}", logical_not>},
+    {"torch.sym_ite", "...", kFree, step<"{1} if {0} else {2}", choose>},
+    {"Bool.int Bool.float", "...", kScalar, step<"{0} != 0", convert_to<Bool>>},
+    {"torch.sym_int math.trunc Int.bool Int.float Int.Scalar", "...", kScalar,
+     step<"trunc({0})", convert_to<I64>>},
     {"torch.sym_float Float.bool Float.int Float.Scalar", "...", kScalar, convert_to<F64>},
-    {"math.floor floor.int floor.float", "...", kFree, rounded<[](double x) { return std::floor(x); }>},
-    {"math.ceil ceil.int ceil.float", "...", kFree, rounded<[](double x) { return std::ceil(x); }>},
-    {"math.sqrt torch.sym_sqrt torch._sym_sqrt sqrt.int sqrt.float", "...", kFree, square_root},
-    {"__range_length", "lo hi step", kFree, range_length},
-    {"__derive_index", "index start step", kScalar, derive_index},
+    {"math.floor floor.int floor.float", "...", kFree,
+     step<"floor({0})", rounded<[](double x) { return std::floor(x); }>>},
+    {"math.ceil ceil.int ceil.float", "...", kFree,
+     step<"ceil({0})", rounded<[](double x) { return std::ceil(x); }>>},
+    {"math.sqrt torch.sym_sqrt torch._sym_sqrt sqrt.int sqrt.float", "...", kFree,
+     step<"sqrt({0})", square_root>},
+    {"__range_length", "lo hi step", kFree, step<"max(-(({0} - {1}) // {2}), 0)", range_length>},
+    {"__derive_index", "index start step", kScalar, step<"{0} * {2} + {1}", derive_index>},
 
     {"Bool.Tensor is_nonzero", "...", 0, convert_to<Bool>},
     {"Int.Tensor", "...", 0, convert_to<I64>},
