@@ -55,7 +55,9 @@ class Follower {
     if (const std::optional<std::string> simple = formula_of(results)) {
       if (*simple != exact) premises.insert(cat(as_operand(exact), " == ", as_operand(*simple)));
     } else if (const std::optional<Dims> integers = as_integers(results)) {
-      finder_.add_term(cat("int(", exact, ')'), *integers);
+      const std::string whole = cat("int(", exact, ')');
+      premises.insert(cat(as_operand(exact), " == ", whole));
+      finder_.add_term(whole, *integers);
       finder_.find(extents_);
     } else {
       reals_.emplace(results, exact);

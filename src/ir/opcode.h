@@ -102,7 +102,7 @@ enum class OpClass : uint8_t {
   X(Window, "window", Movement)                    /* strides, dilations. The result has twice the rank:     \
       result[i..., w...] = operand[i * strides + w * dilations], which must be in bounds */                  \
   X(Reduce, "reduce", Combining)                   /* dimensions, ascending; (inputs..., inits...). Flag     \
-      in_order: the inputs are combined one by one, in row-major order */                                    \
+      in_order: the inputs are combined in row-major order, and one by one but for a long sum */             \
   X(ReduceWindow, "reduce_window", Combining)      /* window_dimensions, window_strides, base_dilations,     \
       window_dilations, low, high */                                                                         \
   X(Scan, "scan", Combining)                       /* dimension; flag reverse; (inputs..., inits...).        \

@@ -269,6 +269,41 @@ def test_shapes_may_leave_their_formulas_between_the_probes(tmp_path):
             assert_close(instance([n], [noise(n)], expected), expected)
 
 
+ONLY_DATA = {
+    "a rare condition": lambda h, w: (h == 224) & (w == 224),
+    "a product that wraps": lambda h, w: (h * w * 1103515245 + 12345) & 255,
+    "a division that is not taken": lambda h, w: jnp.where(h != w, jax.lax.div(100, h - w), 0),
+    "nested quotients": lambda h, w: ((h * 224 // w + 15) // 16 * 16 // h + 1) // 2,
+}
+
+
+@pytest.mark.parametrize("name", ONLY_DATA)
+def test_arithmetic_that_only_gives_data_needs_no_formula(tmp_path, name):
+    def add(x):
+        return x + ONLY_DATA[name](*map(jnp.asarray, x.shape))
+
+    model = from_jax(tmp_path, add, symbolic("h, w"))
+    instance = Library(model, tmp_path / "c", max_sizes={"h": 4096, "w": 4096}).create()
+    for shape in (5, 9), (224, 225), (224, 224):
+        assert_close(instance(shape, [noise(*shape)], [add(noise(*shape))]), [add(noise(*shape))])
+
+
+def test_pytorchs_arithmetic_that_only_gives_data_needs_no_formula(tmp_path):
+    def add(x):
+        h, w = x.shape
+        return x + torch.sym_max(0, 1 - (h - 224) * (h - 224) - (w - 225) * (w - 225))
+
+    sizes = {"args": (dict.fromkeys((0, 1), torch.export.Dim.AUTO),)}
+    model = from_torch(tmp_path, Function(add), torch.ones(20, 30), dynamic_shapes=sizes)
+    names = model.signature.parameters[0].shape
+    library = Library(model, tmp_path / "c", max_sizes=dict.fromkeys(names, 4096))
+    instance = library.create()
+    for shape in (5, 9), (224, 225):
+        given = [shape[names.index(name)] for name in library.bounds]
+        expected = [add(torch.tensor(noise(*shape))).numpy()]
+        assert_close(instance(given, [noise(*shape)], expected), expected)
+
+
 def test_an_exception_that_no_search_finds_is_an_error(tmp_path):
     def pad(x, y):
         distances = [jax.core.max_dim(n - 50_021, 50_021 - n) for n in x.shape + y.shape]

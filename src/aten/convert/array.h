@@ -84,7 +84,7 @@ struct Ledger {
   /// The functions that the program calls. That of a composite op has its name beside it.
   std::vector<std::pair<std::string_view, ir::Function>> functions;
   bool keeps_arithmetic = false;
-  std::vector<SizeStep> size_steps;
+  SizeStepLog size_steps;
 };
 
 /// A region under construction. It owns its arrays.

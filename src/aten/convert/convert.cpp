@@ -49,7 +49,7 @@ class SegmentConverter {
       conversion_.checks = ledger_.checks;
     }
     conversion_.numbers_read.assign(ledger_.numbers_read.begin(), ledger_.numbers_read.end());
-    conversion_.size_steps = std::move(ledger_.size_steps);
+    conversion_.size_steps = std::move(ledger_.size_steps).steps_read();
     conversion_.module.name = "segment";
     conversion_.module.is_eager = true;
     conversion_.module.functions.push_back({"main", scope_.finish(outputs_)});

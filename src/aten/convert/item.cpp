@@ -22,6 +22,11 @@ const char* describe(Item::Kind kind) {
   return "";
 }
 
+bool is_step(int64_t source) { return source < Item::kSizes; }
+
+/// Turns an entry of the size steps into a source, and back.
+int64_t mirrored(int64_t position) { return Item::kSizes - 1 - position; }
+
 }  // namespace
 
 Item::Item() = default;
@@ -64,6 +69,25 @@ Item Item::as_function_of(Array array, const Items& operands) const {
   std::set<int64_t> sources;
   for (const Item& operand : operands) sources.insert(operand.sources_.begin(), operand.sources_.end());
   item.sources_.assign(sources.begin(), sources.end());
+  return item;
+}
+
+Item Item::as_step(SizeStepLog& log, const SizeStep& step, const Items& operands) const {
+  Dims inputs;
+  for (const Item& operand : operands) {
+    for (const int64_t source : operand.sources_) {
+      if (is_step(source)) inputs.push_back(mirrored(source));
+    }
+  }
+  const int64_t entry = log.add({step}, std::move(inputs));
+  Item item = *this;
+  std::erase_if(item.sources_, is_step);
+  if (std::ranges::count(sources_, kSizes) > 0) {
+    item.sources_.push_back(mirrored(entry));
+  } else {
+    // It may pass for a constant, and so be used without being read.
+    log.read(entry);
+  }
   return item;
 }
 
@@ -139,8 +163,10 @@ void Item::add_to_key(std::string& key, Arrays& arrays) const {
 void Item::read() const {
   expect(Kind::Number);
   require(has_value_, "it needs a number that is only known when the segment runs");
-  for (const int64_t leaf : sources_) {
-    if (leaf != kSizes) array_.scope().ledger().numbers_read.insert(leaf);
+  for (const int64_t source : sources_) {
+    Ledger& ledger = array_.scope().ledger();
+    if (is_step(source)) ledger.size_steps.read(mirrored(source));
+    if (source >= 0) ledger.numbers_read.insert(source);
   }
 }
 

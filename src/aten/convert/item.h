@@ -50,6 +50,8 @@ class Item {
   /// In the place of a leaf, for a number that reading never makes a constant.
   static constexpr int64_t kSizes = -1;
   Item as_function_of(Array array, const Items& operands) const;
+  /// Enters this number in the log as the result of a step, so that reading it reads that step.
+  Item as_step(SizeStepLog& log, const SizeStep& step, const Items& operands) const;
   /// The same number or tensor, in another scope.
   Item with_array(Array array) const;
   /// A tensor of rank 0 that remembers this number, and the way back.
@@ -111,7 +113,7 @@ class Item {
   int64_t integer_ = 0;
   double real_ = 0;
   Array array_;
-  /// The leaves of the arguments that the value derives from.
+  /// The leaves of the arguments that the value derives from. Below kSizes are entries of the size steps.
   Dims sources_;
   std::string text_;
   std::shared_ptr<const Items> items_;

@@ -86,7 +86,7 @@ const Elementwise& rule_of(const PendingOp& step, ElementType result) {
 
 class Folder {
  public:
-  Folder(const PendingOp& step, const Type& result, std::vector<SizeStep>* steps)
+  Folder(const PendingOp& step, const Type& result, std::vector<SizeStep>& steps)
       : step_(step), result_(result), steps_(steps) {}
 
   /// The element at a flat position of the result.
@@ -107,8 +107,8 @@ class Folder {
     Wide operands[3] = {};
     for (size_t i = 0; i < rule.arity; ++i) operands[i] = broadcast(i, position);
     const Result value = rule.apply(operands);
-    if (steps_ && value) {
-      SizeStep& noted = steps_->emplace_back(SizeStep{rule.form, {}, static_cast<double>(*value)});
+    if (value) {
+      SizeStep& noted = steps_.emplace_back(SizeStep{rule.form, {}, static_cast<double>(*value)});
       std::ranges::copy(operands, noted.operands.begin());
     }
     return value;
@@ -131,7 +131,7 @@ class Folder {
 
   const PendingOp& step_;
   const Type& result_;
-  std::vector<SizeStep>* const steps_;
+  std::vector<SizeStep>& steps_;
 };
 
 }  // namespace
@@ -148,7 +148,7 @@ bool can_fold(const PendingOp& step, const Type& result) {
   return name == "reshape" || name == "compare" || find_in(kElementwise, name);
 }
 
-std::optional<Tensor> fold(const PendingOp& step, const Type& result, std::vector<SizeStep>* steps) {
+std::optional<Tensor> fold(const PendingOp& step, const Type& result, std::vector<SizeStep>& steps) {
   const Folder folder(step, result, steps);
   Tensor folded(result);
   for (int64_t i = 0, size = result.size(); i < size; ++i) {

@@ -118,6 +118,7 @@ class Specialiser {
 
     std::vector<bool> used(target_.program.value_types.size());
     remove_unused_constants(target_.program.module.regions[0], target_, used);
+    refined_.size_steps = std::move(target_.size_steps).steps_read();
     refined_.text = print(target_.program);
     return std::move(refined_);
   }
@@ -388,6 +389,7 @@ class Specialiser {
       for (size_t i = 0; i < std::min({values.size(), next.size(), regions[1].parameters.size()}); ++i) {
         if (next[i] != regions[1].parameters[i]) continue;
         target_.facts(values[i]).value = target_.facts(inits[i]).value;
+        target_.facts(values[i]).entry = target_.facts(inits[i]).entry;
         target_.facts(values[i]).awaits = target_.facts(inits[i]).awaits;
       }
       return values;
@@ -460,17 +462,19 @@ class Specialiser {
 
     Facts facts;
     bool computable = true;
+    Dims inputs;
     for (Value operand : operands) {
       const Facts& known = target_.facts(operand);
       computable &= known.value || known.awaits;
       if (!facts.awaits) facts.awaits = known.awaits;
+      if (known.entry) inputs.push_back(*known.entry);
     }
     if (!computable) facts.awaits.reset();
     if (computable && !facts.awaits) {
       budget_.spend(type->size());
-      // Shapes are computed in arrays whose own shapes are static.
-      const bool lists_steps = keeps_arithmetic_ && !is_dynamic(step.declared[0]);
-      facts.value = fold(step, *type, lists_steps ? &refined_.size_steps : nullptr);
+      std::vector<SizeStep> steps;
+      facts.value = fold(step, *type, steps);
+      if (keeps_arithmetic_) facts.entry = target_.size_steps.add(std::move(steps), std::move(inputs));
       // An array may be data, whose ops must not depend on whether it is small (sizes/pattern.h).
       if (facts.value && type->rank() == 0 && !keeps_arithmetic_)
         return {target_.constant(step.region, *facts.value)};

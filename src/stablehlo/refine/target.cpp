@@ -60,6 +60,7 @@ Dims PendingOp::need(syntax::Value value) const {
                                         " depends on its value"));
   }
   if (!facts.value) unsupported("a shape depends on data that the program computes, which is not supported");
+  if (facts.entry) target.size_steps.read(*facts.entry);
   Dims integers(facts.value->type().size());
   for (size_t i = 0; i < integers.size(); ++i) integers[i] = facts.value->integer(i);
   return integers;

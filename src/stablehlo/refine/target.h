@@ -20,6 +20,8 @@ bool is_foldable(const Type& type);
 struct Facts {
   /// Of a foldable constant.
   std::optional<Tensor> value;
+  /// Its entry among the program's size steps.
+  std::optional<int64_t> entry;
   /// An argument of the entry point whose value would help to make this one known.
   std::optional<size_t> awaits;
   /// The operands of the addition that makes it.
@@ -32,6 +34,7 @@ class RefinedProgram {
 
   syntax::Program program;
   TreeBuilder make{program};
+  SizeStepLog size_steps;
 
   syntax::Value add_value(const syntax::Type* type);
   const syntax::Type& type(syntax::Value value) const { return *program.value_types[value]; }
@@ -93,7 +96,7 @@ Shapes infer_shapes(const PendingOp& step);
 /// Whether `fold` can compute such an op.
 bool can_fold(const PendingOp& step, const Type& result);
 /// For an op whose operands are all known. Nothing where its result is not defined. Its arithmetic is
-/// appended to `steps`, unless that is null.
-std::optional<Tensor> fold(const PendingOp& step, const Type& result, std::vector<SizeStep>* steps);
+/// appended to `steps`.
+std::optional<Tensor> fold(const PendingOp& step, const Type& result, std::vector<SizeStep>& steps);
 
 }  // namespace ferrule::stablehlo

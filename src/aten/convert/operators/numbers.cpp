@@ -27,9 +27,9 @@ Item step(const Call& c) {
   Ledger& ledger = c.scope.ledger();
   if (!ledger.keeps_arithmetic || !is_known(result) || !std::ranges::all_of(c.arguments, is_known))
     return result;
-  SizeStep& noted = ledger.size_steps.emplace_back(SizeStep{form.text, {}, result.peek().real()});
+  SizeStep noted{form.text, {}, result.peek().real()};
   for (size_t i = 0; i < c.arguments.size(); ++i) noted.operands.at(i) = c.arguments[i].peek().real();
-  return result;
+  return result.as_step(ledger.size_steps, noted, c.arguments);
 }
 
 /// `fold` computes the result from constants, and `build` from arrays.
