@@ -61,6 +61,7 @@ class Follower {
       finder_.find(extents_);
     } else {
       reals_.emplace(results, exact);
+      finder_.add_candidate(exact);
     }
   }
 

@@ -225,6 +225,9 @@ std::optional<std::string> FormulaFinder::find_constant(const std::vector<Tensor
   if (is_complex(element) || !std::ranges::all_of(values, &Tensor::is_splat)) return std::nullopt;
   std::vector<uint64_t> bits;
   for (const Tensor& value : values) bits.push_back(value.bits(0));
+  for (const std::string& candidate : candidates_) {
+    if (gives(candidate, element, bits)) return candidate;
+  }
   if (!is_float(element)) {
     Dims integers;
     for (const Tensor& value : values) integers.push_back(value.integer(0));

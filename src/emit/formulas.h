@@ -26,6 +26,8 @@ class FormulaFinder {
 
   /// Other formulas may build on this one.
   void add_term(std::string formula, const Dims& values);
+  /// One that is no extent, but that a constant may have.
+  void add_candidate(std::string formula) { candidates_.push_back(std::move(formula)); }
   /// There is a value for each point.
   std::optional<std::string> find(const Dims& values);
   /// Nothing unless all have formulas. Those that it finds become terms.
@@ -51,6 +53,7 @@ class FormulaFinder {
   const std::vector<Dims> points_;
   std::vector<Term> terms_;
   std::vector<Term> sums_;
+  std::vector<std::string> candidates_;
   std::map<Dims, std::string> found_;
 };
 

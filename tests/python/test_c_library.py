@@ -304,6 +304,19 @@ def test_pytorchs_arithmetic_that_only_gives_data_needs_no_formula(tmp_path):
         assert_close(instance(given, [noise(*shape)], expected), expected)
 
 
+def test_a_constant_has_the_formula_that_the_model_gives_it(tmp_path):
+    def scale(x):
+        n = x.shape[0]
+        return x * (10_000.0 * (2.0 * n / 16 + 1) ** (64 / 62)), x * n**5
+
+    sizes = {"args": ({0: torch.export.Dim.AUTO},)}
+    model = from_torch(tmp_path, Function(scale), torch.ones(20), dynamic_shapes=sizes)
+    instance = Library(model, tmp_path / "c").create()
+    for n in (2, 333, 1024):
+        expected = [result.numpy() for result in scale(torch.tensor(noise(n)))]
+        assert_close(instance([n], [noise(n)], expected), expected)
+
+
 def test_an_exception_that_no_search_finds_is_an_error(tmp_path):
     def pad(x, y):
         distances = [jax.core.max_dim(n - 50_021, 50_021 - n) for n in x.shape + y.shape]
