@@ -74,7 +74,8 @@ typedef struct @N@_instance @N@_instance;
 
 /* Enough memory for an instance with its weights, at the largest sizes. Most calls touch far less. */
 size_t @N@_memory_bytes(int threads);
-/* How much would have been enough for this instance's calls so far. With several threads it varies a little. */
+/* How much would have been enough for this instance's calls so far, with its weights if it copied them.
+   With several threads it varies a little. */
 size_t @N@_memory_used(const @N@_instance *instance);
 
 /* `options` may be null. */

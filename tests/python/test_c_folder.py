@@ -99,7 +99,16 @@ def test_wrong_weights_and_too_little_memory_are_errors(tmp_path):
     with pytest.raises(LibraryError, match="5: cannot read the weights from absent"):
         library.create(weights_path=b"absent")
 
-    instance = library.create(weights=weights, weights_bytes=len(weights))
+    # Weights in memory are copied only if they are not aligned.
+    room, needs = np.empty(len(weights) + 256, np.uint8), []
+    for start in -room.ctypes.data % 128 + np.arange(2):
+        room[start : start + len(weights)] = np.frombuffer(weights, np.uint8)
+        instance = library.create(weights=room[start:].ctypes.data, weights_bytes=len(weights))
+        assert_close(instance([], [x], expected), expected)
+        needs.append(instance.memory_used())
+    assert needs[0] < needs[1]
+
+    instance = library.create()
     assert_close(instance([], [x], expected), expected)
     used = instance.memory_used()
     block = np.empty(used + 128, np.uint8)
