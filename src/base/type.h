@@ -21,5 +21,7 @@ Dims other_axes(int64_t rank, const Dims& axes);
 Dims join(Dims front, const Dims& back);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
+constexpr int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
 
 }  // namespace ferrule

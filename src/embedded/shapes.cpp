@@ -50,7 +50,7 @@ const Shapes& ShapeSolver::solve(const int64_t* given) {
   shapes_.variant = variant - interface_.variants.begin();
   const VariantFormulas& formulas = variants_[shapes_.variant];
   for (const values::SizeExpression& premise : formulas.premises) {
-    if (premise.evaluate(sizes_).value_or(0) == 0) refuse("the library has no code");
+    if (!premise.holds(sizes_)) refuse("the library has no code");
   }
 
   for (size_t i = 0; i < arguments_.size(); ++i) evaluate(arguments_[i], shapes_.arrays[i].dims);
@@ -80,8 +80,7 @@ void ShapeSolver::check_sizes() const {
             name, " is ", sizes_[i]);
   }
   for (size_t i = 0; i < constraints_.size(); ++i) {
-    if (constraints_[i].evaluate(sizes_).value_or(0) == 0)
-      refuse(interface_.constraints[i] + " does not hold");
+    if (!constraints_[i].holds(sizes_)) refuse(interface_.constraints[i] + " does not hold");
   }
 }
 

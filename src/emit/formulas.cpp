@@ -30,8 +30,6 @@ std::string plus(const std::string& text, int64_t offset) {
   return offset == 0 ? text : cat(text, offset > 0 ? " + " : " - ", std::abs(offset));
 }
 
-int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-
 template <typename Combine>
 Dims combined(const Dims& a, const Dims& b, const Combine& combine) {
   Dims result(a.size());
@@ -88,9 +86,9 @@ Found as_remainder(const Dims& y, const Dims& x, const std::string& text) {
   const auto [least, most] = std::ranges::minmax(y);
   const int64_t d = most - least + 1;
   for (const int64_t first : {y[0] - least, most - y[0]}) {
-    const int64_t k = first - x[0] - floor_div(first - x[0], d) * d;
+    const int64_t k = floor_mod(first - x[0], d);
     Dims rests = x;
-    for (int64_t& rest : rests) rest += k - floor_div(rest + k, d) * d;
+    for (int64_t& rest : rests) rest = floor_mod(rest + k, d);
     if (Found found = as_line(y, rests, cat(as_operand(plus(text, k)), " % ", d))) return found;
   }
   return std::nullopt;

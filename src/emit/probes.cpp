@@ -25,10 +25,6 @@ std::vector<Dims> all_points(const Box& box) {
   return points;
 }
 
-bool holds(const values::SizeExpression& constraint, const Dims& point) {
-  return constraint.evaluate(point).value_or(0) != 0;
-}
-
 /// Changes one size as little as it can.
 bool repair(const values::SizeExpression& constraint, Dims& point, const Box& box) {
   for (int64_t distance = 1; distance <= Prober::kProbes; ++distance) {
@@ -36,7 +32,7 @@ bool repair(const values::SizeExpression& constraint, Dims& point, const Box& bo
       const int64_t start = point[axis];
       for (const int64_t value : {start - distance, start + distance}) {
         point[axis] = value;
-        if (value >= box.least[axis] && value <= box.most[axis] && holds(constraint, point)) return true;
+        if (value >= box.least[axis] && value <= box.most[axis] && constraint.holds(point)) return true;
       }
       point[axis] = start;
     }
@@ -61,14 +57,14 @@ Prober::Prober(const std::vector<embedded::SizeRange>& sizes, const std::vector<
 }
 
 bool Prober::is_allowed(const Dims& point) const {
-  return std::ranges::all_of(constraints_, [&](const auto& constraint) { return holds(constraint, point); });
+  return std::ranges::all_of(constraints_, [&](const auto& constraint) { return constraint.holds(point); });
 }
 
 std::optional<Dims> Prober::near(Dims point, const Box& box) const {
   for (int round = 0; round < kRepairs; ++round) {
     if (is_allowed(point)) return point;
     for (const values::SizeExpression& constraint : constraints_) {
-      if (!holds(constraint, point) && !repair(constraint, point, box)) return std::nullopt;
+      if (!constraint.holds(point) && !repair(constraint, point, box)) return std::nullopt;
     }
   }
   return std::nullopt;
@@ -108,7 +104,7 @@ std::optional<Dims> Prober::violating(const values::SizeExpression& condition, D
                                              : box.least[axis] + rest % box.width(axis);
       rest /= box.width(axis);
     }
-    if (!holds(condition, point) && is_allowed(point)) return point;
+    if (!condition.holds(point) && is_allowed(point)) return point;
   }
   return std::nullopt;
 }

@@ -117,7 +117,4 @@ class Indexer {
   std::map<std::tuple<Atom::Kind, int64_t, Index>, int> ids_;
 };
 
-constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-constexpr int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
-
 }  // namespace ferrule::kernel

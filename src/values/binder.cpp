@@ -197,7 +197,7 @@ void Binder::solve(BoundArguments& bound) const {
 
   for (size_t i = 0; i < constraints_.size(); ++i) {
     const SizeExpression& constraint = constraints_[i];
-    if (constraint.evaluate(bound.sizes).value_or(0) != 0) continue;
+    if (constraint.holds(bound.sizes)) continue;
     // The last size that has a part in it takes the blame.
     const auto culprit = std::find_if(sizes_.rbegin(), sizes_.rend(), [&](const ArgumentSize& size) {
       const std::vector<size_t>& symbols = size.expression.symbols();

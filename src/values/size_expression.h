@@ -27,6 +27,8 @@ class SizeExpression {
   std::optional<int64_t> evaluate(std::span<const int64_t> sizes) const;
   /// The same for a result that may be a float.
   std::optional<double> evaluate_real(std::span<const int64_t> sizes) const;
+  /// Whether it has a value, and that is not zero.
+  bool holds(std::span<const int64_t> sizes) const { return evaluate(sizes).value_or(0) != 0; }
   /// Each once.
   const std::vector<size_t>& symbols() const { return symbols_; }
   bool is_symbol() const { return terms_.size() == 1 && !symbols_.empty(); }

@@ -143,7 +143,7 @@ void add_guard(const std::string& guard, const std::vector<GuardedArgument>& arg
     return found - signature.symbols.begin();
   });
   if (expression.symbols().empty()) {
-    if (expression.evaluate({}).value_or(0) == 0) fail(Code::Unimplemented, "no call can meet it");
+    if (!expression.holds({})) fail(Code::Unimplemented, "no call can meet it");
   } else if (!is_trivial(constraint) && std::ranges::count(signature.constraints, constraint) == 0) {
     signature.constraints.push_back(constraint);
   }
