@@ -195,11 +195,17 @@ def test_many_threads_and_more_shapes_than_the_cache_holds(exported):
         return x.shape[0] + lax.linalg.triangular_solve(jnp.eye(x.shape[0]), x[:, None], left_side=True)[0, 0]
 
     model = ferrule.load(exported(size_of, spec("b")))
-    sizes = [*range(1, 70), 1, 69]
+
+    def call(size):
+        return model(np.zeros(size, np.float32))
+
+    # Threads take their turns in any order, so the shape that is to be dropped comes before them.
+    assert call(1) == 1
+    sizes = [*range(2, 70), 69]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda size: model(np.zeros(size, np.float32)), sizes))
-    assert results == sizes
-    assert model.report().segments[0].variants == 70
+        assert list(pool.map(call, sizes)) == sizes
+    assert call(69) == 69 and model.report().segments[0].variants == 69
+    assert call(1) == 1 and model.report().segments[0].variants == 70
 
 
 def field_position(data, field):
