@@ -22,6 +22,7 @@ namespace ferrule {
   X(Libraries, "libraries")              \
   X(PrepareWeights, "prepare-weights")   \
   X(Fusion, "fusion")                    \
+  X(Epilogues, "epilogues")              \
   X(Contraction, "fma")                  \
   X(InPlace, "in-place")                 \
   X(Vectorise, "vectorise")              \

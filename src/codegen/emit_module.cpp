@@ -87,6 +87,12 @@ void emit_kernel(llvm::Module& module, const plan::Plan& plan, int kernel) {
   b.CreateRetVoid();
 }
 
+/// The trips of a kernel's task loop that are worth handing to another thread.
+int64_t grain_of(const plan::PlannedKernel& kernel) {
+  return static_cast<int64_t>(std::ceil(kernel.routine.task_loop()->usual_trips() * kernel::kTaskWork /
+                                        std::max(kernel.estimate.work, kernel::kTaskWork)));
+}
+
 class PartEmitter {
  public:
   PartEmitter(llvm::Module& module, const plan::Plan& plan, const FunctionLayout& layout,
@@ -223,9 +229,7 @@ class PartEmitter {
   void emit_step(const Step& step, bool in_loop) {
     switch (step.kind) {
       case Step::Launch: return emit_launch(step, in_loop);
-      case Step::Call:
-        return check(call_service(offsetof(abi::Context, call), b_.getInt32Ty(),
-                                  {b_.getInt32(step.index), address_list(step)}));
+      case Step::Call: return emit_call(step);
       case Step::Copy: {
         Value* from = address(step.buffers[0]);
         return copy(from, address(step.buffers[1]), bytes(step.buffers[0]));
@@ -239,22 +243,45 @@ class PartEmitter {
     }
   }
 
+  void emit_call(const Step& step) {
+    Value* buffers = address_list(step);
+    Value* epilogue =
+        step.epilogue ? describe_epilogue(step, buffers) : llvm::Constant::getNullValue(b_.getPtrTy());
+    check(call_service(offsetof(abi::Context, call), b_.getInt32Ty(),
+                       {b_.getInt32(step.index), buffers, epilogue}));
+  }
+
+  /// Fills the function's one abi::Epilogue.
+  Value* describe_epilogue(const Step& call, Value* buffers) {
+    const plan::Epilogue& epilogue = *call.epilogue;
+    if (!epilogue_) epilogue_ = add_local(b_, sizeof(abi::Epilogue));
+    const auto set = [&](size_t field, Value* value) {
+      b_.CreateStore(value, offset_by(b_, epilogue_, field));
+    };
+    set(offsetof(abi::Epilogue, task), declare_kernel(module_, b_, epilogue.kernel));
+    set(offsetof(abi::Epilogue, buffers), offset_by(b_, buffers, epilogue.first_buffer * sizeof(void*)));
+    set(offsetof(abi::Epilogue, result), address(call.buffers[epilogue.first_buffer - 1]));
+    set(offsetof(abi::Epilogue, element_bytes), b_.getInt64(epilogue.element_bytes));
+    set(offsetof(abi::Epilogue, rows), b_.getInt64(epilogue.rows));
+    set(offsetof(abi::Epilogue, columns), b_.getInt64(epilogue.columns));
+    set(offsetof(abi::Epilogue, width), b_.getInt64(epilogue.width));
+    set(offsetof(abi::Epilogue, grain), b_.getInt64(grain_of(plan_.kernels[epilogue.kernel])));
+    return epilogue_;
+  }
+
   void emit_launch(const Step& step, bool in_loop) {
-    const auto& [routine, estimate] = plan_.kernels[step.index];
+    const kernel::Routine& routine = plan_.kernels[step.index].routine;
     const auto buffer_address = [&](int buffer) { return address(step.buffers[buffer]); };
     if (in_loop && layout_.is_inlined[step.index])
       return emit_routine(b_, routine, plan_.target, buffer_address, nullptr, nullptr);
     llvm::Function* kernel = declare_kernel(module_, b_, step.index);
-    const kernel::Instruction* tasks = routine.task_loop();
-    if (!tasks) {
+    if (!routine.task_loop()) {
       b_.CreateCall(kernel, {address_list(step), b_.getInt64(0), b_.getInt64(0)});
       return;
     }
-    const auto grain = static_cast<int64_t>(
-        std::ceil(tasks->usual_trips() * kernel::kTaskWork / std::max(estimate.work, kernel::kTaskWork)));
     call_service(offsetof(abi::Context, parallel_for), b_.getVoidTy(),
                  {kernel, address_list(step), emit_task_count(b_, routine, plan_.target, buffer_address),
-                  b_.getInt64(grain)});
+                  b_.getInt64(grain_of(plan_.kernels[step.index]))});
   }
 
   void swap_addresses(BufferId a, BufferId b) {
@@ -339,6 +366,7 @@ class PartEmitter {
   Value* scratch_ = nullptr;
   llvm::AllocaInst* list_ = nullptr;
   size_t list_length_ = 1;
+  Value* epilogue_ = nullptr;
   /// What the one exit for failures returns.
   llvm::PHINode* status_ = nullptr;
   std::unordered_map<BufferId, Value*> locals_;

@@ -103,9 +103,10 @@ class Cutter {
       }
       const bool is_call = step.kind == Step::Call || step.kind == Step::Strips ||
                            (step.kind == Step::Launch && !(in_loop && layout_.is_inlined[step.index]));
-      if (is_call && step.kind == Step::Launch) {
-        layout_.is_called[step.index] = true;
-        if (in_loop || in_strip_) layout_.is_called_in_loop[step.index] = true;
+      if (step.epilogue || (is_call && step.kind == Step::Launch)) {
+        const int kernel = step.epilogue ? step.epilogue->kernel : step.index;
+        layout_.is_called[kernel] = true;
+        if (in_loop || in_strip_) layout_.is_called_in_loop[kernel] = true;
       }
       for (BufferId buffer : step.buffers) {
         if (!std::exchange(uses_[part][buffer].is_used, true)) ++users_[buffer];

@@ -21,9 +21,10 @@ struct Entry::Execution : abi::Context {
     runtime::parallel_for(count, grain, [&](int64_t begin, int64_t end) { task(buffers, begin, end); });
   }
 
-  static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers) noexcept {
+  static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers,
+                              const abi::Epilogue* epilogue) noexcept {
     auto& self = *static_cast<Execution*>(context);
-    return self.attempt([&] { self.code.calls_[index]->run(buffers); });
+    return self.attempt([&] { runtime::run_call(*self.code.calls_[index], buffers, epilogue); });
   }
 
   static abi::Status run_strips(abi::Context* context, abi::Strip strip, void* const* buffers, int64_t count,

@@ -60,8 +60,8 @@ struct Executable::Execution : abi::Context {
     if (place.team) place.team->enter(place.rank, nullptr);
   }
 
-  void call(int32_t index, void* const* buffers) const {
-    if (const auto& library = calls[index]) return library->run(buffers);
+  void call(int32_t index, void* const* buffers, const abi::Epilogue* epilogue) const {
+    if (const auto& library = calls[index]) return runtime::run_call(*library, buffers, epilogue);
     const CallSpec& spec = executable.program_.code.calls[index];
     if (const auto found = executable.collectives_.find(index); found != executable.collectives_.end()) {
       if (!place.team) fail(Code::InvalidArgument, found->second.description, ": there is no other device");
@@ -85,9 +85,10 @@ struct Executable::Execution : abi::Context {
     });
   }
 
-  static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers) noexcept {
+  static abi::Status run_call(abi::Context* context, int32_t index, void* const* buffers,
+                              const abi::Epilogue* epilogue) noexcept {
     auto& self = *static_cast<Execution*>(context);
-    self.attempt([&] { self.call(index, buffers); });
+    self.attempt([&] { self.call(index, buffers, epilogue); });
     return self.status;
   }
 

@@ -18,6 +18,8 @@ constexpr int kMaxCandidates = 4;
 constexpr int kManyShuffles = 24;
 /// Enough to repay the time that LLVM takes for twice the code.
 constexpr double kLongChainWork = 3e7;
+/// Two blocks of a product, whose arithmetic then hides the wait.
+constexpr int64_t kFetchedRows = 12;
 
 /// What varies along an axis. For a fold's axis, the largest of the loops that its stages make.
 struct Body {
@@ -257,6 +259,17 @@ Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& opt
   }
   best.schedule.unroll_size = 32;
   return build(kernel, std::move(best.schedule));
+}
+
+Scheduled schedule_by_rows(const Kernel& kernel, std::vector<NodeId> fetched) {
+  const int last = static_cast<int>(kernel.nests[0].size()) - 1;
+  return build(kernel, {.vectors = {choose_lanes(kernel, 0, last)},
+                        .task_loop = last - 1,
+                        .further_task_loops = last - 1,
+                        .unroll_size = 64,
+                        .fetched = std::move(fetched),
+                        .fetch_distance = kFetchedRows,
+                        .overwrites_input = true});
 }
 
 }  // namespace ferrule::kernel

@@ -22,4 +22,8 @@ bool is_better(const Estimate& candidate, const Estimate& incumbent, bool is_hot
 /// of threads, and so no result does.
 Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options);
 
+/// For a kernel without folds: vectors along its last loop, and a task for each trip of all those around
+/// that.
+Scheduled schedule_by_rows(const Kernel& kernel, std::vector<NodeId> fetched);
+
 }  // namespace ferrule::kernel

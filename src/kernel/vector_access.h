@@ -33,10 +33,10 @@ class VectorAccess : public Unfolder {
   /// For the loop of a fold over a row that the last outer loop then goes over: asks for this row of each
   /// large output, and for the next of each large input, so that memory works while the fold computes.
   void prefetch_from_fold(const Loop& loop, AxisSet bound);
+  void prefetch_lanes(const Access& access, const Index& offset);
   void store_all();
 
  private:
-  void prefetch_lanes(const Access& access, const Index& offset);
   /// The processor does not follow several short rows that a fold reads at once.
   void prefetch_short_rows(const Loop& loop, AxisSet bound);
   int lane_offsets(const Parts& parts, Scalar type);

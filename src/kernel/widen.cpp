@@ -66,6 +66,11 @@ class Widener final : public VectorAccess {
     } else {
       store_all();
     }
+    for (const NodeId load : schedule_.fetched) {
+      const Access& access = kernel_.access_of(load);
+      const int64_t step = access.offset.scale_of(kernel_.indexer.axis_atom(nest[schedule_.task_loop].axis));
+      prefetch_lanes(access, access.offset + step * schedule_.fetch_distance);
+    }
     while (scopes_.size() > 1) close({});
     Routine routine = out_.finish();
     if (!kept_rows_.empty()) routine.scratch_bytes = kept_rows_.back().end_byte;

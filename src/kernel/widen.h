@@ -30,6 +30,9 @@ struct CpuSchedule {
   int further_task_loops = 0;
   /// Loops of up to this many instructions in all are unrolled.
   double unroll_size = 0;
+  /// Loads that are fetched so many trips ahead along the task loop.
+  std::vector<NodeId> fetched;
+  int64_t fetch_distance = 0;
   /// Set where an output shares memory with an input, so that no element may be computed twice.
   bool overwrites_input = false;
 };

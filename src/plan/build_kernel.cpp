@@ -58,6 +58,7 @@ class Lowering : public AccessMap {
 
   void run(const Domain& domain) {
     for (Value output : group_.outputs) add_buffer(output, true);
+    if (!layout_.blocks.empty()) return store_point(domain, add_block_loops(domain));
     const Bounds bounds = bounds_of(region_, group_, domain);
     Position corner(domain.dims.size());
     for (const DomainLoop& loop : domain.loops) {
@@ -103,6 +104,12 @@ class Lowering : public AccessMap {
     axis_depths_.push_back(depth);
     kernel_.nests[nest].push_back(loop);
     return indexer_.axis(loop.axis);
+  }
+
+  Position add_block_loops(const Domain& domain) {
+    Position at(layout_.blocks.size());
+    for (const int dim : {1, 0, 2}) at[dim] = add_loops(0, {.extent = layout_.blocks[dim]}, {}, 0);
+    return indexer_.unflatten(indexer_.flatten(at, layout_.blocks), domain.dims);
   }
 
   /// As `Bound::at`.

@@ -16,6 +16,8 @@ struct LoopLayout {
   std::map<int64_t, int64_t> splits;
   /// For a scatter on a GPU, as in plan/atomic_scatter.h.
   bool is_atomic = false;
+  /// If given, the domain counts as [row, block, column in the block], and the blocks are the outermost loop.
+  Dims blocks;
 };
 
 /// Leaves the kernel unscheduled.

@@ -5,6 +5,7 @@
 #include <limits>
 #include <unordered_map>
 
+#include "plan/epilogue.h"
 #include "plan/fuse.h"
 #include "plan/lower.h"
 #include "plan/moves.h"
@@ -30,6 +31,8 @@ Buffers joined(Buffers front, const Buffers& back) {
   front.insert(front.end(), back.begin(), back.end());
   return front;
 }
+
+bool has(const std::vector<int>& ids, int id) { return std::ranges::count(ids, id) > 0; }
 
 /// What the planning of all regions shares.
 struct Shared {
@@ -115,7 +118,13 @@ class RegionPlanner {
     for (now_ = 0; now_ < region_.ops().size(); ++now_) {
       const ir::Op& op = region_.ops()[now_];
       for (; next_group < lowered.size() && fusion.groups[next_group].root == now_; ++next_group) {
-        plan_launch(op, fusion.groups[next_group], std::move(lowered[next_group]));
+        const Group& group = fusion.groups[next_group];
+        std::optional<LoweredEpilogue> epilogue = as_epilogue(context, group, lowered[next_group]);
+        if (epilogue) {
+          plan_epilogue(op, group, std::move(*epilogue));
+        } else {
+          plan_launch(op, group, std::move(lowered[next_group]));
+        }
       }
       if (op.opcode == Opcode::While) plan_while(op);
       if (op.opcode == Opcode::Case) plan_case(op);
@@ -242,6 +251,17 @@ class RegionPlanner {
   // Steps.
 
   void plan_launch(const ir::Op& root, const Group& group, LoweredGroup lowered) {
+    Step launch = make_launch(root, group, std::move(lowered));
+    for (size_t i = 0; open_call_ && i < launch.buffers.size(); ++i) {
+      const Buffers& used = steps_[open_call_->step].buffers;
+      if (i < group.outputs.size() ? has(used, launch.buffers[i]) : launch.buffers[i] == used.back())
+        open_call_.reset();
+    }
+    steps_.push_back(std::move(launch));
+  }
+
+  /// `reusable` is the only input that a temporary may be written over, unless it is kNone.
+  Step make_launch(const ir::Op& root, const Group& group, LoweredGroup lowered, BufferId reusable = kNone) {
     const kernel::Kernel& kernel = *lowered.kernel;
     const int output_count = static_cast<int>(group.outputs.size());
     Buffers buffers(output_count, kNone);
@@ -269,7 +289,7 @@ class RegionPlanner {
         const auto is_spare = [&](BufferId buffer) {
           const bool may_rotate = frame_.loop && !shared_.target.is_gpu;
           return (buffer >= first_own_buffer_ || may_rotate) && bytes(buffer) > kSwappedBytes &&
-                 is_reusable(buffer);
+                 (reusable == kNone || buffer == reusable) && is_reusable(buffer);
         };
         const auto spare = is_free(wanted_[output])
                                ? buffers.end()
@@ -283,10 +303,45 @@ class RegionPlanner {
       lowered.scheduled.schedule.overwrites_input = true;
       lowered.scheduled.routine = kernel::widen(kernel, lowered.scheduled.schedule);
     }
-    steps_.push_back({.kind = Step::Launch,
-                      .index = shared_.add_kernel(std::move(lowered.scheduled)),
-                      .buffers = std::move(buffers),
-                      .name = name_of(root)});
+    return {.kind = Step::Launch,
+            .index = shared_.add_kernel(std::move(lowered.scheduled)),
+            .buffers = std::move(buffers),
+            .name = name_of(root)};
+  }
+
+  std::optional<LoweredEpilogue> as_epilogue(const LoweringContext& context, const Group& group,
+                                             const LoweredGroup& plain) const {
+    if (!open_call_ || !has(plain.arrays, open_call_->result)) return std::nullopt;
+    const auto call = steps_.begin() + open_call_->step;
+    // Other threads still read these, so an output that belongs in one of them would cost a copy.
+    const auto is_read = [&](BufferId buffer) {
+      const auto holds = [&](Value array) { return array != kSizesArray && buffers_[array] == buffer; };
+      return buffer != kNone && buffer != call->buffers.back() &&
+             (has(call->buffers, buffer) || std::ranges::any_of(plain.arrays, holds));
+    };
+    if (std::ranges::any_of(group.outputs, [&](Value output) { return is_read(wanted_[output]); }) ||
+        !std::all_of(call + 1, steps_.end(), [](const Step& step) { return step.kind == Step::Launch; }))
+      return std::nullopt;
+    return lower_as_epilogue(context, group, plain, shared_.plan.calls[call->index], open_call_->result);
+  }
+
+  void plan_epilogue(const ir::Op& root, const Group& group, LoweredEpilogue epilogue) {
+    const auto [position, result] = *std::exchange(open_call_, std::nullopt);
+    Step call = std::move(steps_[position]);
+    steps_.erase(steps_.begin() + position);
+    const BufferId made = call.buffers.back();
+    const bool may_replace =
+        in_place_ && dies_now(made) && region_.type(group.outputs[0]).element == region_.type(result).element;
+    Step launch = make_launch(root, group, std::move(epilogue.group), made);
+    // The call may as well write where the first output goes.
+    if (may_replace && std::ranges::count(launch.buffers, made) == 1) {
+      std::ranges::replace(launch.buffers, made, call.buffers.back() = launch.buffers[0]);
+    }
+    call.epilogue = epilogue.shape;
+    call.epilogue->kernel = launch.index;
+    call.epilogue->first_buffer = static_cast<int>(call.buffers.size());
+    call.buffers = joined(std::move(call.buffers), launch.buffers);
+    steps_.push_back(std::move(call));
   }
 
   void plan_call(const ir::Op& op) {
@@ -313,6 +368,10 @@ class RegionPlanner {
     for (BufferId buffer : buffers) spec.constant_operands.push_back(shared_.is_constant(buffer));
     for (Value result : op.results) buffers.push_back(buffer_of(result));
     shared_.plan.calls.push_back(std::move(spec));
+    // A strip's arrays stay in the cache anyway.
+    if (op.results.size() == 1 && shared_.space == PlannedBuffer::Arena && !shared_.target.is_gpu &&
+        shared_.options.enabled(Optimisation::Epilogues))
+      open_call_ = {steps_.size(), op.result()};
     steps_.push_back({.kind = Step::Call,
                       .index = static_cast<int>(shared_.plan.calls.size()) - 1,
                       .buffers = std::move(buffers),
@@ -426,6 +485,12 @@ class RegionPlanner {
     }
   }
 
+  /// The latest call, while the launches since could as well run before it.
+  struct OpenCall {
+    size_t step = 0;
+    Value result = 0;
+  };
+
   Shared& shared_;
   const ir::Region region_;
   const Frame& frame_;
@@ -443,6 +508,7 @@ class RegionPlanner {
   /// The position of the op being planned.
   int now_ = -1;
   Steps steps_;
+  std::optional<OpenCall> open_call_;
 };
 
 }  // namespace

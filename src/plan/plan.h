@@ -1,6 +1,7 @@
 // The plan: a tree of steps over assigned buffers. Mutation first appears here.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,17 @@ struct PlannedBuffer {
   bool is_temporary() const { return space == Arena || space == Scratch; }
 };
 
+/// An elementwise kernel that a library call runs on its result, as runtime/abi.h describes.
+struct Epilogue {
+  int kernel = 0;
+  /// Where the kernel's buffers begin among the step's.
+  int first_buffer = 0;
+  int64_t element_bytes = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t width = 0;
+};
+
 struct Step;
 using Steps = std::vector<Step>;
 
@@ -34,7 +46,7 @@ struct Step {
   enum Kind : uint8_t {
     /// Runs kernel `index` on `buffers`.
     Launch,
-    /// Makes library call `index` on `buffers`.
+    /// Makes library call `index` on `buffers`, perhaps with an epilogue.
     Call,
     /// From buffers[0] to buffers[1].
     Copy,
@@ -62,6 +74,7 @@ struct Step {
   std::vector<BufferId> spares;
   /// What a loop fills piece by piece, and nothing writes before it.
   std::vector<BufferId> filled;
+  std::optional<Epilogue> epilogue;
 };
 
 struct PlannedKernel {

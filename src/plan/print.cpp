@@ -19,7 +19,11 @@ void print_steps(const Plan& plan, const Steps& steps, int depth, bool in_loop, 
     if (step.kind == Step::Launch) text += cat(" kernel", step.index);
     if (step.kind == Step::Strips) text += cat(' ', step.index, " of ", plan.scratch_bytes, " bytes");
     if (step.kind == Step::Call) text += cat(' ', plan.calls[step.index].target);
-    for (BufferId buffer : step.buffers) text += cat(' ', buffer_name(plan, buffer));
+    for (int i = 0; i < std::ssize(step.buffers); ++i) {
+      if (step.epilogue && i == step.epilogue->first_buffer)
+        text += cat(", epilogue kernel", step.epilogue->kernel);
+      text += cat(' ', buffer_name(plan, step.buffers[i]));
+    }
     if (step.kind == Step::Copy) {
       text +=
           cat("  // ", plan.buffers[step.buffers[0]].bytes, " bytes", in_loop ? " in every trip\n" : "\n");

@@ -1,5 +1,6 @@
 #include "runtime/library_call.h"
 
+#include "runtime/cpu/epilogue.h"
 #include "runtime/families.h"
 
 namespace ferrule::runtime {
@@ -12,6 +13,13 @@ std::unique_ptr<LibraryCall> make_library_call(const CallSpec& spec) {
     fail(error.code(), spec.description, spec.description.empty() ? "" : ": ", spec.target, ": ",
          error.what());
   }
+}
+
+void run_call(const LibraryCall& call, void* const* buffers, const abi::Epilogue* epilogue) {
+  if (!epilogue) return call.run(buffers);
+  if (!call.run_finishing(buffers, epilogue))
+    cpu::finish_on_pool(*epilogue,
+                        {epilogue->result, {epilogue->columns}, epilogue->rows, epilogue->columns});
 }
 
 }  // namespace ferrule::runtime

@@ -98,6 +98,10 @@ def members(x):
     return jax.vmap(walk)(jax.random.split(jax.random.key(0), len(x)), x), jnp.sin(x * 1e9)
 
 
+def epilogue(x):
+    return jnp.maximum(x @ noise(32, 256) / 8 + noise(256), 0)
+
+
 PROGRAMS = {
     kalman: (40, 3),
     factorisations: (150, 150),
@@ -106,6 +110,7 @@ PROGRAMS = {
     attention: (2, 130, 4, 32),
     orders: (6000,),
     members: (300,),
+    epilogue: (4100, 32),
 }
 
 

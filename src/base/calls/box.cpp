@@ -18,4 +18,12 @@ Bounds read_box(const Attributes& config, int64_t rank, int64_t size_count) {
   return read_bounds({numbers.begin(), numbers.end()}, rank, size_count);
 }
 
+CallSpec without_sizes(CallSpec spec) {
+  if (!spec.config.has(kCallBounds)) return spec;
+  require(!spec.operands.empty() && spec.operands.back().element == ElementType::I32,
+          "expected the sizes as the last operand, found ", spec.operands);
+  spec.operands.pop_back();
+  return spec;
+}
+
 }  // namespace ferrule

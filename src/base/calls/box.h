@@ -18,4 +18,7 @@ Bounds read_box(const Attributes& config, int64_t rank, int64_t size_count);
 /// they bound.
 inline constexpr Key<Dims> kCallBounds{"bounds"};
 
+/// The spec without its sizes, if it has any.
+CallSpec without_sizes(CallSpec spec);
+
 }  // namespace ferrule

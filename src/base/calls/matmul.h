@@ -28,6 +28,11 @@ struct MatmulSpec {
 /// Throws InvalidArgument unless all three have one element type and all matrices lie inside their buffers.
 MatmulSpec read_matmul(const CallSpec& spec);
 
+/// A row of a panel, as runtime/cpu/gemm_kernels.h has it on x86-64. Another width would only be slower.
+constexpr int64_t product_panel_bytes(int vector_bytes) {
+  return vector_bytes * (vector_bytes == 64 ? 4 : 2);
+}
+
 /// How the elements of a narrow operand become f32: (element - zero point) * scale + offset, rounded.
 struct WeightFormat {
   enum class Offsets : uint8_t {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/calls/matmul.h"
 #include "passes/library/lower_to_library.h"
 #include "passes/query.h"
 #include "passes/rewrite.h"
@@ -72,8 +73,7 @@ void pack_for(Builder& builder, Op& loop, int64_t width) {
 }  // namespace
 
 Region pack_invariants(Region region, int vector_bytes) {
-  // As in runtime/cpu/gemm_kernels.h. Another width would only be slower.
-  const int64_t width = vector_bytes == 64 ? 64 : vector_bytes / 2;
+  const int64_t width = product_panel_bytes(vector_bytes) / int64_t{sizeof(float)};
   return rewrite(std::move(region), [&](Builder& builder, Op& op, const Types&) -> Replacement {
     if (op.opcode == Opcode::While) pack_for(builder, op, width);
     return std::nullopt;

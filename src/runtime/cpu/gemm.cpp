@@ -58,10 +58,10 @@ class Gemm::Tile {
         packs_a_(gemm.packs_a(columns)),
         packs_b_(gemm.kept_panel_stride() == 0 && gemm.packs_b(rows) && !gemm.is_as_good_as_packed(b)) {}
 
-  void run(const T* a, const T* b, T* c) const {
-    if (shape_.c.column == 1) return multiply(a, b, c, shape_.c.row * parts_, shape_.accumulates);
+  void run(const T* a, const T* b, T* c, const abi::Epilogue* epilogue) const {
+    if (shape_.c.column == 1) return multiply(a, b, c, shape_.c.row * parts_, shape_.accumulates, epilogue);
     const Scratch sums(rows_ * columns_ * sizeof(T));
-    multiply(a, b, sums.data<T>(), columns_, false);
+    multiply(a, b, sums.data<T>(), columns_, false, nullptr);
     if (gemm_.transposes_c()) return store_transposed(sums.data<T>(), c);
     for (int64_t j = 0; j < columns_; ++j) {
       const int64_t part = j & (parts_ - 1);
@@ -85,7 +85,8 @@ class Gemm::Tile {
     });
   }
 
-  void multiply(const T* a, const T* b, T* c, int64_t c_stride, bool accumulates) const {
+  void multiply(const T* a, const T* b, T* c, int64_t c_stride, bool accumulates,
+                const abi::Epilogue* epilogue) const {
     // The extra vector keeps packed rows out of each other's cache sets.
     const int64_t row_width = (gemm_.depth_ * parts_ + 2 * kernels_.lanes - 1) & -kernels_.lanes;
     const int64_t a_size = packs_a_ ? kPackedRows * row_width : 0;
@@ -112,6 +113,7 @@ class Gemm::Tile {
       run.depth = std::min(gemm_.depth_, shape_.k - done) * parts_;
       product.runs = {&run, 1};
       product.accumulates = accumulates || done > 0;
+      product.epilogue = done + gemm_.depth_ < shape_.k ? nullptr : epilogue;
       set_b(product, b, done, packs_b_ ? scratch->data<T>() + a_size : nullptr, row_width);
       if (packs_b_ && gemm_.fetches_b_ && rows_ <= kFetchingRows) fetch_next_b(product, b, done, pieces);
       product.a = a + done * shape_.a.column * parts_;
@@ -388,7 +390,8 @@ void Gemm::choose_tiles(int64_t batch) {
   }
 }
 
-void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
+void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c,
+                    const abi::Epilogue* epilogue) const {
   if (transposed_) std::swap(a, b);
   const int64_t row = boundary(shape_.m, kBlockRows, row_tiles_, tile / column_tiles_);
   const int64_t rows = boundary(shape_.m, kBlockRows, row_tiles_, tile / column_tiles_ + 1) - row;
@@ -401,7 +404,7 @@ void Gemm::run_tile(int64_t tile, const void* a, const void* b, void* c) const {
              static_cast<const T*>(kept_b_ ? kept_b_->data() : b) +
                  (kept_panel_stride() > 0 ? column / panel_ * kept_panel_stride()
                                           : column * shape_.b.column * parts_),
-             static_cast<T*>(c) + (skipped * shape_.c.row + column * shape_.c.column) * parts_);
+             static_cast<T*>(c) + (skipped * shape_.c.row + column * shape_.c.column) * parts_, epilogue);
   };
   element_bytes_ == parts_ * sizeof(float) ? run_as(float{}) : run_as(double{});
 }

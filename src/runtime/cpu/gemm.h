@@ -46,7 +46,11 @@ class Gemm {
   bool has_constant() const { return keeps_b() && shape_.b_panels == 0; }
   /// Copies a constant operand into panels for all later runs, where that helps. Call it once, before them.
   void pack_constant(const void* a, const void* b, KeptWeights& kept);
-  void run_tile(int64_t tile, const void* a, const void* b, void* c) const;
+  /// Tiles begin on multiples of this many columns of c.
+  int64_t tile_columns() const { return transposed_ ? 1 : column_tiles_ == 1 ? shape_.n : panel_; }
+  /// An epilogue must suit those, and needs contiguous rows of c.
+  void run_tile(int64_t tile, const void* a, const void* b, void* c,
+                const abi::Epilogue* epilogue = nullptr) const;
   /// Runs all tiles on the pool.
   void run(const void* a, const void* b, void* c) const;
 

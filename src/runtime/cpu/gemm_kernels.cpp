@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/type.h"
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/lanes.h"
 
 namespace ferrule::runtime::cpu {
@@ -362,6 +363,11 @@ void multiply(const Product<T>& product) {
       rows_to_fetch -= product.runs.size();
       if (rows_to_fetch <= 0) block.ahead_step = block.ahead_jump = 0;
     }
+    if (!product.epilogue) continue;
+    const RowStarts& starts = product.c_rows;
+    finish(product.epilogue, starts.offsets
+                                 ? ResultPart{product.c, {0, starts.offsets + row}, height, product.columns}
+                                 : ResultPart{block.c[0], starts, height, product.columns});
   }
 }
 

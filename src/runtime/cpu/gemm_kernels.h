@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "runtime/abi.h"
 #include "runtime/cpu/isa.h"
 
 namespace ferrule::runtime::cpu {
@@ -64,6 +65,8 @@ struct Product {
   RowStarts c_rows;
   /// Whether the product is added to c, rather than stored.
   bool accumulates = false;
+  /// If given, it runs on each row of blocks while that is in the level-1 cache.
+  const abi::Epilogue* epilogue = nullptr;
 
   /// What the next product needs, to be fetched into the level-2 cache meanwhile. Without `ahead_rows`, it is
   /// panels like those of b.

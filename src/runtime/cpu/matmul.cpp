@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/calls/matmul.h"
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/resized.h"
 #include "runtime/cpu/row_sums.h"
@@ -28,7 +29,7 @@ struct Common {
   std::shared_ptr<KeptWeights> kept = std::make_shared<KeptWeights>();
 };
 
-class Matmul final : public LibraryCall {
+class Matmul final : public FinishingCall {
  public:
   /// `rows` are as in a GemmShape, or empty.
   Matmul(MatmulSpec spec, const Common& common, std::array<Dims, 2> rows = {})
@@ -46,7 +47,7 @@ class Matmul final : public LibraryCall {
         has_constant_(gemm_.has_constant()),
         grain_(grain_for(gemm_.tile_cycles())) {}
 
-  void run(void* const* buffers) const override {
+  bool run_finishing(void* const* buffers, const abi::Epilogue* epilogue) const override {
     void* const matrices[] = {buffers[0], buffers[1], buffers[added_bytes_ > 0 ? 3 : 2]};
     if (matrices[2] != buffers[2]) std::memcpy(matrices[2], buffers[2], added_bytes_);
     const auto first = [&](int i) {
@@ -54,8 +55,8 @@ class Matmul final : public LibraryCall {
     };
     if (has_constant_) pack_once_([&] { gemm_.pack_constant(first(0), first(1), *kept_); });
     const int64_t tiles = gemm_.tile_count();
-    if (count_ * tiles == 1) return gemm_.run_tile(0, first(0), first(1), first(2));
-    parallel_for(count_ * tiles, grain_, [&](int64_t begin, int64_t end) {
+    epilogue = for_tiles_of(gemm_.tile_columns(), epilogue);
+    const auto run_tasks = [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         int64_t offsets[3] = {};
         int64_t rest = task / tiles;
@@ -64,9 +65,11 @@ class Matmul final : public LibraryCall {
           for (int i = 0; i < 3; ++i) offsets[i] += rest % batch_[axis] * addressing_[i].strides[axis];
         }
         const auto at = [&](int i) { return first(i) + offsets[i] * element_bytes_; };
-        gemm_.run_tile(task % tiles, at(0), at(1), at(2));
+        gemm_.run_tile(task % tiles, at(0), at(1), at(2), epilogue);
       }
-    });
+    };
+    count_* tiles == 1 ? run_tasks(0, 1) : parallel_for(count_ * tiles, grain_, run_tasks);
+    return epilogue != nullptr;
   }
 
  private:
@@ -154,7 +157,7 @@ CallPointer make_matmul(const CallSpec& spec) {
   common.constant_a = is_one_constant(0);
   common.constant_b = is_one_constant(1);
   const bool has_sizes = spec.config.has(kCallBounds);
-  return make_resized(spec, join(full.batch, {full.m, full.n, full.k}),
+  return make_resized(spec, join(full.batch, {full.m, full.n, full.k}), full.operands[2].strides,
                       [=](const Dims& extents) -> CallPointer {
                         MatmulSpec part = full;
                         part.batch.assign(extents.begin(), extents.end() - 3);

@@ -5,25 +5,33 @@
 
 #include "base/fork.h"
 #include "runtime/copy.h"
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/storage.h"
 
 namespace ferrule::runtime::cpu {
 namespace {
 
-class Resized final : public LibraryCall {
+class Resized final : public FinishingCall {
  public:
-  Resized(const CallSpec& spec, const Dims& extents, std::function<CallPointer(const Dims&)> make)
+  Resized(const CallSpec& spec, const Dims& extents, Dims result_strides,
+          std::function<CallPointer(const Dims&)> make)
       : position_(spec.operands.size() - 1),
         extents_(extents),
+        result_strides_(std::move(result_strides)),
         bounds_(read_bounds(spec.config[kCallBounds], std::ssize(extents), spec.operands.back().size())),
         make_(std::move(make)) {}
 
-  void run(void* const* buffers) const override {
+  bool run_finishing(void* const* buffers, const abi::Epilogue* epilogue) const override {
     const std::shared_ptr<const Shaped> shaped = for_sizes(static_cast<const int32_t*>(buffers[position_]));
     std::array<void*, 5> others{};
     *std::copy_n(buffers, position_, others.begin()) = buffers[position_ + 1];
-    shaped->call->run(others.data());
+    if (shaped->call->run_finishing(others.data(), epilogue) || !epilogue) return epilogue != nullptr;
+    const Dims axes = sequence(0, std::ssize(result_strides_) - 1);
+    const Dims starts = offsets_of(pick(shaped->extents, axes), pick(result_strides_, axes));
+    finish_on_pool(*epilogue,
+                   {epilogue->result, {0, starts.data()}, std::ssize(starts), shaped->extents[axes.size()]});
+    return true;
   }
 
  private:
@@ -47,6 +55,7 @@ class Resized final : public LibraryCall {
 
   size_t position_;
   Dims extents_;
+  Dims result_strides_;
   Bounds bounds_;
   std::function<CallPointer(const Dims&)> make_;
   mutable BriefMutex mutex_;
@@ -102,18 +111,10 @@ class Compacting final : public LibraryCall {
 
 }  // namespace
 
-CallSpec without_sizes(CallSpec spec) {
-  if (!spec.config.has(kCallBounds)) return spec;
-  require(!spec.operands.empty() && spec.operands.back().element == ElementType::I32,
-          "expected the sizes as the last operand, found ", spec.operands);
-  spec.operands.pop_back();
-  return spec;
-}
-
-CallPointer make_resized(const CallSpec& spec, const Dims& extents,
+CallPointer make_resized(const CallSpec& spec, const Dims& extents, Dims result_strides,
                          std::function<CallPointer(const Dims&)> make) {
   if (!spec.config.has(kCallBounds)) return make(extents);
-  return std::make_unique<Resized>(spec, extents, std::move(make));
+  return std::make_unique<Resized>(spec, extents, std::move(result_strides), std::move(make));
 }
 
 Dims offsets_of(const Dims& dims, const Dims& strides, int64_t first) {

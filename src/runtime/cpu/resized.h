@@ -9,12 +9,10 @@
 namespace ferrule::runtime::cpu {
 
 /// Takes a call for some axes, which have these extents at the most. `make` gets those of a run, and the
-/// spec's sizes are left out of its buffers. Without kCallBounds it gets the full ones, once.
-CallPointer make_resized(const CallSpec& spec, const Dims& extents,
+/// spec's sizes are left out of its buffers. Without kCallBounds it gets the full ones, once. A call that can
+/// have an epilogue gives the strides of its result, by the first of those axes.
+CallPointer make_resized(const CallSpec& spec, const Dims& extents, Dims result_strides,
                          std::function<CallPointer(const Dims&)> make);
-
-/// The spec without its sizes, if it has any.
-CallSpec without_sizes(CallSpec spec);
 
 /// The position of each element of a strided array, in row-major order.
 Dims offsets_of(const Dims& dims, const Dims& strides, int64_t first = 0);

@@ -36,7 +36,7 @@ FAMILIES = [
     blocks.long_chains,
 ]
 OPTIMISATIONS = """simplify fold-constants hoist-invariants unroll-loops unroll-axes split-batches
-move-batches split-reductions libraries fusion fma in-place vectorise threads
+move-batches split-reductions libraries fusion epilogues fma in-place vectorise threads
 inline-kernels llvm-passes all"""
 
 

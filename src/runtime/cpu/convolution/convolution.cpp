@@ -61,19 +61,23 @@ CallPointer make_convolution(const CallSpec& call, Isa isa) {
       .has_panels = takes_panels,
       .isa = isa,
       .kept = full.kind == ConvolutionSpec::Kind::Forward ? std::make_shared<KeptWeights>() : nullptr};
-  return make_resized(call, full.destination, [=, stored = call.operands[1].dims](const Dims& windows) {
-    const ConvolutionSpec part = cropped(full, windows);
-    if (!full.taps_in_panels.empty() && !takes_panels) {
-      const Dims rows_first{1, 0, 2};
-      return make_compacting({{1, {element, pick(stored, rows_first)}, pick(strides_of(stored), rows_first)}},
-                             make_method(part, full, shape));
-    }
-    if (windows == full.destination || full.kind == ConvolutionSpec::Kind::Forward)
-      return make_method(part, full, shape);
-    return make_compacting({{full.positions()[0], {element, part.source}, strides_of(full.source)},
-                            {full.positions()[2], {element, part.destination}, strides_of(full.destination)}},
-                           make_method(part, part, shape));
-  });
+  return make_resized(
+      call, full.destination, strides_of(full.destination),
+      [=, stored = call.operands[1].dims](const Dims& windows) {
+        const ConvolutionSpec part = cropped(full, windows);
+        if (!full.taps_in_panels.empty() && !takes_panels) {
+          const Dims rows_first{1, 0, 2};
+          return make_compacting(
+              {{1, {element, pick(stored, rows_first)}, pick(strides_of(stored), rows_first)}},
+              make_method(part, full, shape));
+        }
+        if (windows == full.destination || full.kind == ConvolutionSpec::Kind::Forward)
+          return make_method(part, full, shape);
+        return make_compacting(
+            {{full.positions()[0], {element, part.source}, strides_of(full.source)},
+             {full.positions()[2], {element, part.destination}, strides_of(full.destination)}},
+            make_method(part, part, shape));
+      });
 }
 
 }  // namespace ferrule::runtime::cpu

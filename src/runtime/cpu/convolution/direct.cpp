@@ -68,7 +68,9 @@ class Correlator {
     task_panels_ = ceil_div(panels_, parts);
   }
 
-  void run(const T* image, const T* weights, T* result) const {
+  /// As `LibraryCall::run_finishing`.
+  bool run(const T* image, const T* weights, T* result, const abi::Epilogue* epilogue) const {
+    epilogue = for_tiles_of(columns_, task_panels_ == panels_ ? epilogue : for_tiles_of(width_, epilogue));
     std::optional<Scratch> scratch;
     const auto pack_all = [&](void* to) {
       parallel_for(groups_ * panels_, grain_for(panel_size_ / 2.0), [&](int64_t begin, int64_t end) {
@@ -97,9 +99,11 @@ class Correlator {
           patch = patches_.gather(box, image, features_, copy.data<T>());
         }
         for (int64_t group = 0; group < groups_; ++group)
-          multiply(box, patch, group, task % parts * task_panels_, source, packing.data<T>(), result);
+          multiply(box, patch, group, task % parts * task_panels_, source, packing.data<T>(), result,
+                   epilogue);
       }
     });
+    return epilogue != nullptr;
   }
 
  private:
@@ -150,7 +154,7 @@ class Correlator {
 
   /// `weights` are packed, unless each pass packs its own into `packing`.
   void multiply(const Patches::Box& box, const T* patch, int64_t group, int64_t panel, const T* weights,
-                T* packing, T* result) const {
+                T* packing, T* result, const abi::Epilogue* epilogue) const {
     const int64_t column = panel * width_;
     result += of_.result_offset + group * columns_ + column;
     for (int axis = 0; axis < kImageAxes; ++axis) result += box.origin[axis] * of_.result_strides[axis];
@@ -181,6 +185,7 @@ class Correlator {
       }
       product.runs = pass.runs;
       product.accumulates = pass.first > 0;
+      product.epilogue = &pass == &passes_.back() ? epilogue : nullptr;
       kernel(product);
     }
   }
@@ -213,16 +218,19 @@ class Correlator {
 };
 
 template <typename T>
-class Correlations final : public LibraryCall {
+class Correlations final : public FinishingCall {
  public:
   Correlations(const ConvolutionShape& shape, const std::vector<Correlation>& parts) {
     for (const Correlation& part : parts) parts_.emplace_back(shape, part);
   }
 
-  void run(void* const* buffers) const override {
-    for (const Correlator<T>& part : parts_)
-      part.run(static_cast<const T*>(buffers[0]), static_cast<const T*>(buffers[1]),
-               static_cast<T*>(buffers[2]));
+  bool run_finishing(void* const* buffers, const abi::Epilogue* epilogue) const override {
+    bool has_finished = false;
+    for (const Correlator<T>& part : parts_) {
+      has_finished = part.run(static_cast<const T*>(buffers[0]), static_cast<const T*>(buffers[1]),
+                              static_cast<T*>(buffers[2]), parts_.size() == 1 ? epilogue : nullptr);
+    }
+    return has_finished;
   }
 
  private:

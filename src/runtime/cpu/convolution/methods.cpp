@@ -14,7 +14,7 @@ constexpr int64_t kMostSlices = 64;
 constexpr int64_t kMostSlicedBytes = 1 << 20;
 
 template <typename T>
-class TurningWeights final : public LibraryCall {
+class TurningWeights final : public FinishingCall {
  public:
   TurningWeights(const ConvolutionShape& shape, CallPointer direct)
       : outputs_(shape.groups * shape.outputs),
@@ -22,9 +22,9 @@ class TurningWeights final : public LibraryCall {
         kept_(shape.has_constant_weights ? shape.kept : nullptr),
         direct_(std::move(direct)) {}
 
-  void run(void* const* buffers) const override {
+  bool run_finishing(void* const* buffers, const abi::Epilogue* epilogue) const override {
     // Once the direct method has its own copy, it reads no other.
-    if (kept_ && kept_->has(PackedWeights::Panels)) return direct_->run(buffers);
+    if (kept_ && kept_->has(PackedWeights::Panels)) return direct_->run_finishing(buffers, epilogue);
     const int64_t terms = std::ssize(rows_);
     const Scratch copy(terms * outputs_ * sizeof(T) + kCacheLine);
     T* const to = copy.data<T>();
@@ -40,7 +40,7 @@ class TurningWeights final : public LibraryCall {
       });
     });
     void* const turned[] = {buffers[0], copy.data(), buffers[2]};
-    direct_->run(turned);
+    return direct_->run_finishing(turned, epilogue);
   }
 
  private:

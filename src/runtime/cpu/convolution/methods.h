@@ -8,6 +8,7 @@
 
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/convolution/patches.h"
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/kept_weights.h"
 #include "runtime/cpu/scratch.h"
 

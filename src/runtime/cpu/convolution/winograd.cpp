@@ -67,7 +67,7 @@ struct Planes {
 };
 
 template <typename T>
-class Forward final : public LibraryCall {
+class Forward final : public FinishingCall {
  public:
   Forward(const ConvolutionShape& shape, CallPointer direct)
       : shape_(shape),
@@ -89,7 +89,7 @@ class Forward final : public LibraryCall {
         sums_(block_, width_),
         task_panels_(ceil_div(panels_, ceil_div(wanted_tasks(), patches_.box_count()))) {}
 
-  void run(void* const* buffers) const override {
+  bool run_finishing(void* const* buffers, const abi::Epilogue* epilogue) const override {
     const auto* weights = static_cast<const T*>(buffers[1]);
     std::atomic<bool> is_sound = true;
     std::optional<Scratch> scratch;
@@ -106,19 +106,20 @@ class Forward final : public LibraryCall {
       return is_sound.load();
     };
     if (!packs_in_chunks_) weights = static_cast<const T*>(packed_.get(scratch, std::cref(pack_all)));
-    if (!weights) return direct_->run(buffers);
+    if (!weights) return direct_->run_finishing(buffers, epilogue);
+    const abi::Epilogue* const own = for_tiles_of(width_, epilogue);
     const int64_t parts = ceil_div(panels_, task_panels_);
     const double cycles =
         0.5 * kCells * patches_.point_offsets().size() * depth_ * task_panels_ * width_ / kernels_.lanes;
     parallel_for(patches_.box_count() * parts, grain_for(cycles), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end && is_sound; ++task) {
         if (!run_task(static_cast<const T*>(buffers[0]), weights, static_cast<T*>(buffers[2]),
-                      patches_.box(task / parts), task % parts * task_panels_)) {
+                      patches_.box(task / parts), task % parts * task_panels_, own)) {
           is_sound = false;
         }
       }
     });
-    if (!is_sound) direct_->run(buffers);
+    return is_sound ? own != nullptr : direct_->run_finishing(buffers, epilogue);
   }
 
  private:
@@ -202,8 +203,21 @@ class Forward final : public LibraryCall {
     }
   }
 
+  /// Lists each of the tiles' cells once, the upper ones first, and returns their number.
+  static int64_t list_points(const int64_t* cells, int64_t tiles, int64_t* starts) {
+    int64_t count = 0;
+    for (const int row : {0, 2}) {
+      for (const int64_t* tile = cells; tile < cells + 4 * tiles; tile += 4) {
+        if (row > 0 && tile[row] == tile[0]) continue;
+        starts[count++] = tile[row];
+        if (tile[row + 1] != tile[row]) starts[count++] = tile[row + 1];
+      }
+    }
+    return count;
+  }
+
   bool run_task(const T* source, const T* weights, T* destination, const Patches::Box& box,
-                int64_t first_panel) const {
+                int64_t first_panel, const abi::Epilogue* epilogue) const {
     const Scratch copy(patches_.copy_bytes());
     const Scratch planes((sources_.size() + sums_.size() + (packs_in_chunks_ ? weights_.size() : 0)) *
                          sizeof(T));
@@ -222,6 +236,8 @@ class Forward final : public LibraryCall {
       }
       int64_t cells[4 * kMostBlockTiles];
       locate(box.first_point + tile, count, cells);
+      int64_t starts[4 * kMostBlockTiles];
+      const int64_t points = epilogue ? list_points(cells, count, starts) : 0;
       for (int64_t panel = first_panel; panel < std::min(panels_, first_panel + task_panels_); ++panel) {
         const int64_t column = panel * width_;
         const int64_t columns = std::min(width_, shape_.outputs - column);
@@ -234,6 +250,7 @@ class Forward final : public LibraryCall {
         const Squares<const T> transformed = sums_.template squares<const T>(sums);
         const Squares<T> plain{destination + column, {}, cells, 4};
         is_finite &= transforms_.to_destination(&transformed, &plain, count, columns);
+        finish(epilogue, {destination + column, {0, starts}, points, columns});
       }
     }
     return is_finite;

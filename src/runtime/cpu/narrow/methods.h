@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/calls/matmul.h"
+#include "runtime/abi.h"
 #include "runtime/cpu/narrow/word_products.h"
 
 namespace ferrule::runtime::cpu {
@@ -44,6 +45,8 @@ struct NarrowBuffers {
   const float* zero_points = nullptr;
   const float* offsets = nullptr;
   void* c = nullptr;
+  /// For each panel's tiles, or null. Streaming takes none.
+  const abi::Epilogue* epilogue = nullptr;
 };
 
 /// Calls `store` with each term of a row of floats in a, and its position.

@@ -1,3 +1,4 @@
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/narrow/methods.h"
 #include "runtime/cpu/resized.h"
 
@@ -28,7 +29,7 @@ NarrowProducts products_of(const NarrowMatmulSpec& spec, const Dims& extents, Is
           .b_starts = offsets(b, own)};
 }
 
-class NarrowMatmul final : public LibraryCall {
+class NarrowMatmul final : public FinishingCall {
  public:
   NarrowMatmul(NarrowProducts products, bool uses_extensions)
       : products_(std::move(products)),
@@ -38,15 +39,20 @@ class NarrowMatmul final : public LibraryCall {
     if (products_.a_element == ElementType::BF16 && has(Dots::Halves)) dots_ = Dots::Halves;
   }
 
-  void run(void* const* arrays) const override {
+  bool run_finishing(void* const* arrays, const abi::Epilogue* epilogue) const override {
     const WeightFormat& format = products_.format;
     NarrowBuffers buffers{*arrays++, *arrays++};
     if (format.group > 0) buffers.scales = static_cast<const float*>(*arrays++);
     if (format.has_zero_points) buffers.zero_points = static_cast<const float*>(*arrays++);
     if (format.offsets != WeightFormat::Offsets::None) buffers.offsets = static_cast<const float*>(*arrays++);
     buffers.c = *arrays;
-    if (streams_) return multiply_streaming(products_, buffers);
+    if (streams_) {
+      multiply_streaming(products_, buffers);
+      return false;
+    }
+    buffers.epilogue = for_tiles_of(gemm_kernels<float>(products_.isa).panel, epilogue);
     if (!dots_ || !multiply_words(products_, buffers, *dots_)) multiply_widening(products_, buffers);
+    return buffers.epilogue != nullptr;
   }
 
  private:
@@ -60,9 +66,10 @@ class NarrowMatmul final : public LibraryCall {
 CallPointer make_narrow_matmul(const CallSpec& call, Isa isa, bool uses_extensions) {
   const NarrowMatmulSpec spec = read_narrow_matmul(without_sizes(call));
   const MatmulSpec& full = spec.product;
-  return make_resized(call, join(full.batch, {full.m, full.n, full.k}), [=](const Dims& extents) {
-    return std::make_unique<NarrowMatmul>(products_of(spec, extents, isa), uses_extensions);
-  });
+  return make_resized(
+      call, join(full.batch, {full.m, full.n, full.k}), full.operands[2].strides, [=](const Dims& extents) {
+        return std::make_unique<NarrowMatmul>(products_of(spec, extents, isa), uses_extensions);
+      });
 }
 
 }  // namespace ferrule::runtime::cpu

@@ -78,7 +78,7 @@ class WordMethod {
                    for (int64_t row = begin; row < end; ++row) prepare_row(row);
                  });
     if (!is_unsafe_)
-      for_each_tile(products_, 16, pitch_ * 2.0, [&](const PanelTile& tile) { multiply(tile); });
+      for_each_tile(products_, buffers_, 16, pitch_ * 2.0, [&](const PanelTile& tile) { multiply(tile); });
     return !is_unsafe_;
   }
 
