@@ -23,7 +23,7 @@ bool is_better(const Estimate& candidate, const Estimate& incumbent, bool is_hot
 Scheduled schedule_for_cpu(const Kernel& kernel, bool is_hot, const Options& options);
 
 /// For a kernel without folds: vectors along its last loop, and a task for each trip of all those around
-/// that.
+/// that. The `fetched` loads are prefetched some rows ahead.
 Scheduled schedule_by_rows(const Kernel& kernel, std::vector<NodeId> fetched);
 
 }  // namespace ferrule::kernel
