@@ -3,6 +3,7 @@
 #include "kernel/spread.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "kernel/unfolder.h"
 
@@ -95,10 +96,15 @@ class Spreader final : public Unfolder {
   /// Opens a loop over `count` points that takes `step` of them in each trip, of which this thread has the
   /// one at `offset`. Returns that point.
   int open(Count count, int64_t step, int offset, bool is_task = false) {
-    const Scalar type = count.most < (1 << 30) ? Scalar::I32 : Scalar::I64;
     const Count trips = steps_in(count, step);
-    scopes_.push_back(
-        {.counter = out_.open_loop(trips.most, is_task, trips.fewer), .active = scopes_.back().active});
+    return enter(
+        {.counter = out_.open_loop(trips.most, is_task, trips.fewer), .active = scopes_.back().active}, count,
+        step, offset);
+  }
+
+  int enter(OpenLoop scope, Count count, int64_t step, int offset) {
+    const Scalar type = count.most < (1 << 30) ? Scalar::I32 : Scalar::I64;
+    scopes_.push_back(std::move(scope));
     int point = out_.scaled(out_.resized(scopes_.back().counter, type), step);
     if (step > 1) point = out_.sum(point, out_.resized(offset, type));
     keep_within(point, count, step);
@@ -113,7 +119,16 @@ class Spreader final : public Unfolder {
   /// One loop over a whole nest, whose points `threads` neighbours take in turn.
   void open_shared(const Nest& nest, int threads) { bind(nest, open(count_of(nest), threads, member())); }
 
-  Ids close(const Ids& next) {
+  /// The same for one of a fold's loops, which carries the state.
+  void open_fold(const Nest& nest, int threads, int position, Blocks& blocks, Ids& state) {
+    const int active = scopes_.back().active;
+    const Count count = count_of(nest);
+    const Count trips = steps_in(count, threads);
+    const int counter = open_fold_loop(position, trips.most, trips.fewer, blocks, state);
+    bind(nest, enter({.counter = counter, .active = active}, count, threads, member()));
+  }
+
+  Ids close(const Ids& next) override {
     scopes_.pop_back();
     return out_.close_loop(next, kUnrollSize);
   }
@@ -136,18 +151,21 @@ class Spreader final : public Unfolder {
   void run_scan(int id) {
     const Fold& fold = kernel_.folds()[id];
     const int group = schedule_.group;
-    const Ids inits = values(fold.inits);
-    open_shared(schedule_.columns, group);
-    const Ids before = carry(inits);
+    Ids before = values(fold.inits);
+    Blocks blocks = blocks_for({ceil_div(point_count(schedule_.columns), group)},
+                               std::vector(before.size(), is_float_sum(fold)));
+    open_fold(schedule_.columns, group, 0, blocks, before);
     Ids stretch = values(fold.inputs);
     for (int distance = 1; distance < group; distance *= 2) {
       const Ids earlier = exchange(stretch, out_.sum(thread_, like(thread_, -distance)));
       stretch = select(below(member(), distance), stretch, combine(fold, earlier, stretch));
     }
     const Ids results = combine(fold, before, stretch);
-    remember(id, results);
+    remember(id, with_earlier_blocks(blocks, results));
     store_all();
-    close(group == 1 ? results : exchange(results, out_.binary(Op::Or, thread_, like(thread_, group - 1))));
+    close_fold_loop(
+        0, blocks,
+        group == 1 ? results : exchange(results, out_.binary(Op::Or, thread_, like(thread_, group - 1))));
   }
 
   /// A block reads a tile along its rows, and computes and writes it along its columns.
@@ -324,31 +342,36 @@ class Spreader final : public Unfolder {
   void run_folds(const Ids& ids) override {
     const Nest& nest = kernel_.nests[kernel_.folds()[ids[0]].nest];
     const bool shared = is_shared();
-    std::vector<Ids> states;
+    Ids all;
     std::vector<bool> starts_from_input;
+    std::vector<bool> is_sum;
     for (const int id : ids) {
       const Fold& fold = kernel_.folds()[id];
       const Ids neutral = shared ? neutral_state(fold) : Ids{};
       starts_from_input.push_back(shared && neutral.empty());
-      states.push_back(neutral.empty() ? values(fold.inits) : neutral);
+      std::ranges::copy(neutral.empty() ? values(fold.inits) : neutral, std::back_inserter(all));
+      is_sum.resize(all.size(), is_float_sum(fold));
     }
     const int outer_active = scopes_.back().active;
-    const size_t loops = shared ? 1 : nest.size();
-    for (size_t i = 0; i < loops; ++i) {
-      shared ? open_shared(nest, schedule_.group) : open_shared({nest[i]}, 1);
-      for (Ids& state : states) state = carry(state);
-    }
-    Ids all;
+    const int threads = shared ? schedule_.group : 1;
+    std::vector<Nest> loops(shared ? 1 : 0, nest);
+    for (size_t i = 0; !shared && i < nest.size(); ++i) loops.push_back({nest[i]});
+    Dims trips;
+    for (const Nest& loop : loops) trips.push_back(ceil_div(point_count(loop), threads));
+    Blocks blocks = blocks_for(trips, std::move(is_sum));
+    for (int i = 0; i < std::ssize(loops); ++i) open_fold(loops[i], threads, i, blocks, all);
+    auto slot = all.begin();
     for (size_t k = 0; k < ids.size(); ++k) {
       const Fold& fold = kernel_.folds()[ids[k]];
-      Ids next = step(fold, states[k]);
+      const Ids before(slot, slot + fold.inputs.size());
+      Ids next = step(fold, before);
       if (starts_from_input[k]) next = select(below(scopes_.back().counter, 1), values(fold.inputs), next);
-      if (scopes_.back().active != outer_active) next = select(scopes_.back().active, next, states[k]);
-      all.insert(all.end(), next.begin(), next.end());
+      if (scopes_.back().active != outer_active) next = select(scopes_.back().active, next, before);
+      slot = std::ranges::copy(next, slot).out;
     }
-    for (size_t i = 0; i < loops; ++i) all = close(all);
+    for (int i = static_cast<int>(loops.size()) - 1; i >= 0; --i) all = close_fold_loop(i, blocks, all);
 
-    auto slot = all.begin();
+    slot = all.begin();
     for (const int id : ids) {
       const Fold& fold = kernel_.folds()[id];
       Ids result(slot, slot + fold.inputs.size());

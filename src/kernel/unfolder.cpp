@@ -1,11 +1,19 @@
 #include "kernel/unfolder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 
 #include "base/stack.h"
 
 namespace ferrule::kernel {
+namespace {
+
+/// A sum's rounding error grows with its steps. With more than this, it starts afresh in each block of them.
+constexpr int64_t kMostStepsOfASum = 2048;
+constexpr int64_t kShortestBlock = 256;
+
+}  // namespace
 
 template <typename Operand>
 int Unfolder::compute(const Node& node, const Operand& operand) {
@@ -174,6 +182,50 @@ void Unfolder::fold_at(int depth, int fold) {
   run_folds(siblings(fold));
   out_.resume(std::move(levels));
   std::ranges::move(deeper, std::back_inserter(scopes_));
+}
+
+Unfolder::Blocks Unfolder::blocks_for(const Dims& trips, std::vector<bool> is_sum) {
+  const int64_t steps = product(trips);
+  if (steps <= kMostStepsOfASum || std::ranges::count(is_sum, true) == 0) return {};
+  int64_t wanted = std::max(kShortestBlock, static_cast<int64_t>(std::sqrt(steps)));
+  int loop = static_cast<int>(trips.size()) - 1;
+  for (; trips[loop] < wanted && loop > 0; --loop) wanted = ceil_div(wanted, trips[loop]);
+  return {loop, ceil_div(trips[loop], ceil_div(trips[loop], wanted)), std::move(is_sum)};
+}
+
+int Unfolder::open_fold_loop(int position, int64_t trips, int fewer, Blocks& blocks, Ids& state) {
+  int first = out_.constant(Scalar::I64, 0);
+  if (position == blocks.loop) {
+    const int length = out_.constant(Scalar::I64, blocks.length);
+    const int fewer_blocks =
+        fewer < 0
+            ? -1
+            : out_.binary(Op::UDiv, out_.sum(fewer, out_.constant(Scalar::I64, blocks.length - 1)), length);
+    first = out_.scaled(out_.open_loop(ceil_div(trips, blocks.length), false, fewer_blocks), blocks.length);
+    scopes_.emplace_back();
+    state = blocks.before = carry(state);
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (blocks.is_sum[i]) state[i] = negative_zero(out_[state[i]].type, out_[state[i]].lanes);
+    }
+    if (fewer < 0 && trips % blocks.length != 0) fewer = out_.constant(Scalar::I64, trips);
+    if (fewer >= 0) fewer = out_.binary(Op::UMin, out_.binary(Op::Sub, fewer, first), length);
+    trips = blocks.length;
+  }
+  const int counter = out_.open_loop(trips, false, fewer);
+  state = carry(state);
+  return out_.sum(first, counter);
+}
+
+Unfolder::Ids Unfolder::close_fold_loop(int position, const Blocks& blocks, Ids state) {
+  state = close(state);
+  return position == blocks.loop ? close(with_earlier_blocks(blocks, state)) : state;
+}
+
+Unfolder::Ids Unfolder::with_earlier_blocks(const Blocks& blocks, Ids state) {
+  for (size_t i = 0; i < blocks.before.size(); ++i) {
+    if (blocks.is_sum[i]) state[i] = out_.binary(Op::Add, blocks.before[i], state[i]);
+  }
+  return state;
 }
 
 }  // namespace ferrule::kernel

@@ -35,12 +35,23 @@ class Unfolder {
     }
   };
 
+  /// Where a fold's nest is cut into blocks: each has `length` trips of one loop, and all of those inside it.
+  struct Blocks {
+    int loop = -1;
+    int64_t length = 0;
+    /// For each part of the state, whether it is a sum, and its value before the open block.
+    std::vector<bool> is_sum;
+    std::vector<int> before;
+  };
+
   virtual int index_value(const Index& index, Scalar type) = 0;
   virtual int load(const Access& access) = 0;
   /// The node's value where it need not be computed, else -1.
   virtual int recall(NodeId) { return -1; }
   /// Makes the loop of folds that share a nest, and remembers their results.
   virtual void run_folds(const Ids& folds) = 0;
+  /// Closes the innermost loop and its scope, and returns the last of what it carries.
+  virtual Ids close(const Ids& next) = 0;
 
   int value(NodeId id);
   Ids values(const std::vector<NodeId>& nodes, int lanes = 1);
@@ -62,6 +73,12 @@ class Unfolder {
   /// Whether each part of the state is a float, to which its input is added.
   bool is_float_sum(const Fold& fold) const;
   int negative_zero(Scalar type, int lanes = 1);
+
+  static Blocks blocks_for(const Dims& trips, std::vector<bool> is_sum);
+  /// Opens a loop of a fold's nest, in which the caller must make a scope, and returns its counter.
+  int open_fold_loop(int position, int64_t trips, int fewer, Blocks& blocks, Ids& state);
+  Ids close_fold_loop(int position, const Blocks& blocks, Ids state);
+  Ids with_earlier_blocks(const Blocks& blocks, Ids state);
 
   const Kernel& kernel_;
   RoutineBuilder out_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <iterator>
 #include <set>
 #include <utility>
@@ -11,28 +10,6 @@
 
 namespace ferrule::kernel {
 namespace {
-
-/// A sum's rounding error grows with its steps. With more than this, it starts afresh in each block of them.
-constexpr int64_t kMostStepsOfASum = 2048;
-constexpr int64_t kShortestBlock = 256;
-
-/// Where a fold's nest is cut into blocks: each has `length` trips of one loop, and all of those inside it.
-struct Blocks {
-  int loop = -1;
-  int64_t length = 0;
-  /// For each part of the state, whether it is a sum, and its value before the open block.
-  std::vector<bool> is_sum;
-  std::vector<int> before;
-};
-
-Blocks blocks_for(const Dims& trips, std::vector<bool> is_sum) {
-  const int64_t steps = product(trips);
-  if (steps <= kMostStepsOfASum || std::ranges::count(is_sum, true) == 0) return {};
-  int64_t wanted = std::max(kShortestBlock, static_cast<int64_t>(std::sqrt(steps)));
-  int loop = static_cast<int>(trips.size()) - 1;
-  for (; trips[loop] < wanted && loop > 0; --loop) wanted = ceil_div(wanted, trips[loop]);
-  return {loop, ceil_div(trips[loop], ceil_div(trips[loop], wanted)), std::move(is_sum)};
-}
 
 class Widener final : public VectorAccess {
  public:
@@ -155,7 +132,7 @@ class Widener final : public VectorAccess {
     scopes_.push_back(std::move(scope));
   }
 
-  Ids close(const Ids& next) {
+  Ids close(const Ids& next) override {
     scopes_.pop_back();
     return out_.close_loop(next, schedule_.unroll_size);
   }
@@ -269,40 +246,6 @@ class Widener final : public VectorAccess {
 
   int lanes_of(int fold) const {
     return varies(kernel_.dependence(kernel_.results_of(fold)[0]).axes) ? vector_lanes() : 1;
-  }
-
-  /// Opens a loop of a fold's nest, in which the caller must make a scope, and returns its counter.
-  int open_fold_loop(int position, int64_t trips, int fewer, Blocks& blocks, Ids& state) {
-    int first = out_.constant(Scalar::I64, 0);
-    if (position == blocks.loop) {
-      const int length = out_.constant(Scalar::I64, blocks.length);
-      const int fewer_blocks =
-          fewer < 0 ? -1 : out_.binary(Op::UDiv, moved(fewer, blocks.length - 1), length);
-      first = out_.scaled(out_.open_loop(ceil_div(trips, blocks.length), false, fewer_blocks), blocks.length);
-      scopes_.emplace_back();
-      state = blocks.before = carry(state);
-      for (size_t i = 0; i < state.size(); ++i) {
-        if (blocks.is_sum[i]) state[i] = negative_zero(out_[state[i]].type, out_[state[i]].lanes);
-      }
-      if (fewer < 0 && trips % blocks.length != 0) fewer = out_.constant(Scalar::I64, trips);
-      if (fewer >= 0) fewer = out_.binary(Op::UMin, out_.binary(Op::Sub, fewer, first), length);
-      trips = blocks.length;
-    }
-    const int counter = out_.open_loop(trips, false, fewer);
-    state = carry(state);
-    return out_.sum(first, counter);
-  }
-
-  Ids close_fold_loop(int position, const Blocks& blocks, Ids state) {
-    state = close(state);
-    return position == blocks.loop ? close(with_earlier_blocks(blocks, state)) : state;
-  }
-
-  Ids with_earlier_blocks(const Blocks& blocks, Ids state) {
-    for (size_t i = 0; i < blocks.before.size(); ++i) {
-      if (blocks.is_sum[i]) state[i] = out_.binary(Op::Add, blocks.before[i], state[i]);
-    }
-    return state;
   }
 
   /// Runs folds of one loop with several accumulators each, which take steps in turn. Returns false, having

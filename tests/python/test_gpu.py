@@ -151,6 +151,16 @@ def test_sort_across_blocks():
     check(jnp.argsort, integers(5000, 17_000))
 
 
+@pytest.mark.parametrize("has_argmax", [False, True])
+def test_a_threads_long_sum_keeps_its_digits(has_argmax, monkeypatch):
+    # Otherwise a thread has so many terms only where there are too many results to simulate.
+    monkeypatch.setenv("FERRULE_DISABLE", "split-reductions")
+    x = np.full(3_000_017, 0.1, np.float32)
+    x[[0, x.size // 2, -1]] = 7, 9, 11
+    compiled = compile_for_gpu(lambda x: x.sum() + 100 * (has_argmax and x.argmax() != x.size - 1), x)
+    np.testing.assert_allclose(compiled(*put(x)), x.sum(dtype=np.float64), rtol=1e-5)
+
+
 def test_half_product_sums_in_single_precision():
     a = np.ones((16, 4096), jnp.bfloat16)
     np.testing.assert_array_equal(np.float32(jnp.matmul(*put(a, a.T))), np.full((16, 16), 4096))
