@@ -89,6 +89,12 @@ std::vector<kernel::NodeId> streams_beside(const kernel::Kernel& kernel, int res
 std::optional<LoweredEpilogue> lower_as_epilogue(const LoweringContext& context, const Group& group,
                                                  const LoweredGroup& plain, const CallSpec& call,
                                                  ir::Value result) {
+  // An epilogue is in vectors and on the call's threads. A strip has no threads, and stays in the cache
+  // anyway.
+  for (const Optimisation needed :
+       {Optimisation::Epilogues, Optimisation::Vectorise, Optimisation::Threads}) {
+    if (!context.options.enabled(needed)) return std::nullopt;
+  }
   const Type& type = context.region.type(result);
   const auto has_its_size = [&](ir::Value output) {
     return context.region.type(output).size() == type.size();
@@ -115,12 +121,15 @@ std::optional<LoweredEpilogue> lower_as_epilogue(const LoweringContext& context,
 
   LoweredGroup lowered = build_kernel(context, group, domain,
                                       {.blocks = {shape.rows, shape.columns / shape.width, shape.width}});
-  const auto buffer = std::ranges::find(lowered.arrays, result);
-  if (buffer == lowered.arrays.end() || !lowered.kernel->folds().empty() ||
-      !is_elementwise_in(*lowered.kernel, buffer - lowered.arrays.begin()))
+  // Only the arrays of the plain kernel are kept until now.
+  if (!std::ranges::all_of(lowered.arrays,
+                           [&](ir::Value array) { return std::ranges::count(plain.arrays, array) > 0; }))
     return std::nullopt;
-  lowered.scheduled = kernel::schedule_by_rows(
-      *lowered.kernel, streams_beside(*lowered.kernel, buffer - lowered.arrays.begin()));
+  const int buffer = static_cast<int>(std::ranges::find(lowered.arrays, result) - lowered.arrays.begin());
+  if (buffer == std::ssize(lowered.arrays) || !lowered.kernel->folds().empty() ||
+      !is_elementwise_in(*lowered.kernel, buffer))
+    return std::nullopt;
+  lowered.scheduled = kernel::schedule_by_rows(*lowered.kernel, streams_beside(*lowered.kernel, buffer));
   if (lowered.scheduled.routine.has_gathers()) return std::nullopt;
   return LoweredEpilogue{std::move(lowered), shape};
 }

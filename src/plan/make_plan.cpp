@@ -337,6 +337,7 @@ class RegionPlanner {
     if (may_replace && std::ranges::count(launch.buffers, made) == 1) {
       std::ranges::replace(launch.buffers, made, call.buffers.back() = launch.buffers[0]);
     }
+    call.name += cat(", then ", launch.name);
     call.epilogue = epilogue.shape;
     call.epilogue->kernel = launch.index;
     call.epilogue->first_buffer = static_cast<int>(call.buffers.size());
@@ -368,10 +369,7 @@ class RegionPlanner {
     for (BufferId buffer : buffers) spec.constant_operands.push_back(shared_.is_constant(buffer));
     for (Value result : op.results) buffers.push_back(buffer_of(result));
     shared_.plan.calls.push_back(std::move(spec));
-    // A strip's arrays stay in the cache anyway.
-    if (op.results.size() == 1 && shared_.space == PlannedBuffer::Arena && !shared_.target.is_gpu &&
-        shared_.options.enabled(Optimisation::Epilogues))
-      open_call_ = {steps_.size(), op.result()};
+    if (op.results.size() == 1 && !shared_.target.is_gpu) open_call_ = {steps_.size(), op.result()};
     steps_.push_back({.kind = Step::Call,
                       .index = static_cast<int>(shared_.plan.calls.size()) - 1,
                       .buffers = std::move(buffers),

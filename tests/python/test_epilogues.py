@@ -1,6 +1,7 @@
-"""Elementwise kernels that products and convolutions run on their own tiles. They change no bit."""
+"""Elementwise kernels that products and convolutions run on their own tiles. They change no result."""
 
 import os
+import platform
 import random
 import subprocess
 import sys
@@ -140,11 +141,10 @@ ENDINGS = [
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("make", [random_product, random_convolution])
-def test_random_calls_give_the_same_bits(make, epilogues, monkeypatch):
+def test_random_calls_give_the_same_bits(make, epilogues):
     seeds = range(*map(int, os.environ.get("FERRULE_SEEDS", "0:20").split(":")))
     with_epilogue = 0
     for rng in map(random.Random, seeds):
-        monkeypatch.setenv("FERRULE_CPU", rng.choice(["", "", "", "portable"]))
         call, x, w = make(rng)
         like = jax.eval_shape(call, x, w)
         ending, is_constant = rng.choice(ENDINGS), rng.random() < 0.4
@@ -190,8 +190,11 @@ def test_epilogues_stop_at_the_real_sizes(is_live, epilogues, tmp_path):
     assert count >= 3
 
 
-def test_the_tiles_of_many_threads_give_the_same_bits():
+@pytest.mark.parametrize("cpu", ["", "avx2", "portable"])
+def test_the_tiles_of_many_threads_and_other_processors_give_the_same_bits(cpu):
+    if cpu == "avx2" and platform.machine() != "x86_64":
+        pytest.skip("it needs x86-64")
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "random_calls"]
-    variables = {"FERRULE_THREADS": "7", "FERRULE_SEEDS": "20:30"}
+    variables = {"FERRULE_THREADS": "7", "FERRULE_SEEDS": "20:30", "FERRULE_CPU": cpu}
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

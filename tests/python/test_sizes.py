@@ -179,6 +179,22 @@ def test_library_calls_stop_at_the_real_sizes(name, batches, tmp_path, monkeypat
     assert calls and all(re.search(r"bounds = \[\d", call) for call in calls)
 
 
+def test_a_product_with_scales_zero_points_and_offsets_takes_any_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    weight = (noise(256, 8, 32) * 30).to(torch.int8)
+    zero_point, scale, offset = noise(3, 256, 8, 1)
+    zero_point = (zero_point * 3).round()
+    model = Function(lambda x: F.linear(x, ((weight.float() - zero_point) * scale + offset).flatten(1)))
+    compiled, _ = through_export(
+        model, noise(50, 256), dynamic_shapes={"args": ({0: torch.export.Dim.AUTO},)}
+    )
+    for rows in (50, 70, 61):
+        torch.testing.assert_close(compiled(x := noise(rows, 256)), model(x), rtol=1e-4, atol=1e-2)
+    plans = "".join(path.read_text() for path in tmp_path.glob("*/*-plan.txt"))
+    # Five operands, the sizes and the result.
+    assert re.search(r"narrow_matmul( \w+){7} ", plans)
+
+
 def test_a_growing_cache_compiles_a_few_times():
     def step(cache, x):
         cache = torch.cat([cache, heads(x, 2)], 2)

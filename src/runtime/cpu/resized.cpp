@@ -20,11 +20,13 @@ class Resized final : public FinishingCall {
         extents_(extents),
         result_strides_(std::move(result_strides)),
         bounds_(read_bounds(spec.config[kCallBounds], std::ssize(extents), spec.operands.back().size())),
-        make_(std::move(make)) {}
+        make_(std::move(make)) {
+    ensure(position_ < kMostBuffers, "a resized call has room for its buffers");
+  }
 
   bool run_finishing(void* const* buffers, const abi::Epilogue* epilogue) const override {
     const std::shared_ptr<const Shaped> shaped = for_sizes(static_cast<const int32_t*>(buffers[position_]));
-    std::array<void*, 5> others{};
+    std::array<void*, kMostBuffers> others{};
     *std::copy_n(buffers, position_, others.begin()) = buffers[position_ + 1];
     if (shaped->call->run_finishing(others.data(), epilogue) || !epilogue) return epilogue != nullptr;
     const Dims axes = sequence(0, std::ssize(result_strides_) - 1);
@@ -35,6 +37,9 @@ class Resized final : public FinishingCall {
   }
 
  private:
+  /// A narrow product's, with scales, zero points and offsets.
+  static constexpr size_t kMostBuffers = 6;
+
   struct Shaped {
     Dims extents;
     CallPointer call;
