@@ -18,10 +18,11 @@ void finish_rows(const abi::Epilogue& epilogue, const ResultPart& part, int64_t 
                          std::countr_zero<uint64_t>(epilogue.element_bytes);
   const int64_t blocks = part.columns >> shift;
   const int64_t most = blocks == 1 ? end - begin : kRowsTogether;
-  for (int64_t next = begin; next < end;) {
+  for (int64_t next = begin, rows = 0; next < end; next += rows) {
     const int64_t start = part.starts[next];
-    int64_t rows = 1;
-    while (++next < end && rows < most && part.starts[next] == start + rows * epilogue.columns) ++rows;
+    rows = 1;
+    while (next + rows < end && rows < most && part.starts[next + rows] == start + rows * epilogue.columns)
+      ++rows;
     const int64_t row = (offset + start) / epilogue.columns;
     const int64_t first_block = (offset + start) % epilogue.columns >> shift;
     for (int64_t block = first_block; block < first_block + blocks; ++block)
