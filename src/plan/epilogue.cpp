@@ -35,6 +35,8 @@ std::optional<Making> making_of(const CallSpec& call) {
   // A product that is added in place could not be made where the output goes.
   if (!is_narrow && plain.operands.size() != 2) return std::nullopt;
   const MatmulSpec spec = is_narrow ? read_narrow_matmul(plain).product : read_matmul(plain);
+  // A narrow product goes down one panel at a time, in which order an epilogue only repays for integers.
+  if (is_narrow && !is_integer(spec.element)) return std::nullopt;
   const Dims& strides = spec.operands[2].strides;
   if (spec.m == 1 || strides.back() != 1 || is_complex(spec.element)) return std::nullopt;
   return Making{join(spec.batch, {spec.m, spec.n}), strides, spec.k};

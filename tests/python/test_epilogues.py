@@ -154,7 +154,7 @@ def test_random_calls_give_the_same_bits(make, epilogues):
 
         arguments = x, w, noise(*like.shape, dtype=like.dtype)
         with_epilogue += epilogues(lambda f=function, a=arguments: jax.jit(f)(*a))[1]
-    # The others have a transposed result, or a sum that is short beside its ending.
+    # The others are narrow floats, or have a transposed result or a sum that is short beside its ending.
     assert with_epilogue >= len(seeds) / 4
 
 
