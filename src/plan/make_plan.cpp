@@ -299,7 +299,7 @@ class RegionPlanner {
       buffers[i] = buffers_[output];
       overwrites |= std::count(buffers.begin(), buffers.end(), buffers[i]) > 1;
     }
-    if (overwrites && !shared_.target.is_gpu) {
+    if (overwrites && !shared_.target.is_gpu && !lowered.scheduled.schedule.overwrites_input) {
       lowered.scheduled.schedule.overwrites_input = true;
       lowered.scheduled.routine = kernel::widen(kernel, lowered.scheduled.schedule);
     }

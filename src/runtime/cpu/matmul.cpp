@@ -56,7 +56,11 @@ class Matmul final : public FinishingCall {
     if (has_constant_) pack_once_([&] { gemm_.pack_constant(first(0), first(1), *kept_); });
     const int64_t tiles = gemm_.tile_count();
     epilogue = for_tiles_of(gemm_.tile_columns(), epilogue);
-    const auto run_tasks = [&](int64_t begin, int64_t end) {
+    if (count_ * tiles == 1) {
+      gemm_.run_tile(0, first(0), first(1), first(2), epilogue);
+      return epilogue != nullptr;
+    }
+    parallel_for(count_ * tiles, grain_, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         int64_t offsets[3] = {};
         int64_t rest = task / tiles;
@@ -67,8 +71,7 @@ class Matmul final : public FinishingCall {
         const auto at = [&](int i) { return first(i) + offsets[i] * element_bytes_; };
         gemm_.run_tile(task % tiles, at(0), at(1), at(2), epilogue);
       }
-    };
-    count_* tiles == 1 ? run_tasks(0, 1) : parallel_for(count_ * tiles, grain_, run_tasks);
+    });
     return epilogue != nullptr;
   }
 

@@ -28,7 +28,8 @@ class Resized final : public FinishingCall {
     const std::shared_ptr<const Shaped> shaped = for_sizes(static_cast<const int32_t*>(buffers[position_]));
     std::array<void*, kMostBuffers> others{};
     *std::copy_n(buffers, position_, others.begin()) = buffers[position_ + 1];
-    if (shaped->call->run_finishing(others.data(), epilogue) || !epilogue) return epilogue != nullptr;
+    const bool has_finished = shaped->call->run_finishing(others.data(), epilogue);
+    if (has_finished || !epilogue) return has_finished;
     const Dims axes = sequence(0, std::ssize(result_strides_) - 1);
     const Dims starts = offsets_of(pick(shaped->extents, axes), pick(result_strides_, axes));
     finish_on_pool(*epilogue,

@@ -45,7 +45,7 @@ struct NarrowBuffers {
   const float* zero_points = nullptr;
   const float* offsets = nullptr;
   void* c = nullptr;
-  /// For each panel's tiles, or null. Streaming takes none.
+  /// For each tile of a product of integers, or null.
   const abi::Epilogue* epilogue = nullptr;
 };
 

@@ -46,12 +46,13 @@ class NarrowMatmul final : public FinishingCall {
     if (format.has_zero_points) buffers.zero_points = static_cast<const float*>(*arrays++);
     if (format.offsets != WeightFormat::Offsets::None) buffers.offsets = static_cast<const float*>(*arrays++);
     buffers.c = *arrays;
+    if (is_integer(products_.a_element))
+      buffers.epilogue = for_tiles_of(gemm_kernels<float>(products_.isa).panel, epilogue);
     if (streams_) {
       multiply_streaming(products_, buffers);
-      return false;
+    } else if (!dots_ || !multiply_words(products_, buffers, *dots_)) {
+      multiply_widening(products_, buffers);
     }
-    buffers.epilogue = for_tiles_of(gemm_kernels<float>(products_.isa).panel, epilogue);
-    if (!dots_ || !multiply_words(products_, buffers, *dots_)) multiply_widening(products_, buffers);
     return buffers.epilogue != nullptr;
   }
 

@@ -5,7 +5,6 @@
 
 #include "base/type.h"
 #include "runtime/cpu/calls.h"
-#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/narrow/methods.h"
 #include "runtime/thread_pool.h"
 
@@ -20,11 +19,11 @@ struct PanelTile {
   int64_t columns = 0;
 };
 
-/// Runs `work` and the epilogue on the pool for tiles that cover the products. Each prepares its panel, which
-/// takes as long as `preparing_rows` rows take, and a row takes `row_cycles`.
+/// Runs `work` on the pool for tiles that cover the products. Each prepares its panel, which takes as long as
+/// `preparing_rows` rows take, and a row takes `row_cycles`.
 template <typename Work>
-void for_each_tile(const NarrowProducts& products, const NarrowBuffers& buffers, double preparing_rows,
-                   double row_cycles, const Work& work) {
+void for_each_tile(const NarrowProducts& products, double preparing_rows, double row_cycles,
+                   const Work& work) {
   const int64_t width = gemm_kernels<float>(products.isa).panel;
   const int64_t panels = ceil_div(products.n, width);
   const int64_t blocks = ceil_div(products.m, kBlockRows);
@@ -48,13 +47,8 @@ void for_each_tile(const NarrowProducts& products, const NarrowBuffers& buffers,
                    const int64_t product = tile / panels / parts;
                    const int64_t row = tile / panels % parts * rows;
                    const int64_t column = tile % panels * width;
-                   const PanelTile part{product, product * products.m + row, std::min(rows, products.m - row),
-                                        column, std::min(width, products.n - column)};
-                   work(part);
-                   finish(buffers.epilogue, {static_cast<Word*>(buffers.c) + column,
-                                             {0, &products.c_rows[part.row]},
-                                             part.rows,
-                                             part.columns});
+                   work(PanelTile{product, product * products.m + row, std::min(rows, products.m - row),
+                                  column, std::min(width, products.n - column)});
                  }
                });
 }

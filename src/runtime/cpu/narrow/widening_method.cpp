@@ -41,7 +41,7 @@ void multiply_widening(const NarrowProducts& products, const NarrowBuffers& buff
   const int64_t depth = pass_depth(k, kMostDepth);
   const int64_t width = kernels.panel;
   const int64_t groups = format.group == 0 ? 0 : k / format.group;
-  for_each_tile(products, buffers, 8, 0.5 * k * kernels.panel / kernels.lanes, [&](const PanelTile& tile) {
+  for_each_tile(products, 8, 0.5 * k * kernels.panel / kernels.lanes, [&](const PanelTile& tile) {
     const Scratch memory((depth * 3 / 2 + 3 * groups) * width * sizeof(float));
     float* const floats = memory.data<float>();
     Word* const words = memory.data<Word>() + depth * width;

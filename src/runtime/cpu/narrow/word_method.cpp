@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/narrow/tiles.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/vectors.h"
@@ -78,7 +79,7 @@ class WordMethod {
                    for (int64_t row = begin; row < end; ++row) prepare_row(row);
                  });
     if (!is_unsafe_)
-      for_each_tile(products_, buffers_, 16, pitch_ * 2.0, [&](const PanelTile& tile) { multiply(tile); });
+      for_each_tile(products_, 16, pitch_ * 2.0, [&](const PanelTile& tile) { multiply(tile); });
     return !is_unsafe_;
   }
 
@@ -143,6 +144,7 @@ class WordMethod {
       for (int64_t i = 0; i < tile.columns; ++i)
         product.c[product.c_rows[row] + i] += row_terms_[tile.row + row];
     }
+    finish(buffers_.epilogue, {product.c, product.c_rows, tile.rows, tile.columns});
   }
 
   const NarrowProducts& products_;
