@@ -162,7 +162,8 @@ void VariantCache::compile(Binding& binding, std::shared_ptr<Variant> variant) {
 }
 
 std::shared_ptr<const VariantCache::Binding> VariantCache::keep(Binding binding) {
-  binding.specialisation.stablehlo = {};
+  // Assigning an empty string would keep the memory.
+  std::string().swap(binding.specialisation.stablehlo);
   binding.specialisation.module.reset();
   auto kept = std::make_shared<const Binding>(std::move(binding));
   // Destroying these calls the plugin, which must come after the lock is released.

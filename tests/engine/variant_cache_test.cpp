@@ -2,6 +2,7 @@
 #include "engine/variant_cache.h"
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -54,6 +55,7 @@ class Variants : public testing::Test {
     }
     const std::string t = cat("tensor<", size, "xi64>");
     std::string ops = size == kMalformed ? "%y0 = stablehlo.negate %z : " : "%y0 = stablehlo.negate %x : ";
+    ops.insert(0, blanks_, ' ');
     const int64_t more = is_regular_ ? 0 : 2 * size;
     for (int64_t i = 0; i < more; ++i) ops += cat(t, "\n%y", i + 1, " = stablehlo.negate %y", i, " : ");
     return {cat("func.func @main(%x: ", t, ") -> ", t, " {\n", ops, t, "\nreturn %y", more, " : ", t, "\n}"),
@@ -63,6 +65,7 @@ class Variants : public testing::Test {
   }
 
   bool is_regular_ = false;
+  size_t blanks_ = 0;
   int64_t slow_size_ = kSlow;
   std::atomic<bool> has_been_slow_ = false;
   std::atomic<int> writes_ = 0;
@@ -86,6 +89,19 @@ TEST_F(Variants, ServeUnseenSizesWithOneGeneralVariant) {
   EXPECT_TRUE(negates(5000));
   EXPECT_EQ(cache_.compilations(), 3);
   EXPECT_THROW(negates(kRefused), Refusal);
+}
+
+TEST_F(Variants, KeepNoTextForEachSize) {
+  const auto heap_bytes = [] {
+    const auto heap = mallinfo();
+    return heap.uordblks + heap.hblkhd;
+  };
+  is_regular_ = true;
+  blanks_ = size_t{1} << 20;
+  for (const int64_t size : {2, 50}) EXPECT_TRUE(negates(size));
+  const size_t before = heap_bytes();
+  for (int64_t size = 3; size < 50; ++size) EXPECT_TRUE(negates(size));
+  EXPECT_LT(heap_bytes(), before + blanks_);
 }
 
 TEST_F(Variants, ServeAnUnseenSizeWhileAnotherThreadCompiles) {
