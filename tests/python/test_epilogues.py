@@ -85,8 +85,9 @@ def test_only_what_reads_its_own_element_runs_with_a_product(name, epilogues):
 
 def test_a_donated_operand_is_not_written_while_it_is_read(epilogues):
     x, w = noise(16400, 64), noise(64, 64)
-    found, _ = epilogues(lambda: jax.jit(lambda x: x @ w + x, donate_argnums=0)(jnp.array(x)))
-    assert_close(found, x @ w + x, rtol=1e-4, atol=1e-4)
+    function = jax.jit(lambda x: jax.nn.relu(x @ w) + x, donate_argnums=0)
+    found, _ = epilogues(lambda: function(jnp.array(x)))
+    assert_close(found, np.maximum(x @ w, 0) + x, rtol=1e-4, atol=1e-4)
 
 
 def test_a_convolution_that_starts_again_adds_its_residual_once(epilogues):
