@@ -4,6 +4,7 @@
 #pragma once
 
 #include <complex>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -107,6 +108,24 @@ struct Aliasing {
   bool operator==(const Aliasing&) const = default;
 };
 
+/// The modules that an op runs inside, outermost first, each as its path and its class:
+/// {"encoder.layers.0", "torch.nn.modules.linear.Linear"}. Copies share the names, which are most of an op.
+class ModuleStack {
+ public:
+  using Entries = std::vector<std::pair<std::string, std::string>>;
+
+  ModuleStack() = default;
+  explicit ModuleStack(Entries entries) : entries_(std::make_shared<const Entries>(std::move(entries))) {}
+
+  const Entries& entries() const {
+    static const Entries none;
+    return entries_ ? *entries_ : none;
+  }
+
+ private:
+  std::shared_ptr<const Entries> entries_;
+};
+
 struct Attributes {
   /// With the overload unless that is the default: "aten::add.Tensor", "aten::relu", "prim::dtype". Python's
   /// own functions are named like "_operator.mul", "math.trunc" and "torch.sym_max".
@@ -116,9 +135,7 @@ struct Attributes {
   std::vector<std::string> argument_names;
   /// Absent where the importer had no schema.
   std::optional<Aliasing> aliasing;
-  /// The modules that the op runs inside, outermost first, each as its path and its class:
-  /// {"encoder.layers.0", "torch.nn.modules.linear.Linear"}.
-  std::vector<std::pair<std::string, std::string>> modules;
+  ModuleStack modules;
   Literal literal;
   /// For ops that define no meaning for it, the importer's own number, which rewrites keep.
   int64_t index = -1;

@@ -89,7 +89,7 @@ Json write_region(const Region& region) {
     if (attributes.literal != Literal{}) object.emplace_back("literal", write_literal(attributes.literal));
     if (attributes.index != -1) object.emplace_back("index", attributes.index);
     if (attributes.aliasing) object.emplace_back("aliasing", write_aliasing(*attributes.aliasing));
-    add_unless_empty(object, "modules", map_to_json(attributes.modules, [](const auto& module) {
+    add_unless_empty(object, "modules", map_to_json(attributes.modules.entries(), [](const auto& module) {
                        return Json(Json::Array{module.first, module.second});
                      }));
     if (!attributes.host_reason.empty()) object.emplace_back("host_reason", attributes.host_reason);
@@ -161,8 +161,10 @@ Attributes read_attributes(const Json& json) {
     for (const Json& positions : items(*aliasing, "sources")) read.sources.push_back(positions.integers());
     if (const Json* effects = member(*aliasing, "side_effects")) read.has_side_effects = effects->boolean();
   }
+  ModuleStack::Entries modules;
   for (const Json& module : items(json, "modules"))
-    attributes.modules.emplace_back(module.at(0).text(), module.at(1).text());
+    modules.emplace_back(module.at(0).text(), module.at(1).text());
+  attributes.modules = ModuleStack(std::move(modules));
   if (const Json* literal = member(json, "literal")) attributes.literal = read_literal(*literal);
   if (const Json* index = member(json, "index")) attributes.index = index->integer();
   if (const Json* reason = member(json, "host_reason")) attributes.host_reason = reason->text();

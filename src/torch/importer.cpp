@@ -145,7 +145,7 @@ class Importer {
     aten::Op op(Opcode opcode, aten::Values operands = {}) const {
       return {.opcode = opcode,
               .operands = std::move(operands),
-              .attributes = {.modules = origin.modules},
+              .attributes = {.modules = aten::ModuleStack(origin.modules)},
               .location = origin.location};
     }
     ScriptValues append(aten::Op op) const {

@@ -86,9 +86,11 @@ Value Sketch::constant(Literal literal, Type type) {
 
 Value Sketch::call(const std::string& name, Values operands) {
   const Schema& schema = schema_of(name);
-  const Values results =
-      add({Opcode::Call, std::move(operands), {}, {name, schema.arguments, schema.aliasing, modules}},
-          schema.results);
+  const Values results = add({Opcode::Call,
+                              std::move(operands),
+                              {},
+                              {name, schema.arguments, schema.aliasing, ModuleStack(modules)}},
+                             schema.results);
   return results.empty() ? -1 : results[0];
 }
 

@@ -140,8 +140,10 @@ Values GraphReader::use_items(const Json& list) {
 }
 
 void GraphReader::read_node(const Json& node) {
+  if (ModuleStack::Entries modules = modules_of(node["metadata"]); modules != modules_.entries())
+    modules_ = ModuleStack(std::move(modules));
   Op op{.opcode = Opcode::Call,
-        .attributes = {.name = operator_name(node["target"].text()), .modules = modules_of(node["metadata"])},
+        .attributes = {.name = operator_name(node["target"].text()), .modules = modules_},
         .location = location_of(node["metadata"])};
   if (!op.location) op.location = location_;
   if (op.attributes.name == "higher_order::with_effects") return read_effect(node, std::move(op));

@@ -43,6 +43,8 @@ class GraphReader {
   const Json& graph_;
   Region& region_;
   Location location_;
+  /// Those of the latest node, which the next one often shares.
+  ModuleStack modules_;
   /// Whether the graph is inside a `torch.autocast` block.
   bool is_autocast_;
   /// While the operands of a call are read, the type to which autocast converts them.

@@ -217,8 +217,8 @@ Location location_of(const Json& metadata) {
   return location.empty() ? nullptr : std::make_shared<const std::string>(std::move(location));
 }
 
-std::vector<std::pair<std::string, std::string>> modules_of(const Json& metadata) {
-  std::vector<std::pair<std::string, std::string>> modules;
+ModuleStack::Entries modules_of(const Json& metadata) {
+  ModuleStack::Entries modules;
   const Json* stack = metadata.find("nn_module_stack");
   if (!stack) return modules;
   for (std::string_view entry : split(stack->text(), ';')) {

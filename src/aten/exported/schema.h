@@ -30,7 +30,7 @@ const std::string* value_name(const Json& argument);
 std::string operator_name(const std::string& target);
 /// From a node's metadata: the innermost line of its stack trace that is not PyTorch's own.
 Location location_of(const Json& metadata);
-std::vector<std::pair<std::string, std::string>> modules_of(const Json& metadata);
+ModuleStack::Entries modules_of(const Json& metadata);
 /// From a serialised TreeSpec. `named_tuples` has the fields of each by its name, and may be null.
 Pytree parse_pytree(const std::string& text, const Json* named_tuples);
 

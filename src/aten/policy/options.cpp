@@ -94,7 +94,8 @@ bool names_module(const std::string& option, const Module& module) {
 void collect(const Region& region, Names& ops, std::set<Module>& modules) {
   for (const Op& op : region.ops()) {
     ops.emplace(option_name(op));
-    modules.insert(op.attributes.modules.begin(), op.attributes.modules.end());
+    const ModuleStack::Entries& own = op.attributes.modules.entries();
+    modules.insert(own.begin(), own.end());
     for (const Region& nested : op.regions) collect(nested, ops, modules);
   }
 }
@@ -158,7 +159,7 @@ std::string Forced::reason(const Op& op) const {
     if (names_op(name, option_name(op))) return why;
   }
   for (const std::string& option : modules_) {
-    if (std::ranges::any_of(op.attributes.modules,
+    if (std::ranges::any_of(op.attributes.modules.entries(),
                             [&](const Module& module) { return names_module(option, module); }))
       return cat("fallback_modules names ", option);
   }
