@@ -126,6 +126,38 @@ TEST(NarrowMatmul, AgreesWithPlainSumsInEveryFormatAndOnEveryProcessor) {
   }
 }
 
+/// Each column of b holds one pattern of bits, and a is all ones.
+void check_patterns(ElementType element, int64_t rows, Isa isa) {
+  constexpr int64_t kTerms = 4;
+  const int64_t count = int64_t{1} << bit_width(element);
+  const NarrowMatmulSpec spec{
+      {F32, {}, rows, count, kTerms, {{{0, {kTerms, 1}}, {0, {1, kTerms}}, {0, {count, 1}}}}}, {element}};
+  Tensor a({F32, {rows, kTerms}});
+  Tensor b({element, {count, kTerms}});
+  Tensor c({F32, {rows, count}});
+  std::ranges::fill(a.elements<float>(), 1.0F);
+  for (int64_t i = 0; i < count * kTerms; ++i) b.set_bits(i, i / kTerms);
+  void* const buffers[] = {a.data(), b.data(), c.data()};
+  make_narrow_matmul({.operands = {a.type(), b.type()}, .results = {c.type()}, .config = spec.config()}, isa,
+                     false)
+      ->run(buffers);
+  for (int64_t bits = 0; bits < count; ++bits) {
+    const double expected = kTerms * decode(element, bits);
+    const double found = number_at(c, bits);
+    ASSERT_TRUE(std::isnan(expected) ? std::isnan(found) : found == expected)
+        << cat(element, " ", bits, " in ", rows, " rows, instructions ", static_cast<int>(isa));
+  }
+}
+
+TEST(NarrowMatmul, WidensEveryPatternOfASmallFloat) {
+  for (const ElementType element : {F16, F8E4M3FN, F8E5M2}) {
+    for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
+      if (isa > host_isa()) continue;
+      for (const int64_t rows : {1, 9}) check_patterns(element, rows, isa);
+    }
+  }
+}
+
 TEST(NarrowMatmul, KeepsDenormalsWhereTheProgramDoes) {
   constexpr int64_t kSide = 32;
   const NarrowMatmulSpec spec{

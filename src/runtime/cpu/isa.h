@@ -43,7 +43,7 @@ struct Avx2 {
   static constexpr int kVectorBytes = 32;
   static constexpr int kRegisters = 16;
   template <typename Kernel, typename... Arguments>
-  FERRULE_X86_TARGET("avx2,fma")
+  FERRULE_X86_TARGET("avx2,fma,f16c")
   static void entry(Arguments... arguments) {
     Kernel::run(arguments...);
   }
@@ -53,7 +53,7 @@ struct Avx512 {
   static constexpr int kVectorBytes = 64;
   static constexpr int kRegisters = 32;
   template <typename Kernel, typename... Arguments>
-  FERRULE_X86_TARGET("avx512f,avx512vl,avx512dq,avx512bw,fma")
+  FERRULE_X86_TARGET("avx512f,avx512vl,avx512dq,avx512bw,fma,f16c")
   static void entry(Arguments... arguments) {
     Kernel::run(arguments...);
   }

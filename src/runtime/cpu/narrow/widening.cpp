@@ -66,6 +66,19 @@ struct Format {
   using Words = typename VectorOf<Word, Bytes>::Type;
   using Integers = typename VectorOf<int32_t, Bytes>::Type;
 
+  /// The f16 in the lower half of each word.
+  [[gnu::always_inline]] static Floats from_halves(const Words& words) {
+    if constexpr (Bytes >= 32) {
+      const auto halves = __builtin_convertvector(words, typename VectorOf<uint16_t, Bytes / 2>::Type);
+      return __builtin_convertvector(typename VectorOf<_Float16, Bytes / 2>::Type(halves), Floats);
+    } else {
+      const auto size = Integers(words & 0x7fff);
+      const auto tiny = Integers(__builtin_convertvector(size, Floats) * 0x1p-24F);
+      const Integers large = size >= 0x7c00 ? size << 13 | 0x7f800000 : (size << 13) + (112 << 23);
+      return Floats(Words(size < 0x400 ? tiny : large) | (words & 0x8000) << 16);
+    }
+  }
+
   /// The element at this position of each word.
   [[gnu::always_inline]] static Floats element(const Words& words, int position) {
     if constexpr (Element == ElementType::BF16) {
@@ -76,14 +89,10 @@ struct Format {
       const auto tiny = Integers(__builtin_convertvector(size, Floats) * 0x1p-9F);
       const Integers large = size == 0x7f ? 0x7fc00000 : (size << 20) + (120 << 23);
       return Floats(Words(size < 8 ? tiny : large) | (top & 0x80000000));
-    } else if constexpr (is_float(Element)) {
-      // F8E5M2 is the upper half of f16.
-      Words half = words << (32 - (position + 1) * kBits);
-      if constexpr (kBits == 8) half &= 0xff000000;
-      const auto size = Integers(half >> 16 & 0x7fff);
-      const auto tiny = Integers(__builtin_convertvector(size, Floats) * 0x1p-24F);
-      const Integers large = size >= 0x7c00 ? size << 13 | 0x7f800000 : (size << 13) + (112 << 23);
-      return Floats(Words(size < 0x400 ? tiny : large) | (half & 0x80000000));
+    } else if constexpr (Element == ElementType::F8E5M2) {
+      return from_halves(words >> (position * 8) << 8);
+    } else if constexpr (Element == ElementType::F16) {
+      return from_halves(words >> (position * 16));
     } else if constexpr (kBits == 4 && kLanes == 16) {
       // One shift serves both halves of a word.
       const Words indices = words >> (position % 4 * kBits);
@@ -219,6 +228,10 @@ struct Stream {
   using Words = typename VectorOf<Word, Bytes>::Type;
   static constexpr int kLanes = F::kLanes;
   static constexpr int kColumns = Rows == 1 ? 4 : 2;
+  /// So many columns take turns in a step, as processors with AVX2 do not look beyond the chain of a word's
+  /// eight sums. All other cases lack the registers for it, or gain nothing.
+  static constexpr int kTogether =
+      Bytes == 32 && F::kBits == 4 && Rows == 1 && How <= Scaling::OfSums ? kColumns : 1;
 
   struct Columns {
     const Word* words[kColumns];
@@ -277,33 +290,43 @@ struct Stream {
       return spread;
     };
 #pragma GCC unroll 4
-    for (int j = 0; j < kColumns; ++j) {
-      Words words;
-      lanes.load(&words, columns.words[j] + word);
-      __builtin_prefetch(columns.ahead, 0, 0);
-      columns.ahead += Bytes;
-      const Floats scales = How == Scaling::None ? Floats{} : of_words(product.scales, j);
+    for (int first = 0; first < kColumns; first += kTogether) {
+      Words words[kTogether];
+#pragma GCC unroll 4
+      for (int j = 0; j < kTogether; ++j) {
+        lanes.load(&words[j], columns.words[first + j] + word);
+        __builtin_prefetch(columns.ahead, 0, 0);
+        columns.ahead += Bytes;
+      }
+      const Floats scales = How >= Scaling::OfElements ? of_words(product.scales, first) : Floats{};
       const Floats zeros =
-          How >= Scaling::OfElements && product.zero_points ? of_words(product.zero_points, j) : Floats{};
-      const Floats offsets = How == Scaling::WithOffsets ? of_words(product.offsets, j) : Floats{};
-      Floats sums[Rows];
+          How >= Scaling::OfElements && product.zero_points ? of_words(product.zero_points, first) : Floats{};
+      const Floats offsets = How == Scaling::WithOffsets ? of_words(product.offsets, first) : Floats{};
+      Floats sums[Rows][kTogether];
 #pragma GCC unroll 8
       for (int position = 0; position < F::kCount; ++position) {
-        Floats b = F::element(words, position);
-        if constexpr (How == Scaling::OfElements)
-          b = F::rounded((b - zeros) * scales, product.format->rounding);
-        if constexpr (How == Scaling::WithOffsets)
-          b = F::offset_by(b - zeros, scales, offsets, *product.format);
 #pragma GCC unroll 4
-        for (int i = 0; i < Rows; ++i) {
-          const Floats term =
-              b * *reinterpret_cast<const Floats*>(a + i * product.a_stride + position * kLanes);
-          sums[i] = position == 0 ? term : sums[i] + term;
+        for (int j = 0; j < kTogether; ++j) {
+          Floats b = F::element(words[j], position);
+          if constexpr (How == Scaling::OfElements)
+            b = F::rounded((b - zeros) * scales, product.format->rounding);
+          if constexpr (How == Scaling::WithOffsets)
+            b = F::offset_by(b - zeros, scales, offsets, *product.format);
+#pragma GCC unroll 4
+          for (int i = 0; i < Rows; ++i) {
+            const Floats term =
+                b * *reinterpret_cast<const Floats*>(a + i * product.a_stride + position * kLanes);
+            sums[i][j] = position == 0 ? term : sums[i][j] + term;
+          }
         }
       }
 #pragma GCC unroll 4
-      for (int i = 0; i < Rows; ++i)
-        columns.sums[i][j] += How == Scaling::OfSums ? sums[i] * scales : sums[i];
+      for (int j = 0; j < kTogether; ++j) {
+        const Floats factors = How == Scaling::OfSums ? of_words(product.scales, first + j) : Floats{};
+#pragma GCC unroll 4
+        for (int i = 0; i < Rows; ++i)
+          columns.sums[i][first + j] += How == Scaling::OfSums ? sums[i][j] * factors : sums[i][j];
+      }
     }
   }
 };
