@@ -30,19 +30,20 @@ bool has_tiny_halves(const Word* words, int64_t count) {
   return least < kLeastSafe;
 }
 
-/// Turns each row of words of four bytes into two rows of words of two shorts. It starts from the end, so
-/// that it can work in place.
-void split_bytes(Word* words, int64_t rows, int64_t width, ElementType element) {
-  const Word signs = is_signed(element) ? 0x00800080 : 0;
+/// Turns words of four bytes into twice as many of two shorts: those of the even bytes, then those of the
+/// odd.
+void split_bytes(Word* words, int64_t count, ElementType element) {
+  using Short [[gnu::may_alias]] = int16_t;
   with_vectors([&](auto) FERRULE_INLINED {
-    const auto extended = [&](Word pair)
-                              FERRULE_INLINED { return (pair & 0x00ff00ff) | (pair & signs) * 0x1fe; };
-    for (int64_t row = rows; row-- > 0;) {
-      for (int64_t i = 0; i < width; ++i) {
-        const Word bytes = words[row * width + i];
-        words[(2 * row + 1) * width + i] = extended(bytes >> 8);
-        words[2 * row * width + i] = extended(bytes);
-      }
+    // The loop is vectorised only if it reads no capture, which its stores could change.
+    const int16_t kept = is_signed(element) ? -1 : 0xff;
+    const int64_t pairs = 2 * count;
+    Short* const even = reinterpret_cast<Short*>(words);
+    Short* const odd = even + pairs;
+    for (int64_t i = 0; i < pairs; ++i) {
+      const int16_t pair = even[i];
+      odd[i] = static_cast<int16_t>(pair >> 8 & kept);
+      even[i] = static_cast<int16_t>(static_cast<int8_t>(pair) & kept);
     }
   });
 }
@@ -63,6 +64,7 @@ class WordMethod {
         width_(gemm_kernels<float>(products.isa).panel),
         per_word_(elements_per_word(products.a_element)),
         growth_(dots == Dots::Shorts ? 2 : 1),
+        depth_(pass_depth(products.k, kMostDepth * per_word_ / growth_)),
         shifts_a_(dots == Dots::Bytes && is_signed(products.a_element)),
         shifts_b_(dots == Dots::Bytes && !is_signed(products.format.element)),
         keeps_denormals_(dots == Dots::Halves && float_mode() != kProgramFloatMode),
@@ -105,12 +107,21 @@ class WordMethod {
       row_terms_[row] = sum << 7;
     }
     if (shifts_a_) flip_signs(to, words);
-    if (dots_ == Dots::Shorts) split_bytes(to, words, 1, products_.a_element);
+    if (dots_ == Dots::Shorts) split_row(to, words);
     if (keeps_denormals_ && has_tiny_halves(to, words)) is_unsafe_ = true;
   }
 
+  /// Each pass is split by itself, as its panels are. Starting from the last makes room for the others.
+  void split_row(Word* row, int64_t words) const {
+    const int64_t pass = depth_ / per_word_;
+    for (int64_t first = (words - 1) / pass * pass; first >= 0; first -= pass) {
+      const int64_t count = std::min(pass, words - first);
+      std::memmove(row + 2 * first, row + first, count * sizeof(Word));
+      split_bytes(row + 2 * first, count, products_.a_element);
+    }
+  }
+
   void multiply(const PanelTile& tile) {
-    const int64_t depth = pass_depth(products_.k, kMostDepth * per_word_ / growth_);
     const Scratch memory((kMostDepth * (width_ + 1) + width_) * sizeof(Word));
     Word* const panel = memory.data<Word>();
     Word* const column_terms = panel + kMostDepth * width_;
@@ -123,13 +134,13 @@ class WordMethod {
                         .c = static_cast<Word*>(buffers_.c) + tile.column,
                         .c_rows = {0, &products_.c_rows[tile.row]},
                         .column_terms = shifts_a_ ? column_terms : nullptr};
-    for (int64_t done = 0; done < products_.k; done += depth) {
-      const int64_t terms = std::min(depth, products_.k - done);
+    for (int64_t done = 0; done < products_.k; done += depth_) {
+      const int64_t terms = std::min(depth_, products_.k - done);
       const int64_t words = ceil_div(terms, per_word_);
       gather_words(products_.part_of_b(buffers_.b, tile.product, done, terms, tile.column, tile.columns),
                    panel, width_, products_.isa);
       if (shifts_b_) flip_signs(panel, words * width_);
-      if (dots_ == Dots::Shorts) split_bytes(panel, words, width_, products_.format.element);
+      if (dots_ == Dots::Shorts) split_bytes(panel, words * width_, products_.format.element);
       if (keeps_denormals_ && has_tiny_halves(panel, words * width_)) is_unsafe_ = true;
       product.depth = words * growth_;
       if (shifts_a_) {
@@ -155,6 +166,8 @@ class WordMethod {
   /// Of the operands as they are given, and how many words each of those becomes.
   const int per_word_;
   const int growth_;
+  /// The terms in a pass.
+  const int64_t depth_;
   const bool shifts_a_;
   const bool shifts_b_;
   const bool keeps_denormals_;
