@@ -107,7 +107,7 @@ TEST(NarrowMatmul, AgreesWithPlainSumsInEveryFormatAndOnEveryProcessor) {
            among({1, 1, 3}),
            among({1, 1, 2, 5, 8, 9, 31}),
            among({1, 7, 16, 65, 200}),
-           among({3, 32, 72, 96, 131, 576, 1100}),
+           among({3, 32, 72, 96, 131, 576, 1100, 1101}),
            random() % 3 > 0};
     WeightFormat& format = c.format;
     if (format.element == BF16) c.a = among({F32, BF16});
