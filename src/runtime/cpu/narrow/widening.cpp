@@ -228,8 +228,8 @@ struct Stream {
   using Words = typename VectorOf<Word, Bytes>::Type;
   static constexpr int kLanes = F::kLanes;
   static constexpr int kColumns = Rows == 1 ? 4 : 2;
-  /// So many columns take turns in a step, as processors with AVX2 do not look beyond the chain of a word's
-  /// eight sums. All other cases lack the registers for it, or gain nothing.
+  /// So many columns take turns in a step, as Zen 3 does not look far beyond the chain of a word's eight
+  /// sums. Its other cases lack the registers or gain nothing. Scaling each element needs this to be 1.
   static constexpr int kTogether =
       Bytes == 32 && F::kBits == 4 && Rows == 1 && How <= Scaling::OfSums ? kColumns : 1;
 
